@@ -1,0 +1,30 @@
+//! What crosses a boundary: from the lab to a kernel, between a guest and its host, and back.
+//!
+//! The lab, the hypervisor and its guests are always built together, so nothing here is versioned.
+//! The lab may run on a machine of the other byte order: whatever it reads or writes is little-endian
+//! or `postcard`.
+
+#![no_std]
+
+extern crate alloc;
+
+mod costs;
+mod hypercall;
+mod net;
+mod page;
+mod plan;
+mod record;
+mod ring;
+mod step;
+#[allow(unsafe_code)]
+mod window;
+
+pub use costs::Costs;
+pub use hypercall::Hypercall;
+pub use net::{NetEvent, NetPlan};
+pub use page::{VcpuPage, VcpuState};
+pub use plan::{Clock, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
+pub use record::{Ending, Entry, Fault, Record, Source};
+pub use ring::{Ring, RingReader};
+pub use step::{BarrierId, MutexId, Program, SemaphoreId, Span, Step};
+pub use window::{Layout, Window};

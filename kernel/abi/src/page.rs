@@ -1,0 +1,90 @@
+//! The page through which a host tells a guest about one of its vCPUs.
+//!
+//! The guest can write all of it. The host keeps its own copy of whatever it publishes, and reads back
+//! only `kicked`, with which a guest can do no more than wake itself.
+
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use lagvisor_sched::Nanos;
+
+/// What a vCPU is doing, as far as a waker in the guest should care.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VcpuState {
+    /// It wants a host CPU and has none.
+    Preempted,
+    /// It is on a host CPU.
+    Running,
+    /// It is halted, and its host CPU is free.
+    Halted,
+    /// It is halted, and its host CPU is running something else.
+    HaltedBusy,
+}
+
+/// One vCPU's shared state. All zeros is a vCPU that has not yet run.
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+pub struct VcpuPage {
+    state: AtomicU32,
+    kicked: AtomicU32,
+    interrupts: AtomicU64,
+    /// Steal time; or, with `FROZEN`, the vCPU's own time when it began to wait. One word cannot tear.
+    steal: AtomicU64,
+}
+
+const FROZEN: u64 = 1 << 63;
+
+impl VcpuPage {
+    /// What the host last published.
+    pub fn state(&self) -> VcpuState {
+        match self.state.load(Acquire) {
+            1 => VcpuState::Running,
+            2 => VcpuState::Halted,
+            3 => VcpuState::HaltedBusy,
+            _ => VcpuState::Preempted,
+        }
+    }
+
+    /// Publishes the state.
+    pub fn set_state(&self, state: VcpuState) {
+        self.state.store(state as u32, Release);
+    }
+
+    /// How long the vCPU has waited for a host CPU, all told, including a wait that goes on at `now`.
+    pub fn stolen(&self, now: Nanos) -> Nanos {
+        match self.steal.load(Relaxed) {
+            word if word & FROZEN == 0 => Nanos(word),
+            word => now - Nanos(word & !FROZEN),
+        }
+    }
+
+    /// Publishes the steal time so far, and since when it has been growing, if it is.
+    pub fn set_stolen(&self, total: Nanos, waiting_since: Option<Nanos>) {
+        self.steal.store(waiting_since.map_or(total.0, |since| (since - total).0 | FROZEN), Relaxed);
+    }
+
+    /// Asks the vCPU to take a new decision.
+    pub fn kick(&self) {
+        self.kicked.store(1, SeqCst);
+    }
+
+    /// Whether a kick is pending. A halt does not sleep while one is.
+    pub fn is_kicked(&self) -> bool {
+        self.kicked.load(SeqCst) != 0
+    }
+
+    /// Raises the interrupt of a queue pair, below 64, and kicks.
+    pub fn interrupt(&self, queue: u16) {
+        self.interrupts.fetch_or(1 << queue, SeqCst);
+        self.kick();
+    }
+
+    /// Takes the pending kick, and returns the interrupts raised, one bit a queue pair.
+    pub fn acknowledge(&self) -> u64 {
+        if !self.is_kicked() {
+            return 0;
+        }
+        self.kicked.store(0, SeqCst);
+        self.interrupts.swap(0, SeqCst)
+    }
+}

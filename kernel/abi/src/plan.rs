@@ -1,0 +1,156 @@
+//! A scenario after checking: everything that a platform needs for one run, with every name resolved.
+
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use lagvisor_sched::{Config, CpuId, GroupSpec, Nanos, TaskSpec, Topology};
+use serde::{Deserialize, Serialize};
+
+use crate::{Costs, Layout, NetPlan, Program};
+
+/// A VM: its index in [`Plan::vms`], and the `GroupId` of its tasks on the host.
+pub type VmId = lagvisor_sched::GroupId;
+
+/// One run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    /// The longest that the run may take.
+    pub duration: Nanos,
+    /// Whether it ends once all threads with a `repeat` have ended, if there are any.
+    pub until_done: bool,
+    /// The host's kernel.
+    pub host: KernelPlan,
+    /// Its VMs.
+    pub vms: Vec<VmPlan>,
+}
+
+/// What makes time pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Clock {
+    /// The machine's own counter.
+    Real,
+    /// `run` steps and stated costs alone: the simulator, and the virtual clock under QEMU.
+    Modelled,
+}
+
+/// What one kernel runs, be it the host or a guest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelPlan {
+    /// The same in every kernel of a run, as are the next three.
+    pub clock: Clock,
+    /// What things take on a modelled clock.
+    pub costs: Costs,
+    /// With a thread's name, the seed of its random stream.
+    pub seed: u64,
+    /// Whether the scheduler also records the numbers behind each decision.
+    pub explain: bool,
+    /// Its CPUs or vCPUs.
+    pub topology: Topology,
+    /// The name of its policy, which gives the pick rule.
+    pub policy: String,
+    /// The policy's preset, after the scenario's changes.
+    pub config: Config,
+    /// Its tasks, by `TaskId`.
+    pub tasks: Vec<TaskPlan>,
+    /// What its threads do. Instances share a program unless it names objects by instance.
+    pub programs: Vec<Program>,
+    /// The number of its semaphores.
+    pub semaphores: u32,
+    /// The number of its mutexes.
+    pub mutexes: u32,
+    /// For each barrier, the number of threads that name it.
+    pub barriers: Vec<u32>,
+}
+
+/// One task of a kernel.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskPlan {
+    /// Its full name, unique in the run: `hog/3`, `db/vcpu0`, `db/query/1`.
+    pub name: String,
+    /// What it asks of the scheduler.
+    pub spec: TaskSpec,
+    /// What it is.
+    pub role: Role,
+}
+
+/// What a task is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// A thread that follows a program.
+    Thread {
+        /// An index into [`KernelPlan::programs`].
+        program: u32,
+        /// When it first wakes.
+        start: Nanos,
+        /// How many passes it makes; `None` for ever.
+        repeat: Option<u64>,
+    },
+    /// On the host: a vCPU. A VM's vCPUs are listed in order.
+    Vcpu {
+        /// Its VM.
+        vm: VmId,
+        /// What the guest calls it.
+        index: CpuId,
+    },
+    /// On the host: the I/O worker of one queue pair.
+    Worker {
+        /// Its VM.
+        vm: VmId,
+        /// Its queue pair.
+        queue: u16,
+    },
+    /// On the host: delivers the interrupts that workers on one CPU defer to it.
+    Helper {
+        /// The CPU that it is bound to.
+        cpu: CpuId,
+    },
+    /// In a guest: runs the driver and TCP for one queue pair, whose interrupt wakes it.
+    Poller {
+        /// Its queue pair.
+        queue: u16,
+    },
+}
+
+/// One VM.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VmPlan {
+    /// Its name.
+    pub name: String,
+    /// Its shares and quota.
+    pub group: GroupSpec,
+    /// The part that its guest is given.
+    pub guest: GuestPlan,
+}
+
+/// What a guest is told at boot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GuestPlan {
+    /// Which VM it is.
+    pub id: VmId,
+    /// Its kernel.
+    pub kernel: KernelPlan,
+    /// Its network device, if it has one.
+    pub net: Option<NetPlan>,
+}
+
+impl KernelPlan {
+    /// The number of threads that have a `repeat`, and so an end.
+    pub fn finite_threads(&self) -> usize {
+        self.tasks.iter().filter(|task| matches!(task.role, Role::Thread { repeat: Some(_), .. })).count()
+    }
+}
+
+impl GuestPlan {
+    /// How the memory that it shares with its host is laid out.
+    pub fn layout(&self) -> Layout {
+        Layout::new(self.kernel.topology.cpu_count(), self.net.as_ref().map_or(0, NetPlan::dma_bytes))
+    }
+
+    /// The heap that it needs, apart from that memory.
+    pub fn heap_bytes(&self) -> usize {
+        let kernel = &self.kernel;
+        let steps: usize = kernel.programs.iter().map(|program| program.steps.len()).sum();
+        let net = self.net.as_ref().map_or(0, |net| net.heap_bytes(kernel));
+        (512 << 10) + (kernel.tasks.len() + kernel.topology.cpu_count()) * (8 << 10) + steps * 256 + net
+    }
+}

@@ -1,0 +1,139 @@
+//! Trace records: all that the lab ever learns of a run, on every platform.
+
+use lagvisor_sched::{CpuId, Event, Nanos, TaskId};
+use serde::{Deserialize, Serialize};
+
+use crate::{NetEvent, VmId};
+
+/// The kernel that made a record. A guest's records are as untrusted as the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Source {
+    /// The hypervisor.
+    Host,
+    /// A guest.
+    Guest(VmId),
+}
+
+/// Something that happened on one CPU of one kernel. Task and CPU ids are that kernel's.
+///
+/// A kernel's records arrive in causal order. On the real clock, `at` never falls among one CPU's
+/// `Sched` entries, but may step back a little otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// When, since the start of the run.
+    pub at: Nanos,
+    /// Where.
+    pub cpu: CpuId,
+    /// What.
+    pub entry: Entry,
+}
+
+/// What a [`Record`] says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entry {
+    /// The scheduler acted.
+    Sched(Event),
+    /// A thread finished a pass through its steps.
+    Loop {
+        /// The thread.
+        task: TaskId,
+        /// How long the pass took.
+        took: Nanos,
+    },
+    /// A thread began a step that changes its weight or affinity, or that may make it wait for others.
+    Step {
+        /// The thread.
+        task: TaskId,
+        /// An index into its program's steps.
+        index: u32,
+    },
+    /// A thread stopped spinning on a semaphore or a mutex.
+    Spun {
+        /// The thread.
+        task: TaskId,
+        /// The CPU time that it burnt.
+        time: Nanos,
+    },
+    /// A device or a network stack counted something.
+    Net {
+        /// The task that did.
+        task: TaskId,
+        /// What.
+        event: NetEvent,
+    },
+    /// On the real clock: a decision was taken this much later than the scheduler had asked.
+    Late(Nanos),
+    /// On the real clock: a task kept the CPU for far too long without an `await`.
+    Stuck {
+        /// The task.
+        task: TaskId,
+        /// For how long.
+        time: Nanos,
+    },
+    /// On the host: a vCPU made this many exits since it last said so.
+    Exits {
+        /// The vCPU.
+        task: TaskId,
+        /// How many.
+        count: u32,
+    },
+    /// On the host: a guest printed.
+    Console {
+        /// The VM.
+        vm: VmId,
+        /// Bytes, padded with zeros.
+        text: [u8; 24],
+    },
+    /// On the host: a VM was stopped. The others go on.
+    Fault {
+        /// The VM.
+        vm: VmId,
+        /// The vCPU at fault.
+        vcpu: CpuId,
+        /// What it did.
+        fault: Fault,
+    },
+    /// Made by the reader of a ring: this many records did not fit in it.
+    Lost(u64),
+    /// On the host: the run is over. Records with a later time do not count.
+    End(Ending),
+}
+
+/// Why a VM was stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    /// It touched memory that is not its own.
+    Memory {
+        /// Where, as far as the CPU tells.
+        address: u64,
+        /// The instruction.
+        pc: u64,
+    },
+    /// It ran a privileged instruction, or raised another exception.
+    Exception {
+        /// The architecture's vector or interruption code.
+        code: u32,
+        /// The instruction.
+        pc: u64,
+    },
+    /// It made a hypercall that does not exist, or with arguments out of range.
+    Hypercall {
+        /// The call's number.
+        number: u64,
+    },
+    /// It said that it cannot go on.
+    Panic,
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// Its duration passed.
+    Duration,
+    /// Every thread with a `repeat` ended.
+    Done,
+    /// Threads wait for each other, or nothing can ever run again. Each thread's last `Step` says for what.
+    Deadlock,
+    /// The platform was told to stop.
+    Interrupted,
+}

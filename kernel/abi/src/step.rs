@@ -1,0 +1,91 @@
+//! What a thread does, as a flat list of steps.
+
+use alloc::vec::Vec;
+
+use lagvisor_sched::{CpuSet, Nanos, Weight};
+use serde::{Deserialize, Serialize};
+
+use crate::VmId;
+
+/// A counting semaphore of one kernel, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SemaphoreId(pub u32);
+
+/// A mutex of one kernel, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MutexId(pub u32);
+
+/// A barrier of one kernel, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BarrierId(pub u32);
+
+/// A time drawn uniformly from `min..=max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// The shortest.
+    pub min: Nanos,
+    /// The longest.
+    pub max: Nanos,
+}
+
+/// A thread's steps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    /// Its setup, and then one pass.
+    pub steps: Vec<Step>,
+    /// How many of them are setup.
+    pub setup: u32,
+}
+
+/// One step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Step {
+    /// Use this much CPU time; `Nanos::MAX` for ever.
+    Run(Span),
+    /// Sleep for this long.
+    Sleep(Span),
+    /// Sleep until the next multiple of this.
+    Every(Span),
+    /// Give up the rest of the slice.
+    Yield,
+    /// Add to a semaphore.
+    Post(SemaphoreId, u32),
+    /// Take one from a semaphore, asleep.
+    Wait(SemaphoreId),
+    /// Take one from a semaphore, burning CPU.
+    Spin(SemaphoreId),
+    /// Take a mutex, asleep.
+    Lock(MutexId),
+    /// Take a mutex, burning CPU.
+    Spinlock(MutexId),
+    /// Release a mutex that this thread holds.
+    Unlock(MutexId),
+    /// Wait for every thread that names the barrier.
+    Barrier(BarrierId),
+    /// Change the thread's weight.
+    Weight(Weight),
+    /// Change the thread's affinity.
+    Cpus(CpuSet),
+    /// Do the steps up to the matching `End` this many times, at least once.
+    Repeat(u64),
+    /// The end of a `Repeat`.
+    End,
+    /// Open a TCP connection, once the other side accepts.
+    Connect {
+        /// The peer.
+        vm: VmId,
+        /// Its port.
+        port: u16,
+    },
+    /// Take the next TCP connection to a port.
+    Accept {
+        /// The port.
+        port: u16,
+    },
+    /// Close the thread's connection.
+    Close,
+    /// Send exactly this many bytes.
+    Send(u64),
+    /// Receive exactly this many bytes.
+    Recv(u64),
+}

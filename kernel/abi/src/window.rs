@@ -1,0 +1,109 @@
+//! The memory that a guest shares with its host: a clock, the vCPU pages, a trace ring, and an area for
+//! DMA. The hypervisor touches no other memory of a running guest.
+
+use alloc::sync::Arc;
+use core::any::Any;
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::slice;
+use core::sync::atomic::AtomicU64;
+
+use crate::{Ring, VcpuPage};
+
+const PAGE: usize = 4096;
+
+/// Where the parts of a window are, in bytes from its start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    vcpus: usize,
+    /// The guest's trace ring.
+    pub ring: Range<usize>,
+    /// Virtqueues and their buffers, in whole pages. Its end is the window's size.
+    pub dma: Range<usize>,
+}
+
+impl Layout {
+    const PAGES: usize = size_of::<VcpuPage>();
+    /// About 30 ms of the busiest guest's records.
+    const RING_SLOTS: usize = 1 << 15;
+
+    pub(crate) fn new(vcpus: usize, dma_bytes: usize) -> Self {
+        let ring = Self::PAGES + vcpus * size_of::<VcpuPage>();
+        let ring = ring..ring + Ring::bytes(Self::RING_SLOTS);
+        let dma = ring.end.next_multiple_of(PAGE);
+        Self { vcpus, ring, dma: dma..dma + dma_bytes.next_multiple_of(PAGE) }
+    }
+
+    /// The size of the window, in whole pages.
+    pub fn bytes(&self) -> usize {
+        self.dma.end
+    }
+}
+
+/// One side's mapping of a window. Descriptors name its memory by offset from its start.
+#[derive(Clone)]
+pub struct Window {
+    base: NonNull<u8>,
+    layout: Layout,
+    _owner: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+// SAFETY: the window hands out only atomics and a raw pointer, and its owner is `Send` and `Sync`.
+unsafe impl Send for Window {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Window {}
+
+impl Window {
+    /// The window at `base`.
+    ///
+    /// # Safety
+    ///
+    /// `base` must be page-aligned and valid for reads and writes of `layout.bytes()` initialised bytes,
+    /// for as long as `owner` lives, or for ever without one. No other Rust reference may cover them,
+    /// except to atomics.
+    pub unsafe fn new(base: NonNull<u8>, layout: Layout, owner: Option<Arc<dyn Any + Send + Sync>>) -> Self {
+        Self { base, layout, _owner: owner }
+    }
+
+    /// A zeroed window on the heap, for a guest in the same address space as its host.
+    pub fn allocate(layout: Layout) -> Self {
+        // Zeroed bytes of low alignment come from `calloc`, whose pages cost nothing until they are used.
+        let mut bytes = alloc::vec![0u8; layout.bytes() + PAGE];
+        let start = bytes.as_mut_ptr();
+        let base = NonNull::new(start.wrapping_add(start.align_offset(PAGE))).expect("a vector is not at 0");
+        // SAFETY: the extra page covers the alignment, and the vector is never touched again until it drops.
+        unsafe { Self::new(base, layout, Some(Arc::new(bytes))) }
+    }
+
+    /// Where its parts are.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Its first byte. The other side may write any of it at any time.
+    pub fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    /// Where time is modelled, the time at which the host last entered the guest.
+    pub fn clock(&self) -> &AtomicU64 {
+        &self.words(0..8)[0]
+    }
+
+    /// The page of each vCPU.
+    pub fn pages(&self) -> &[VcpuPage] {
+        // SAFETY: the layout keeps the pages inside the window and aligned, and they are atomics alone.
+        unsafe { slice::from_raw_parts(self.base.add(Layout::PAGES).cast().as_ptr(), self.layout.vcpus) }
+    }
+
+    /// The guest's trace ring.
+    pub fn ring(&self) -> Ring<'_> {
+        Ring::new(self.words(self.layout.ring.clone()))
+    }
+
+    fn words(&self, bytes: Range<usize>) -> &[AtomicU64] {
+        assert!(bytes.start.is_multiple_of(8) && bytes.end <= self.layout.bytes());
+        // SAFETY: the range is aligned and inside the window, and any bits make an `AtomicU64`.
+        unsafe { slice::from_raw_parts(self.base.add(bytes.start).cast().as_ptr(), bytes.len() / 8) }
+    }
+}

@@ -1,0 +1,83 @@
+//! What a scheduler is told when it is made: its settings, its tasks and their groups.
+
+use crate::{CpuSet, GroupId, Nanos, Switches, Weight};
+
+/// The switches and times that tune a policy. [`Policy::config`](crate::Policy::config) is its preset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Config {
+    /// Which mechanisms are on.
+    pub switches: Switches,
+    /// The slice of a task that asks for none.
+    pub slice: Nanos,
+    /// The period of the tick, where `tickless` is off.
+    pub tick: Nanos,
+    /// The shortest turn before a preemption, where `min_turn` is on.
+    pub min_turn: Nanos,
+    /// The time between two looks at the whole machine.
+    pub balance_interval: Nanos,
+    /// The longest that a halting vCPU polls, where `halt_polling` is on.
+    pub halt_poll: Nanos,
+}
+
+impl Config {
+    /// The shortest slice, tick, balance interval and quota period. Shorter ones are raised to it.
+    pub const SHORTEST: Nanos = Nanos::micros(10);
+    /// The longest slice. Longer ones are cut to it.
+    pub const LONGEST_SLICE: Nanos = Nanos::secs(10);
+
+    /// The usual times, with the given switches.
+    pub const fn new(switches: Switches) -> Self {
+        Self {
+            switches,
+            slice: Nanos::millis(3),
+            tick: Nanos::millis(4),
+            min_turn: Nanos::micros(100),
+            balance_interval: Nanos::millis(10),
+            halt_poll: Nanos::micros(200),
+        }
+    }
+}
+
+/// What a task asks of the scheduler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct TaskSpec {
+    /// Its weight: against other tasks, or within its group if it has one.
+    pub weight: Weight,
+    /// Its own slice. A shorter one buys lower latency, not more time.
+    pub slice: Option<Nanos>,
+    /// The CPUs that it may use; `None` for all.
+    pub cpus: Option<CpuSet>,
+    /// The group that pays for it.
+    pub group: Option<GroupId>,
+}
+
+impl TaskSpec {
+    /// A task of the given weight, with the usual slice, on any CPU and in no group.
+    pub const fn new(weight: Weight) -> Self {
+        Self { weight, slice: None, cpus: None, group: None }
+    }
+}
+
+/// What a group of tasks, such as a VM, gets as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct GroupSpec {
+    /// The weight of the whole group, against other groups and tasks in none.
+    pub shares: Weight,
+    /// The most CPU time that its tasks may use together in one period.
+    pub quota: Option<Nanos>,
+    /// The period of the quota.
+    pub period: Nanos,
+}
+
+impl GroupSpec {
+    /// A group with the given shares and no quota.
+    pub const fn new(shares: Weight) -> Self {
+        Self { shares, quota: None, period: Nanos::millis(100) }
+    }
+}

@@ -1,0 +1,23 @@
+//! An SMP scheduler that decides, and leaves the doing to the kernel around it.
+
+#![no_std]
+#![forbid(unsafe_code)]
+#![allow(dead_code)]
+
+extern crate alloc;
+
+mod config;
+mod cpuset;
+mod event;
+mod mechanism;
+mod policy;
+mod topology;
+mod units;
+
+pub use config::{Config, GroupSpec, TaskSpec};
+pub use cpuset::CpuSet;
+pub use event::{Block, Event, Finding, Migration, Placement, Preemption, Reason};
+pub use mechanism::{Mechanism, Switches};
+pub use policy::Policy;
+pub use topology::{Distance, Position, Topology};
+pub use units::{CpuId, GroupId, Lag, Nanos, TaskId, VirtualTime, Weight};

@@ -1,0 +1,95 @@
+//! A policy is a pick rule and a preset of switches.
+
+use crate::Mechanism::*;
+use crate::{Config, Mechanism, Nanos, Switches};
+
+/// A way to schedule, known by name.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Policy {
+    /// What users call it.
+    pub name: &'static str,
+    /// What it is, in a line.
+    pub summary: &'static str,
+    /// Its preset.
+    pub config: Config,
+}
+
+impl Policy {
+    /// The built-in policies, the default first.
+    pub const ALL: &[Self] = &[Self::LAGVISOR, EEVDF_6_6, CFS, GLOBAL_RR, STICKY_RR, FIFO];
+
+    /// The default, and the only one that makes the five promises.
+    pub const LAGVISOR: Self = Self {
+        name: "lagvisor",
+        summary: "EEVDF with bounded lag, topology-aware wake-ups and machine-wide fairness",
+        config: Config::new(
+            Switches::of(Mechanism::ALL).with(PeriodicBalance, false).with(GlobalQueue, false),
+        ),
+    };
+
+    /// The built-in policy called `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|policy| policy.name == name)
+    }
+}
+
+/// What Linux's fair class did before and after it changed its pick rule.
+const LINUX: Switches = Switches::of(&[
+    WakePreemption,
+    VmShares,
+    Quota,
+    IdleSearch,
+    IdleCore,
+    IdleClaim,
+    WakeAffine,
+    StealTime,
+    HaltPolling,
+    Pull,
+    PeriodicBalance,
+]);
+
+const EEVDF_6_6: Policy = Policy {
+    name: "eevdf-6.6",
+    summary: "EEVDF as first merged in Linux: driven by the tick, with idle-sibling wake-ups",
+    config: Config::new(LINUX.with(LagPlacement, true).with(LagClamp, true)),
+};
+
+const CFS: Policy = Policy {
+    name: "cfs",
+    summary: "least virtual runtime first, with credit for sleepers and millisecond granularity",
+    config: Config::new(LINUX),
+};
+
+const GLOBAL_RR: Policy = Policy {
+    name: "global-rr",
+    summary: "round robin over one queue for the whole machine, the idea of 4BSD",
+    config: Config {
+        slice: Nanos::millis(100),
+        ..Config::new(Switches::of(&[Quota, IdleSearch, WideSearch, IdleClaim, Pull, Push, GlobalQueue]))
+    },
+};
+
+const STICKY_RR: Policy = Policy {
+    name: "sticky-rr",
+    summary: "round robin on each CPU, balanced by count, the idea of ULE",
+    config: Config {
+        slice: Nanos::millis(50),
+        balance_interval: Nanos::millis(500),
+        ..Config::new(Switches::of(&[
+            Quota,
+            IdleSearch,
+            IdleCore,
+            WideSearch,
+            IdleClaim,
+            Pull,
+            PeriodicBalance,
+        ]))
+    },
+};
+
+const FIFO: Policy = Policy {
+    name: "fifo",
+    summary: "first come, first served: a task runs until it sleeps or yields",
+    config: Config::new(Switches::of(&[Quota, IdleSearch, WideSearch, IdleClaim, Pull, Push])),
+};

@@ -1,0 +1,95 @@
+//! Which CPUs share a core, a cache, a socket and a NUMA node. Nothing here assumes a regular machine.
+
+use alloc::vec::Vec;
+
+use crate::CpuId;
+
+/// Where one CPU sits. CPUs with equal numbers share that part, so numbers are unique machine-wide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Position {
+    /// Its core.
+    pub core: u16,
+    /// Its last-level cache.
+    pub cache: u16,
+    /// Its socket.
+    pub socket: u16,
+    /// Its NUMA node, which may be part of a socket or span several.
+    pub node: u16,
+}
+
+impl Position {
+    /// A CPU in the given core, last-level cache, socket and node.
+    pub const fn new(core: u16, cache: u16, socket: u16, node: u16) -> Self {
+        Self { core, cache, socket, node }
+    }
+}
+
+/// The closest thing that two CPUs share, nearest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Distance {
+    /// They are threads of one core, or the same CPU.
+    Core,
+    /// They share a last-level cache.
+    Cache,
+    /// They share a socket and a node.
+    Local,
+    /// They share a socket or a node, but not both.
+    Near,
+    /// Only the machine.
+    Remote,
+}
+
+/// The CPUs of a machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Topology {
+    cpus: Vec<Position>,
+}
+
+impl Topology {
+    /// Any machine, from the position of each CPU in turn.
+    pub fn new(cpus: Vec<Position>) -> Self {
+        Self { cpus }
+    }
+
+    /// A machine with one cache and one node a socket, and a core's threads numbered adjacently.
+    pub fn regular(sockets: u16, cores: u16, threads: u16) -> Self {
+        let position = |cpu| {
+            let (core, socket) = (cpu / threads, cpu / threads / cores);
+            Position::new(core, socket, socket, socket)
+        };
+        Self::new((0..sockets * cores * threads).map(position).collect())
+    }
+
+    /// The number of CPUs.
+    pub fn cpu_count(&self) -> usize {
+        self.cpus.len()
+    }
+
+    /// Every CPU, lowest first.
+    pub fn cpus(&self) -> impl Iterator<Item = CpuId> + use<> {
+        (0..self.cpus.len()).map(CpuId::from_index)
+    }
+
+    /// Where `cpu` sits.
+    #[inline]
+    pub fn position(&self, cpu: CpuId) -> Position {
+        self.cpus[cpu.index()]
+    }
+
+    /// How far apart two CPUs are.
+    #[inline]
+    pub fn distance(&self, a: CpuId, b: CpuId) -> Distance {
+        let (a, b) = (self.position(a), self.position(b));
+        match (a.socket == b.socket, a.node == b.node) {
+            _ if a.core == b.core => Distance::Core,
+            _ if a.cache == b.cache => Distance::Cache,
+            (true, true) => Distance::Local,
+            (false, false) => Distance::Remote,
+            _ => Distance::Near,
+        }
+    }
+}
