@@ -1,0 +1,21 @@
+//! Starts a plan on a platform. Every launcher feeds the same kind of sink, and nothing else leaves it.
+
+mod target;
+
+use std::ops::ControlFlow;
+
+use lagvisor_abi::{Plan, Record, Source};
+
+pub use self::target::{Arch, Target};
+use crate::error::{Error, Result};
+
+/// Takes a run's records: each kernel's in order, and the host's `End` after all that count.
+///
+/// `Break` asks the launcher to interrupt the run. A launcher that can go long without a record also
+/// watches [`crate::interrupt::requested`].
+pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
+
+/// Runs `plan` to its end. After an error, what the sink has taken is still reported.
+pub fn run(target: Target, _plan: &Plan, _sink: &mut Sink<'_>) -> Result<()> {
+    Err(Error::input(format!("this build cannot run on {target}")))
+}

@@ -1,0 +1,5 @@
+//! The `lagvisor` command.
+
+fn main() -> std::process::ExitCode {
+    lagvisor::main()
+}
