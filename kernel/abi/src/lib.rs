@@ -21,10 +21,10 @@ mod window;
 
 pub use costs::Costs;
 pub use hypercall::Hypercall;
-pub use net::{NetEvent, NetPlan};
+pub use net::{DeviceFault, Moved, NetEvent, NetPlan, Signal, SwitchPlan, Verify};
 pub use page::{VcpuPage, VcpuState};
 pub use plan::{Clock, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
 pub use record::{Ending, Entry, Fault, Record, Source};
 pub use ring::{Ring, RingReader};
-pub use step::{BarrierId, MutexId, Program, SemaphoreId, Span, Step};
+pub use step::{BarrierId, MutexId, Program, Protocol, SemaphoreId, Span, Step};
 pub use window::{Layout, Window};

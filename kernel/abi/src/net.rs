@@ -1,49 +1,226 @@
 //! The network: what a VM's device is like, and what devices and stacks count.
 
+use lagvisor_sched::Nanos;
 use serde::{Deserialize, Serialize};
 
-use crate::KernelPlan;
+use crate::{KernelPlan, Role, Step, VmId};
 
-/// One virtio-net device on the switch.
+/// One virtio-net device on the switch. Each field is the `[vm.net]` key of that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetPlan {
-    /// Its queue pairs, at most 64. Pair `q` interrupts vCPU `q % vcpus`.
+    /// Its queue pairs. Pair `q` interrupts vCPU `q % vcpus`.
     pub queues: u16,
     /// The largest IP packet.
     pub mtu: u16,
-    /// Whether receivers check every byte of payload, or a sample.
-    pub verify_all: bool,
+    /// How much of the payload its receivers check.
+    pub verify: Verify,
+    /// The descriptors in each ring.
+    pub queue_size: u16,
+    /// The most frames that a worker or a poller handles before it tells the other side.
+    pub batch: u16,
+    /// How long a worker polls an empty ring before it sleeps.
+    pub poll: Nanos,
+    /// How its workers interrupt a guest.
+    pub signal: Signal,
+    /// How long a worker that deferred an interrupt polls for the guest to take it.
+    pub signal_wait: Nanos,
+    /// Whether a frame may span receive buffers.
+    pub mergeable: bool,
+    /// Whether notifications are suppressed by index rather than by flag.
+    pub event_idx: bool,
+    /// Whether a frame is sent as an indirect table of two descriptors, rather than as one descriptor.
+    pub indirect: bool,
+    /// Whether TCP and UDP checksums are left to the device.
+    pub checksum_offload: bool,
+    /// The most bytes in a mergeable receive buffer.
+    pub rx_buffer: u32,
+    /// The bytes that a TCP connection buffers in each direction.
+    pub socket_buffer: u32,
+}
+
+/// How much of the payload a receiver checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verify {
+    /// Every byte.
+    All,
+    /// Both ends of each piece that it takes.
+    Sample,
+}
+
+/// How a worker interrupts a guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Signal {
+    /// By itself.
+    Direct,
+    /// Through the helper of its CPU.
+    Deferred,
+}
+
+impl Default for NetPlan {
+    fn default() -> Self {
+        Self {
+            queues: 1,
+            mtu: 1500,
+            verify: Verify::All,
+            queue_size: 256,
+            batch: 64,
+            poll: Nanos::ZERO,
+            signal: Signal::Direct,
+            signal_wait: Nanos::millis(100),
+            mergeable: true,
+            event_idx: true,
+            indirect: false,
+            checksum_offload: true,
+            rx_buffer: 16 << 10,
+            socket_buffer: 128 << 10,
+        }
+    }
 }
 
 impl NetPlan {
+    /// The first key that is out of range, and what it must be.
+    pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        let ring_bytes = u64::from(self.queue_size) * u64::from(self.rx_buffer);
+        let rules = [
+            ((1..=64).contains(&self.queues), "queues", "must be from 1 to 64"),
+            (self.mtu >= 1500, "mtu", "must be from 1500 to 65535"),
+            (
+                (8..=4096).contains(&self.queue_size) && self.queue_size.is_power_of_two(),
+                "queue_size",
+                "must be a power of two from 8 to 4096",
+            ),
+            (self.batch > 0, "batch", "must be at least 1"),
+            ((1 << 10..=128 << 10).contains(&self.rx_buffer), "rx_buffer", "must be from 1k to 128k"),
+            (
+                !self.mergeable || ring_bytes >= 2 * u64::from(self.mtu),
+                "rx_buffer",
+                "times queue_size must be at least twice the MTU",
+            ),
+            ((4 << 10..=16 << 20).contains(&self.socket_buffer), "socket_buffer", "must be from 4k to 16m"),
+        ];
+        rules.into_iter().find(|rule| !rule.0).map_or(Ok(()), |(_, key, rule)| Err((key, rule)))
+    }
+
     /// The memory that its rings and buffers take.
     pub fn dma_bytes(&self) -> usize {
         usize::from(self.queues) * 128 * (usize::from(self.mtu) + 64)
     }
 
-    /// The heap that the guest's sockets take.
+    /// The sizes of the receive and the send buffer of a connection that `steps` use. A direction that
+    /// they never use gets a token one.
+    pub fn socket_buffers(&self, steps: &[Step]) -> [usize; 2] {
+        let receives = steps.iter().any(|step| matches!(step, Step::Recv(_) | Step::Echo));
+        let sends = steps.iter().any(|step| matches!(step, Step::Send(_) | Step::Echo));
+        [receives, sends].map(|used| if used { self.socket_buffer as usize } else { 1 << 10 })
+    }
+
+    /// The heap that the guest's stack takes.
     pub fn heap_bytes(&self, kernel: &KernelPlan) -> usize {
-        kernel.tasks.len() * (256 << 10)
+        let sockets = kernel.tasks.iter().map(|task| {
+            let Role::Thread { program, .. } = task.role else { return 0 };
+            let program = &kernel.programs[program as usize];
+            let opens = |steps: &[Step]| {
+                steps.iter().filter(|step| matches!(step, Step::Connect { .. } | Step::Accept { .. })).count()
+            };
+            // A closed connection lingers while the thread uses its next one.
+            let at_once = (opens(&program.steps) + opens(&program.steps[program.setup as usize..])).min(2);
+            at_once * (self.socket_buffers(&program.steps).iter().sum::<usize>() + (4 << 10))
+        });
+        // An eighth more, for what an allocator loses to rounding.
+        sockets.sum::<usize>() / 8 * 9 + usize::from(self.queues) * (256 << 10) + (1 << 20)
     }
 }
 
-/// Something to count.
+/// The switch that joins the devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SwitchPlan {
+    /// How many bytes of each frame are recorded as [`NetEvent::Captured`]; 0 for no capture.
+    pub capture: u32,
+}
+
+/// Something to count. A record's task is the one that did it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NetEvent {
-    /// In a guest: a thread took payload.
+    /// In a guest: the payload that a thread has taken since it began. These are totals, so that a lost
+    /// record loses no bytes.
     Received {
         /// How much.
-        bytes: u32,
+        bytes: u64,
         /// How much of it was compared with what was sent.
-        verified: u32,
+        verified: u64,
         /// How many pieces of it differed.
         corrupt: u32,
     },
-    /// On the host: a worker finished a batch.
-    Moved {
-        /// Frames delivered.
-        frames: u32,
-        /// Frames lost.
-        dropped: u32,
+    /// On the host: what a worker did since it last said so.
+    Moved(Moved),
+    /// On the host: a device needs a reset, and moves nothing until it gets one.
+    Broken {
+        /// Its VM.
+        vm: VmId,
+        /// What its driver did.
+        fault: DeviceFault,
     },
+    /// On the host: a piece of a frame that crossed the switch. A task records a frame's pieces in order.
+    Captured {
+        /// The length of the whole frame.
+        length: u32,
+        /// Which piece this is, from 0.
+        piece: u16,
+        /// The piece, padded with zeros.
+        bytes: [u8; 30],
+    },
+}
+
+/// A worker's counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moved {
+    /// Frames delivered.
+    pub frames: u32,
+    /// Their bytes, from the Ethernet header on.
+    pub bytes: u32,
+    /// Frames lost: malformed, forged, too long for their receiver, or for a device that has stopped.
+    pub dropped: u32,
+    /// Copies of flooded frames that skipped a full port.
+    pub skipped: u32,
+    /// Frames that had to wait for room at their receiver.
+    pub held: u32,
+    /// Notifications from the driver.
+    pub kicks: u32,
+    /// Interrupts raised.
+    pub interrupts: u32,
+}
+
+/// Why a device needs a reset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeviceFault {
+    /// A ring has an impossible size, is misaligned, or leaves the guest's memory.
+    Ring,
+    /// The driver offered more buffers than its ring holds.
+    Index,
+    /// A chain of descriptors loops, leaves its table, or nests indirect tables.
+    Chain,
+    /// A frame or a command is spread over too many descriptors.
+    Fragmented,
+    /// A buffer leaves the guest's memory.
+    Address,
+    /// A buffer is writable where it should be readable, or the reverse.
+    Direction,
+    /// A frame claims another's source address.
+    Forged,
+}
+
+impl core::fmt::Display for DeviceFault {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str(match self {
+            Self::Ring => "a ring has an impossible size, is misaligned, or leaves the guest's memory",
+            Self::Index => "the driver offered more buffers than its ring holds",
+            Self::Chain => "a chain of descriptors loops, leaves its table, or nests indirect tables",
+            Self::Fragmented => "a frame is spread over too many descriptors",
+            Self::Address => "a buffer leaves the guest's memory",
+            Self::Direction => "a buffer is writable where it should be readable, or the reverse",
+            Self::Forged => "a frame claims another's source address",
+        })
+    }
 }

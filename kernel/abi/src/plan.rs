@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use lagvisor_sched::{Config, CpuId, GroupSpec, Nanos, TaskSpec, Topology};
 use serde::{Deserialize, Serialize};
 
-use crate::{Costs, Layout, NetPlan, Program};
+use crate::{Costs, Layout, NetPlan, Program, SwitchPlan};
 
 /// A VM: its index in [`Plan::vms`], and the `GroupId` of its tasks on the host.
 pub type VmId = lagvisor_sched::GroupId;
@@ -22,6 +22,8 @@ pub struct Plan {
     pub host: KernelPlan,
     /// Its VMs.
     pub vms: Vec<VmPlan>,
+    /// The switch between them.
+    pub switch: SwitchPlan,
 }
 
 /// What makes time pass.
@@ -104,6 +106,8 @@ pub enum Role {
         /// The CPU that it is bound to.
         cpu: CpuId,
     },
+    /// On the host: moves frames between the switch and the platform's link to the outside.
+    Uplink,
     /// In a guest: runs the driver and TCP for one queue pair, whose interrupt wakes it.
     Poller {
         /// Its queue pair.

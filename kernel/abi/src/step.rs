@@ -70,17 +70,21 @@ pub enum Step {
     Repeat(u64),
     /// The end of a `Repeat`.
     End,
-    /// Open a TCP connection, once the other side accepts.
+    /// Open a connection, once the other side accepts.
     Connect {
         /// The peer.
         vm: VmId,
         /// Its port.
         port: u16,
+        /// What carries it.
+        protocol: Protocol,
     },
-    /// Take the next TCP connection to a port.
+    /// Take the next connection to a port.
     Accept {
         /// The port.
         port: u16,
+        /// What carries it.
+        protocol: Protocol,
     },
     /// Close the thread's connection.
     Close,
@@ -88,4 +92,17 @@ pub enum Step {
     Send(u64),
     /// Receive exactly this many bytes.
     Recv(u64),
+    /// Send back whatever arrives over TCP, until the peer closes.
+    Echo,
+}
+
+/// What carries a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Protocol {
+    /// TCP.
+    Tcp,
+    /// UDP: a `Send` is one datagram, or as many as the MTU makes it.
+    Udp,
+    /// As UDP, in bare Ethernet frames.
+    Raw,
 }
