@@ -1,0 +1,37 @@
+//! Builds the `lagvisor` binary, and hands a command line over to it.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use lagvisor_images::{Arch, Result, run};
+
+use crate::cargo::{cargo, target_dir};
+use crate::tools;
+
+/// Brings the optimised binary up to date, and says where it is.
+pub fn build() -> Result<PathBuf> {
+    run(&mut cargo("build --release --package lagvisor"))?;
+    Ok(target_dir()?.join("release/lagvisor"))
+}
+
+/// Becomes `lagvisor ARGUMENTS`, so that signals and the exit status are its own. Returns only on failure.
+pub fn exec(arguments: &[OsString]) -> Box<dyn Error> {
+    match tools::qemu(emulated(arguments).as_slice()).and_then(|()| build()) {
+        Ok(binary) => Command::new(binary).args(arguments).exec().into(),
+        Err(error) => error,
+    }
+}
+
+/// The architecture that a command line will need QEMU for. `lagvisor` itself judges the line.
+fn emulated(arguments: &[OsString]) -> Option<Arch> {
+    let words: Vec<&str> =
+        arguments.iter().filter_map(|word| word.to_str()).flat_map(|word| word.splitn(2, '=')).collect();
+    let option = |name| words.windows(2).rfind(|pair| pair[0] == name).map(|pair| pair[1]);
+    let implied = words.first() == Some(&"run") || option("--arch").or(option("--clock")).is_some();
+    let help = words.iter().any(|word| ["--help", "-h"].contains(word));
+    let needed = !help && option("--platform").map_or(implied, |platform| platform == "qemu");
+    Arch::ALL.into_iter().find(|arch| needed && arch.name() == option("--arch").unwrap_or("x86_64"))
+}

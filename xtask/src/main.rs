@@ -1,0 +1,70 @@
+//! `cargo xtask`: gets the tools that are missing, then builds, runs, tests or measures lagvisor.
+
+mod bench;
+mod cargo;
+mod lagvisor;
+mod test;
+mod tools;
+
+use std::env;
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use lagvisor_images::Result;
+
+const USAGE: &str = "\
+Gets the tools that are missing, builds, and then:
+
+  cargo xtask run --arch s390x [SCENARIO] [OPTIONS]   runs a scenario (see `cargo xtask run --help`)
+  cargo xtask compare | explain | list | ...          runs any other `lagvisor` command
+  cargo xtask test [STAGE...]                         runs every check and test
+  cargo xtask bench [GROUP...]                        measures lagvisor beside its peers";
+
+fn main() -> ExitCode {
+    match dispatch(&env::args_os().skip(1).collect::<Vec<_>>()) {
+        Ok(status) => status,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
+    match arguments.first().map(|word| word.to_string_lossy()).as_deref() {
+        None | Some("help" | "--help" | "-h") if arguments.len() <= 1 => {
+            println!("{USAGE}");
+            Ok(ExitCode::SUCCESS)
+        }
+        Some("test") => run_jobs(test::STAGES, &arguments[1..]),
+        Some("bench") => run_jobs(bench::GROUPS, &arguments[1..]),
+        _ => Err(lagvisor::exec(arguments)),
+    }
+}
+
+/// A part of a command that can be asked for by name.
+struct Job {
+    name: &'static str,
+    about: &'static str,
+    run: fn() -> Result,
+}
+
+/// Runs the jobs called `names`, or all of them. Any other word lists the jobs.
+fn run_jobs(jobs: &[Job], names: &[OsString]) -> Result<ExitCode> {
+    if let Some(unknown) = names.iter().find(|name| jobs.iter().all(|job| *name != job.name)) {
+        let list: String = jobs.iter().map(|job| format!("\n  {:<10} {}", job.name, job.about)).collect();
+        if unknown == "--help" || unknown == "-h" {
+            println!("Runs all of these, or those named:\n{list}");
+            return Ok(ExitCode::SUCCESS);
+        }
+        eprintln!("error: `{}` is not one of:{list}", unknown.display());
+        return Ok(ExitCode::from(2));
+    }
+    for job in jobs.iter().filter(|job| names.is_empty() || names.iter().any(|name| name == job.name)) {
+        let start = std::time::Instant::now();
+        lagvisor_images::status("Starting", &format!("{}: {}", job.name, job.about));
+        (job.run)()?;
+        lagvisor_images::status("Done", &format!("{} in {} s", job.name, start.elapsed().as_secs()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
