@@ -18,6 +18,7 @@ mod ring;
 mod step;
 #[allow(unsafe_code)]
 mod window;
+pub mod wire;
 
 pub use costs::Costs;
 pub use hypercall::Hypercall;

@@ -1,6 +1,8 @@
 //! The network: what a VM's device is like, and what devices and stacks count.
 
 use lagvisor_sched::Nanos;
+use lagvisor_virtio::Features;
+use lagvisor_virtio::net::Config;
 use serde::{Deserialize, Serialize};
 
 use crate::{KernelPlan, Role, Step, VmId};
@@ -105,7 +107,19 @@ impl NetPlan {
 
     /// The memory that its rings and buffers take.
     pub fn dma_bytes(&self) -> usize {
-        usize::from(self.queues) * 128 * (usize::from(self.mtu) + 64)
+        self.driver().dma_bytes()
+    }
+
+    /// How the guest drives it. The device offers the same features.
+    pub fn driver(&self) -> Config {
+        let mut features = Features::VERSION_1 | Features::MAC | Features::MTU;
+        features.set(Features::MQ | Features::CTRL_VQ, self.queues > 1);
+        features.set(Features::MRG_RXBUF, self.mergeable);
+        features.set(Features::EVENT_IDX, self.event_idx);
+        features.set(Features::INDIRECT_DESC, self.indirect);
+        features.set(Features::CSUM | Features::GUEST_CSUM, self.checksum_offload);
+        let (pairs, rx_buffer) = (self.queues, self.rx_buffer as usize);
+        Config { pairs, queue_size: self.queue_size, mtu: self.mtu, rx_buffer, features }
     }
 
     /// The sizes of the receive and the send buffer of a connection that `steps` use. A direction that
