@@ -8,8 +8,10 @@
 
 extern crate alloc;
 
+pub mod boot;
 mod costs;
 mod hypercall;
+pub mod machine;
 mod net;
 mod page;
 mod plan;

@@ -123,6 +123,11 @@ pub enum Fault {
     },
     /// It said that it cannot go on.
     Panic,
+    /// It ran for seconds without a hypercall while the clock stood still: at boot, or on the virtual clock.
+    Runaway {
+        /// Where it was stopped.
+        pc: u64,
+    },
 }
 
 /// Why a run ended.

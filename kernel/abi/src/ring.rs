@@ -68,6 +68,11 @@ impl<'a> Ring<'a> {
         true
     }
 
+    /// Whether the reader has half a ring or more still to take.
+    pub fn is_half_full(self) -> bool {
+        self.load(RESERVED).wrapping_sub(self.load(TAKEN)) >= self.slots / 2
+    }
+
     fn load(self, index: usize) -> u64 {
         u64::from_le(self.words[index].load(Acquire))
     }
