@@ -38,6 +38,17 @@ impl Config {
             halt_poll: Nanos::micros(200),
         }
     }
+
+    pub(crate) fn bounded(slice: Nanos) -> Nanos {
+        slice.clamp(Self::SHORTEST, Self::LONGEST_SLICE)
+    }
+
+    /// The same, with every time within its limits.
+    pub(crate) fn checked(self) -> Self {
+        let [tick, balance_interval] =
+            [self.tick, self.balance_interval].map(|time| time.max(Self::SHORTEST));
+        Self { slice: Self::bounded(self.slice), tick, balance_interval, ..self }
+    }
 }
 
 /// What a task asks of the scheduler.

@@ -49,6 +49,15 @@ impl CpuSet {
         self.words.iter().enumerate().flat_map(|(index, &word)| members(index, word))
     }
 
+    /// The members from `start` upwards, and then those below it.
+    #[inline]
+    pub(crate) fn iter_from(&self, start: CpuId) -> impl Iterator<Item = CpuId> + '_ {
+        let (first, bit) = locate(start);
+        let others = (first + 1..self.words.len()).chain(0..first).map(|index| (index, !0));
+        let parts = [(first, !(bit - 1))].into_iter().chain(others).chain([(first, bit - 1)]);
+        parts.flat_map(|(index, part)| members(index, self.word(index) & part))
+    }
+
     #[inline]
     pub(crate) fn word(&self, index: usize) -> u64 {
         self.words.get(index).copied().unwrap_or(0)

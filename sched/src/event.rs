@@ -170,7 +170,6 @@ reasons! {
         Polling "the CPU was only polling for a halted vCPU",
         LeastLoaded "no CPU was idle, and this was the least loaded",
         Stayed "no better CPU was found, so it stayed",
-        Waker "no idle CPU was found, so it joined its waker",
     }
 }
 

@@ -128,4 +128,10 @@ impl Switches {
     pub const fn on(self, mechanism: Mechanism) -> bool {
         self.0 & (1 << mechanism as u32) != 0
     }
+
+    /// The mechanisms that are on.
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Mechanism> {
+        crate::cpuset::members(0, self.0).filter_map(|bit| Mechanism::ALL.get(bit.index()).copied())
+    }
 }

@@ -1,7 +1,8 @@
 //! A policy is a pick rule and a preset of switches.
 
 use crate::Mechanism::*;
-use crate::{Config, Mechanism, Nanos, Switches};
+use crate::rules::{Cfs, Eevdf, Fifo, RoundRobin};
+use crate::{Config, Mechanism, Nanos, Rule, Switches};
 
 /// A way to schedule, known by name.
 #[derive(Clone, Copy)]
@@ -13,6 +14,8 @@ pub struct Policy {
     pub summary: &'static str,
     /// Its preset.
     pub config: Config,
+    /// How each CPU chooses among its own tasks.
+    pub rule: &'static dyn Rule,
 }
 
 impl Policy {
@@ -26,7 +29,18 @@ impl Policy {
         config: Config::new(
             Switches::of(Mechanism::ALL).with(PeriodicBalance, false).with(GlobalQueue, false),
         ),
+        rule: &Eevdf,
     };
+
+    /// A policy of one's own.
+    pub const fn new(
+        name: &'static str,
+        summary: &'static str,
+        rule: &'static dyn Rule,
+        config: Config,
+    ) -> Self {
+        Self { name, summary, config, rule }
+    }
 
     /// The built-in policy called `name`.
     pub fn named(name: &str) -> Option<Self> {
@@ -53,21 +67,28 @@ const EEVDF_6_6: Policy = Policy {
     name: "eevdf-6.6",
     summary: "EEVDF as first merged in Linux: driven by the tick, with idle-sibling wake-ups",
     config: Config::new(LINUX.with(LagPlacement, true).with(LagClamp, true)),
+    rule: &Eevdf,
 };
 
 const CFS: Policy = Policy {
     name: "cfs",
     summary: "least virtual runtime first, with credit for sleepers and millisecond granularity",
     config: Config::new(LINUX),
+    rule: &Cfs,
 };
+
+/// What the textbook's schedulers take for granted: exact timers, and that an idle CPU is an idle CPU.
+const PLAIN: Switches =
+    Switches::of(&[Tickless, Quota, IdleSearch, WideSearch, IdleClaim, HaltAware, StealTime, Pull]);
 
 const GLOBAL_RR: Policy = Policy {
     name: "global-rr",
     summary: "round robin over one queue for the whole machine, the idea of 4BSD",
     config: Config {
         slice: Nanos::millis(100),
-        ..Config::new(Switches::of(&[Quota, IdleSearch, WideSearch, IdleClaim, Pull, Push, GlobalQueue]))
+        ..Config::new(PLAIN.with(Push, true).with(GlobalQueue, true))
     },
+    rule: &RoundRobin,
 };
 
 const STICKY_RR: Policy = Policy {
@@ -76,20 +97,14 @@ const STICKY_RR: Policy = Policy {
     config: Config {
         slice: Nanos::millis(50),
         balance_interval: Nanos::millis(500),
-        ..Config::new(Switches::of(&[
-            Quota,
-            IdleSearch,
-            IdleCore,
-            WideSearch,
-            IdleClaim,
-            Pull,
-            PeriodicBalance,
-        ]))
+        ..Config::new(PLAIN.with(IdleCore, true).with(PeriodicBalance, true))
     },
+    rule: &RoundRobin,
 };
 
 const FIFO: Policy = Policy {
     name: "fifo",
     summary: "first come, first served: a task runs until it sleeps or yields",
-    config: Config::new(Switches::of(&[Quota, IdleSearch, WideSearch, IdleClaim, Pull, Push])),
+    config: Config::new(PLAIN.with(Push, true)),
+    rule: &Fifo,
 };

@@ -1,0 +1,143 @@
+//! One task, as its runqueue knows it.
+
+use super::fluid::{Point, Service, service};
+use crate::{Nanos, TaskId, VirtualTime, Weight};
+
+/// A task's place in one [`RunQueue`](super::RunQueue), from when it is added until it is removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Slot(pub(super) u32);
+
+impl Slot {
+    pub(crate) fn from_index(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// All but `Asleep` are members: they count in the queue's weight, and their lag moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Asleep,
+    /// Asleep, with a debt to repay.
+    Indebted,
+    /// Waiting, and has not run since it woke.
+    Woken,
+    Waiting,
+    /// Its turn is being used, by itself or by a borrower.
+    Running,
+    /// On the CPU, in another's turn.
+    Borrowing,
+}
+
+/// A task on a runqueue: what a [`Rule`](crate::Rule) decides by.
+#[derive(Clone, Debug)]
+pub struct Entity {
+    pub(super) task: TaskId,
+    pub(super) slot: Slot,
+    pub(super) state: State,
+    pub(super) weight: Weight,
+    pub(super) slice: Nanos,
+    pub(super) left: Nanos,
+    pub(super) vruntime: Point,
+    pub(super) deadline: VirtualTime,
+    pub(super) ticket: VirtualTime,
+    /// Its key in the timeline that holds it.
+    pub(super) key: VirtualTime,
+    /// The lag that it left with, while it is no member.
+    pub(super) carried: Service,
+}
+
+impl Entity {
+    /// A task that has not yet run. Its slice is brought within [`Config`](crate::Config)'s limits.
+    pub fn new(task: TaskId, weight: Weight, slice: Nanos) -> Self {
+        let (slice, origin) = (crate::Config::bounded(slice), VirtualTime::default());
+        Self {
+            task,
+            slot: Slot::default(),
+            state: State::Asleep,
+            weight,
+            slice,
+            left: slice,
+            vruntime: Point::default(),
+            deadline: origin,
+            ticket: origin,
+            key: origin,
+            carried: 0,
+        }
+    }
+
+    /// Which task it is.
+    #[inline]
+    pub fn task(&self) -> TaskId {
+        self.task
+    }
+
+    /// Its place in its queue.
+    #[inline]
+    pub fn slot(&self) -> Slot {
+        self.slot
+    }
+
+    /// The weight with which it competes.
+    #[inline]
+    pub fn weight(&self) -> Weight {
+        self.weight
+    }
+
+    /// The CPU time that it asks for at once.
+    #[inline]
+    pub fn slice(&self) -> Nanos {
+        self.slice
+    }
+
+    /// What is left of its slice.
+    #[inline]
+    pub fn slice_left(&self) -> Nanos {
+        self.left
+    }
+
+    /// Its service divided by its weight.
+    #[inline]
+    pub fn vruntime(&self) -> VirtualTime {
+        self.vruntime.at
+    }
+
+    /// The virtual runtime at which its slice will be used up.
+    #[inline]
+    pub fn deadline(&self) -> VirtualTime {
+        self.deadline
+    }
+
+    /// Its place in the order in which tasks began to wait.
+    #[inline]
+    pub fn ticket(&self) -> VirtualTime {
+        self.ticket
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> State {
+        self.state
+    }
+
+    #[inline]
+    pub(crate) fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Woken | State::Waiting)
+    }
+
+    #[inline]
+    pub(crate) fn is_runnable(&self) -> bool {
+        !matches!(self.state, State::Asleep | State::Indebted)
+    }
+
+    /// Asks for `time` more: `deadline = vruntime + time / weight`.
+    #[inline]
+    pub(super) fn request(&mut self, time: Nanos) {
+        let mut end = self.vruntime;
+        end.advance(service(time), self.weight.raw());
+        (self.left, self.deadline) = (time, end.at);
+    }
+}

@@ -1,0 +1,171 @@
+//! How tasks join and leave a runqueue, and what becomes of their lag.
+//!
+//! Lags sum to zero, so what one task brings or takes away is offset across the others by weight.
+
+use super::fluid::{NEGLIGIBLE, Point, Service};
+use super::{Entity, RunQueue, Slot, State};
+use crate::Mechanism::{LagClamp, LagPlacement, SleepDebt};
+use crate::{VirtualTime, Weight};
+
+impl RunQueue {
+    /// Takes in a new task, asleep, or one that was removed from another queue, as it was there.
+    pub fn add(&mut self, mut entity: Entity) -> Slot {
+        let slot = self.free.pop().unwrap_or(Slot(self.entities.len() as u32));
+        let state = core::mem::replace(&mut entity.state, State::Asleep);
+        entity.slot = slot;
+        entity.vruntime = Point::new(self.fluid.now().plus(entity.vruntime().since(VirtualTime::default())));
+        match self.entities.get_mut(slot.index()) {
+            Some(vacant) => *vacant = entity,
+            None => self.entities.push(entity),
+        }
+        if state != State::Asleep {
+            self.join(slot);
+            self.enlist(slot, state);
+        }
+        slot
+    }
+
+    /// Takes a task out, with its lag. If it was running it is now waiting.
+    pub fn remove(&mut self, slot: Slot) -> Entity {
+        if self.runner == Some(slot) {
+            self.requeue();
+        } else if self.borrower == Some(slot) {
+            self.end_loan();
+        }
+        let state = match self.entity(slot).state {
+            State::Asleep => State::Asleep,
+            State::Indebted => {
+                self.step_out(slot, State::Asleep);
+                self.leave(slot);
+                State::Asleep
+            }
+            _ => {
+                let state = self.delist(slot);
+                self.leave(slot);
+                state
+            }
+        };
+        self.free.push(slot);
+        let entity = self.entity(slot);
+        // Each queue has its own virtual time, so only the distance from it travels.
+        let vruntime = Point::new(VirtualTime(entity.vruntime().since(self.fluid.now())));
+        Entity { state, vruntime, ..entity.clone() }
+    }
+
+    /// Makes a sleeping task runnable, with a whole slice. Nothing happens to one that is runnable.
+    pub fn wake(&mut self, slot: Slot) {
+        match self.entity(slot).state {
+            State::Asleep => self.join(slot),
+            State::Indebted => _ = self.step_out(slot, State::Asleep),
+            _ => return,
+        }
+        let entity = &mut self.entities[slot.index()];
+        entity.left = entity.slice;
+        self.draw_ticket(slot);
+        self.enlist(slot, State::Woken);
+    }
+
+    /// Puts a runnable task to sleep. A debtor stays a member until the others have caught up with it.
+    pub fn sleep(&mut self, slot: Slot) {
+        if !self.entity(slot).is_runnable() {
+            return;
+        }
+        self.delist(slot);
+        let entity = self.entity(slot);
+        if self.switches.on(SleepDebt)
+            && self.runnable > 0
+            && self.fluid.lag(entity.vruntime, entity.weight) < -NEGLIGIBLE
+        {
+            self.note(SleepDebt);
+            self.line_up(slot, State::Indebted, 0);
+        } else {
+            self.leave(slot);
+        }
+    }
+
+    /// Changes a task's weight. It keeps its lag and the rest of its slice, so virtual time stays put.
+    pub fn reweight(&mut self, slot: Slot, weight: Weight) {
+        let state = self.step_out(slot, State::Asleep);
+        let Entity { weight: old, vruntime, .. } = *self.entity(slot);
+        self.entities[slot.index()].weight = weight;
+        if state == State::Asleep {
+            return;
+        }
+        if state != State::Indebted {
+            self.load = self.load - self.rule.load(old).raw() + self.rule.load(weight).raw();
+        }
+        let lag = self.fluid.leave(vruntime, old);
+        let lag = self.clamp(lag);
+        let entity = &mut self.entities[slot.index()];
+        entity.vruntime = self.fluid.join(lag, weight);
+        entity.request(entity.left);
+        self.line_up(slot, state, 0);
+        self.release_debtors();
+    }
+
+    /// Lets go of sleepers whose debt is repaid. What they have overpaid goes back to the others, which
+    /// gives the same virtual time as if each had left at the very instant.
+    #[inline]
+    pub(super) fn release_debtors(&mut self) {
+        while let Some(slot) = self.debtors.first()
+            && (self.runnable == 0 || !self.fluid.now().is_before(self.entity(slot).key))
+        {
+            self.step_out(slot, State::Asleep);
+            let entity = &mut self.entities[slot.index()];
+            self.fluid.leave(entity.vruntime, entity.weight);
+            entity.carried = 0;
+        }
+    }
+
+    fn join(&mut self, slot: Slot) {
+        let Entity { weight, carried, .. } = *self.entity(slot);
+        let vruntime = if let Some(at) = self.rule.place(self.entity(slot), self) {
+            self.fluid.join_at(Point::new(at), weight);
+            Point::new(at)
+        } else {
+            if carried != 0 && self.runnable > 0 {
+                self.note(LagPlacement);
+            }
+            self.fluid.join(carried, weight)
+        };
+        self.entities[slot.index()].vruntime = vruntime;
+    }
+
+    fn leave(&mut self, slot: Slot) {
+        let Entity { weight, vruntime, .. } = *self.entity(slot);
+        let lag = self.fluid.leave(vruntime, weight);
+        let kept = self.switches.on(LagPlacement) && lag.abs() > NEGLIGIBLE;
+        self.entities[slot.index()].carried = if kept { self.clamp(lag) } else { 0 };
+        self.release_debtors();
+    }
+
+    fn clamp(&mut self, lag: Service) -> Service {
+        if !self.switches.on(LagClamp) || lag.abs() <= self.limit {
+            return lag;
+        }
+        self.note(LagClamp);
+        self.limit * lag.signum()
+    }
+
+    /// Makes a member runnable.
+    fn enlist(&mut self, slot: Slot, state: State) {
+        let entity = &mut self.entities[slot.index()];
+        entity.request(entity.left);
+        self.runnable += 1;
+        self.load += self.rule.load(entity.weight).raw();
+        self.line_up(slot, state, 0);
+        self.release_debtors();
+    }
+
+    /// The reverse. Returns the state that it had.
+    fn delist(&mut self, slot: Slot) -> State {
+        if self.runner == Some(slot) {
+            self.end_loan();
+            self.runner = None;
+        }
+        self.borrower.take_if(|borrower| *borrower == slot);
+        self.runnable -= 1;
+        self.load -= self.rule.load(self.entity(slot).weight).raw();
+        self.step_out(slot, State::Asleep)
+    }
+}

@@ -1,0 +1,125 @@
+//! What can be asked of a runqueue without changing it: all that a [`Rule`](crate::Rule) sees.
+
+use super::fluid::{Service, to_lag, to_time};
+use super::{Entity, RunQueue, Slot, State};
+use crate::{Lag, Nanos, VirtualTime};
+
+impl RunQueue {
+    /// The task in `slot`.
+    #[inline]
+    pub fn entity(&self, slot: Slot) -> &Entity {
+        &self.entities[slot.index()]
+    }
+
+    /// The task whose turn it is.
+    #[inline]
+    pub fn runner(&self) -> Option<&Entity> {
+        self.runner.map(|slot| self.entity(slot))
+    }
+
+    /// How long that turn has lasted.
+    #[inline]
+    pub fn ran(&self) -> Nanos {
+        self.ran
+    }
+
+    /// The number of tasks that run or wait.
+    #[inline]
+    pub fn runnable(&self) -> usize {
+        self.runnable
+    }
+
+    /// The waiters, in the rule's order.
+    pub fn waiters(&self) -> impl Iterator<Item = &Entity> {
+        self.waiters.iter().map(|slot| self.entity(slot))
+    }
+
+    /// The first waiter.
+    #[inline]
+    pub fn first(&self) -> Option<&Entity> {
+        self.waiters.first().map(|slot| self.entity(slot))
+    }
+
+    /// The first waiter that is not ahead of its share, in O(log n). If only the runner is behind, it is
+    /// the waiter that will be eligible next.
+    #[inline]
+    pub fn first_eligible(&self) -> Option<&Entity> {
+        self.waiters.first_eligible(self.fluid.now()).map(|slot| self.entity(slot))
+    }
+
+    /// The weighted mean of the members' virtual runtimes.
+    #[inline]
+    pub fn virtual_time(&self) -> VirtualTime {
+        self.fluid.now()
+    }
+
+    /// What the task in `slot` is owed, or carries while it sleeps.
+    pub fn lag(&self, slot: Slot) -> Lag {
+        let entity = self.entity(slot);
+        to_lag(if entity.state == State::Asleep { entity.carried } else { self.exact_lag(entity) })
+    }
+
+    /// The part of `time` that is `task`'s by weight.
+    pub fn share_of(&self, task: &Entity, time: Nanos) -> Nanos {
+        let share =
+            u128::from(time.0) * u128::from(task.weight.raw()) / u128::from(self.fluid.weight().max(1));
+        Nanos(share.min(time.0.into()) as u64)
+    }
+
+    /// How much longer the runner must run for `task` to be eligible.
+    pub fn time_until_eligible(&self, task: &Entity) -> Nanos {
+        self.fluid.time_until(task.vruntime())
+    }
+
+    /// Panics unless the queue's sums and timelines agree with a plain scan of its tasks. For tests.
+    pub fn check_invariants(&self) {
+        let members = || self.entities.iter().filter(|entity| entity.state != State::Asleep);
+        let lags: Service = members().map(|entity| self.exact_lag(entity)).sum();
+        assert_eq!(lags, self.fluid.residue(), "lags sum to zero");
+        assert_eq!(members().map(|entity| entity.weight.raw()).sum::<u64>(), self.fluid.weight());
+        assert_eq!(members().filter(|entity| entity.is_runnable()).count(), self.runnable);
+        assert_eq!(members().filter(|entity| entity.is_waiting()).count(), self.waiters.iter().count());
+        assert_eq!(members().filter(|entity| entity.state == State::Woken).count(), self.wakees().count());
+        assert!(self.waiters().is_sorted_by(|a, b| !b.key.is_before(a.key)), "waiters are in order");
+        assert!(
+            members().all(|entity| entity.is_runnable() || self.exact_lag(entity) < 0),
+            "only a debt keeps a sleeper on the queue"
+        );
+    }
+
+    /// How much longer the runner must run to be owed nothing: `lag / (1 - w / W)`.
+    pub(crate) fn time_until_even(&self, runner: &Entity) -> Nanos {
+        let (lag, all) = (self.exact_lag(runner), self.fluid.weight());
+        match all - runner.weight.raw() {
+            _ if lag <= 0 => Nanos::ZERO,
+            0 => Nanos::MAX,
+            others => to_time(lag.saturating_mul(all.into()) / Service::from(others)),
+        }
+    }
+
+    /// How much longer the runner must run for the next sleeper's debt to be repaid.
+    pub(crate) fn time_until_repaid(&self) -> Option<Nanos> {
+        self.debtors.first().map(|slot| self.time_until_eligible(self.entity(slot)))
+    }
+
+    /// The waiters that have not run since they woke, in the rule's order.
+    pub(crate) fn wakees(&self) -> impl Iterator<Item = &Entity> {
+        self.wakees.iter().map(|slot| self.entity(slot))
+    }
+
+    /// The task that is on the CPU: the runner, unless it has lent its turn.
+    #[inline]
+    pub(crate) fn on_cpu(&self) -> Option<&Entity> {
+        self.borrower.or(self.runner).map(|slot| self.entity(slot))
+    }
+
+    /// The runnable tasks' weight, as the rule counts it.
+    #[inline]
+    pub(crate) fn load(&self) -> u64 {
+        self.load
+    }
+
+    fn exact_lag(&self, entity: &Entity) -> Service {
+        self.fluid.lag(entity.vruntime, entity.weight)
+    }
+}

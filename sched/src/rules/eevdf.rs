@@ -1,0 +1,22 @@
+//! Earliest eligible virtual deadline first (Stoica and Abdel-Wahab, 1995).
+//!
+//! Eligibility keeps anyone from getting ahead by more than a slice; deadlines keep anyone from falling
+//! behind by more, and let a short slice go first.
+
+use crate::{Entity, Nanos, Rule, RunQueue, VirtualTime};
+
+pub(crate) struct Eevdf;
+
+impl Rule for Eevdf {
+    fn order(&self, task: &Entity) -> VirtualTime {
+        task.deadline()
+    }
+
+    fn pick<'q>(&self, queue: &'q RunQueue) -> Option<&'q Entity> {
+        queue.first_eligible()
+    }
+
+    fn preempts(&self, wakee: &Entity, runner: &Entity, queue: &RunQueue) -> Option<Nanos> {
+        wakee.deadline().is_before(runner.deadline()).then(|| queue.time_until_eligible(wakee))
+    }
+}

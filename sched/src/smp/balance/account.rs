@@ -1,0 +1,126 @@
+//! How far each busy task is behind its share of the whole machine.
+//!
+//! A task is busy while it sleeps for less than an eighth of the time. What the other tasks use is taken
+//! off their CPUs' capacity, and the rest is for the busy ones to share. With `r` for a task's rate,
+//!
+//! ```text
+//! behind = ∫ r dt - (service + lag)
+//! ```
+//!
+//! Its lag counts as service because its own queue will pay that anyway.
+
+use super::shares::{ONE, Rate};
+use crate::{Lag, Nanos, Weight};
+
+/// The furthest that a task can be behind or ahead, in nanoseconds.
+const LIMIT: i64 = 300_000_000;
+/// The same when the runnable tasks change, so that old debts do not spoil the shares of the new set.
+const LIMIT_AT_CHANGE: i64 = 35_000_000;
+/// Each step of this size behind its queue makes a task a fourth root of two heavier.
+const BOOST_STEP: i64 = 6_000_000;
+
+/// `value × 2^(exponent / 256)`, with a straight line between the powers of two.
+pub(super) fn exp2(value: u64, exponent: i64) -> u64 {
+    let exponent = exponent.clamp(-12 << 8, 12 << 8);
+    let (value, whole) = (value * (256 + (exponent & 255) as u64), exponent >> 8);
+    if whole >= 8 { value << (whole - 8) } else { value >> (8 - whole) }
+}
+
+/// One task's standing.
+#[derive(Clone, Copy, Default)]
+pub(in crate::smp) struct Account {
+    pub(super) behind: i64,
+    /// The last survey that found it busy.
+    survey: u64,
+    /// Since the last survey that saw it.
+    service: Nanos,
+    slept: Nanos,
+    /// Its lag at that survey.
+    lag: Lag,
+    boost: i8,
+}
+
+/// What a busy task got between two surveys.
+#[derive(Clone, Copy)]
+pub(super) struct Receipt {
+    slept: Nanos,
+    got: i64,
+}
+
+impl Account {
+    pub fn boosted(&self, weight: Weight) -> Weight {
+        if self.boost == 0 {
+            weight
+        } else {
+            weight.scaled(exp2(1 << 12, i64::from(self.boost) * 64), 1 << 12)
+        }
+    }
+
+    /// Returns whether the sleep cost it a boost.
+    pub fn note_sleep(&mut self, time: Nanos, interval: Nanos) -> bool {
+        self.slept += time;
+        self.slept > interval / 8 && core::mem::take(&mut self.boost) != 0
+    }
+
+    /// Ends a period. Returns whether the task is busy, and its receipt if it was so last time too.
+    pub(super) fn close(&mut self, survey: u64, period: Nanos, lag: Lag) -> (bool, Option<Receipt>) {
+        let got = (self.service.0 as i64).saturating_add(lag.0.saturating_sub(self.lag.0));
+        let receipt = (self.survey + 1 == survey).then_some(Receipt { slept: self.slept, got });
+        let busy = self.slept <= period / 8;
+        *self = Self {
+            survey: if busy { survey } else { 0 },
+            service: Nanos::ZERO,
+            slept: Nanos::ZERO,
+            lag,
+            ..*self
+        };
+        (busy, receipt)
+    }
+
+    /// Takes over the outcome of a survey, and returns whether its boost changed.
+    pub(super) fn update(&mut self, behind: i64, behind_queue: i64) -> bool {
+        self.behind = behind;
+        // It changes only by whole steps, so that a task on the edge of one is left alone.
+        let steps = (behind_queue - i64::from(self.boost) * BOOST_STEP) / BOOST_STEP;
+        let boost = (i64::from(self.boost) + steps).clamp(-24, 24) as i8;
+        core::mem::replace(&mut self.boost, boost) != boost
+    }
+}
+
+/// How far a task is behind after a `period` in which it was due `rate`.
+pub(super) fn reckon(behind: i64, receipt: Option<Receipt>, rate: Rate, period: Nanos, changed: bool) -> i64 {
+    let due = |slept| (u128::from((period - slept).0) * u128::from(rate) / u128::from(ONE)) as i64;
+    let limit = if changed { LIMIT_AT_CHANGE } else { LIMIT };
+    receipt
+        .map_or(behind, |Receipt { slept, got }| (behind + due(slept)).saturating_sub(got))
+        .clamp(-limit, limit)
+}
+
+/// One CPU's side of the accounts.
+#[derive(Default)]
+pub(in crate::smp) struct Ledger {
+    survey: u64,
+    /// Time that the busy tasks could not have, since that survey.
+    lost: Nanos,
+    stirred: bool,
+}
+
+impl Ledger {
+    #[inline]
+    pub fn enter(&mut self, account: &mut Account, service: Nanos, stolen: Nanos) {
+        account.service += service;
+        self.lost += if account.survey >= self.survey { stolen } else { stolen + service };
+    }
+
+    /// Notes a change in the runnable tasks, or in what they ask for.
+    #[inline]
+    pub fn stir(&mut self) {
+        self.stirred = true;
+    }
+
+    /// Ends a period. Returns the time lost in it, and whether anything changed.
+    pub(super) fn close(&mut self, survey: u64) -> (Nanos, bool) {
+        let Self { lost, stirred, .. } = core::mem::replace(self, Self { survey, ..Self::default() });
+        (lost, stirred)
+    }
+}

@@ -1,0 +1,113 @@
+//! What each CPU tells the others, to be read without a lock.
+//!
+//! `idle` and `crowded` keep any CPU from idling while a task waits. A CPU sets its own bit in one, and
+//! then reads the other; with a fence between, of two that race at least one sees the other's bit.
+//! Everything else here is a hint, and may be stale.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicI64, AtomicU64};
+
+use super::atomics;
+use super::domains::Domains;
+use crate::cpuset::{locate, members};
+use crate::{CpuId, CpuSet};
+
+/// A set of CPUs that all of them may change.
+pub(super) struct Flags(Vec<atomics::AtomicU64>);
+
+impl Flags {
+    fn new(cpus: usize) -> Self {
+        Self((0..cpus.div_ceil(64)).map(|_| atomics::AtomicU64::new(0)).collect())
+    }
+
+    #[inline]
+    pub fn get(&self, cpu: CpuId) -> bool {
+        let (word, bit) = locate(cpu);
+        self.0[word].load(Relaxed) & bit != 0
+    }
+
+    /// Returns whether this call changed the flag. It writes only if so, to spare the cache line.
+    #[inline]
+    pub fn set(&self, cpu: CpuId, on: bool) -> bool {
+        let (word, bit) = locate(cpu);
+        match on {
+            _ if self.get(cpu) == on => false,
+            true => self.0[word].fetch_or(bit, SeqCst) & bit == 0,
+            false => self.0[word].fetch_and(!bit, SeqCst) & bit != 0,
+        }
+    }
+
+    #[inline]
+    pub fn any(&self) -> bool {
+        self.0.iter().any(|word| word.load(Relaxed) != 0)
+    }
+
+    /// Offers `take` each flagged CPU that is in both sets, from `start` upwards and round, until it takes one.
+    #[inline]
+    pub fn find(
+        &self,
+        sets: [&CpuSet; 2],
+        start: CpuId,
+        mut take: impl FnMut(CpuId) -> bool,
+    ) -> Option<CpuId> {
+        let (first, bit) = locate(start);
+        let mut search = |word: usize, part: u64| match part & sets[0].word(word) & sets[1].word(word) {
+            0 => None,
+            wanted => members(word, wanted & self.0[word].load(Relaxed)).find(|&cpu| take(cpu)),
+        };
+        search(first, !(bit - 1))
+            .or_else(|| (first + 1..self.0.len()).chain(0..first).find_map(|word| search(word, !0)))
+            .or_else(|| search(first, bit - 1))
+    }
+}
+
+/// One queue, in a cache line of its own.
+#[derive(Default)]
+#[repr(align(64))]
+pub(super) struct Gauge {
+    /// The weight of its runnable tasks.
+    pub load: AtomicU64,
+    /// The groups with a runnable task there, one bit for each number modulo 64.
+    pub groups: AtomicU64,
+    /// The ticket of its first waiter, where `global_queue` is on.
+    pub oldest: AtomicI64,
+}
+
+pub(super) struct Board {
+    /// Idle, and claimed by nobody. Whoever clears a bit must bring that CPU a task.
+    pub idle: Flags,
+    /// Idle, as is every thread of its core. Not kept on a machine without such threads.
+    pub idle_cores: Flags,
+    /// Running a task that only polls, and will sleep when another comes.
+    pub polling: Flags,
+    /// Has a waiter that could run elsewhere.
+    pub crowded: Flags,
+    pub gauges: Vec<Gauge>,
+}
+
+impl Board {
+    pub fn new(cpus: usize) -> Self {
+        let flags = || Flags::new(cpus);
+        let gauges = (0..cpus).map(|_| Gauge::default()).collect();
+        Self { idle: flags(), idle_cores: flags(), polling: flags(), crowded: flags(), gauges }
+    }
+
+    /// Returns whether this call changed it: clearing the flag is how an idle CPU is claimed.
+    #[inline]
+    pub fn set_idle(&self, domains: &Domains, cpu: CpuId, idle: bool) -> bool {
+        let changed = self.idle.set(cpu, idle);
+        if changed && domains.has_threads {
+            let core = domains.core(cpu);
+            let whole = idle && core.iter().all(|&thread| self.idle.get(thread));
+            core.iter().for_each(|&thread| _ = self.idle_cores.set(thread, whole));
+        }
+        changed
+    }
+
+    /// Stands between setting one's own flag and reading the others'.
+    #[inline]
+    pub fn fence(&self) {
+        atomics::fence(SeqCst);
+    }
+}

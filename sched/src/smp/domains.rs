@@ -1,0 +1,75 @@
+//! The topology, as the sets of CPUs that a search goes through.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use crate::{CpuId, CpuSet, Distance, Topology};
+
+/// The CPUs that a task may use.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mask {
+    pub cpus: CpuSet,
+    pub pinned: bool,
+}
+
+pub(super) struct Domains {
+    pub all: CpuSet,
+    /// Whether any core has more than one thread.
+    pub has_threads: bool,
+    cores: Vec<Vec<CpuId>>,
+    rings: Vec<Vec<CpuSet>>,
+    /// For each CPU, indices into those two.
+    places: Vec<(usize, usize)>,
+}
+
+impl Domains {
+    pub fn new(topology: &Topology) -> Self {
+        let (mut cores, mut rings) = (Vec::<Vec<_>>::new(), Vec::new());
+        let (mut core_indices, mut ring_indices) = (BTreeMap::new(), BTreeMap::new());
+        let mut place = |cpu| {
+            let at = topology.position(cpu);
+            let core = *core_indices.entry(at.core).or_insert_with(|| {
+                cores.push(Vec::new());
+                cores.len() - 1
+            });
+            cores[core].push(cpu);
+            let ring = *ring_indices.entry((at.cache, at.socket, at.node)).or_insert_with(|| {
+                let ring = |distance| -> CpuSet {
+                    let there =
+                        |&other: &CpuId| topology.distance(cpu, other).max(Distance::Cache) == distance;
+                    topology.cpus().filter(there).collect()
+                };
+                let distances = [Distance::Cache, Distance::Local, Distance::Near, Distance::Remote];
+                rings.push(distances.map(ring).into_iter().filter(|ring| !ring.is_empty()).collect());
+                rings.len() - 1
+            });
+            (core, ring)
+        };
+        let places: Vec<_> = topology.cpus().map(&mut place).collect();
+        Self { all: topology.cpus().collect(), has_threads: cores.len() < places.len(), cores, rings, places }
+    }
+
+    /// The threads of the core of `cpu`.
+    #[inline]
+    pub fn core(&self, cpu: CpuId) -> &[CpuId] {
+        &self.cores[self.places[cpu.index()].0]
+    }
+
+    /// The machine as seen from `cpu`: its cache domain, and then the other CPUs by their distance.
+    #[inline]
+    pub fn rings(&self, cpu: CpuId) -> &[CpuSet] {
+        &self.rings[self.places[cpu.index()].1]
+    }
+
+    #[inline]
+    pub fn share_cache(&self, a: CpuId, b: CpuId) -> bool {
+        self.rings(a)[0].contains(b)
+    }
+
+    /// Those of `wanted` that exist. A wish for none that does is no restriction.
+    pub fn mask(&self, wanted: Option<&CpuSet>) -> Mask {
+        let cpus = wanted.map(|set| set.iter().filter(|&cpu| self.all.contains(cpu)).collect::<CpuSet>());
+        let cpus = cpus.filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| self.all.clone());
+        Mask { pinned: cpus.len() == 1, cpus }
+    }
+}

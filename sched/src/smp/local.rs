@@ -1,0 +1,237 @@
+//! What one CPU's lock guards, and the bookkeeping that every change to it needs.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::Scheduler;
+use super::balance::{Account, Ledger};
+use super::domains::Mask;
+use super::migration::Eviction;
+use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
+use crate::{
+    Block, CpuId, Entity, Event, GroupId, Machine, Mechanism, Nanos, RunQueue, Slot, TaskId, TaskSpec, Weight,
+};
+
+/// What a task takes from queue to queue, beside its [`Entity`].
+pub(super) struct Resident {
+    pub mask: Arc<Mask>,
+    pub group: Option<GroupId>,
+    /// The weight that it asked for.
+    pub weight: Weight,
+    /// Whether that counts in its group's active weight.
+    pub counted: bool,
+    /// The group's active weight when its share was last worked out.
+    pub share_of: u64,
+    pub waker: Option<TaskId>,
+    /// When it last stopped being runnable; `None` until it starts.
+    pub slept_at: Option<Nanos>,
+    pub account: Account,
+}
+
+impl Resident {
+    pub fn new(spec: &TaskSpec, mask: Arc<Mask>) -> Self {
+        let TaskSpec { weight, group, .. } = *spec;
+        let account = Account::default();
+        Self { mask, group, weight, counted: false, share_of: 0, waker: None, slept_at: None, account }
+    }
+}
+
+/// One CPU's state. Its times count from when the scheduler was made.
+#[repr(align(64))]
+pub(super) struct Local {
+    pub id: CpuId,
+    pub queue: RunQueue,
+    /// By slot.
+    pub residents: Vec<Option<Resident>>,
+    pub now: Nanos,
+    /// The machine's clock at `now`.
+    reading: Nanos,
+    stolen: Nanos,
+    /// When the CPU will next call `schedule` by itself.
+    pub due: Nanos,
+    /// When the tick will see that the turn is over, where `tickless` is off.
+    pub tick: Option<Nanos>,
+    /// The length of turn after which a wakee preempts.
+    pub cut: Option<Nanos>,
+    pub eviction: Option<Eviction>,
+    /// The task on the CPU and its donor, as last recorded.
+    pub shown: (Option<TaskId>, Option<TaskId>),
+    pub polling: bool,
+    /// How many runnable tasks have each mask, pinned ones apart.
+    pub masks: Vec<(Arc<Mask>, usize)>,
+    /// The members that count in their group's active weight.
+    pub grouped: Vec<Slot>,
+    /// The runnable tasks of each group, by its number modulo 64.
+    kin: [u32; 64],
+    /// Tasks that are out of quota, and until when.
+    pub throttled: Vec<(Slot, Nanos)>,
+    pub ledger: Ledger,
+}
+
+impl Local {
+    pub fn new(id: CpuId, queue: RunQueue, origin: Nanos) -> Self {
+        Self {
+            id,
+            queue,
+            residents: Vec::new(),
+            now: Nanos::ZERO,
+            reading: origin,
+            stolen: Nanos::ZERO,
+            due: Nanos::MAX,
+            tick: None,
+            cut: None,
+            eviction: None,
+            shown: (None, None),
+            polling: false,
+            masks: Vec::new(),
+            grouped: Vec::new(),
+            kin: [0; 64],
+            throttled: Vec::new(),
+            ledger: Ledger::default(),
+        }
+    }
+
+    pub fn house(&mut self, entity: Entity, resident: Resident) -> Slot {
+        let slot = self.queue.add(entity);
+        match self.residents.get_mut(slot.index()) {
+            Some(vacant) => *vacant = Some(resident),
+            None => self.residents.push(Some(resident)),
+        }
+        slot
+    }
+
+    #[inline]
+    pub fn resident(&self, slot: Slot) -> &Resident {
+        self.residents[slot.index()].as_ref().expect("a slot in use has a resident")
+    }
+
+    #[inline]
+    pub fn resident_mut(&mut self, slot: Slot) -> &mut Resident {
+        self.residents[slot.index()].as_mut().expect("a slot in use has a resident")
+    }
+
+    /// The masks of the waiters that could run elsewhere.
+    pub fn movable(&self) -> impl Iterator<Item = &Arc<Mask>> {
+        let held = move |mask: &Arc<Mask>| {
+            let (runner, on_cpu) = (self.queue.runner(), self.queue.on_cpu());
+            let borrower = on_cpu.filter(|on_cpu| Some(on_cpu.slot()) != runner.map(Entity::slot));
+            [runner, borrower]
+                .into_iter()
+                .flatten()
+                .filter(|task| self.resident(task.slot()).mask == *mask)
+                .count()
+        };
+        let masks = if self.queue.runnable() > 1 { &self.masks[..] } else { &[] };
+        masks.iter().filter(move |(mask, count)| *count > held(mask)).map(|(mask, _)| mask)
+    }
+}
+
+/// A CPU whose queue is locked.
+pub(super) struct Cpu<'a, M: Machine> {
+    pub sched: &'a Scheduler<M>,
+    pub local: &'a mut Local,
+}
+
+impl<M: Machine> Cpu<'_, M> {
+    #[inline]
+    pub fn record(&self, event: Event) {
+        self.sched.machine.record(self.local.reading, self.local.id, event);
+    }
+
+    #[inline]
+    pub fn acted(&self, mechanism: Mechanism, task: TaskId) {
+        self.record(Event::Acted { mechanism, task });
+    }
+
+    /// Records what the queue did to `task` in its last operation.
+    #[inline]
+    pub fn report(&mut self, task: TaskId) {
+        self.local.queue.take_acted().iter().for_each(|mechanism| self.acted(mechanism, task));
+    }
+
+    pub fn holds(&self, slot: Slot, task: TaskId) -> bool {
+        self.local.residents[slot.index()].is_some() && self.local.queue.entity(slot).task() == task
+    }
+
+    /// Reads the clock, and charges the runner for the time since the last reading.
+    #[inline]
+    pub fn advance(&mut self) {
+        let (sched, reading) = (self.sched, self.sched.machine.now());
+        // Signed, so that a clock may wrap, and another CPU's may be a little behind.
+        let Ok(time @ 1..) = u64::try_from(reading.0.wrapping_sub(self.local.reading.0) as i64) else {
+            return;
+        };
+        let (local, time) = (&mut *self.local, Nanos(time));
+        (local.reading, local.now) = (reading, local.now + time);
+        local.queue.date_tickets(local.now);
+        let total = if sched.on(StealTime) { sched.machine.stolen(local.id, reading) } else { Nanos::ZERO };
+        let stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
+        let Some((slot, task)) = local.queue.runner().map(|runner| (runner.slot(), runner.task())) else {
+            return;
+        };
+
+        local.queue.charge(time - stolen);
+        let resident = local.residents[slot.index()].as_mut().expect("the runner is a resident");
+        local.ledger.enter(&mut resident.account, time - stolen, stolen);
+        if let Some(group) = resident.group {
+            sched.groups[group.index()].spend(local.now, time - stolen);
+        }
+        if stolen > Nanos::ZERO {
+            self.record(Event::Stolen { time: stolen });
+            self.acted(StealTime, task);
+        }
+    }
+
+    /// Stops a runnable task.
+    pub fn block(&mut self, slot: Slot, cause: Block) {
+        let task = self.local.queue.entity(slot).task();
+        self.record(Event::Block { task, cause });
+        self.tally(slot, false);
+        self.local.queue.sleep(slot);
+        self.local.resident_mut(slot).slept_at = Some(self.local.now);
+        self.local.ledger.stir();
+        self.report(task);
+    }
+
+    /// Counts a task in or out of the runnable ones, by its mask and its group.
+    pub fn tally(&mut self, slot: Slot, runnable: bool) {
+        let Local { residents, masks, kin, id, .. } = &mut *self.local;
+        let Resident { mask, group, .. } = residents[slot.index()].as_ref().expect("a task is a resident");
+        if !mask.pinned {
+            let at = masks.iter().position(|(known, _)| known == mask).unwrap_or_else(|| {
+                masks.retain(|(_, count)| *count > 0);
+                masks.push((mask.clone(), 0));
+                masks.len() - 1
+            });
+            masks[at].1 = if runnable { masks[at].1 + 1 } else { masks[at].1 - 1 };
+        }
+        if let Some(group) = group {
+            let (bit, groups) = (group.index() % 64, &self.sched.board.gauges[id.index()].groups);
+            kin[bit] = if runnable { kin[bit] + 1 } else { kin[bit] - 1 };
+            groups.store(groups.load(Relaxed) & !(1 << bit) | u64::from(kin[bit] > 0) << bit, Relaxed);
+        }
+    }
+
+    /// Brings the board up to date, and returns whether a waiter could run elsewhere.
+    pub fn publish(&self) -> bool {
+        let (sched, Local { id, queue, .. }) = (self.sched, &*self.local);
+        let gauge = &sched.board.gauges[id.index()];
+        gauge.load.store(queue.load(), Relaxed);
+        if sched.on(GlobalQueue)
+            && let Some(first) = queue.first()
+        {
+            gauge.oldest.store(first.ticket().0, Relaxed);
+        }
+        // Without claims, a CPU looks idle until it has picked.
+        if queue.runner().is_some() || queue.runnable() > 0 && sched.on(IdleClaim) {
+            sched.board.set_idle(&sched.domains, *id, false);
+        }
+        if !self.local.polling || queue.runnable() > 1 {
+            sched.board.polling.set(*id, false);
+        }
+        let crowded = self.local.movable().next().is_some();
+        sched.board.crowded.set(*id, crowded);
+        crowded
+    }
+}
