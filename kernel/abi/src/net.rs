@@ -183,8 +183,13 @@ pub enum NetEvent {
         /// Which piece this is, from 0.
         piece: u16,
         /// The piece, padded with zeros.
-        bytes: [u8; 30],
+        bytes: [u8; NetEvent::PIECE],
     },
+}
+
+impl NetEvent {
+    /// The bytes of a captured frame that fit in one record.
+    pub const PIECE: usize = 30;
 }
 
 /// A worker's counters.

@@ -79,6 +79,11 @@ impl VcpuPage {
         self.kick();
     }
 
+    /// Whether the interrupt of a queue pair has been raised, and not yet taken.
+    pub fn is_interrupted(&self, queue: u16) -> bool {
+        self.interrupts.load(SeqCst) & 1 << queue != 0
+    }
+
     /// Takes the pending kick, and returns the interrupts raised, one bit a queue pair.
     pub fn acknowledge(&self) -> u64 {
         if !self.is_kicked() {

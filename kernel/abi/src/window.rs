@@ -27,7 +27,8 @@ impl Layout {
     /// About 30 ms of the busiest guest's records.
     const RING_SLOTS: usize = 1 << 15;
 
-    pub(crate) fn new(vcpus: usize, dma_bytes: usize) -> Self {
+    /// The layout for a guest with `vcpus` vCPUs whose device needs `dma_bytes`.
+    pub fn new(vcpus: usize, dma_bytes: usize) -> Self {
         let ring = Self::PAGES + vcpus * size_of::<VcpuPage>();
         let ring = ring..ring + Ring::bytes(Self::RING_SLOTS);
         let dma = ring.end.next_multiple_of(PAGE);
