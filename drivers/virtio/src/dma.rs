@@ -67,6 +67,8 @@ pub struct Dma {
 
 // SAFETY: a `Dma` owns its range, as a `Box<[u8]>` does.
 unsafe impl Send for Dma {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Dma {}
 
 impl Dma {
     /// The `length` bytes at `base`, which the device knows by `address`.

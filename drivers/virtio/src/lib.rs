@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+pub mod ccw;
 #[allow(unsafe_code)]
 mod dma;
 pub mod mmio;
