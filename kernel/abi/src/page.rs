@@ -6,20 +6,7 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use lagvisor_sched::Nanos;
-
-/// What a vCPU is doing, as far as a waker in the guest should care.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum VcpuState {
-    /// It wants a host CPU and has none.
-    Preempted,
-    /// It is on a host CPU.
-    Running,
-    /// It is halted, and its host CPU is free.
-    Halted,
-    /// It is halted, and its host CPU is running something else.
-    HaltedBusy,
-}
+use lagvisor_sched::{Nanos, Presence};
 
 /// One vCPU's shared state. All zeros is a vCPU that has not yet run.
 #[derive(Debug, Default)]
@@ -36,17 +23,17 @@ const FROZEN: u64 = 1 << 63;
 
 impl VcpuPage {
     /// What the host last published.
-    pub fn state(&self) -> VcpuState {
+    pub fn state(&self) -> Presence {
         match self.state.load(Acquire) {
-            1 => VcpuState::Running,
-            2 => VcpuState::Halted,
-            3 => VcpuState::HaltedBusy,
-            _ => VcpuState::Preempted,
+            1 => Presence::Running,
+            2 => Presence::Halted,
+            3 => Presence::HaltedBusy,
+            _ => Presence::Preempted,
         }
     }
 
     /// Publishes the state.
-    pub fn set_state(&self, state: VcpuState) {
+    pub fn set_state(&self, state: Presence) {
         self.state.store(state as u32, Release);
     }
 

@@ -1,0 +1,55 @@
+//! A lagvisor guest: the runtime on vCPUs.
+//!
+//! It is the same code in the simulator, under QEMU and on KVM, because it makes no hypercall itself:
+//! [`Guest::resume`] returns each one to whoever runs it. It takes no interrupts either, and looks at its
+//! vCPU's page between polls instead.
+
+#![no_std]
+
+extern crate alloc;
+
+mod host;
+mod vcpu;
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+
+use host::Host;
+use lagvisor_abi::{GuestPlan, Role, Window};
+use lagvisor_runtime::{Kernel, Mutex, Workload};
+use lagvisor_sched::{Nanos, TaskId};
+use vcpu::Pending;
+
+/// On the real clock: reads the time since the run began, without an exit.
+pub type Counter = Box<dyn Fn() -> Nanos + Send + Sync>;
+
+/// One guest, shared by its vCPUs.
+pub struct Guest {
+    kernel: Kernel,
+    host: Arc<Host>,
+    /// The task that each queue pair's interrupt wakes.
+    pollers: Vec<TaskId>,
+    pending: Vec<Mutex<Pending>>,
+    /// Whether the host has yet to be told that the threads with a `repeat` have ended.
+    owes_done: AtomicBool,
+}
+
+impl Guest {
+    /// The guest of `plan`. Without a `counter`, its clock is the one that the host keeps in the window.
+    pub fn new(plan: &GuestPlan, window: Window, counter: Option<Counter>) -> Self {
+        let host = Arc::new(Host::new(window, counter));
+        let kernel = Kernel::new(&plan.kernel, &[], host.clone());
+        Workload::spawn(&kernel, &plan.kernel, |_| ());
+        let tasks = plan.kernel.tasks.iter().enumerate();
+        let pollers = tasks.filter(|(_, task)| matches!(task.role, Role::Poller { .. }));
+        Self {
+            pollers: pollers.map(|(index, _)| TaskId::from_index(index)).collect(),
+            pending: plan.kernel.topology.cpus().map(|_| Mutex::default()).collect(),
+            owes_done: AtomicBool::new(kernel.unfinished() > 0),
+            kernel,
+            host,
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! One vCPU's loop: what the kernel wants done becomes a hypercall, or is done on the spot.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use lagvisor_abi::Hypercall;
+use lagvisor_runtime::{Next, Outcome, Platform};
+use lagvisor_sched::{CpuId, Nanos};
+
+use crate::Guest;
+
+/// What the reply to a vCPU's hypercall will mean to the kernel.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Pending {
+    #[default]
+    Nothing,
+    TimeUsed,
+    Answer,
+    /// This vCPU stopped to send kicks, and then makes the hypercall that it was about to.
+    Deferred(Next),
+}
+
+impl Guest {
+    /// Runs `vcpu` up to its next hypercall. `reply` is the host's answer to its last.
+    pub fn resume(&self, vcpu: CpuId, reply: u64) -> Hypercall {
+        let (host, page) = (&*self.host, self.host.page(vcpu));
+        let pending = &mut *self.pending[vcpu.index()].lock();
+        host.set_away(vcpu, false);
+        let (mut next, mut outcome) = match core::mem::take(pending) {
+            Pending::Nothing => (None, Outcome::Plain),
+            Pending::TimeUsed => (None, Outcome::Computed(Nanos(reply))),
+            Pending::Answer => (None, Outcome::Answered([reply, 0, 0, 0])),
+            Pending::Deferred(next) => (Some(next), Outcome::Plain),
+        };
+        // On a modelled clock the ring is emptied between hypercalls, so one must come before it is full.
+        let must_drain = || host.is_modelled() && host.window.ring().is_half_full();
+        loop {
+            let next = next.take().unwrap_or_else(|| {
+                let mut interrupts = page.acknowledge();
+                while interrupts != 0 {
+                    let poller = self.pollers.get(interrupts.trailing_zeros() as usize);
+                    poller.inspect(|&&poller| self.kernel.wake(vcpu, poller));
+                    interrupts &= interrupts - 1;
+                }
+                let outcome = core::mem::replace(&mut outcome, Outcome::Plain);
+                self.kernel.step(vcpu, outcome, |_| page.is_kicked() || host.has_kicks() || must_drain())
+            });
+            if let Some(call) = host.take_kicks().or_else(|| self.news()) {
+                *pending = if next == Next::Again { Pending::Nothing } else { Pending::Deferred(next) };
+                return call;
+            }
+            match next {
+                Next::Again if must_drain() => {
+                    return Hypercall::Compute { budget: Nanos::ZERO, until: Nanos::ZERO };
+                }
+                Next::Again => {}
+                Next::Compute { budget, until } if host.is_modelled() => {
+                    host.set_away(vcpu, true);
+                    *pending = Pending::TimeUsed;
+                    return Hypercall::Compute { budget, until };
+                }
+                Next::Compute { budget, until } => self.burn(vcpu, budget, until),
+                Next::Call { words, .. } => {
+                    let call = Hypercall::decode(words).expect("a guest's tasks make only hypercalls");
+                    host.set_away(vcpu, matches!(call, Hypercall::Yield { .. }));
+                    *pending = Pending::Answer;
+                    return call;
+                }
+                Next::Idle { until } => {
+                    host.set_away(vcpu, true);
+                    return Hypercall::Halt { until };
+                }
+            }
+        }
+    }
+
+    /// What the host has yet to be told of the threads.
+    fn news(&self) -> Option<Hypercall> {
+        if self.kernel.is_deadlocked() {
+            return Some(Hypercall::Deadlock);
+        }
+        let done = self.kernel.unfinished() == 0 && self.owes_done.load(Relaxed);
+        (done && self.owes_done.swap(false, Relaxed)).then_some(Hypercall::Done)
+    }
+
+    /// On the real clock, computing is only a matter of letting the time pass.
+    fn burn(&self, vcpu: CpuId, budget: Nanos, until: Nanos) {
+        let (host, page) = (&*self.host, self.host.page(vcpu));
+        let own_time = |now| now - page.stolen(now);
+        let (mut now, end) = (host.now(), own_time(host.now()) + budget);
+        while now < until && own_time(now) < end && !page.is_kicked() {
+            now = host.now();
+        }
+    }
+}

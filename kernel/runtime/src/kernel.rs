@@ -1,0 +1,122 @@
+//! A kernel as a value: its scheduler, its tasks and its CPUs.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use lagvisor_abi::{Clock, Costs, KernelPlan, Role};
+use lagvisor_sched::{Config, CpuId, GroupSpec, Machine, Nanos, Policy, Scheduler, TaskId, Topology};
+
+use crate::executor::{Body, Seat};
+use crate::platform::Link;
+use crate::task::Mailbox;
+use crate::timers::Timers;
+use crate::{Mutex, Platform, Task};
+
+/// Stands for the calling CPU where that is not known, so that every kick is sent.
+pub(crate) const ELSEWHERE: CpuId = CpuId(u16::MAX);
+
+/// The part of a kernel that its tasks hold on to.
+pub(crate) struct Shared {
+    pub sched: Scheduler<Link>,
+    pub mailboxes: Vec<Mailbox>,
+    pub config: Config,
+    pub costs: Costs,
+    pub modelled: bool,
+    pub deadlocked: AtomicBool,
+}
+
+impl Shared {
+    #[inline]
+    pub fn platform(&self) -> &dyn Platform {
+        &*self.sched.machine().platform
+    }
+
+    #[inline]
+    pub fn wake(&self, from: CpuId, task: TaskId, by: Option<TaskId>) {
+        let mailbox = &self.mailboxes[task.index()];
+        // A task sets `spinning` and then reads `woken`, so one of the two sees the other.
+        mailbox.woken.store(true, SeqCst);
+        if mailbox.spinning.load(SeqCst) {
+            self.sched.machine().kick(from, mailbox.cpu());
+        }
+        self.sched.wake(from, task, by);
+    }
+}
+
+/// One kernel: the hypervisor's, or a guest's.
+pub struct Kernel {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) topology: Topology,
+    pub(crate) bodies: Vec<Mutex<Body>>,
+    pub(crate) seats: Vec<Mutex<Seat>>,
+    pub(crate) timers: Vec<Timers>,
+    /// The threads with a `repeat` that have not ended.
+    pub(crate) unfinished: AtomicUsize,
+}
+
+impl Kernel {
+    /// The kernel of `plan`, whose tasks do nothing until they are spawned.
+    ///
+    /// # Panics
+    ///
+    /// If the plan names a policy that does not exist.
+    pub fn new(plan: &KernelPlan, groups: &[GroupSpec], platform: Arc<dyn Platform>) -> Self {
+        let mut policy = Policy::named(&plan.policy).expect("the plan names a policy");
+        policy.config = plan.config;
+        let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
+        let link = Link::new(platform, plan.topology.cpu_count(), plan.explain);
+        let shared = Shared {
+            sched: Scheduler::new(link, &plan.topology, &policy, &specs, groups),
+            mailboxes: specs.iter().map(|_| Mailbox::default()).collect(),
+            config: plan.config,
+            costs: plan.costs,
+            modelled: plan.clock == Clock::Modelled,
+            deadlocked: AtomicBool::new(false),
+        };
+        let finite = |role| matches!(role, Role::Thread { repeat: Some(_), .. });
+        Self {
+            shared: Arc::new(shared),
+            topology: plan.topology.clone(),
+            bodies: plan.tasks.iter().map(|task| Mutex::new(Body::new(finite(task.role)))).collect(),
+            seats: plan.topology.cpus().map(|_| Mutex::default()).collect(),
+            timers: plan.topology.cpus().map(|_| Timers::new()).collect(),
+            unfinished: plan.finite_threads().into(),
+        }
+    }
+
+    /// Gives a task its program, and starts it at `start`. Call this before any CPU's first step.
+    pub fn spawn<F>(&self, id: TaskId, start: Nanos, program: impl FnOnce(Task) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let task = Task::new(self.shared.clone(), id);
+        let waker = Arc::new(task.clone()).into();
+        self.bodies[id.index()].lock().program = Some((Box::pin(program(task)), waker));
+        self.timers[0].arm(start, id);
+    }
+
+    /// Wakes `task` from outside any task, as an interrupt does. `cpu` is the calling CPU.
+    pub fn wake(&self, cpu: CpuId, task: TaskId) {
+        self.shared.wake(cpu, task, None);
+    }
+
+    /// The number of threads with a `repeat` that have not ended.
+    #[inline]
+    pub fn unfinished(&self) -> usize {
+        self.unfinished.load(Acquire)
+    }
+
+    /// Whether threads have been found waiting for each other.
+    #[inline]
+    pub fn is_deadlocked(&self) -> bool {
+        self.shared.deadlocked.load(Relaxed)
+    }
+
+    /// Whether every CPU is idle with no timer, so that only the outside can change anything.
+    pub fn is_at_rest(&self) -> bool {
+        self.shared.sched.machine().all_rest()
+    }
+}

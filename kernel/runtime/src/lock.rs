@@ -1,0 +1,71 @@
+//! The one kind of lock in a kernel. None is held across an `await` or an exit.
+
+use core::ops::{Deref, DerefMut};
+
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+/// A spin lock whose waiting goes through the platform.
+#[derive(Debug, Default)]
+pub struct Mutex<T>(SpinMutex<T, Relax>);
+
+/// Access to what a [`Mutex`] guards.
+pub struct MutexGuard<'a, T>(SpinMutexGuard<'a, T, Relax>);
+
+impl<T> Mutex<T> {
+    /// A lock around `value`.
+    pub const fn new(value: T) -> Self {
+        Self(SpinMutex::new(value))
+    }
+
+    /// Waits for the lock.
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        MutexGuard(self.0.lock())
+    }
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+impl<T> lagvisor_sched::Lock<T> for Mutex<T> {
+    fn new(value: T) -> Self {
+        Self::new(value)
+    }
+
+    #[inline]
+    fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
+        f(&mut self.lock())
+    }
+}
+
+#[derive(Debug)]
+struct Relax;
+
+impl spin::RelaxStrategy for Relax {
+    /// The holder may be a vCPU that is preempted, which only the image knows what to do about.
+    #[cfg(target_os = "none")]
+    fn relax() {
+        // SAFETY: every bare-metal image defines this function, with this signature.
+        unsafe extern "Rust" {
+            safe fn lagvisor_relax();
+        }
+        lagvisor_relax();
+    }
+
+    #[cfg(not(target_os = "none"))]
+    fn relax() {
+        core::hint::spin_loop();
+    }
+}

@@ -1,0 +1,126 @@
+//! What a kernel stands on, and how its CPUs get each other's attention.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicIsize, AtomicU8};
+
+use lagvisor_abi::{Entry, Record};
+use lagvisor_sched::{CpuId, Event, Machine, Nanos, Presence};
+
+use crate::Mutex;
+
+/// The machine under a kernel, real or not. Its methods may be called with locks held.
+pub trait Platform: Send + Sync {
+    /// The time since the run began.
+    fn now(&self) -> Nanos;
+
+    /// Ends whatever another CPU was last told to do, or is about to be told.
+    fn kick(&self, cpu: CpuId);
+
+    /// Takes a trace record.
+    fn record(&self, record: Record);
+
+    /// Under a guest: how long `cpu` has waited for a host CPU, all told.
+    fn stolen(&self, _cpu: CpuId, _now: Nanos) -> Nanos {
+        Nanos::ZERO
+    }
+
+    /// Under a guest: what the host says of `cpu`.
+    fn presence(&self, _cpu: CpuId) -> Presence {
+        Presence::Running
+    }
+}
+
+const ACTIVE: u8 = 0;
+/// It must ask the scheduler again.
+const KICKED: u8 = 1;
+/// Idle, with no timer.
+const RESTING: u8 = 2;
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Bell(AtomicU8);
+
+/// The platform, as the scheduler sees it.
+pub(crate) struct Link {
+    pub platform: Arc<dyn Platform>,
+    explain: bool,
+    bells: Vec<Bell>,
+    /// Never more than the number of CPUs that rest.
+    resting: AtomicIsize,
+}
+
+impl Link {
+    pub fn new(platform: Arc<dyn Platform>, cpus: usize, explain: bool) -> Self {
+        Self { platform, explain, bells: (0..cpus).map(|_| Bell::default()).collect(), resting: 0.into() }
+    }
+
+    /// Marks `cpu` as active, and returns whether it was kicked.
+    #[inline]
+    pub fn answer(&self, cpu: CpuId) -> bool {
+        self.bells[cpu.index()].0.load(SeqCst) != ACTIVE && self.ring(cpu, ACTIVE) == KICKED
+    }
+
+    /// Notes that only a kick can give `cpu` anything to do.
+    pub fn rest(&self, cpu: CpuId) {
+        if self.bells[cpu.index()].0.compare_exchange(ACTIVE, RESTING, SeqCst, Relaxed).is_ok() {
+            self.resting.fetch_add(1, SeqCst);
+        }
+    }
+
+    pub fn all_rest(&self) -> bool {
+        self.resting.load(SeqCst) == self.bells.len() as isize
+    }
+
+    /// Returns the state that it replaced. A CPU leaves the count before it stops resting.
+    #[inline]
+    fn ring(&self, cpu: CpuId, state: u8) -> u8 {
+        let bell = &self.bells[cpu.index()].0;
+        loop {
+            let old = bell.load(SeqCst);
+            let count = |change| (old == RESTING).then(|| self.resting.fetch_add(change, SeqCst));
+            count(-1);
+            if bell.compare_exchange(old, state, SeqCst, Relaxed).is_ok() {
+                return old;
+            }
+            count(1);
+        }
+    }
+}
+
+impl Machine for Link {
+    type Lock<T> = Mutex<T>;
+
+    #[inline]
+    fn now(&self) -> Nanos {
+        self.platform.now()
+    }
+
+    #[inline]
+    fn kick(&self, from: CpuId, cpu: CpuId) {
+        if self.ring(cpu, KICKED) != KICKED && from != cpu {
+            self.platform.kick(cpu);
+        }
+    }
+
+    #[inline]
+    fn record(&self, at: Nanos, cpu: CpuId, event: Event) {
+        self.platform.record(Record { at, cpu, entry: Entry::Sched(event) });
+    }
+
+    #[inline]
+    fn explains(&self) -> bool {
+        self.explain
+    }
+
+    #[inline]
+    fn stolen(&self, cpu: CpuId, now: Nanos) -> Nanos {
+        self.platform.stolen(cpu, now)
+    }
+
+    #[inline]
+    fn presence(&self, cpu: CpuId) -> Presence {
+        self.platform.presence(cpu)
+    }
+}

@@ -1,0 +1,247 @@
+//! A task's handle on its kernel: all that a program can do.
+//!
+//! Each `async` method leaves one request in the task's mailbox and suspends once, so a task awaits one
+//! of them at a time. Any other future works too, through its `Waker`.
+
+use alloc::sync::Arc;
+use alloc::task::Wake;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use core::task::Poll;
+
+use lagvisor_abi::{Costs, Entry, Hypercall, Record};
+use lagvisor_sched::{Config, CpuId, CpuSet, Event, Mechanism, Nanos, Presence, TaskId, Weight};
+
+use crate::Mutex;
+use crate::kernel::{ELSEWHERE, Shared};
+
+/// What a suspended task waits for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Wait {
+    /// Nothing: it can be polled.
+    #[default]
+    Ready,
+    /// CPU time, until either limit or, if it is `alert`, a wake-up.
+    Compute {
+        budget: Nanos,
+        until: Nanos,
+        alert: bool,
+    },
+    /// A wake-up or `until`, polling for the first `poll` of it.
+    Park {
+        until: Nanos,
+        poll: Nanos,
+    },
+    Yield,
+    HandOff(TaskId),
+    /// The platform's answer.
+    Call([u64; 4]),
+    Exit,
+}
+
+/// How a wait ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reply {
+    pub used: Nanos,
+    pub woken: bool,
+    /// Whether the task left the CPU meanwhile.
+    pub switched: bool,
+    pub answer: Option<[u64; 4]>,
+}
+
+/// What a task and its kernel tell each other.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    pub woken: AtomicBool,
+    /// Whether it is burning CPU until it is woken.
+    pub spinning: AtomicBool,
+    pub on_cpu: AtomicBool,
+    /// Where it runs, or last ran.
+    pub cpu: AtomicU16,
+    /// Costs that it has run up in this poll.
+    pub charged: AtomicU64,
+    pub exchange: Mutex<(Option<Wait>, Reply)>,
+}
+
+impl Mailbox {
+    #[inline]
+    pub fn cpu(&self) -> CpuId {
+        CpuId(self.cpu.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn take_wake(&self) -> bool {
+        self.woken.load(SeqCst) && self.woken.swap(false, SeqCst)
+    }
+}
+
+/// One task's handle on its kernel. Only that task may use it.
+#[derive(Clone)]
+pub struct Task {
+    shared: Arc<Shared>,
+    id: TaskId,
+}
+
+impl Task {
+    pub(crate) fn new(shared: Arc<Shared>, id: TaskId) -> Self {
+        Self { shared, id }
+    }
+
+    /// Which task this is.
+    pub fn id(&self) -> TaskId {
+        self.id
+    }
+
+    /// The CPU that it is on, until its next `await`.
+    #[inline]
+    pub fn cpu(&self) -> CpuId {
+        self.mailbox().cpu()
+    }
+
+    /// The time since the run began.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.shared.platform().now()
+    }
+
+    /// What things take on a modelled clock.
+    #[inline]
+    pub fn costs(&self) -> &Costs {
+        &self.shared.costs
+    }
+
+    /// Its kernel's scheduler settings.
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.shared.config
+    }
+
+    /// Adds to the trace.
+    #[inline]
+    pub fn record(&self, entry: Entry) {
+        self.shared.platform().record(Record { at: self.now(), cpu: self.cpu(), entry });
+    }
+
+    /// Counts a mechanism that this task carries out itself.
+    pub fn acted(&self, mechanism: Mechanism) {
+        self.record(Entry::Sched(Event::Acted { mechanism, task: self.id }));
+    }
+
+    /// Reports work just done. On a modelled clock it is paid for at the next `await`.
+    #[inline]
+    pub fn charge(&self, cost: Nanos) {
+        if self.shared.modelled {
+            let charged = &self.mailbox().charged;
+            charged.store((Nanos(charged.load(Relaxed)) + cost).0, Relaxed);
+        }
+    }
+
+    /// Ends another task's `park` or `spin`, or its next.
+    #[inline]
+    pub fn wake(&self, task: TaskId) {
+        self.shared.wake(self.cpu(), task, Some(self.id));
+    }
+
+    /// Changes this task's weight.
+    pub fn set_weight(&self, weight: Weight) {
+        self.shared.sched.set_weight(self.cpu(), self.id, weight);
+    }
+
+    /// Changes the CPUs that it may use, from its next `await`.
+    pub fn set_cpus(&self, cpus: &CpuSet) {
+        self.shared.sched.set_cpus(self.cpu(), self.id, cpus);
+    }
+
+    /// Lets the scheduler preempt, and pays what was charged. Call it about every 50 µs of work.
+    pub async fn pause(&self) {
+        self.wait(Wait::Ready).await;
+    }
+
+    /// Uses `time` of CPU, not counting what a host takes away.
+    pub async fn run(&self, time: Nanos) {
+        self.wait(Wait::Compute { budget: time, until: Nanos::MAX, alert: false }).await;
+    }
+
+    /// Burns CPU until it is woken, which it returns, or has used `budget`.
+    pub async fn spin(&self, budget: Nanos) -> bool {
+        self.wait(Wait::Compute { budget, until: Nanos::MAX, alert: true }).await.woken
+    }
+
+    /// Burns CPU until it is woken, has used `budget`, or it is `until`. Returns the CPU time used.
+    pub async fn spin_until(&self, budget: Nanos, until: Nanos) -> Nanos {
+        self.wait(Wait::Compute { budget, until, alert: true }).await.used
+    }
+
+    /// Sleeps until it is woken or it is `until`. A wake-up that came first counts, so check why.
+    pub async fn park(&self, until: Nanos) {
+        self.wait(Wait::Park { until, poll: Nanos::ZERO }).await;
+    }
+
+    /// As `park`, but keeps the CPU for up to `poll` while nobody else wants it. Returns whether it slept.
+    pub async fn poll_then_park(&self, poll: Nanos, until: Nanos) -> bool {
+        self.wait(Wait::Park { until, poll }).await.switched
+    }
+
+    /// Sleeps for `time`.
+    pub async fn sleep(&self, time: Nanos) {
+        self.sleep_until(self.now() + time).await;
+    }
+
+    /// Sleeps until it is `until`.
+    pub async fn sleep_until(&self, until: Nanos) {
+        while self.now() < until {
+            self.park(until).await;
+        }
+    }
+
+    /// Gives up the rest of its slice.
+    pub async fn yield_now(&self) {
+        self.wait(Wait::Yield).await;
+    }
+
+    /// Lets `task` use this one's turn, if `hand_off` is on and `task` is waiting for a CPU. Returns
+    /// whether this one left the CPU.
+    pub async fn yield_to(&self, task: TaskId) -> bool {
+        self.wait(Wait::HandOff(task)).await.switched
+    }
+
+    /// Passes four words to whoever steps the kernel. `None` if that was interrupted before it had an answer.
+    pub async fn call(&self, words: [u64; 4]) -> Option<[u64; 4]> {
+        self.wait(Wait::Call(words)).await.answer
+    }
+
+    /// In a guest: makes a hypercall on whichever vCPU this task is on, and returns the host's reply.
+    pub async fn hypercall(&self, call: Hypercall) -> u64 {
+        self.call(call.encode()).await.map_or(0, |[reply, ..]| reply)
+    }
+
+    /// The CPU that another task is on, with what the host says of it; `None` while it is on none.
+    pub(crate) fn whereabouts(&self, task: TaskId) -> Option<(CpuId, Presence)> {
+        let mailbox = &self.shared.mailboxes[task.index()];
+        mailbox.on_cpu.load(Relaxed).then(|| (mailbox.cpu(), self.shared.platform().presence(mailbox.cpu())))
+    }
+
+    pub(crate) fn declare_deadlock(&self) {
+        self.shared.deadlocked.store(true, Relaxed);
+    }
+
+    #[inline]
+    fn mailbox(&self) -> &Mailbox {
+        &self.shared.mailboxes[self.id.index()]
+    }
+
+    fn wait(&self, wait: Wait) -> impl Future<Output = Reply> {
+        let mut wait = Some(wait);
+        core::future::poll_fn(move |_| {
+            let mut exchange = self.mailbox().exchange.lock();
+            exchange.0 = wait.take();
+            if exchange.0.is_some() { Poll::Pending } else { Poll::Ready(exchange.1) }
+        })
+    }
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.shared.wake(ELSEWHERE, self.id, None);
+    }
+}

@@ -1,0 +1,202 @@
+//! A scenario's threads: the program that follows their steps, on the host and in guests alike.
+
+mod objects;
+mod random;
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::ControlFlow;
+
+use lagvisor_abi::{Entry, KernelPlan, Program, Role, Step};
+use lagvisor_sched::{Nanos, TaskId};
+use objects::{Manner, Objects};
+use random::Random;
+
+use crate::{Kernel, Task};
+
+/// The most steps that take no time of their own between two pauses.
+const STEPS_AT_ONCE: u64 = 16;
+
+/// One thread's end of the network.
+pub trait Endpoint: Send + 'static {
+    /// Does a step that is not the runtime's own. `Break` ends the thread, as when its peer has closed.
+    fn step(&mut self, step: &Step) -> impl Future<Output = ControlFlow<()>> + Send;
+
+    /// The thread is about to end.
+    fn close(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+/// Without a network, a step that needs one ends the thread.
+impl<E: Endpoint> Endpoint for Option<E> {
+    async fn step(&mut self, step: &Step) -> ControlFlow<()> {
+        match self {
+            Some(endpoint) => endpoint.step(step).await,
+            None => ControlFlow::Break(()),
+        }
+    }
+
+    async fn close(&mut self) {
+        if let Some(endpoint) = self {
+            endpoint.close().await;
+        }
+    }
+}
+
+impl Endpoint for () {
+    async fn step(&mut self, _: &Step) -> ControlFlow<()> {
+        ControlFlow::Break(())
+    }
+
+    async fn close(&mut self) {}
+}
+
+/// The threads of one kernel, and what they share.
+pub struct Workload {
+    programs: Vec<Program>,
+    objects: Objects,
+}
+
+impl Workload {
+    /// Spawns every thread of `plan`, each with the end of the network that `endpoint` makes for it.
+    pub fn spawn<E: Endpoint>(kernel: &Kernel, plan: &KernelPlan, mut endpoint: impl FnMut(&Task) -> E) {
+        let shares: Vec<_> =
+            plan.programs.iter().map(|program| program.steps.iter().any(uses_object)).collect();
+        let threads = || {
+            plan.tasks.iter().enumerate().filter_map(|(index, task)| match task.role {
+                Role::Thread { program, start, repeat } => Some((index, program as usize, start, repeat)),
+                _ => None,
+            })
+        };
+        let users = threads().filter(|&(_, program, ..)| shares[program]).count();
+        let workload = Arc::new(Self { programs: plan.programs.clone(), objects: Objects::new(plan, users) });
+        for (index, program, start, repeat) in threads() {
+            let (workload, shares) = (workload.clone(), shares[program]);
+            if shares && repeat.is_some() {
+                workload.objects.expect_end();
+            }
+            kernel.spawn(TaskId::from_index(index), start, |task| {
+                let random = Random::new(plan.seed, &plan.tasks[index].name);
+                let mut thread =
+                    Thread { endpoint: endpoint(&task), task, random, unpaid: 0, announced: None };
+                async move {
+                    _ = thread.follow(&workload.programs[program], repeat, &workload.objects).await;
+                    thread.endpoint.close().await;
+                    if shares {
+                        workload.objects.leave(&thread.task, repeat.is_some());
+                    }
+                }
+            });
+        }
+    }
+}
+
+fn uses_object(step: &Step) -> bool {
+    use Step::*;
+    matches!(step, Post(..) | Wait(_) | Spin(_) | Lock(_) | Spinlock(_) | Unlock(_) | Barrier(_))
+}
+
+struct Thread<E> {
+    task: Task,
+    endpoint: E,
+    random: Random,
+    /// Steps whose cost is yet to be charged. It goes with the next `run`, to save the platform an event.
+    unpaid: u64,
+    /// The last step that it said it had begun.
+    announced: Option<usize>,
+}
+
+impl<E: Endpoint> Thread<E> {
+    async fn follow(&mut self, program: &Program, repeat: Option<u64>, objects: &Objects) -> ControlFlow<()> {
+        let (setup, mut passes) = (program.setup as usize, 0);
+        // For each `Repeat` that it is inside: where its body begins, and how many times are left.
+        let mut loops: Vec<(usize, u64)> = Vec::new();
+        let (mut index, mut began) = (0, None);
+        loop {
+            if index == setup && began.is_none() {
+                if repeat.is_some_and(|repeat| passes >= repeat) {
+                    return ControlFlow::Continue(());
+                }
+                began = Some(self.task.now());
+            }
+            index = match program.steps.get(index) {
+                None => {
+                    let took = self.task.now() - began.take().unwrap_or_default();
+                    self.task.record(Entry::Loop { task: self.task.id(), took });
+                    (passes, self.unpaid) = (passes + 1, self.unpaid + u64::from(setup == index));
+                    setup
+                }
+                Some(&Step::Repeat(times)) => {
+                    loops.push((index + 1, times));
+                    index + 1
+                }
+                Some(Step::End) => match loops.pop() {
+                    Some((body, left @ 2..)) => {
+                        loops.push((body, left - 1));
+                        self.unpaid += u64::from(body == index);
+                        body
+                    }
+                    _ => index + 1,
+                },
+                Some(step) => {
+                    self.take(step, index, objects).await?;
+                    index + 1
+                }
+            };
+            if self.unpaid >= STEPS_AT_ONCE {
+                self.pay();
+                self.task.pause().await;
+            }
+        }
+    }
+
+    async fn take(&mut self, step: &Step, index: usize, objects: &Objects) -> ControlFlow<()> {
+        let announces = match step {
+            Step::Run(_)
+            | Step::Sleep(_)
+            | Step::Every(_)
+            | Step::Yield
+            | Step::Post(..)
+            | Step::Unlock(_) => false,
+            Step::Weight(_) | Step::Cpus(_) => true,
+            _ => self.announced != Some(index),
+        };
+        if announces {
+            self.announced = Some(index);
+            self.task.record(Entry::Step { task: self.task.id(), index: index as u32 });
+        }
+        if let Step::Run(span) = step
+            && let time @ Nanos(1..) = self.random.draw(*span)
+        {
+            self.pay();
+            self.task.run(time).await;
+            return ControlFlow::Continue(());
+        }
+        self.unpaid += 1;
+        let task = &self.task;
+        match *step {
+            Step::Run(_) | Step::Repeat(_) | Step::End => {}
+            Step::Sleep(span) => task.sleep(self.random.draw(span)).await,
+            Step::Every(span) => task.sleep_until(task.now().next_multiple(self.random.draw(span))).await,
+            Step::Yield => task.yield_now().await,
+            Step::Post(semaphore, count) => objects.post(task, semaphore, count).await,
+            Step::Wait(semaphore) => objects.wait(task, semaphore, Manner::Asleep).await,
+            Step::Spin(semaphore) => objects.wait(task, semaphore, Manner::Spinning).await,
+            Step::Lock(mutex) => objects.lock(task, mutex, Manner::Asleep).await,
+            Step::Spinlock(mutex) => objects.lock(task, mutex, Manner::Spinning).await,
+            Step::Unlock(mutex) => objects.unlock(task, mutex),
+            Step::Barrier(barrier) => objects.meet(task, barrier).await,
+            Step::Weight(weight) => task.set_weight(weight),
+            Step::Cpus(ref cpus) => {
+                task.set_cpus(cpus);
+                task.pause().await;
+            }
+            _ => self.endpoint.step(step).await?,
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// A step is never free, or a loop of them would stop a modelled clock.
+    fn pay(&mut self) {
+        self.task.charge(self.task.costs().step.max(Nanos(1)) * core::mem::take(&mut self.unpaid));
+    }
+}

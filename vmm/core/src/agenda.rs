@@ -1,0 +1,97 @@
+//! The modelled clock: which CPU is next, and when. The simulator and the virtual clock share it.
+//!
+//! One CPU runs at a time, in no time. Of those that are due at the same instant, the lowest goes first.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use lagvisor_sched::{CpuId, Nanos};
+
+/// When each CPU is due, in a tournament tree. All are due at time 0.
+pub struct Agenda {
+    /// Node `n` holds the earlier of `2n` and `2n + 1`; the second half is the CPUs.
+    tree: Vec<(Nanos, CpuId)>,
+    now: Nanos,
+    kick: Nanos,
+    /// The CPU that runs, and when a kick that it has had meanwhile arrives.
+    running: Option<(CpuId, Nanos)>,
+}
+
+impl Agenda {
+    /// An agenda for `cpus` CPUs, on which a kick takes `kick` to arrive.
+    pub fn new(cpus: usize, kick: Nanos) -> Self {
+        let tree = vec![(Nanos::MAX, CpuId(0)); 2 * cpus.next_power_of_two()];
+        let mut agenda = Self { tree, now: Nanos::ZERO, kick, running: None };
+        (0..cpus).for_each(|cpu| agenda.set(CpuId::from_index(cpu), Nanos::ZERO));
+        agenda
+    }
+
+    /// The present.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// Makes `cpu` wait until `until`, or a kick.
+    #[inline]
+    pub fn park(&mut self, cpu: CpuId, until: Nanos) {
+        let kicked =
+            self.running.take_if(|(running, _)| *running == cpu).map_or(Nanos::MAX, |(_, kicked)| kicked);
+        self.set(cpu, until.min(kicked).max(self.now));
+    }
+
+    /// Makes `cpu` due once a kick has had time to arrive.
+    #[inline]
+    pub fn kick(&mut self, cpu: CpuId) {
+        let arrives = self.now + self.kick;
+        match &mut self.running {
+            Some((running, kicked)) if *running == cpu => *kicked = arrives,
+            _ if arrives < self.tree[self.tree.len() / 2 + cpu.index()].0 => self.set(cpu, arrives),
+            _ => {}
+        }
+    }
+
+    /// Advances to the next CPU that is due, if any ever is. The last one, if it did not park, has stopped.
+    #[inline]
+    #[expect(clippy::should_implement_trait, reason = "what comes next depends on calls in between")]
+    pub fn next(&mut self) -> Option<CpuId> {
+        if let Some((stopped, _)) = self.running.take() {
+            self.set(stopped, Nanos::MAX);
+        }
+        let (at, cpu) = Some(self.tree[1]).filter(|(at, _)| *at != Nanos::MAX)?;
+        (self.now, self.running) = (at, Some((cpu, Nanos::MAX)));
+        Some(cpu)
+    }
+
+    #[inline]
+    fn set(&mut self, cpu: CpuId, at: Nanos) {
+        let (mut node, mut first) = (self.tree.len() / 2 + cpu.index(), (at, cpu));
+        while node > 0 {
+            self.tree[node] = first;
+            // The sibling wins a tie only from the left.
+            let sibling = self.tree[node ^ 1];
+            let wins = sibling.0 < first.0 || node & 1 == 1 && sibling.0 == first.0;
+            (first, node) = (if wins { sibling } else { first }, node / 2);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpus_come_by_time_then_number_and_a_kick_brings_one_forward() {
+        let (mut agenda, mut order) = (Agenda::new(3, Nanos(2)), Vec::new());
+        while let Some(cpu) = agenda.next() {
+            order.push((agenda.now().0, cpu.0));
+            match (agenda.now().0, cpu.0) {
+                (0, 0) => agenda.park(cpu, Nanos(50)),
+                (0, _) => agenda.park(cpu, Nanos(10)),
+                (10, 2) => agenda.kick(CpuId(0)),
+                _ => {}
+            }
+        }
+        assert_eq!(order, [(0, 0), (0, 1), (0, 2), (10, 1), (10, 2), (12, 0)]);
+    }
+}

@@ -1,0 +1,144 @@
+//! The hypervisor, on any platform: a kernel whose tasks are vCPUs, I/O workers and the host's threads.
+//!
+//! A platform calls [`Vmm::step`] on each CPU, does the [`Action`] that it gets, and calls again.
+
+#![no_std]
+
+extern crate alloc;
+
+mod agenda;
+mod ending;
+mod publisher;
+mod vcpu;
+mod vm;
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+
+pub use agenda::Agenda;
+use ending::Finish;
+use lagvisor_abi::{Clock, Ending, Fault, Plan, Role, VmId, Window};
+use lagvisor_runtime::{Kernel, Mutex, Next, Outcome, Platform, Workload};
+use lagvisor_sched::{CpuId, Nanos, TaskId};
+use publisher::Publisher;
+use vcpu::Vcpu;
+use vm::Vm;
+
+/// What a platform is to do with a CPU. A kick ends it early, even one that came before it began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Action {
+    /// Be busy.
+    Compute {
+        /// Until this.
+        until: Nanos,
+    },
+    /// Enter a guest. On a modelled clock it runs to its next hypercall, and no time passes.
+    Run {
+        /// The VM.
+        vm: VmId,
+        /// Its vCPU.
+        vcpu: CpuId,
+        /// The answer to its last exit, if that was a hypercall.
+        reply: Option<u64>,
+        /// When to interrupt it.
+        until: Nanos,
+    },
+    /// Wait.
+    Idle {
+        /// Until this.
+        until: Nanos,
+    },
+    /// The run is over.
+    Stop,
+}
+
+/// Why a guest came back from [`Action::Run`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// The timer, or a kick.
+    Interrupted,
+    /// It made a hypercall, with these registers.
+    Hypercall([u64; 4]),
+    /// It did what it may not.
+    Fault(Fault),
+}
+
+/// The hypervisor of one run, shared by all CPUs.
+pub struct Vmm {
+    kernel: Kernel,
+    vms: Vec<Arc<Vm>>,
+    finish: Arc<Finish>,
+    /// For each CPU, the vCPU that it last entered.
+    entered: Vec<Mutex<(VmId, CpuId)>>,
+    modelled: bool,
+}
+
+impl Vmm {
+    /// The hypervisor of `plan`, with the window of each of its VMs.
+    pub fn new(plan: &Plan, windows: Vec<Window>, platform: Arc<dyn Platform>) -> Self {
+        let finish = Arc::new(Finish::new(plan, platform.clone()));
+        let vms: Vec<_> =
+            windows.into_iter().zip(&plan.vms).map(|(window, vm)| Vm::new(plan, vm, window)).collect();
+        let groups: Vec<_> = plan.vms.iter().map(|vm| vm.group).collect();
+        let kernel = Kernel::new(&plan.host, &groups, Arc::new(Publisher::new(plan, &vms, platform)));
+
+        Workload::spawn(&kernel, &plan.host, |_| ());
+        for (id, task) in
+            plan.host.tasks.iter().enumerate().map(|(index, task)| (TaskId::from_index(index), task))
+        {
+            if let Role::Vcpu { vm, index } = task.role {
+                let (vm, finish) = (vms[vm.index()].clone(), finish.clone());
+                kernel.spawn(id, Nanos::ZERO, |task| Vcpu::new(task, vm, index, finish).run());
+            }
+        }
+        let entered = plan.host.topology.cpus().map(|_| Mutex::default()).collect();
+        Self { kernel, vms, finish, entered, modelled: plan.host.clock == Clock::Modelled }
+    }
+
+    /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
+    pub fn step(&self, cpu: CpuId, exit: Option<Exit>) -> Action {
+        let (finish, kernel) = (&*self.finish, &self.kernel);
+        let mut outcome = match exit {
+            Some(Exit::Hypercall(words)) => Outcome::Answered(words),
+            Some(Exit::Fault(fault)) => {
+                let (vm, vcpu) = *self.entered[cpu.index()].lock();
+                self.vms[vm.index()].stop(finish, cpu, vcpu, fault, |task| kernel.wake(cpu, task));
+                Outcome::Plain
+            }
+            Some(Exit::Interrupted) | None => Outcome::Plain,
+        };
+        loop {
+            let next = kernel.step(cpu, outcome, |now| finish.is_due(kernel, now));
+            let now = finish.now();
+            if finish.check(kernel, now, matches!(next, Next::Idle { until: Nanos::MAX })) {
+                return Action::Stop;
+            }
+            let end = finish.duration;
+            return match next {
+                Next::Again => {
+                    outcome = Outcome::Plain;
+                    continue;
+                }
+                Next::Compute { budget, until } => {
+                    Action::Compute { until: until.min(now + budget).min(end) }
+                }
+                Next::Idle { until } => Action::Idle { until: until.min(end) },
+                Next::Call { words, until, .. } => {
+                    let (vm, vcpu, reply) = vcpu::decode_entry(words);
+                    *self.entered[cpu.index()].lock() = (vm, vcpu);
+                    if self.modelled {
+                        self.vms[vm.index()].window.clock().store(now.0, Relaxed);
+                    }
+                    Action::Run { vm, vcpu, reply, until: until.min(end) }
+                }
+            };
+        }
+    }
+
+    /// Ends the run now, unless it has ended.
+    pub fn interrupt(&self) {
+        self.finish.end(Ending::Interrupted, self.finish.now());
+    }
+}
