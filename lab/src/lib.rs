@@ -2,15 +2,29 @@
 //!
 //! Data flows one way: scenario, checked plan, platform, records, analysis, report.
 
-#![allow(dead_code, unused_imports)]
-
+mod analysis;
+mod commands;
 mod error;
+mod experiment;
 mod interrupt;
 mod launch;
+mod output;
+mod report;
+mod scenario;
+mod text;
+mod trace;
 
 use std::process::ExitCode;
 
+use clap::Parser;
+
 /// Runs the command that the process's arguments ask for.
 pub fn main() -> ExitCode {
-    ExitCode::SUCCESS
+    match commands::Command::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::say("error", &error);
+            error.status().into()
+        }
+    }
 }

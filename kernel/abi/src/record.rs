@@ -14,6 +14,16 @@ pub enum Source {
     Guest(VmId),
 }
 
+impl Source {
+    /// Its place in a list of the host and then each guest.
+    pub const fn index(self) -> usize {
+        match self {
+            Self::Host => 0,
+            Self::Guest(vm) => vm.index() + 1,
+        }
+    }
+}
+
 /// Something that happened on one CPU of one kernel. Task and CPU ids are that kernel's.
 ///
 /// A kernel's records arrive in causal order. On the real clock, `at` never falls among one CPU's

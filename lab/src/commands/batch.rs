@@ -1,0 +1,149 @@
+//! Many runs of one scenario: on every core where time is modelled, and one at a time on the real clock.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use lagvisor_abi::Clock;
+
+use super::options::cores;
+use super::sample::Sample;
+use crate::error::{Error, Result};
+use crate::experiment::Experiment;
+use crate::interrupt;
+use crate::launch::Target;
+use crate::output::{self, Progress};
+use crate::report::Report;
+use crate::scenario::{Changes, Override, Scenario, Setup};
+
+/// The most runs of one command.
+pub const MOST_RUNS: usize = 100_000;
+
+/// One way to run the scenario, with seeds that count up from its own.
+struct Point {
+    label: String,
+    changes: Changes,
+    seed: u64,
+    keep_report: bool,
+}
+
+/// Runs that are yet to be made.
+pub struct Batch<'a> {
+    scenario: &'a Scenario,
+    /// The runs of each point.
+    runs: usize,
+    points: Vec<Point>,
+    /// The most CPUs and tasks of any of them.
+    pub cpus: usize,
+    tasks: usize,
+}
+
+/// What came of one point. It has fewer samples than were asked for only if the batch was cut short.
+#[derive(Default)]
+pub struct Results {
+    pub samples: Vec<Sample>,
+    /// Of its first run, if it was asked for.
+    pub report: Option<Report>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(scenario: &'a Scenario, runs: usize) -> Self {
+        Self { scenario, runs, points: Vec::new(), cpus: 0, tasks: 0 }
+    }
+
+    /// Checks a point, which messages call `label`, and adds it. Returns its index, and what it resolves to.
+    pub fn add(&mut self, label: String, changes: Changes, keep_report: bool) -> Result<(usize, Setup)> {
+        if (self.points.len() + 1).saturating_mul(self.runs) > MOST_RUNS {
+            return Err(Error::input(format!("this is over the limit of {MOST_RUNS} runs")));
+        }
+        let setup = self.scenario.resolve(&changes)?;
+        self.cpus = self.cpus.max(setup.plan.host.topology.cpu_count());
+        self.tasks = self.tasks.max(setup.tasks().count());
+        self.points.push(Point { label, changes, seed: setup.plan.host.seed, keep_report });
+        Ok((self.points.len() - 1, setup))
+    }
+
+    /// Makes every run, until one cannot be made or the user interrupts. Returns what there is of each
+    /// point, and whether all was well.
+    pub fn run(&self, target: Target) -> Result<(Vec<Results>, Result<()>)> {
+        interrupt::catch();
+        let total = self.points.len() * self.runs;
+        let slots: Vec<OnceLock<(Sample, Option<Report>)>> = (0..total).map(|_| OnceLock::new()).collect();
+        let (next, done, stop, progress) =
+            (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new(), Progress::new());
+        // Every point gets its first run before any its second, so that a slow spell hits them alike.
+        let work = || {
+            while stop.get().is_none()
+                && let job = next.fetch_add(1, Relaxed)
+                && job < total
+            {
+                let (point, run) = (job % self.points.len(), job / self.points.len());
+                match self.run_one(&self.points[point], run, target) {
+                    Ok(result) => _ = slots[point * self.runs + run].set(result),
+                    Err(error) => _ = stop.set(error),
+                }
+                let done = done.fetch_add(1, Relaxed) + 1;
+                progress.show(done as f64 / total as f64, || format!("{done} of {total} runs"));
+            }
+        };
+        // The largest scenarios take hundreds of MiB each, so fewer of them run at once.
+        let workers =
+            if target.clock() == Clock::Real { 1 } else { cores().min(total).min(100_000 / self.tasks) };
+        thread::scope(|scope| {
+            (1..workers).for_each(|_| _ = scope.spawn(work));
+            work();
+        });
+
+        let mut results: Vec<Results> = self.points.iter().map(|_| Results::default()).collect();
+        for (index, slot) in slots.into_iter().enumerate() {
+            if let Some((sample, report)) = slot.into_inner() {
+                let point = &mut results[index / self.runs];
+                point.samples.push(sample);
+                point.report = point.report.take().or(report);
+            }
+        }
+        match stop.into_inner() {
+            Some(error) if results.iter().all(|point| point.samples.is_empty()) => Err(error),
+            stop => {
+                let verdict = stop.map_or(self.verdict(&results), Err);
+                Ok((results, verdict))
+            }
+        }
+    }
+
+    fn run_one(&self, point: &Point, run: usize, target: Target) -> Result<(Sample, Option<Report>)> {
+        let changes = point.changes.with(Override::seed(point.seed.wrapping_add(run as u64))?);
+        let outcome = Experiment::new(self.scenario.resolve(&changes)?, target).run(&mut [])?;
+        match outcome.error {
+            _ if interrupt::requested() => {
+                Err(Error::failed("interrupted; the runs that had not ended are left out"))
+            }
+            Some(error) => Err(error.at(&point.label)),
+            None => {
+                Ok((Sample::of(&outcome.report), (point.keep_report && run == 0).then_some(outcome.report)))
+            }
+        }
+    }
+
+    /// Prints each different warning once, and fails if any run did.
+    fn verdict(&self, results: &[Results]) -> Result<()> {
+        const MOST_WARNINGS: usize = 5;
+        let samples = (self.points.iter().zip(results))
+            .flat_map(|(point, results)| results.samples.iter().map(move |sample| (&point.label, sample)));
+        let mut seen = HashSet::new();
+        let warnings =
+            samples.clone().flat_map(|(label, sample)| sample.warnings.iter().map(move |it| (label, it)));
+        for (label, warning) in warnings.filter(|&(_, warning)| seen.insert(warning)).take(MOST_WARNINGS) {
+            output::say("warning", format_args!("{label}: {warning}"));
+        }
+        let mut failed =
+            samples.filter_map(|(label, sample)| Some((label, sample.seed, sample.failures.first()?)));
+        let Some((label, seed, failure)) = failed.next() else { return Ok(()) };
+        let others = match failed.count() {
+            0 => String::new(),
+            others => format!("\n  and {others} more of the runs failed"),
+        };
+        Err(Error::failed(format!("{label}, seed {seed}: {failure}{others}")))
+    }
+}

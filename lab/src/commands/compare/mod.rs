@@ -1,0 +1,150 @@
+//! `lagvisor compare`: one scenario under several policies.
+
+mod ablation;
+mod page;
+
+use std::mem;
+use std::num::NonZero;
+
+use clap::Args;
+use lagvisor_sched::Policy;
+use serde::Serialize;
+
+use self::ablation::Ablation;
+use super::batch::{Batch, Results};
+use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use super::sample::{Sample, Spread};
+use crate::error::Result;
+use crate::output;
+use crate::report::{self, Report};
+use crate::scenario::{About, BASELINE, Post, Scenario};
+
+/// What stands in for the baseline of a scenario that has none.
+const STAND_IN: &str = "eevdf-6.6";
+
+#[derive(Args)]
+pub struct Compare {
+    /// A built-in scenario, a file, or - for standard input
+    scenario: String,
+    /// A policy to compare; repeatable. One alone is compared with lagvisor. Default: baseline and lagvisor
+    #[arg(long, value_name = "NAME")]
+    policy: Vec<String>,
+    /// Run each with N seeds, and show the spread
+    #[arg(long, value_name = "N", default_value = "1", alias = "runs")]
+    seeds: NonZero<usize>,
+    /// Also take each mechanism alone from the last policy, and add it alone to the first
+    #[arg(long)]
+    ablate: bool,
+    /// Print the comparison as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    changes: ScenarioOptions,
+    #[command(flatten)]
+    platform: PlatformOptions,
+}
+
+/// What a comparison found. Serialised, this is its `--json`.
+#[derive(Serialize)]
+struct Comparison {
+    version: u32,
+    name: String,
+    #[serde(flatten)]
+    platform: report::Platform,
+    seeds: usize,
+    relative_to: Option<String>,
+    policies: Vec<Column>,
+    ablation: Option<Ablation>,
+    post: Option<Post>,
+    #[serde(skip)]
+    about: About,
+}
+
+/// One policy.
+#[derive(Serialize)]
+struct Column {
+    policy: String,
+    score: Option<Spread>,
+    /// The score of the variant that the scenario's is relative to, under this policy.
+    reference: Option<Spread>,
+    /// The score over that, seed by seed.
+    relative: Option<Spread>,
+    runs: Vec<Sample>,
+    /// Of the first seed.
+    report: Option<Report>,
+}
+
+impl Compare {
+    pub fn run(self) -> Result<()> {
+        let scenario = Scenario::load(&self.scenario)?;
+        let mut batch = Batch::new(&scenario, self.seeds.get());
+        let (mut sides, mut points) = (Vec::new(), Vec::new());
+        for policy in self.policies(&scenario) {
+            let changes = self.changes.changes(Some(policy))?;
+            let (own, setup) = batch.add(policy.to_owned(), changes.clone(), true)?;
+            let reference = setup.relative_to.as_ref().filter(|variant| !changes.variants.contains(variant));
+            let reference = reference.map(|variant| {
+                let mut changes = changes.clone();
+                changes.variants.push(variant.clone());
+                batch.add(format!("{policy}, variant {variant}"), changes, false).map(|(index, _)| index)
+            });
+            points.push((setup.policy().to_owned(), own, reference.transpose()?));
+            sides.push((changes, setup));
+        }
+        let (first, last) = (&sides[0], &sides[sides.len() - 1]);
+        let trials = self.ablate.then(|| ablation::plan(&mut batch, first, last)).transpose()?;
+
+        let target = self.platform.target(Platform::Sim, batch.cpus)?;
+        let (mut results, verdict) = batch.run(target)?;
+        let mut take = |index: usize| mem::take(&mut results[index]);
+        let has_reference = points.iter().any(|(.., reference)| reference.is_some());
+        let columns = points.into_iter().map(|(policy, own, reference)| {
+            Column::new(policy, take(own), &reference.map(&mut take).unwrap_or_default().samples)
+        });
+        let comparison = Comparison {
+            version: report::VERSION,
+            name: scenario.name.clone(),
+            platform: target.into(),
+            seeds: self.seeds.get(),
+            relative_to: last.1.relative_to.clone().filter(|_| has_reference),
+            policies: columns.collect(),
+            ablation: trials.map(|trials| trials.finish(|index| take(index).samples)),
+            post: last.1.about.post.clone(),
+            about: last.1.about.clone(),
+        };
+        if self.json { output::print_json(&comparison) } else { output::print(&comparison) }?;
+        verdict
+    }
+
+    /// At least two.
+    fn policies(&self, scenario: &Scenario) -> Vec<&str> {
+        let default = Policy::LAGVISOR.name;
+        match &self.policy[..] {
+            [_, _, ..] => self.policy.iter().map(String::as_str).collect(),
+            [one] if one != default => vec![one, default],
+            _ if scenario.has_baseline() => vec![BASELINE, default],
+            _ => {
+                output::say(
+                    "note",
+                    format_args!("{} has no [baseline], so {STAND_IN} stands in", scenario.name),
+                );
+                vec![STAND_IN, default]
+            }
+        }
+    }
+}
+
+impl Column {
+    fn new(policy: String, own: Results, reference: &[Sample]) -> Self {
+        let score = |sample: &Sample| sample.score.as_ref()?.value;
+        let ratio = |(own, reference)| Some(score(own)? / score(reference).filter(|&score| score > 0.0)?);
+        Self {
+            policy,
+            score: Spread::of_score(&own.samples),
+            reference: Spread::of_score(reference),
+            relative: Spread::of(own.samples.iter().zip(reference).map(ratio)),
+            runs: own.samples,
+            report: own.report,
+        }
+    }
+}

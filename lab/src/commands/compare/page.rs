@@ -1,0 +1,171 @@
+//! A comparison as text.
+
+use std::collections::HashSet;
+use std::fmt::{self, Formatter};
+use std::iter;
+
+use lagvisor_sched::Mechanism;
+
+use super::super::sample::{self, Spread};
+use super::{Column, Comparison};
+use crate::output::bold;
+use crate::report::table::{Table, fill};
+use crate::report::units::{count, percent, time};
+use crate::report::{self, Better, Pool, Report, Sched};
+use crate::scenario::sched::TIMES;
+use crate::text::printable;
+
+/// The most pools in a table.
+const POOLS: usize = 10;
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", bold(&self.about.heading(&self.name)))?;
+        if let Some(text) = &self.about.text {
+            writeln!(f, "{}\n", fill(text, ""))?;
+        }
+        writeln!(f, "{}\n", printable(&self.conditions()))?;
+        let mut table = self.figures();
+        self.pools(&mut table, "CPU use", |report, pool| report.percent(pool.stats.run_ns).map(percent));
+        self.pools(&mut table, "Longest wait", |_, pool| pool.stats.wait_ns.max().map(time));
+        write!(f, "{table}")?;
+
+        let (first, last) = (&self.policies[0], &self.policies[self.policies.len() - 1]);
+        if let [Some(first), Some(last)] = [&first.report, &last.report]
+            && self.policies.len() == 2
+        {
+            differences(f, first, last)?;
+        }
+        if let Some(ablation) = &self.ablation {
+            ablation.write(f, first, last)?;
+        }
+        if let Some(post) = &self.post {
+            writeln!(
+                f,
+                "\n{}\n{}",
+                bold("The post's own figures, from its machine and not from this run"),
+                fill(&post.source, "  ")
+            )?;
+            post.figures.iter().try_for_each(|figure| writeln!(f, "  - {}", printable(figure)))?;
+        }
+        Ok(())
+    }
+}
+
+impl Comparison {
+    fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.policies.iter().filter_map(|column| column.report.as_ref())
+    }
+
+    fn conditions(&self) -> String {
+        let mut facts = Vec::new();
+        if let Some(report) = self.reports().last() {
+            facts.push(report::machine(report));
+            facts.extend(report.variants.iter().map(|variant| format!("variant {variant}")));
+            facts.extend(report.seed.filter(|_| self.seeds == 1).map(|seed| format!("seed {seed}")));
+        }
+        if self.seeds > 1 {
+            facts.push(format!("the mean of {} seeds ± the furthest", self.seeds));
+        }
+        format!("On {}; {}", self.platform.text, facts.join(", "))
+    }
+
+    fn figures(&self) -> Table {
+        let names = self.policies.iter().map(|column| column.policy.clone());
+        let mut table = Table::new(iter::once("<".into()).chain(names).chain(["<".into()]));
+        let mut row = |name: &str, unit: &str, remark: &str, spread: &dyn Fn(&Column) -> Option<Spread>| {
+            let spreads: Vec<_> = self.policies.iter().map(spread).collect();
+            let change = if let [old, new] = spreads[..] { sample::change(old, new) } else { String::new() };
+            let remark = format!(" {change} {remark}").replace("  ", " ");
+            let cells = spreads.into_iter().map(|spread| sample::cell(spread, unit));
+            table.row(iter::once(name.to_owned()).chain(cells).chain([remark.trim_end().into()]));
+        };
+        let samples = self.policies.iter().flat_map(|column| &column.runs);
+        let has_score = samples.clone().any(|sample| sample.score.is_some());
+        for (index, figure) in sample::columns(samples).into_iter().enumerate() {
+            let (is_score, is_higher) = (index == 0 && has_score, figure.better == Better::Higher);
+            let better = if is_higher { "(higher is better)" } else { "(lower is better)" };
+            let remark = if is_score { better } else { "" };
+            row(&figure.name, figure.unit, remark, &|column| Spread::of_figure(&column.runs, figure));
+            if let Some(variant) = self.relative_to.as_ref().filter(|_| is_score) {
+                // A rate reads best as a part of its reference, and a time as a multiple.
+                let (unit, scale) = if is_higher { ("%", 100.0) } else { ("x", 1.0) };
+                let scaled =
+                    |it: Spread| Spread { mean: it.mean * scale, min: it.min * scale, max: it.max * scale };
+                row(&format!("  in variant {variant}"), figure.unit, "", &|column| column.reference);
+                row("  relative to that", unit, "", &|column| column.relative.map(scaled));
+            }
+        }
+        let promises = self.policies.iter().map(|column| {
+            match column.runs.iter().map(|sample| sample.violations).sum::<Option<usize>>() {
+                _ if column.runs.is_empty() => "-".into(),
+                None => "unchecked".into(),
+                Some(0) => "kept".into(),
+                Some(_) => "not kept".into(),
+            }
+        });
+        table.row(iter::once("promises".into()).chain(promises));
+        table
+    }
+
+    /// Adds a row for each of the first few pools.
+    fn pools(&self, table: &mut Table, title: &str, cell: impl Fn(&Report, &Pool) -> Option<String>) {
+        let mut seen = HashSet::new();
+        let pools: Vec<_> =
+            self.reports().flat_map(|report| &report.pools).filter(|it| seen.insert(&it.name)).collect();
+        if pools.len() < 2 {
+            return;
+        }
+        table.heading(&format!("{title}{}", if self.seeds > 1 { ", first seed" } else { "" }));
+        for pool in pools.iter().take(POOLS) {
+            let cells = self.policies.iter().map(|column| {
+                let report = column.report.as_ref()?;
+                cell(report, report.pools.iter().find(|own| own.name == pool.name)?)
+            });
+            let members =
+                if pool.count > 1 { format!(" ({})", count(pool.count as u64)) } else { String::new() };
+            table.row(
+                iter::once(format!("  {}{members}", pool.name))
+                    .chain(cells.map(|it| it.unwrap_or("-".into()))),
+            );
+        }
+        if pools.len() > POOLS {
+            table.row([format!("  ... and {} more", pools.len() - POOLS)]);
+        }
+    }
+}
+
+/// Says how the schedulers of `first` differ from those of `last`.
+fn differences(f: &mut Formatter<'_>, first: &Report, last: &Report) -> fmt::Result {
+    let host = first.sched.iter().zip(&last.sched).filter_map(|(a, b)| difference(a, b));
+    let guests = first
+        .vms
+        .iter()
+        .filter_map(|a| difference(&a.sched, &last.vms.iter().find(|b| b.name == a.name)?.sched));
+    let (host, mut guests): (Vec<_>, Vec<_>) = (host.collect(), guests.collect());
+    guests.dedup();
+    let lines: Vec<_> = match host == guests {
+        true => host.iter().map(|text| format!("Host and guests: {text}.")).collect(),
+        false => (host.iter().map(|text| format!("Host: {text}.")))
+            .chain(guests.iter().take(POOLS).map(|text| format!("Guests: {text}.")))
+            .collect(),
+    };
+    if let (Some(first), Some(last), false) = (&first.policy, &last.policy, lines.is_empty()) {
+        writeln!(f, "\n{}", bold(&format!("How {first} differs from {last}")))?;
+    }
+    lines.iter().try_for_each(|line| writeln!(f, "{}", fill(line, "  ")))
+}
+
+fn difference(ours: &Sched, theirs: &Sched) -> Option<String> {
+    let (mut a, mut b) = (ours.config, theirs.config);
+    let mut parts = Vec::from_iter((ours.policy != theirs.policy).then(|| format!("policy {}", ours.policy)));
+    for (key, field) in TIMES {
+        parts.extend((field(&mut a) != field(&mut b)).then(|| format!("{key} {}", field(&mut a))));
+    }
+    for (word, on) in [("without", false), ("with", true)] {
+        let differ = Mechanism::ALL.iter().filter(|&&it| a.switches.on(it) == on && b.switches.on(it) != on);
+        let names: Vec<_> = differ.map(|mechanism| mechanism.name()).collect();
+        parts.extend((!names.is_empty()).then(|| format!("{word} {}", names.join(", "))));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
+}

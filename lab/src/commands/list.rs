@@ -1,0 +1,75 @@
+//! `lagvisor list`: what is built in.
+
+use clap::Args;
+use lagvisor_sched::{Mechanism, Policy};
+use serde_json::json;
+
+use crate::error::Result;
+use crate::output;
+use crate::report::table::Table;
+use crate::report::{self, Sched};
+use crate::scenario::{Scenario, builtin};
+
+#[derive(Args)]
+pub struct List {
+    /// Print the lists as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn run(self) -> Result<()> {
+        let load = |(name, text): &(&str, &str)| {
+            let scenario = Scenario::parse(name, text)?;
+            Ok((scenario.about()?.title.unwrap_or_default(), scenario))
+        };
+        let scenarios = builtin::ALL.iter().map(load).collect::<Result<Vec<_>>>()?;
+        if self.json { output::print_json(&as_json(&scenarios)) } else { output::print(as_text(&scenarios)) }
+    }
+}
+
+fn is_on_by_default(mechanism: Mechanism) -> bool {
+    Policy::LAGVISOR.config.switches.on(mechanism)
+}
+
+fn as_text(all: &[(String, Scenario)]) -> String {
+    let mut scenarios = Table::new(["<Scenarios", "<"]);
+    for (title, scenario) in all {
+        scenarios.row([format!("  {}", scenario.name), title.clone()]);
+        if !scenario.variants().is_empty() {
+            scenarios.row([String::new(), format!("  variants: {}", scenario.variants().join(", "))]);
+        }
+    }
+    let mut policies = Table::new(["<Policies", "<for --policy"]);
+    Policy::ALL.iter().for_each(|policy| policies.row([format!("  {}", policy.name), policy.summary.into()]));
+    policies.row(
+        ["  baseline", "the scenario's own [baseline]: the kernel that had its fault"].map(String::from),
+    );
+
+    let mut switches =
+        Table::new(["<Switches", "<", "<for --set sched.NAME=false, or vm.*.sched.NAME=false"]);
+    for &mechanism in Mechanism::ALL {
+        let state = if is_on_by_default(mechanism) { "on" } else { "off" };
+        switches.row([format!("  {}", mechanism.name()), state.into(), mechanism.summary().into()]);
+    }
+    format!("{scenarios}\n{policies}\n{switches}")
+}
+
+fn as_json(all: &[(String, Scenario)]) -> serde_json::Value {
+    let scenarios = all.iter().map(|(title, scenario)| {
+        json!({ "name": scenario.name, "title": title, "baseline": scenario.has_baseline(), "variants": scenario.variants() })
+    });
+    let policies = Policy::ALL.iter().map(|policy| {
+        let sched = Sched { policy: policy.name.into(), config: policy.config };
+        json!({ "name": policy.name, "summary": policy.summary, "sched": sched })
+    });
+    let switches = Mechanism::ALL.iter().map(|&it| {
+        json!({ "name": it.name(), "summary": it.summary(), "counts": it.counts(), "default": is_on_by_default(it) })
+    });
+    json!({
+        "version": report::VERSION,
+        "scenarios": scenarios.collect::<Vec<_>>(),
+        "policies": policies.collect::<Vec<_>>(),
+        "switches": switches.collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,49 @@
+//! The command line: one module a command.
+
+mod batch;
+mod compare;
+mod list;
+mod options;
+mod run;
+mod sample;
+mod show;
+mod sweep;
+
+use clap::Parser;
+
+use crate::error::Result;
+
+const EXAMPLES: &str = "\
+Examples:
+  lagvisor list                              the built-in scenarios, policies and switches
+  lagvisor run --arch s390x                  two real guests stream over virtio-net under QEMU
+  lagvisor compare nine-on-eight             a known scheduler failure beside its cure
+  lagvisor show three-hogs > mine.toml       start a scenario of your own";
+
+/// A small hypervisor for studying schedulers.
+#[derive(Parser)]
+#[command(name = "lagvisor", version, after_help = EXAMPLES, args_override_self = true)]
+pub enum Command {
+    /// Run one scenario and report on it
+    Run(run::Run),
+    /// Run one scenario under several policies, and show them side by side
+    Compare(compare::Compare),
+    /// Run one scenario for each value of some keys
+    Sweep(sweep::Sweep),
+    /// List the built-in scenarios, policies and switches
+    List(list::List),
+    /// Print a scenario as TOML
+    Show(show::Show),
+}
+
+impl Command {
+    pub fn run(self) -> Result<()> {
+        match self {
+            Self::Run(command) => command.run(),
+            Self::Compare(command) => command.run(),
+            Self::Sweep(command) => command.run(),
+            Self::List(command) => command.run(),
+            Self::Show(command) => command.run(),
+        }
+    }
+}

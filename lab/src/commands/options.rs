@@ -1,0 +1,171 @@
+//! Options that several commands share.
+
+use std::num::NonZero;
+use std::thread;
+
+use clap::{Args, ValueEnum};
+use lagvisor_abi::Clock;
+
+use crate::error::{Error, Result};
+use crate::launch::{Arch, Target};
+use crate::output;
+use crate::report::units::plural;
+use crate::report::{Report, Summary, latency};
+use crate::scenario::{Changes, Override};
+
+/// What changes a scenario, but for `--policy`, which `compare` repeats.
+#[derive(Args)]
+#[command(next_help_heading = "Changing the scenario")]
+pub struct ScenarioOptions {
+    /// A policy for the guests alone
+    #[arg(long, value_name = "NAME")]
+    guest_policy: Option<String>,
+    /// Apply the scenario's [variant.NAME]; repeatable
+    #[arg(long, value_name = "NAME")]
+    variant: Vec<String>,
+    /// Change one key, as in sched.slice=1ms or vm.*.net.mtu=1500; repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// The longest that a run may take, as in 2s
+    #[arg(long, value_name = "TIME")]
+    duration: Option<String>,
+    /// The seed of the threads' random draws
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+impl ScenarioOptions {
+    /// These options, and a value of `--policy`.
+    pub fn changes(&self, policy: Option<&str>) -> Result<Changes> {
+        let duration =
+            self.duration.iter().map(|time| Override::new("duration", time, &format!("--duration {time}")));
+        let keys = self
+            .set
+            .iter()
+            .map(|set| Override::parse(set))
+            .chain(duration)
+            .chain(self.seed.map(Override::seed));
+        Ok(Changes {
+            policy: policy.map(String::from),
+            guest_policy: self.guest_policy.clone(),
+            variants: self.variant.clone(),
+            keys: keys.collect::<Result<_>>()?,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Platform {
+    Qemu,
+    Kvm,
+    #[value(alias = "simulator")]
+    Sim,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ClockName {
+    Real,
+    Virtual,
+}
+
+/// Where to run.
+#[derive(Args)]
+#[command(next_help_heading = "Where to run")]
+pub struct PlatformOptions {
+    /// Default: qemu for `run`, or with --arch or --clock; otherwise sim
+    #[arg(long, ignore_case = true)]
+    platform: Option<Platform>,
+    /// For qemu. Default: x86_64
+    #[arg(long, ignore_case = true)]
+    arch: Option<Arch>,
+    /// For qemu. Default: real, unless the scenario has more CPUs than this machine has cores
+    #[arg(long, ignore_case = true)]
+    clock: Option<ClockName>,
+}
+
+/// How many threads can run at once here.
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+impl PlatformOptions {
+    /// The target for a command whose `usual` platform is this, and whose runs have at most `cpus` CPUs.
+    pub fn target(&self, usual: Platform, cpus: usize) -> Result<Target> {
+        let platform = match self.platform {
+            Some(platform) => platform,
+            None if self.arch.is_some() || self.clock.is_some() => Platform::Qemu,
+            None if usual == Platform::Qemu && !cfg!(feature = "images") => {
+                output::say("note", "this build has no images for QEMU, so it uses the simulator");
+                Platform::Sim
+            }
+            None => usual,
+        };
+        let crowded = (cpus > cores())
+            .then(|| format!("{cpus} CPUs are more than this machine's {}", plural(cores(), "core")));
+        let refuse = |option: &str| Err(Error::input(format!("{option} is for --platform qemu alone")));
+        let target = match (platform, self.clock) {
+            (Platform::Qemu, clock) => {
+                if let (None, Some(crowded)) = (clock, &crowded) {
+                    output::say("note", format_args!("{crowded}, so this uses the virtual clock"));
+                }
+                let is_real = clock.map_or(crowded.is_none(), |clock| clock == ClockName::Real);
+                let clock = if is_real { Clock::Real } else { Clock::Modelled };
+                Target::Qemu { arch: self.arch.unwrap_or(Arch::X86_64), clock }
+            }
+            _ if self.arch.is_some() => return refuse("--arch"),
+            (Platform::Sim, Some(ClockName::Real)) => return refuse("--clock real"),
+            (Platform::Kvm, Some(ClockName::Virtual)) => return refuse("--clock virtual"),
+            (Platform::Sim, _) => Target::Sim,
+            (Platform::Kvm, _) => Target::Kvm,
+        };
+        if let (Clock::Real, Some(crowded)) = (target.clock(), crowded) {
+            output::say(
+                "warning",
+                format_args!("{crowded}: the times will show its scheduler as much as lagvisor's"),
+            );
+        }
+        Ok(target)
+    }
+}
+
+/// How to print a report.
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct ReportOptions {
+    /// Print the report as JSON, and nothing else
+    #[arg(long, conflicts_with_all = ["latency", "percentiles", "histograms"])]
+    pub json: bool,
+    /// Give every task a row, however many there are
+    #[arg(long)]
+    all_tasks: bool,
+    /// Add the table of `perf sched latency`
+    #[arg(long)]
+    latency: bool,
+    /// Add wake-up percentiles, as schbench prints them
+    #[arg(long)]
+    percentiles: bool,
+    /// Add log2 histograms of waits and of time on a CPU
+    #[arg(long)]
+    histograms: bool,
+}
+
+impl ReportOptions {
+    pub fn print(&self, report: &Report) -> Result<()> {
+        if self.json {
+            return output::print_json(report);
+        }
+        output::write(|out| {
+            write!(out, "{}", Summary { report, all: self.all_tasks })?;
+            if self.latency {
+                write!(out, "{}", latency::perf(report, self.all_tasks))?;
+            }
+            if self.percentiles {
+                write!(out, "{}", latency::percentiles(report))?;
+            }
+            if self.histograms {
+                write!(out, "{}", latency::histograms(report))?;
+            }
+            Ok(())
+        })
+    }
+}

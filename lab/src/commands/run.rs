@@ -1,0 +1,67 @@
+//! `lagvisor run`: one scenario, once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
+use crate::error::{Error, Result};
+use crate::experiment::{Experiment, Observer};
+use crate::interrupt;
+use crate::output::OutputFile;
+use crate::scenario::Scenario;
+use crate::trace::TraceWriter;
+
+#[derive(Args)]
+pub struct Run {
+    /// A built-in scenario, a file, or - for standard input
+    #[arg(default_value = "stream")]
+    scenario: String,
+    /// The policy of the host and every guest, or `baseline` for the scenario's [baseline]
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+    #[command(flatten)]
+    changes: ScenarioOptions,
+    #[command(flatten)]
+    platform: PlatformOptions,
+    #[command(flatten)]
+    report: ReportOptions,
+    /// Write every event to FILE, as Linux's ftrace prints them
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+}
+
+impl Run {
+    pub fn run(self) -> Result<()> {
+        let setup =
+            Scenario::load(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
+        let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
+        let experiment = Experiment::new(setup, target);
+
+        interrupt::catch();
+        let mut trace =
+            self.trace.as_ref().map(|path| TraceWriter::new(self.create(path)?, &experiment)).transpose()?;
+        let mut progress = experiment.progress();
+        let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
+        observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
+        let outcome = experiment.run(&mut observers)?;
+
+        let written = trace.map_or(Ok(()), |trace| trace.finish(outcome.was_cut_short()));
+        self.report.print(&outcome.report)?;
+        outcome.verdict().and(written)
+    }
+
+    /// Starts an output file, unless it would replace the scenario.
+    fn create(&self, path: &Path) -> Result<OutputFile> {
+        if fs::canonicalize(path)
+            .is_ok_and(|path| fs::canonicalize(&self.scenario).is_ok_and(|it| it == path))
+        {
+            return Err(Error::input(format!(
+                "{} is the scenario, and would be overwritten",
+                path.display()
+            )));
+        }
+        OutputFile::create(path)
+    }
+}

@@ -1,0 +1,176 @@
+//! `lagvisor sweep`: one scenario at every combination of some keys' values.
+
+use std::num::NonZero;
+
+use clap::Args;
+use serde_json::json;
+
+use super::batch::{Batch, MOST_RUNS, Results};
+use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use super::sample::{self, Spread};
+use crate::error::{Error, Result};
+use crate::output::{self, bold};
+use crate::report::table::{Table, csv_line};
+use crate::report::{self, Figure};
+use crate::scenario::{Override, Scenario};
+
+#[derive(Args)]
+pub struct Sweep {
+    /// A built-in scenario, a file, or - for standard input
+    scenario: String,
+    /// A key as for --set, or `policy` or `variant`, and its values: A,B,C or a TOML array; repeatable
+    #[arg(long, value_name = "KEY=VALUES", required = true)]
+    vary: Vec<String>,
+    /// The policy of the host and every guest, or `baseline` for the scenario's [baseline]
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+    /// Run each point N times, with seeds that count up
+    #[arg(long, value_name = "N", default_value = "1", alias = "seeds")]
+    runs: NonZero<usize>,
+    /// Print CSV, one line a run
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    changes: ScenarioOptions,
+    #[command(flatten)]
+    platform: PlatformOptions,
+}
+
+/// What a sweep found.
+struct Findings<'a> {
+    keys: Vec<&'a str>,
+    /// Each point's value of each key, and its results.
+    points: Vec<(Vec<String>, Results)>,
+    platform: report::Platform,
+}
+
+impl Sweep {
+    pub fn run(self) -> Result<()> {
+        let scenario = Scenario::load(&self.scenario)?;
+        let axes = self.vary.iter().map(|vary| Override::parse_each(vary)).collect::<Result<Vec<_>>>()?;
+        let keys: Vec<_> = axes.iter().map(|axis| axis[0].key()).collect();
+        if let Some((_, key)) = keys.iter().enumerate().find(|&(index, key)| keys[..index].contains(key)) {
+            return Err(
+                Error::input(format!("`{key}` is varied twice")).help("give all its values to one --vary")
+            );
+        }
+        let count = axes.iter().map(Vec::len).fold(1, usize::saturating_mul);
+        if count.saturating_mul(self.runs.get()) > MOST_RUNS {
+            return Err(Error::input(format!("this sweep is over the limit of {MOST_RUNS} runs")));
+        }
+
+        let (mut batch, mut values) = (Batch::new(&scenario, self.runs.get()), Vec::new());
+        for index in 0..count {
+            let point = point(&axes, index);
+            let mut changes = self.changes.changes(self.policy.as_deref())?;
+            for &change in &point {
+                match change.key() {
+                    "policy" => changes.policy = Some(change.value()),
+                    "variant" => {
+                        changes.variants.extend(Some(change.value()).filter(|name| name != "default"))
+                    }
+                    key if key.ends_with("sched.policy")
+                        && self.policy.as_ref().is_some_and(|it| it != "baseline") =>
+                    {
+                        return Err(Error::input(format!("--policy would replace every value of `{key}`")));
+                    }
+                    _ => changes.keys.push(change.clone()),
+                }
+            }
+            let label: Vec<_> = point.iter().map(|it| format!("{}={}", it.key(), it.value())).collect();
+            batch.add(label.join(" "), changes, false)?;
+            values.push(point.iter().map(|it| it.value()).collect());
+        }
+
+        let target = self.platform.target(Platform::Sim, batch.cpus)?;
+        let (results, verdict) = batch.run(target)?;
+        let findings =
+            Findings { keys, points: values.into_iter().zip(results).collect(), platform: target.into() };
+        match self {
+            Self { json: true, .. } => output::print_json(&findings.json(&scenario.name)),
+            Self { csv: true, .. } => output::print(findings.csv()),
+            _ => output::print(findings.text(&scenario.about()?.heading(&scenario.name), self.runs.get())),
+        }?;
+        verdict
+    }
+}
+
+/// The combination with this `index`. The last key changes fastest.
+fn point(axes: &[Vec<Override>], mut index: usize) -> Vec<&Override> {
+    let mut point = Vec::new();
+    for axis in axes.iter().rev() {
+        point.insert(0, &axis[index % axis.len()]);
+        index /= axis.len();
+    }
+    point
+}
+
+impl Findings<'_> {
+    fn columns(&self) -> Vec<&Figure> {
+        sample::columns(self.points.iter().flat_map(|(_, results)| &results.samples))
+    }
+
+    fn text(&self, heading: &str, runs: usize) -> String {
+        let columns = self.columns();
+        let keys = self.keys.iter().map(|key| format!("<{key}"));
+        let mut table = Table::new(keys.chain(columns.iter().map(|it| it.name.clone())).chain(["<".into()]));
+        for (values, Results { samples, .. }) in &self.points {
+            let cells =
+                columns.iter().map(|figure| sample::cell(Spread::of_figure(samples, figure), figure.unit));
+            let remark = if samples.iter().any(|sample| !sample.failures.is_empty()) { "failed" } else { "" };
+            table.row(values.iter().cloned().chain(cells).chain([remark.into()]));
+        }
+        let runs =
+            if runs > 1 { format!("; the mean of {runs} runs, ± the furthest") } else { String::new() };
+        format!("{}\nOn {}{runs}\n\n{table}", bold(heading), self.platform.text)
+    }
+
+    fn csv(&self) -> String {
+        let columns = self.columns();
+        let keys =
+            self.keys.iter().map(|key| key.to_string()).chain(columns.iter().map(|figure| csv_title(figure)));
+        let mut csv =
+            csv_line(keys.chain(["run_seed", "failed", "platform", "arch", "clock"].map(String::from)));
+        let report::Platform { platform, arch, clock, .. } = &self.platform;
+        for (values, results) in &self.points {
+            for sample in &results.samples {
+                let cells =
+                    columns.iter().map(|it| sample.value(it).map(|it| it.to_string()).unwrap_or_default());
+                let run = [sample.seed.to_string(), (!sample.failures.is_empty()).to_string()];
+                let place = [platform, arch, clock].map(|it| it.clone().unwrap_or_default());
+                csv += &csv_line(values.iter().cloned().chain(cells).chain(run).chain(place));
+            }
+        }
+        csv
+    }
+
+    fn json(&self, name: &str) -> serde_json::Value {
+        let points = self.points.iter().map(|(values, Results { samples, .. })| {
+            let values: serde_json::Map<_, _> =
+                self.keys.iter().zip(values).map(|(key, it)| (key.to_string(), json!(it))).collect();
+            json!({ "values": values, "score": Spread::of_score(samples), "runs": samples })
+        });
+        let report::Platform { platform, arch, clock, .. } = &self.platform;
+        json!({
+            "version": report::VERSION, "name": name, "platform": platform, "arch": arch, "clock": clock,
+            "points": points.collect::<Vec<_>>(),
+        })
+    }
+}
+
+/// `wait_p99_us`.
+fn csv_title(figure: &Figure) -> String {
+    let unit = match figure.unit {
+        "/s" if figure.name.ends_with("per-second") => "",
+        "/s" => "per s",
+        "Gb/s" => "gbps",
+        "%" => "percent",
+        "x" => "",
+        unit => unit,
+    };
+    let title = format!("{} {unit}", figure.name).to_lowercase();
+    title.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+}

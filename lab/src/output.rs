@@ -1,0 +1,166 @@
+//! Everything that leaves the process: standard output, messages, progress and files.
+
+use std::fmt::Display;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tempfile::TempPath;
+
+use crate::error::{Error, Result};
+use crate::text::printable;
+
+/// Writes to standard output. If the reader has gone, as `head` does, that is no error.
+pub fn write(produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    clear_progress();
+    let mut out = BufWriter::new(io::stdout().lock());
+    match produce(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints `text` as it is.
+pub fn print(text: impl Display) -> Result<()> {
+    write(|out| write!(out, "{text}"))
+}
+
+/// Prints `value` as JSON.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    write(|out| {
+        serde_json::to_writer_pretty(&mut *out, value).map_err(io::Error::from).and_then(|()| writeln!(out))
+    })
+}
+
+/// `text` in bold, if standard output is a terminal that wants it.
+pub fn bold(text: &str) -> String {
+    static STYLED: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal() && wants_style());
+    if *STYLED { format!("\x1b[1m{text}\x1b[0m") } else { text.to_owned() }
+}
+
+fn wants_style() -> bool {
+    let variable = |name| std::env::var_os(name).unwrap_or_default();
+    variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+}
+
+/// Says `message` on standard error, after a `label` such as `note`, `warning` or `error`.
+pub fn say(label: &str, message: impl Display) {
+    clear_progress();
+    let (on, off) =
+        if io::stderr().is_terminal() && wants_style() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+    // If standard error is gone too, nobody is left to tell.
+    let _ = writeln!(io::stderr(), "{on}{label}:{off} {}", printable(&message.to_string()));
+}
+
+static PROGRESS_SHOWN: AtomicBool = AtomicBool::new(false);
+
+fn clear_progress() {
+    if PROGRESS_SHOWN.swap(false, Ordering::Relaxed) {
+        let _ = write!(io::stderr(), "\r\x1b[K");
+    }
+}
+
+/// A bar on standard error, if that is a terminal and the work is slow. Any other output clears it.
+pub struct Progress {
+    /// When to draw next; `None` for never.
+    due: Option<Mutex<Instant>>,
+}
+
+impl Progress {
+    const INTERVAL: Duration = Duration::from_millis(200);
+
+    pub fn new() -> Self {
+        let shown = io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self { due: shown.then(|| Mutex::new(Instant::now() + Self::INTERVAL)) }
+    }
+
+    /// Shows that `fraction` of the work is done, and a `caption`.
+    pub fn show(&self, fraction: f64, caption: impl FnOnce() -> String) {
+        const WIDTH: usize = 24;
+        let Some(Ok(mut due)) = self.due.as_ref().map(Mutex::try_lock) else { return };
+        if *due <= Instant::now() {
+            *due = Instant::now() + Self::INTERVAL;
+            PROGRESS_SHOWN.store(true, Ordering::Relaxed);
+            let done = "=".repeat((fraction.clamp(0.0, 1.0) * WIDTH as f64) as usize);
+            let _ = write!(io::stderr(), "\r[{done:WIDTH$}] {}\x1b[K", caption());
+        }
+    }
+}
+
+/// A file that takes its name only when it is whole. Dropped before then, it leaves nothing behind.
+pub struct OutputFile {
+    writer: BufWriter<File>,
+    /// What the user called it.
+    name: PathBuf,
+    /// Where it grows, and where it goes. A device or a pipe is written in place.
+    staged: Option<(TempPath, PathBuf)>,
+    /// Once a write has failed, the file has a hole, and is never finished.
+    failure: Option<Error>,
+}
+
+impl OutputFile {
+    /// Starts the file `name`. Do so before a run, so that a wrong name costs no time.
+    pub fn create(name: &Path) -> Result<Self> {
+        let open = || {
+            let existing = fs::metadata(name).ok();
+            let is_descriptor =
+                ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|it| name.starts_with(it));
+            if is_descriptor || existing.as_ref().is_some_and(|it| !it.is_file()) {
+                return Ok((File::options().append(true).open(name)?, None));
+            }
+            let target = fs::canonicalize(name).or_else(|_| std::path::absolute(name))?;
+            let folder = target.parent().filter(|_| !name.as_os_str().as_encoded_bytes().ends_with(b"/"));
+            let folder = fs::canonicalize(folder.ok_or(io::ErrorKind::IsADirectory)?)?;
+            let permissions = existing.map_or(Permissions::from_mode(0o666), |it| it.permissions());
+            let staged =
+                tempfile::Builder::new().prefix(".lagvisor-").permissions(permissions).tempfile_in(folder)?;
+            let (file, path) = staged.into_parts();
+            io::Result::Ok((file, Some((path, target))))
+        };
+        let (file, staged) =
+            open().map_err(|it| Error::input(format!("cannot write {}: {it}", name.display())))?;
+        Ok(Self {
+            writer: BufWriter::with_capacity(1 << 16, file),
+            name: name.to_owned(),
+            staged,
+            failure: None,
+        })
+    }
+
+    /// Adds to it. A pipe whose reader has gone takes anything.
+    pub fn write(&mut self, produce: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
+        if self.failure.is_none() {
+            let error =
+                produce(&mut self.writer).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+            self.failure = error.map(|error| cannot_write(&self.name, &error));
+        }
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Gives it its name. That of a run that was cut short never replaces a file: it gets `.partial` added.
+    pub fn finish(mut self, cut_short: bool) -> Result<()> {
+        self.write(Write::flush)?;
+        let Some((staged, mut target)) = self.staged else { return Ok(()) };
+        if cut_short && target.exists() {
+            target.as_mut_os_string().push(".partial");
+            say(
+                "note",
+                format_args!("{} is unchanged; this run's is {}", self.name.display(), target.display()),
+            );
+        }
+        let done =
+            self.writer.get_ref().sync_data().and_then(|()| staged.persist(target).map_err(|it| it.error));
+        done.map_err(|error| cannot_write(&self.name, &error))
+    }
+}
+
+fn cannot_write(name: &Path, error: &io::Error) -> Error {
+    Error::failed(format!("cannot write {}: {error}", name.display()))
+}

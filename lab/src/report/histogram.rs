@@ -1,0 +1,163 @@
+//! A distribution of times, small enough to keep four for each of 100,000 tasks.
+//!
+//! Buckets are spaced as floating-point numbers are, and exist only once they hold a sample. Each keeps its
+//! largest sample, so a percentile is always a time that occurred, and never below the true one.
+
+use std::ops::RangeInclusive;
+
+use lagvisor_sched::Nanos;
+use serde::{Serialize, Serializer};
+
+/// The binary places that tell two buckets apart. A percentile is high by at most one part in 2^this.
+#[derive(Clone, Copy, Debug)]
+pub struct Precision(u32);
+
+impl Precision {
+    /// The finest that keeps the histograms of this many tasks in modest memory.
+    pub fn for_tasks(tasks: usize) -> Self {
+        Self(match tasks {
+            0..=1024 => 7,
+            1025..=4096 => 5,
+            4097..=16_384 => 4,
+            _ => 2,
+        })
+    }
+
+    fn bucket(self, value: u64) -> RangeInclusive<u64> {
+        let below = u64::MAX.unbounded_shr(value.leading_zeros() + 1 + self.0);
+        value & !below..=value | below
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Bucket {
+    largest: u64,
+    count: u64,
+}
+
+/// Some times.
+#[derive(Clone, Debug, Default)]
+pub struct Histogram {
+    /// In rising order.
+    buckets: Vec<Bucket>,
+    count: u64,
+    sum: Nanos,
+    min: Option<Nanos>,
+}
+
+impl Histogram {
+    /// Adds one sample.
+    #[inline]
+    pub fn record(&mut self, time: Nanos, precision: Precision) {
+        self.count += 1;
+        self.sum += time;
+        self.min = Some(self.min.map_or(time, |min| min.min(time)));
+        self.add(Bucket { largest: time.0, count: 1 }, precision);
+    }
+
+    #[inline]
+    fn add(&mut self, new: Bucket, precision: Precision) {
+        let range = precision.bucket(new.largest);
+        let index = self.buckets.partition_point(|bucket| bucket.largest < *range.start());
+        match self.buckets.get_mut(index) {
+            Some(old) if old.largest <= *range.end() => {
+                *old = Bucket { largest: old.largest.max(new.largest), count: old.count + new.count };
+            }
+            _ => self.buckets.insert(index, new),
+        }
+    }
+
+    /// Adds every sample of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+        self.min = self.min.into_iter().chain(other.min).min();
+        other.buckets.iter().for_each(|&bucket| self.add(bucket, Precision::for_tasks(1)));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn sum(&self) -> Nanos {
+        self.sum
+    }
+
+    pub fn min(&self) -> Option<Nanos> {
+        self.min
+    }
+
+    pub fn mean(&self) -> Option<Nanos> {
+        self.sum.0.checked_div(self.count).map(Nanos)
+    }
+
+    pub fn max(&self) -> Option<Nanos> {
+        self.buckets.last().map(|bucket| Nanos(bucket.largest))
+    }
+
+    /// The least time that `fraction` of the samples do not exceed.
+    pub fn percentile(&self, fraction: f64) -> Option<Nanos> {
+        // In millionths, because 0.99 times 100 is not 99 in floating point.
+        let rank = (u128::from(self.count) * (fraction * 1e6).round() as u128).div_ceil(1_000_000);
+        let mut seen = 0;
+        self.samples().find_map(|(time, count)| {
+            seen += u128::from(count);
+            (seen >= rank).then_some(time)
+        })
+    }
+
+    /// Each bucket's largest sample and its count, rising. No bucket spans a power of two.
+    pub fn samples(&self) -> impl Iterator<Item = (Nanos, u64)> {
+        self.buckets.iter().map(|bucket| (Nanos(bucket.largest), bucket.count))
+    }
+}
+
+impl Serialize for Histogram {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let times = [
+            ("p50", self.percentile(0.5)),
+            ("p99", self.percentile(0.99)),
+            ("p999", self.percentile(0.999)),
+            ("max", self.max()),
+            ("min", self.min),
+            ("mean", self.mean()),
+        ];
+        let times = times.map(|(key, time)| (key, time.unwrap_or_default().0));
+        out.collect_map([("count", self.count)].into_iter().chain(times))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_stay_within_their_precision_of_a_sorted_list() {
+        for tasks in [1, 2000, 10_000, 100_000] {
+            let precision = Precision::for_tasks(tasks);
+            let scatter = |n: u64| n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (n % 64);
+            let mut values: Vec<u64> = (0..5000).map(scatter).collect();
+            let mut halves = [Histogram::default(), Histogram::default()];
+            for (index, &value) in values.iter().enumerate() {
+                halves[index % 2].record(Nanos(value), precision);
+            }
+            let [mut all, other] = halves;
+            all.merge(&other);
+            values.sort_unstable();
+            for (fraction, rank) in [(0.0002, 1), (0.25, 1250), (0.5, 2500), (0.99, 4950), (1.0, 5000)] {
+                let (found, exact) = (all.percentile(fraction).unwrap().0, values[rank - 1]);
+                assert!(found >= exact && found - exact <= exact >> precision.0, "{found} for {exact}");
+            }
+            assert!(other.buckets.len() <= 64 << precision.0);
+        }
+    }
+
+    #[test]
+    fn equal_samples_come_back_exactly() {
+        let mut histogram = Histogram::default();
+        (0..99).for_each(|_| histogram.record(Nanos::millis(3), Precision(2)));
+        histogram.record(Nanos::secs(1), Precision(2));
+        assert_eq!(histogram.percentile(0.99), Some(Nanos::millis(3)));
+        assert_eq!(histogram.percentile(0.999), Some(Nanos::secs(1)));
+    }
+}

@@ -1,0 +1,175 @@
+//! Scenarios: from TOML, through layers of overrides, to a checked plan.
+//!
+//! Nothing past this module checks a scenario again, so whatever a kernel assumes of its plan is made
+//! true here.
+
+pub mod builtin;
+mod fields;
+mod figure;
+pub mod holdings;
+mod kernel;
+mod limits;
+mod machine;
+mod net;
+mod overrides;
+mod place;
+pub mod sched;
+mod setup;
+mod steps;
+mod timeless;
+mod tree;
+pub mod values;
+mod vms;
+
+use std::path::Path;
+
+use lagvisor_sched::Policy;
+
+use self::fields::Fields;
+pub use self::figure::{Figure, Metric};
+pub use self::overrides::Override;
+pub use self::setup::{About, Post, Resolved, Setup};
+use self::tree::{Entry, Node, same_word};
+use crate::error::{Error, Result};
+use crate::text;
+
+/// The word for `--policy` that applies a scenario's `[baseline]`.
+pub const BASELINE: &str = "baseline";
+
+/// A scenario as it was written.
+pub struct Scenario {
+    /// What the user called it.
+    pub name: String,
+    pub text: String,
+    root: Node,
+    baseline: Option<Node>,
+    variants: Vec<Entry>,
+}
+
+/// What the command line changes.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// A policy for every kernel, or [`BASELINE`].
+    pub policy: Option<String>,
+    /// A policy for the guests.
+    pub guest_policy: Option<String>,
+    /// Variants, of which the later win.
+    pub variants: Vec<String>,
+    /// Single keys, which win over those.
+    pub keys: Vec<Override>,
+}
+
+impl Changes {
+    /// Whether they leave a scenario as it was written.
+    pub fn is_empty(&self) -> bool {
+        self.policy.is_none()
+            && self.guest_policy.is_none()
+            && self.variants.is_empty()
+            && self.keys.is_empty()
+    }
+
+    /// The same, and then `key`.
+    #[must_use]
+    pub fn with(&self, key: Override) -> Self {
+        Self { keys: self.keys.iter().cloned().chain([key]).collect(), ..self.clone() }
+    }
+}
+
+impl Scenario {
+    /// The built-in scenario called `name`, or else the file.
+    pub fn load(name: &str) -> Result<Self> {
+        if let Some((_, text)) = builtin::ALL.iter().find(|(builtin, _)| *builtin == name) {
+            return Self::parse(name, text);
+        }
+        let path = Path::new(name);
+        if name != "-" && !name.contains(['/', '.']) && !path.exists() {
+            let with_extension = Some(format!("{name}.toml")).filter(|file| Path::new(file).exists());
+            let known = builtin::ALL.iter().map(|(name, _)| name.to_string()).chain(with_extension);
+            return Err(Error::input(format!("there is no scenario or file `{name}`")).suggest(name, known));
+        }
+        Self::parse(name, &text::read(path, limits::FILE_BYTES)?)
+    }
+
+    /// The scenario in `text`, which messages call `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        let text = without_prompts(text);
+        let mut root = Node::parse_file(place::File { name: name.to_owned(), text: text.clone() })?;
+        if let Some(version) = root.get("version").filter(|it| it.text().ok().as_deref() != Some("1")) {
+            return Err(version.error("this lagvisor reads scenarios of version 1"));
+        }
+        Fields::new(&root, "a scenario", &setup::KEYS)?;
+        let baseline = root.remove("baseline");
+        let variants = root.remove("variant").map_or(Ok(Vec::new()), |it| it.entries().map(<[_]>::to_vec))?;
+        Ok(Self { name: name.to_owned(), text, root, baseline, variants })
+    }
+
+    /// What it says of itself.
+    pub fn about(&self) -> Result<About> {
+        About::read(&Fields::new(&self.root, "a scenario", &setup::KEYS)?)
+    }
+
+    /// Whether it has a `[baseline]`.
+    pub fn has_baseline(&self) -> bool {
+        self.baseline.is_some()
+    }
+
+    /// The names of its variants.
+    pub fn variants(&self) -> Vec<&str> {
+        self.variants.iter().map(|variant| variant.key.as_str()).collect()
+    }
+
+    /// Applies `changes`, and checks the result.
+    pub fn resolve(&self, changes: &Changes) -> Result<Setup> {
+        let baseline = changes.policy.as_deref().is_some_and(|policy| same_word(policy, BASELINE));
+        let mut overrides = Vec::new();
+        if baseline {
+            overrides = Override::from_table(self.baseline.as_ref().ok_or_else(|| {
+                Error::input(format!("`{}` has no [baseline]", self.name))
+                    .help("name a policy instead, such as `cfs`")
+            })?)?;
+        }
+        let variants: Vec<_> = self.variants.iter().map(|variant| (&*variant.key, &variant.node)).collect();
+        for name in &changes.variants {
+            let variant = values::choice("variant", &variants)(name)
+                .map_err(|it| it.at(format!("--variant {name}")))?;
+            overrides.extend(Override::from_table(variant)?);
+        }
+        let mut root = self.root.clone();
+        overrides.iter().chain(&changes.keys).try_for_each(|change| change.apply(&mut root))?;
+
+        if let Some(policy) = changes.policy.as_ref().filter(|_| !baseline) {
+            let option = format!("--policy {policy}");
+            let known = Policy::ALL.iter().map(|policy| policy.name).chain([BASELINE]);
+            sched::policy(policy).map_err(|error| error.at(&option).suggest(policy, known))?;
+            Override::new("sched.policy", policy, &option)?.apply(&mut root)?;
+            set_guest_policy(&mut root, policy, &option)?;
+        }
+        if let Some(policy) = &changes.guest_policy {
+            set_guest_policy(&mut root, policy, &format!("--guest-policy {policy}"))?;
+        }
+        let thinned = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
+        let mut setup = Setup::read(&self.name, root, &self.variants(), thinned)?;
+        (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
+        Ok(setup)
+    }
+}
+
+fn set_guest_policy(root: &mut Node, policy: &str, option: &str) -> Result<()> {
+    sched::policy(policy).map_err(|error| error.at(option))?;
+    if root.get("vm").is_some_and(|vms| !vms.items().is_empty()) {
+        Override::new("vm.*.sched.policy", policy, option)?.apply(root)?;
+    }
+    Ok(())
+}
+
+/// `text` without a shell's prompt above or below it, as a copy from a terminal has. Lines keep their numbers.
+fn without_prompts(text: &str) -> String {
+    let mut lines: Vec<&str> = text.split('\n').collect();
+    let is_filled = |line: &&mut &str| !line.trim().is_empty();
+    let mut filled = lines.iter_mut().filter(is_filled);
+    for line in [filled.next(), filled.next_back()].into_iter().flatten().filter(|line| text::is_prompt(line))
+    {
+        *line = "";
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,270 @@
+//! The lines of a trace. The host's switches, wake-ups and migrations are Linux's events, field for field.
+//! Everything else is an event whose name starts with `lagvisor_`.
+
+use std::fmt::Arguments;
+use std::io::{self, Write};
+
+use lagvisor_abi::{Entry, NetEvent, Record, Role, Source};
+use lagvisor_sched::{Block, CpuId, Event, Nanos, TaskId, Weight};
+
+use crate::analysis::{describe, ending_name};
+use crate::report::{self, Kind, Platform};
+use crate::scenario::Setup;
+
+/// What a line must know of the ones before it.
+pub struct Lines<'a> {
+    setup: &'a Setup,
+    /// The host, then each guest.
+    kernels: Vec<Kernel<'a>>,
+    /// For each VM, the host's task of each vCPU.
+    vcpus: Vec<Vec<TaskId>>,
+}
+
+struct Kernel<'a> {
+    numbers: &'a [u32],
+    /// Each CPU's task.
+    current: Vec<Option<TaskId>>,
+    tasks: Vec<Task<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Task<'a> {
+    comm: &'a str,
+    /// Unique in the run. A kernel's idle task is 0.
+    pid: usize,
+    prio: i32,
+    /// Linux's letter; `None` before its first wake-up.
+    state: Option<char>,
+    /// Where it last ran.
+    cpu: CpuId,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(setup: &'a Setup) -> Self {
+        let (mut kernels, mut pids) = (Vec::new(), 1..);
+        for (_, plan, labels) in setup.kernels() {
+            let tasks = plan.tasks.iter().zip(&mut pids).map(|(task, pid)| Task {
+                comm: &task.name,
+                pid,
+                prio: prio(task.spec.weight),
+                state: None,
+                cpu: CpuId(0),
+            });
+            kernels.push(Kernel {
+                numbers: &labels.cpus,
+                current: vec![None; labels.cpus.len()],
+                tasks: tasks.collect(),
+            });
+        }
+        let mut vcpus = vec![Vec::new(); setup.plan.vms.len()];
+        for (index, task) in setup.plan.host.tasks.iter().enumerate() {
+            if let Role::Vcpu { vm, .. } = task.role {
+                vcpus[vm.index()].push(TaskId::from_index(index));
+            }
+        }
+        Self { setup, kernels, vcpus }
+    }
+
+    /// The comments at the top: ftrace's own, and what a reader needs to know of the run and its tasks.
+    pub fn header(&self, out: &mut impl Write, on: &Platform) -> io::Result<()> {
+        let setup = self.setup;
+        let [platform, arch, clock] =
+            [&on.platform, &on.arch, &on.clock].map(|it| it.as_deref().unwrap_or("-"));
+        writeln!(out, "# tracer: nop\n#")?;
+        writeln!(
+            out,
+            "# lagvisor: version={} platform={platform} arch={arch} clock={clock} policy={} seed={} cpus={} warmup_ns={}",
+            report::VERSION,
+            setup.policy(),
+            setup.plan.host.seed,
+            self.kernels[0].numbers.len(),
+            setup.warmup.0,
+        )?;
+        for ((task, pool, source), pid) in setup.tasks().zip(1..) {
+            write!(
+                out,
+                "# task: comm={} pid={pid} kind={} pool={pool}",
+                task.name,
+                Kind::of(task.role).name()
+            )?;
+            match source {
+                Source::Host => writeln!(out),
+                Source::Guest(vm) => writeln!(out, " guest={}", setup.plan.vms[vm.index()].name),
+            }?;
+        }
+        writeln!(out, "#\n#           TASK-PID     CPU#  |||||     TIMESTAMP  FUNCTION")?;
+        writeln!(out, "#              | |         |   |||||        |         |")
+    }
+
+    /// The lines of one sound record.
+    pub fn record(&mut self, out: &mut impl Write, source: Source, record: &Record) -> io::Result<()> {
+        let (index, cpu) = (source.index(), record.cpu);
+        let kernel = &self.kernels[index];
+        let number = kernel.numbers[cpu.index()];
+        let mut line = Line { out, lines: self, source, at: record.at, cpu };
+        match record.entry {
+            Entry::Sched(event) => line.sched(kernel, event)?,
+            Entry::Loop { task, took } => line.own("loop", task, format_args!(" took_ns={}", took.0))?,
+            Entry::Step { task, index } => line.own("step", task, format_args!(" index={index}"))?,
+            Entry::Spun { task, time } => line.own("spun", task, format_args!(" time_ns={}", time.0))?,
+            Entry::Stuck { task, time } => line.own("stuck", task, format_args!(" time_ns={}", time.0))?,
+            Entry::Exits { task, count } => line.own("exits", task, format_args!(" count={count}"))?,
+            Entry::Net { task, event } => line.net(task, event)?,
+            Entry::Late(late) => line.write("lagvisor_late", format_args!("time_ns={}", late.0))?,
+            Entry::Console { vm, text } => {
+                let (vm, text) =
+                    (&self.setup.plan.vms[vm.index()].name, text.split(|&byte| byte == 0).next());
+                // Bytes in hex, because a guest could otherwise write what looks like an event.
+                let hex: String = text.unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect();
+                line.write("lagvisor_console", format_args!("vm={vm} hex={hex}"))?;
+            }
+            Entry::Fault { vm, vcpu, fault } => {
+                let vm = &self.setup.plan.vms[vm.index()].name;
+                line.write(
+                    "lagvisor_fault",
+                    format_args!("vm={vm} vcpu={} cause={:?}", vcpu.0, describe(fault)),
+                )?;
+            }
+            Entry::Lost(lost) => writeln!(out, "CPU:{number} [LOST {lost} EVENTS]")?,
+            Entry::End(ending) => {
+                line.write("lagvisor_end", format_args!("ending={}", ending_name(Some(ending))))?
+            }
+        }
+        if let Entry::Sched(event) = record.entry {
+            self.kernels[index].follow(cpu, event);
+        }
+        Ok(())
+    }
+}
+
+impl Kernel<'_> {
+    fn follow(&mut self, cpu: CpuId, event: Event) {
+        match event {
+            Event::Wake { task, .. } => self.tasks[task.index()].state = Some('R'),
+            Event::Block { task, cause: Block::Sleep } => self.tasks[task.index()].state = Some('S'),
+            Event::Block { task, cause: Block::Exit } => self.tasks[task.index()].state = Some('X'),
+            Event::Switch { next, .. } => {
+                self.current[cpu.index()] = next;
+                next.into_iter().for_each(|next| self.tasks[next.index()].cpu = cpu);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Where and when a line is written.
+struct Line<'a, W> {
+    out: &'a mut W,
+    lines: &'a Lines<'a>,
+    source: Source,
+    at: Nanos,
+    cpu: CpuId,
+}
+
+impl<W: Write> Line<'_, W> {
+    /// Writes an event. A guest's is shown as its vCPU's doing, on the host CPU where that last ran.
+    fn write(&mut self, event: &str, fields: Arguments<'_>) -> io::Result<()> {
+        let host = &self.lines.kernels[0];
+        let (cpu, task) = match self.source {
+            Source::Host => (self.cpu, host.current[self.cpu.index()]),
+            Source::Guest(vm) => {
+                let vcpu = self.lines.vcpus[vm.index()][self.cpu.index()];
+                (host.tasks[vcpu.index()].cpu, Some(vcpu))
+            }
+        };
+        let (comm, pid) =
+            task.map_or(("<idle>", 0), |task| (host.tasks[task.index()].comm, task.index() + 1));
+        let (cpu, seconds, nanos) =
+            (host.numbers[cpu.index()], self.at.0 / 1_000_000_000, self.at.0 % 1_000_000_000);
+        writeln!(self.out, "{comm:>16}-{pid:<7} [{cpu:03}] d..2. {seconds:5}.{nanos:09}: {event}: {fields}")
+    }
+
+    /// Writes one of lagvisor's own events about `task`.
+    fn own(&mut self, event: &str, task: TaskId, fields: Arguments<'_>) -> io::Result<()> {
+        let Task { comm, pid, .. } = self.lines.kernels[self.source.index()].tasks[task.index()];
+        self.write(&format!("lagvisor_{event}"), format_args!("comm={comm} pid={pid}{fields}"))
+    }
+
+    /// Writes one of Linux's events, or its double in a guest.
+    fn linux(&mut self, [on_host, in_guest]: [&str; 2], fields: Arguments<'_>) -> io::Result<()> {
+        self.write(if self.source == Source::Host { on_host } else { in_guest }, fields)
+    }
+
+    fn sched(&mut self, kernel: &Kernel<'_>, event: Event) -> io::Result<()> {
+        let cpu = kernel.numbers[self.cpu.index()];
+        let task = |task: TaskId| kernel.tasks[task.index()];
+        match event {
+            Event::Wake { task: id, .. } if task(id).state == Some('R') => {
+                self.own("release", id, format_args!(""))
+            }
+            Event::Wake { task: id, by, placement } => {
+                let Task { comm, pid, prio, .. } = task(id);
+                // As in Linux, the line belongs to the waker.
+                self.cpu = by.map_or(self.cpu, |by| task(by).cpu);
+                let fields = format_args!("comm={comm} pid={pid} prio={prio} target_cpu={cpu:03}");
+                self.linux(["sched_wakeup", "lagvisor_guest_wakeup"], fields)?;
+                self.own("placement", id, format_args!(" target_cpu={cpu:03} reason={placement:?}"))
+            }
+            Event::Switch { prev, next, donor, .. } => {
+                if prev != next {
+                    let swapper = format!("swapper/{cpu}");
+                    let idle = Task { comm: &swapper, pid: 0, prio: 120, state: None, cpu: self.cpu };
+                    let [a, b] = [prev, next].map(|id| id.map_or(idle, |id| kernel.tasks[id.index()]));
+                    let prev = format_args!("prev_comm={} prev_pid={} prev_prio={}", a.comm, a.pid, a.prio);
+                    let next = format_args!("next_comm={} next_pid={} next_prio={}", b.comm, b.pid, b.prio);
+                    let fields = format_args!("{prev} prev_state={} ==> {next}", a.state.unwrap_or('R'));
+                    self.linux(["sched_switch", "lagvisor_guest_switch"], fields)?;
+                }
+                let Some((next, donor)) = next.zip(donor) else { return Ok(()) };
+                self.own("hand_off", next, format_args!(" donor_pid={}", task(donor).pid))
+            }
+            Event::Arrive { task: id, from, cause } if task(id).state.is_some() => {
+                let (Task { comm, pid, prio, .. }, from) = (task(id), kernel.numbers[from.index()]);
+                let fields = format_args!("comm={comm} pid={pid} prio={prio} orig_cpu={from} dest_cpu={cpu}");
+                self.linux(["sched_migrate_task", "lagvisor_guest_migrate"], fields)?;
+                self.own("moved", id, format_args!(" reason={cause:?}"))
+            }
+            Event::Block { task, cause: Block::Throttle } => self.own("throttle", task, format_args!("")),
+            Event::Yield { task } => self.own("yield", task, format_args!("")),
+            Event::Reweight { task, weight } => {
+                self.own("reweight", task, format_args!(" weight={:.3}", weight.to_f64()))
+            }
+            Event::Acted { mechanism, task } => {
+                self.own("mechanism", task, format_args!(" name={}", mechanism.name()))
+            }
+            Event::Stolen { time } => self.write("lagvisor_stolen", format_args!("time_ns={}", time.0)),
+            _ => Ok(()),
+        }
+    }
+
+    fn net(&mut self, task: TaskId, event: NetEvent) -> io::Result<()> {
+        match event {
+            NetEvent::Received { bytes, verified, corrupt } => self.own(
+                "net_received",
+                task,
+                format_args!(" bytes={bytes} verified={verified} corrupt={corrupt}"),
+            ),
+            NetEvent::Moved(it) => {
+                let frames = format_args!(
+                    " frames={} bytes={} dropped={} held={}",
+                    it.frames, it.bytes, it.dropped, it.held
+                );
+                self.own(
+                    "virtqueue",
+                    task,
+                    format_args!("{frames} kicks={} interrupts={}", it.kicks, it.interrupts),
+                )
+            }
+            NetEvent::Broken { fault, .. } => self.own("net_broken", task, format_args!(" cause={fault:?}")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Linux's priority of the nice level whose weight is nearest.
+fn prio(weight: Weight) -> i32 {
+    let distance = |nice: &i32| {
+        Weight::from_nice(*nice).map_or(f64::MAX, |it| (it.to_f64() / weight.to_f64()).ln().abs())
+    };
+    120 + (-20..20).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(0)
+}
