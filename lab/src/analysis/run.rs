@@ -109,6 +109,7 @@ impl<'a> Analysis<'a> {
             late_ns: (plan.host.clock == Clock::Real).then_some(self.late),
             scenario: Some(setup.resolved.clone()),
             about: setup.about.clone(),
+            unchecked: Some("this build has no checker".into()),
             ..Report::default()
         };
         for (kernel, (source, ..)) in self.kernels.into_iter().zip(setup.kernels()) {

@@ -16,6 +16,12 @@ use crate::error::{Error, Result};
 pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
 
 /// Runs `plan` to its end. After an error, what the sink has taken is still reported.
-pub fn run(target: Target, _plan: &Plan, _sink: &mut Sink<'_>) -> Result<()> {
-    Err(Error::input(format!("this build cannot run on {target}")))
+pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
+    match target {
+        Target::Sim => {
+            lagvisor_sim::run(plan, sink);
+            Ok(())
+        }
+        _ => Err(Error::input(format!("this build cannot run on {target}")).help("use --platform sim")),
+    }
 }
