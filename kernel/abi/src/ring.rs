@@ -73,6 +73,12 @@ impl<'a> Ring<'a> {
         self.load(RESERVED).wrapping_sub(self.load(TAKEN)) >= self.slots / 2
     }
 
+    /// Returns a test of whether a quarter of a ring has been added since now, whatever the reader has done.
+    pub fn quarter_from_now(self) -> impl Fn() -> bool {
+        let start = self.load(RESERVED);
+        move || self.load(RESERVED).wrapping_sub(start) >= self.slots / 4
+    }
+
     fn load(self, index: usize) -> u64 {
         u64::from_le(self.words[index].load(Acquire))
     }

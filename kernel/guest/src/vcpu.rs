@@ -31,8 +31,10 @@ impl Guest {
             Pending::Answer => (None, Outcome::Answered([reply, 0, 0, 0])),
             Pending::Deferred(next) => (Some(next), Outcome::Plain),
         };
-        // On a modelled clock the ring is emptied between hypercalls, so one must come before it is full.
-        let must_drain = || host.is_modelled() && host.window.ring().is_half_full();
+        // On a modelled clock a guest is entered with half of its ring free, and must leave before that is
+        // used up. When it does may not depend on the reader, or runs would not repeat.
+        let wrote_much = host.window.ring().quarter_from_now();
+        let must_drain = || host.is_modelled() && wrote_much();
         loop {
             let next = next.take().unwrap_or_else(|| {
                 let mut interrupts = page.acknowledge();
