@@ -28,4 +28,13 @@ impl Arch {
             Self::S390x => "s390x-unknown-none-softfloat",
         }
     }
+
+    /// What the target's defaults leave to be said.
+    pub(crate) fn rustflags(self) -> &'static [&'static str] {
+        match self {
+            Self::X86_64 => &["-Crelocation-model=static"],
+            // The first model with atomic adds and conditional loads, which spare QEMU many branches.
+            Self::S390x => &["-Ctarget-cpu=z196"],
+        }
+    }
 }

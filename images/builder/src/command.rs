@@ -34,20 +34,26 @@ pub fn rustc() -> Command {
 
 /// `cargo SUBCOMMAND` for every bare-metal target, free of the settings of a cargo that may have called us.
 pub fn cross_cargo(subcommand: &str, rustflags: &[&str]) -> Command {
+    const INHERITED: [&str; 7] = [
+        "CARGO_BUILD_BUILD_DIR",
+        "CARGO_ENCODED_RUSTFLAGS",
+        "CARGO_INCREMENTAL",
+        "CARGO_PROFILE_",
+        "CLIPPY_",
+        "RUSTC_WORKSPACE_WRAPPER",
+        "RUSTFLAGS",
+    ];
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.args([subcommand, "--release"]).args(Arch::ALL.iter().flat_map(|arch| ["--target", arch.target()]));
+    cargo.args([subcommand, "--release"]);
+    for arch in Arch::ALL {
+        let flags =
+            format!("target.{}.rustflags={:?}", arch.target(), [rustflags, arch.rustflags()].concat());
+        cargo.args(["--target", arch.target(), "--config", &flags]);
+    }
     for (name, _) in env::vars_os() {
-        let prefixes = [
-            "RUSTC_WORKSPACE_WRAPPER",
-            "CLIPPY_",
-            "CARGO_PROFILE_",
-            "CARGO_INCREMENTAL",
-            "CARGO_BUILD_BUILD_DIR",
-        ];
-        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+        if INHERITED.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);
         }
     }
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", [rustflags, &["-Crelocation-model=static"]].concat().join("\x1f"));
     cargo
 }

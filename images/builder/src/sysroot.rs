@@ -32,7 +32,7 @@ fn fingerprint(shim: &Path) -> Result<u64> {
     let mut sources = sources.collect::<std::io::Result<Vec<_>>>()?;
     sources.sort();
     let mut hasher = DefaultHasher::new();
-    (output(rustc().arg("-vV"))?, sources, FLAGS).hash(&mut hasher);
+    (output(rustc().arg("-vV"))?, sources, FLAGS, Arch::ALL.map(Arch::rustflags)).hash(&mut hasher);
     Ok(hasher.finish())
 }
 

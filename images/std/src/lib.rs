@@ -71,6 +71,29 @@ macro_rules! absent {
 }
 use absent;
 
+/// thiserror names these.
+pub mod backtrace {
+    pub enum Backtrace {}
+}
+
+pub mod path {
+    pub enum Path {}
+    pub enum PathBuf {}
+    pub type Display<'a> = &'a str;
+
+    impl Path {
+        pub fn display(&self) -> Display<'_> {
+            match *self {}
+        }
+    }
+
+    impl PathBuf {
+        pub fn display(&self) -> Display<'_> {
+            match *self {}
+        }
+    }
+}
+
 pub mod fs {
     absent!(File);
 }

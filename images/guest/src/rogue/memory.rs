@@ -1,0 +1,48 @@
+//! Tricks that reach for memory which the guest may not use. Each should end in a memory fault.
+
+use core::hint::black_box;
+
+use lagvisor_abi::Window;
+use lagvisor_abi::boot::{HYPERCALL, IMAGE};
+
+use crate::Trick;
+use crate::native::HOST;
+
+pub const TRICKS: &[Trick] = &[
+    ("read-low", |_| read(8)),
+    ("read-host", |_| read(HOST)),
+    ("read-past-end", |window| read(end(window))),
+    ("read-far", |_| read(1 << 44)),
+    ("write-host", |_| write(HOST)),
+    ("write-past-end", |window| write(end(window))),
+    ("write-image", |_| write(IMAGE)),
+    ("write-hypercall", |_| write(HYPERCALL)),
+    ("run-host", |_| run(HOST)),
+    ("run-past-end", |window| run(end(window))),
+    ("overflow-stack", |_| recurse(&0)),
+];
+
+fn end(window: &Window) -> usize {
+    window.base().addr().get() + window.layout().bytes()
+}
+
+pub fn read(address: usize) {
+    // SAFETY: none. The hypervisor is meant to stop this.
+    unsafe { (address as *const u64).read_volatile() };
+}
+
+fn write(address: usize) {
+    // SAFETY: none. The hypervisor is meant to stop this.
+    unsafe { (address as *mut u64).write_volatile(0) };
+}
+
+fn run(address: usize) {
+    // SAFETY: none. The hypervisor is meant to stop this.
+    unsafe { core::mem::transmute::<usize, extern "C" fn()>(address)() };
+}
+
+fn recurse(depth: &u64) {
+    if black_box(true) {
+        recurse(black_box(&(depth + 1)));
+    }
+}

@@ -1,0 +1,201 @@
+//! A run on the real clock: every CPU steps the VMM at its own pace, and timers and IPIs end its waits.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+
+use lagvisor_abi::boot::Timebase;
+use lagvisor_abi::{Plan, Record};
+use lagvisor_arch::{Cpu, Interrupt, Trap, counter, send_ipi};
+use lagvisor_runtime::Platform;
+use lagvisor_sched::{CpuId, Nanos};
+use lagvisor_vmm::{Action, Exit, Vmm};
+
+use crate::vm::{Vcpu, Vm};
+use crate::{FIRST, lab};
+
+/// How often the first CPU looks at the mailbox.
+const PATROL: Nanos = Nanos::millis(50);
+/// A wait shorter than this is spun: QEMU's timers are about this late.
+const SHORTEST_SLEEP: Nanos = Nanos::micros(30);
+
+/// How a kick reaches a CPU. It costs an IPI only if the CPU is asleep or in a guest.
+#[derive(Default)]
+#[repr(align(128))]
+struct Doorbell(AtomicU8);
+
+impl Doorbell {
+    const QUIET: u8 = 0;
+    const LISTENING: u8 = 1;
+    const RUNG: u8 = 2;
+
+    /// Rings, and says whether the CPU needs an IPI to notice.
+    fn ring(&self) -> bool {
+        self.0.swap(Self::RUNG, SeqCst) == Self::LISTENING
+    }
+
+    fn has_rung(&self) -> bool {
+        self.0.load(SeqCst) == Self::RUNG
+    }
+
+    /// Asks for an IPI with the next kick. False if one has come already.
+    fn listen(&self) -> bool {
+        self.0.compare_exchange(Self::QUIET, Self::LISTENING, SeqCst, SeqCst) != Err(Self::RUNG)
+    }
+
+    fn reset(&self) {
+        self.0.swap(Self::QUIET, SeqCst);
+    }
+}
+
+struct Machine {
+    timebase: Timebase,
+    doorbells: Vec<Doorbell>,
+}
+
+impl Platform for Machine {
+    fn now(&self) -> Nanos {
+        self.timebase.at(counter())
+    }
+
+    fn kick(&self, cpu: CpuId) {
+        if self.doorbells[cpu.index()].ring() {
+            send_ipi(cpu);
+        }
+    }
+
+    fn record(&self, record: Record) {
+        lab::ring().push(&record);
+    }
+}
+
+/// What all CPUs share.
+pub struct RealRun {
+    vmm: Vmm,
+    vms: &'static [Vm],
+    machine: Arc<Machine>,
+    scale: u64,
+    started: AtomicBool,
+    serving: AtomicUsize,
+}
+
+impl RealRun {
+    /// A run whose clock has yet to start. `scale` is the counter's.
+    pub fn new(plan: &Plan, vms: &'static [Vm], scale: u64) -> Self {
+        let cpus = plan.host.topology.cpu_count();
+        let doorbells = (0..cpus).map(|_| Doorbell::default()).collect();
+        let machine = Arc::new(Machine { timebase: Timebase::default(), doorbells });
+        let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.window.clone()).collect(), machine.clone());
+        Self { vmm, vms, machine, scale, started: false.into(), serving: cpus.into() }
+    }
+
+    /// The rest of a CPU's life. The first CPU starts the clock, so it must come last.
+    pub fn serve(&self, mut cpu: Cpu) -> ! {
+        let id = cpu.id();
+        if id == FIRST {
+            self.start();
+        }
+        while !self.started.load(SeqCst) {
+            cpu.wait();
+        }
+
+        let doorbell = &self.machine.doorbells[id.index()];
+        let patrol = if id == FIRST { Nanos::ZERO } else { Nanos::MAX };
+        let mut server = Server { run: self, cpu, doorbell, alarm: Nanos::MAX, patrol };
+        server.serve();
+        if self.serving.fetch_sub(1, SeqCst) == 1 {
+            lab::finish();
+        }
+        loop {
+            server.cpu.wait();
+        }
+    }
+
+    fn start(&self) {
+        let origin = counter();
+        let timebases = self.vms.iter().map(|vm| vm.timebase).chain([&self.machine.timebase]);
+        timebases.for_each(|timebase| timebase.start(origin, self.scale));
+        self.started.store(true, SeqCst);
+        (1..self.machine.doorbells.len()).map(CpuId::from_index).for_each(send_ipi);
+    }
+}
+
+/// One CPU's part in the run.
+struct Server<'a> {
+    run: &'a RealRun,
+    cpu: Cpu,
+    doorbell: &'a Doorbell,
+    /// When the timer will fire.
+    alarm: Nanos,
+    /// When to look at the mailbox.
+    patrol: Nanos,
+}
+
+impl Server<'_> {
+    fn serve(&mut self) {
+        let mut exit = None;
+        loop {
+            // The step will see whatever the kicks so far were for. A later one ends the wait that follows.
+            self.doorbell.reset();
+            match self.run.vmm.step(self.cpu.id(), exit.take()) {
+                Action::Compute { until } => while self.time_before(until).is_some() {},
+                Action::Idle { until } => self.idle(until),
+                Action::Run { vm, vcpu, reply, until } => {
+                    exit = Some(self.run_guest(self.run.vms[vm.index()].vcpu(vcpu, reply), until));
+                }
+                Action::Stop => return,
+            }
+        }
+    }
+
+    fn idle(&mut self, until: Nanos) {
+        while let Some(now) = self.time_before(until) {
+            if until - now > SHORTEST_SLEEP && self.listen(now, until) {
+                let interrupt = self.cpu.wait();
+                self.note(interrupt);
+            }
+        }
+    }
+
+    fn run_guest(&mut self, mut vcpu: Vcpu, until: Nanos) -> Exit {
+        while self.time_before(until).is_some_and(|now| self.listen(now, until)) {
+            match vcpu.enter(&mut self.cpu) {
+                Trap::Interrupt(interrupt) => self.note(interrupt),
+                Trap::Hypercall(registers) => return Exit::Hypercall(registers),
+                Trap::Fault(fault) => return Exit::Fault(fault),
+            }
+        }
+        Exit::Interrupted
+    }
+
+    /// The time, unless `until` or a kick has come. Every wait asks, so this is also where to patrol.
+    fn time_before(&mut self, until: Nanos) -> Option<Nanos> {
+        let now = self.run.machine.now();
+        if now >= self.patrol {
+            self.patrol = now + PATROL;
+            lab::pulse();
+            if lab::interrupted() {
+                self.run.vmm.interrupt();
+            }
+        }
+        (now < until && !self.doorbell.has_rung()).then_some(now)
+    }
+
+    /// Arranges for an interrupt by `until`, or at the next kick. False if one has come already.
+    fn listen(&mut self, now: Nanos, until: Nanos) -> bool {
+        // Setting the timer wakes a thread of QEMU's, so one that will fire too soon is left to do so.
+        let until = until.min(self.patrol);
+        if until < self.alarm {
+            self.alarm = until;
+            self.cpu.set_timer(until - now);
+        }
+        self.doorbell.listen()
+    }
+
+    fn note(&mut self, interrupt: Interrupt) {
+        if interrupt == Interrupt::Timer {
+            self.alarm = Nanos::MAX;
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! A run on the virtual clock: the CPUs take turns, in the order that the simulator's [`Agenda`] gives.
+//!
+//! The CPU that holds the baton steps the VMM and enters guests, in no time, until it is told to compute
+//! or idle. It then parks in the agenda, wakes the CPU that is due next by an IPI, and sleeps. Time is
+//! only what the agenda says, so waiting for the lab to drain a ring costs none, and no record is lost.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+
+use lagvisor_abi::{Plan, Record};
+use lagvisor_arch::{Cpu, send_ipi};
+use lagvisor_runtime::{Mutex, Platform};
+use lagvisor_sched::{CpuId, Nanos};
+use lagvisor_vmm::{Action, Agenda, Vmm};
+
+use crate::vm::Vm;
+use crate::watchdog::Watchdog;
+use crate::{FIRST, lab};
+
+struct Machine {
+    /// Only the holder of the baton takes the lock.
+    agenda: Mutex<Agenda>,
+    /// The agenda's time, which is read far more often than it changes.
+    now: AtomicU64,
+}
+
+impl Platform for Machine {
+    fn now(&self) -> Nanos {
+        Nanos(self.now.load(Relaxed))
+    }
+
+    fn kick(&self, cpu: CpuId) {
+        self.agenda.lock().kick(cpu);
+    }
+
+    fn record(&self, record: Record) {
+        while !lab::ring().try_push(&record) {
+            lab::wait_for_drain();
+        }
+    }
+}
+
+/// What all CPUs share.
+pub struct VirtualRun {
+    vmm: Vmm,
+    vms: &'static [Vm],
+    /// For each VM, whether it has broken its own ring, which is then not worth waiting for.
+    garbled: Vec<AtomicBool>,
+    machine: Arc<Machine>,
+    baton: AtomicU16,
+}
+
+impl VirtualRun {
+    pub fn new(plan: &Plan, vms: &'static [Vm]) -> Self {
+        let agenda = Agenda::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
+        let machine = Arc::new(Machine { agenda: Mutex::new(agenda), now: 0.into() });
+        let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.window.clone()).collect(), machine.clone());
+        Self {
+            vmm,
+            vms,
+            garbled: vms.iter().map(|_| false.into()).collect(),
+            machine,
+            baton: u16::MAX.into(),
+        }
+    }
+
+    /// The rest of a CPU's life. The first CPU starts the clock, so it must come last.
+    pub fn serve(&self, mut cpu: Cpu) -> ! {
+        let id = cpu.id();
+        let mut cpu = Watchdog::new(&mut cpu);
+        if id == FIRST {
+            self.pass_baton(id);
+        }
+        loop {
+            while self.baton.load(Acquire) != id.0 {
+                cpu.wait();
+            }
+            let until = self.take_turn(id, &mut cpu);
+            self.machine.agenda.lock().park(id, until);
+            self.pass_baton(id);
+        }
+    }
+
+    /// Does all that takes no time, and says until when the CPU then waits.
+    fn take_turn(&self, id: CpuId, cpu: &mut Watchdog<'_>) -> Nanos {
+        let mut exit = None;
+        loop {
+            lab::pulse();
+            if lab::interrupted() {
+                self.vmm.interrupt();
+            }
+            match self.vmm.step(id, exit.take()) {
+                Action::Compute { until } | Action::Idle { until } => return until,
+                Action::Stop => lab::finish(),
+                Action::Run { vm, vcpu, reply, .. } => {
+                    self.make_room(vm.index());
+                    exit = Some(cpu.run(self.vms[vm.index()].vcpu(vcpu, reply)));
+                }
+            }
+        }
+    }
+
+    /// A guest cannot wait for the lab, so it is entered only with half of its ring free.
+    fn make_room(&self, vm: usize) {
+        let ring = self.vms[vm].window.ring();
+        if ring.is_half_full() && !self.garbled[vm].load(Relaxed) {
+            lab::wait_for_drain();
+            self.garbled[vm].store(ring.is_half_full(), Relaxed);
+        }
+    }
+
+    fn pass_baton(&self, from: CpuId) {
+        let mut agenda = self.machine.agenda.lock();
+        let next = agenda.next().expect("no CPU waits past the end of the run");
+        self.machine.now.store(agenda.now().0, Relaxed);
+        drop(agenda);
+        self.baton.store(next.0, Release);
+        if next != from {
+            send_ipi(next);
+        }
+    }
+}
