@@ -6,15 +6,26 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use lagvisor_images::{Arch, Result, run};
+use lagvisor_images::{Arch, EMBEDDED, Images, Result, run, status};
 
 use crate::cargo::{cargo, target_dir};
 use crate::tools;
 
 /// Brings the optimised binary up to date, and says where it is.
 pub fn build() -> Result<PathBuf> {
+    first_images()?;
     run(&mut cargo("build --release --package lagvisor"))?;
     Ok(target_dir()?.join("release/lagvisor"))
+}
+
+/// Builds the images if there are none yet. The build script would, but cargo hides its progress.
+pub fn first_images() -> Result {
+    let images = Images::prepare(&target_dir()?)?;
+    if images.sources().is_err() {
+        status("Building", "the hypervisor and its guest. The first build takes a few minutes");
+        images.build(&EMBEDDED)?;
+    }
+    Ok(())
 }
 
 /// Becomes `lagvisor ARGUMENTS`, so that signals and the exit status are its own. Returns only on failure.

@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod lagvisor;
+mod soak;
 mod test;
 mod tools;
 
@@ -18,7 +19,8 @@ Gets the tools that are missing, builds, and then:
   cargo xtask run --arch s390x [SCENARIO] [OPTIONS]   runs a scenario (see `cargo xtask run --help`)
   cargo xtask compare | explain | list | ...          runs any other `lagvisor` command
   cargo xtask test [STAGE...]                         runs every check and test
-  cargo xtask bench [GROUP...]                        measures lagvisor beside its peers";
+  cargo xtask bench [GROUP...]                        measures lagvisor beside its peers
+  cargo xtask soak [SOAK...]                          runs for a long time, looking for rare faults";
 
 fn main() -> ExitCode {
     match dispatch(&env::args_os().skip(1).collect::<Vec<_>>()) {
@@ -38,6 +40,7 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         }
         Some("test") => run_jobs(test::STAGES, &arguments[1..]),
         Some("bench") => run_jobs(bench::GROUPS, &arguments[1..]),
+        Some("soak") => run_jobs(soak::SOAKS, &arguments[1..]),
         _ => Err(lagvisor::exec(arguments)),
     }
 }

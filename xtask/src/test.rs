@@ -1,9 +1,9 @@
 //! `cargo xtask test`: every check and test, the quickest to fail first.
 
-use lagvisor_images::{Arch, Result, run};
+use lagvisor_images::{Arch, Images, Result, run};
 
-use crate::cargo::cargo;
-use crate::{Job, tools};
+use crate::cargo::{cargo, target_dir};
+use crate::{Job, lagvisor, tools};
 
 pub const STAGES: &[Job] = &[
     Job { name: "format", about: "rustfmt", run: format },
@@ -13,11 +13,17 @@ pub const STAGES: &[Job] = &[
 ];
 
 fn format() -> Result {
-    run(&mut cargo("fmt --all --check"))
+    let check = |manifest| run(cargo("fmt --all --check --manifest-path").arg(manifest));
+    ["Cargo.toml", "images/Cargo.toml", "images/std/Cargo.toml"].into_iter().try_for_each(check)
 }
 
 fn lint() -> Result {
-    run(&mut cargo("clippy --workspace --all-targets -- -D warnings"))
+    const STRICT: [&str; 3] = ["--", "-D", "warnings"];
+    run(Images::prepare(&target_dir()?)?.cargo("clippy").arg("--locked").args(STRICT))?;
+    run(cargo("clippy --manifest-path images/std/Cargo.toml --target-dir").arg(target_dir()?).args(STRICT))?;
+    lagvisor::first_images()?;
+    run(cargo("clippy --locked --workspace --all-targets").args(STRICT))?;
+    run(cargo("clippy --workspace --no-default-features").args(STRICT))
 }
 
 fn tests() -> Result {
