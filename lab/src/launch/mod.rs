@@ -1,5 +1,9 @@
 //! Starts a plan on a platform. Every launcher feeds the same kind of sink, and nothing else leaves it.
 
+#[cfg(feature = "images")]
+mod merge;
+#[cfg(feature = "images")]
+mod qemu;
 mod target;
 
 use std::ops::ControlFlow;
@@ -18,6 +22,8 @@ pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
 /// Runs `plan` to its end. After an error, what the sink has taken is still reported.
 pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     match target {
+        #[cfg(feature = "images")]
+        Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
         Target::Sim => {
             lagvisor_sim::run(plan, sink);
             Ok(())
