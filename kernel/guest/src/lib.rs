@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod host;
+mod net;
 mod vcpu;
 
 use alloc::boxed::Box;
@@ -17,9 +18,10 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 
 use host::Host;
-use lagvisor_abi::{GuestPlan, Role, Window};
+use lagvisor_abi::{GuestPlan, Window};
 use lagvisor_runtime::{Kernel, Mutex, Workload};
 use lagvisor_sched::{Nanos, TaskId};
+use net::{Endpoint, Stack};
 use vcpu::Pending;
 
 /// On the real clock: reads the time since the run began, without an exit.
@@ -39,13 +41,15 @@ pub struct Guest {
 impl Guest {
     /// The guest of `plan`. Without a `counter`, its clock is the one that the host keeps in the window.
     pub fn new(plan: &GuestPlan, window: Window, counter: Option<Counter>) -> Self {
+        let stack = Stack::new(plan, &window).map(Arc::new);
         let host = Arc::new(Host::new(window, counter));
         let kernel = Kernel::new(&plan.kernel, &[], host.clone());
-        Workload::spawn(&kernel, &plan.kernel, |_| ());
-        let tasks = plan.kernel.tasks.iter().enumerate();
-        let pollers = tasks.filter(|(_, task)| matches!(task.role, Role::Poller { .. }));
+        Workload::spawn(&kernel, &plan.kernel, |task| {
+            Some(Endpoint::new(stack.clone()?, task, &plan.kernel))
+        });
+        let pollers = stack.as_ref().map_or(Vec::new(), |stack| stack.spawn_pollers(&kernel));
         Self {
-            pollers: pollers.map(|(index, _)| TaskId::from_index(index)).collect(),
+            pollers,
             pending: plan.kernel.topology.cpus().map(|_| Mutex::default()).collect(),
             owes_done: AtomicBool::new(kernel.unfinished() > 0),
             kernel,

@@ -7,7 +7,7 @@ macro_rules! embed {
 }
 
 /// Each one's name and text.
-pub const ALL: &[(&str, &str)] = embed!["three-hogs",];
+pub const ALL: &[(&str, &str)] = embed!["stream", "three-hogs",];
 
 #[cfg(test)]
 mod tests {

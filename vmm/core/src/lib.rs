@@ -8,10 +8,12 @@ extern crate alloc;
 
 mod agenda;
 mod ending;
+mod net;
 mod publisher;
 mod vcpu;
 mod vm;
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
@@ -21,6 +23,8 @@ use ending::Finish;
 use lagvisor_abi::{Clock, Ending, Fault, Plan, Role, VmId, Window};
 use lagvisor_runtime::{Kernel, Mutex, Next, Outcome, Platform, Workload};
 use lagvisor_sched::{CpuId, Nanos, TaskId};
+pub use net::Link;
+use net::Network;
 use publisher::Publisher;
 use vcpu::Vcpu;
 use vm::Vm;
@@ -69,6 +73,7 @@ pub enum Exit {
 pub struct Vmm {
     kernel: Kernel,
     vms: Vec<Arc<Vm>>,
+    network: Arc<Network>,
     finish: Arc<Finish>,
     /// For each CPU, the vCPU that it last entered.
     entered: Vec<Mutex<(VmId, CpuId)>>,
@@ -84,17 +89,30 @@ impl Vmm {
         let groups: Vec<_> = plan.vms.iter().map(|vm| vm.group).collect();
         let kernel = Kernel::new(&plan.host, &groups, Arc::new(Publisher::new(plan, &vms, platform)));
 
+        let network = Arc::new(Network::new(plan, &vms));
+
         Workload::spawn(&kernel, &plan.host, |_| ());
         for (id, task) in
             plan.host.tasks.iter().enumerate().map(|(index, task)| (TaskId::from_index(index), task))
         {
-            if let Role::Vcpu { vm, index } = task.role {
-                let (vm, finish) = (vms[vm.index()].clone(), finish.clone());
-                kernel.spawn(id, Nanos::ZERO, |task| Vcpu::new(task, vm, index, finish).run());
+            let (network, start) = (network.clone(), Nanos::ZERO);
+            match task.role {
+                Role::Vcpu { vm, index } => {
+                    let (vm, finish) = (vms[vm.index()].clone(), finish.clone());
+                    kernel.spawn(id, start, |task| Vcpu::new(task, vm, index, network, finish).run());
+                }
+                Role::Worker { vm, queue } => {
+                    kernel.spawn(id, start, async move |task| network.worker(&task, vm, queue).await)
+                }
+                Role::Helper { cpu } => {
+                    kernel.spawn(id, start, async move |task| network.helper(&task, cpu).await)
+                }
+                Role::Uplink => kernel.spawn(id, start, async move |task| network.uplink(&task).await),
+                Role::Thread { .. } | Role::Poller { .. } => {}
             }
         }
         let entered = plan.host.topology.cpus().map(|_| Mutex::default()).collect();
-        Self { kernel, vms, finish, entered, modelled: plan.host.clock == Clock::Modelled }
+        Self { kernel, vms, network, finish, entered, modelled: plan.host.clock == Clock::Modelled }
     }
 
     /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
@@ -135,6 +153,11 @@ impl Vmm {
                 }
             };
         }
+    }
+
+    /// Joins the switch to the outside through `link`, which the plan's `Role::Uplink` task polls.
+    pub fn attach(&self, link: Box<dyn Link>) {
+        self.network.attach(link);
     }
 
     /// Ends the run now, unless it has ended.

@@ -10,6 +10,7 @@ use lagvisor_runtime::Task;
 use lagvisor_sched::{CpuId, Mechanism, Nanos};
 
 use crate::ending::Finish;
+use crate::net::Network;
 use crate::vm::Vm;
 
 /// The first length of halt polling that is tried.
@@ -35,6 +36,7 @@ pub(crate) struct Vcpu {
     task: Task,
     vm: Arc<Vm>,
     index: CpuId,
+    network: Arc<Network>,
     finish: Arc<Finish>,
     /// How long its next halt polls.
     poll: Nanos,
@@ -44,8 +46,18 @@ pub(crate) struct Vcpu {
 }
 
 impl Vcpu {
-    pub fn new(task: Task, vm: Arc<Vm>, index: CpuId, finish: Arc<Finish>) -> Self {
-        Self { task, vm, index, finish, poll: Nanos::ZERO, exits: 0, exits_reported: Nanos::ZERO, printed: 0 }
+    pub fn new(task: Task, vm: Arc<Vm>, index: CpuId, network: Arc<Network>, finish: Arc<Finish>) -> Self {
+        Self {
+            task,
+            vm,
+            index,
+            network,
+            finish,
+            poll: Nanos::ZERO,
+            exits: 0,
+            exits_reported: Nanos::ZERO,
+            printed: 0,
+        }
     }
 
     pub async fn run(mut self) {
@@ -57,9 +69,13 @@ impl Vcpu {
                 // This one stands for time spent in the guest, and is no exit.
                 Some(Ok(Hypercall::Compute { budget, until })) => Some(self.compute(budget, until).await.0),
                 Some(Ok(call)) => Some(self.serve(call).await),
-                Some(Err(number)) => return self.stop(Fault::Hypercall { number }),
+                Some(Err(number)) => {
+                    self.stop(Fault::Hypercall { number });
+                    None
+                }
             };
         }
+        self.network.stop(&self.task, self.vm.id);
     }
 
     async fn serve(&mut self, call: Hypercall) -> u64 {
@@ -80,7 +96,13 @@ impl Vcpu {
             }
             Hypercall::Yield { to: Some(to) } if to.index() >= vm.vcpus.len() => self.refuse(call),
             Hypercall::Yield { to } => self.yield_to(to).await,
-            Hypercall::ReadDevice { .. } | Hypercall::WriteDevice { .. } => self.refuse(call),
+            Hypercall::ReadDevice { offset } => match self.network.read(vm.id, offset) {
+                Some(value) => return value.into(),
+                None => self.refuse(call),
+            },
+            Hypercall::WriteDevice { offset, value } => {
+                self.network.write(task, vm.id, offset, value).unwrap_or_else(|| self.refuse(call));
+            }
             Hypercall::Console(text) if self.printed < CONSOLE_LIMIT => {
                 task.record(Entry::Console { vm: vm.id, text });
                 self.printed += 1;

@@ -47,7 +47,6 @@ impl Vm {
     }
 
     /// Raises the interrupt of a queue pair.
-    #[expect(dead_code, reason = "the device calls it")]
     pub fn interrupt(&self, by: &Task, queue: u16) {
         let vcpu = usize::from(queue) % self.vcpus.len();
         self.window.pages()[vcpu].interrupt(queue);

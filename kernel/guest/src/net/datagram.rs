@@ -1,0 +1,120 @@
+//! Connections of UDP datagrams or raw frames, which the switch neither loses nor reorders.
+//!
+//! Nothing is buffered. A sender writes its payload in the transmit buffer, the poller checks it in
+//! the receive buffer, and the receiving thread takes only the count. Each side opens with an empty
+//! datagram, and closes with an empty one that is marked.
+//!
+//! A raw frame's header is UDP's, with the mark in place of the checksum. UDP carries the mark in the
+//! IP header's identification.
+
+use lagvisor_abi::{Protocol, Verify, wire};
+use smoltcp::phy::ChecksumCapabilities;
+use smoltcp::wire::{IPV4_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv4Repr, UDP_HEADER_LEN, UdpPacket};
+
+use super::ethernet::Key;
+use super::outlet::{Outlet, Peer};
+use super::payload::{Stream, Tally};
+
+/// On an empty datagram: the connection is closed.
+const CLOSE: u16 = 0xffff;
+/// On a raw frame: only the sample of its payload was written.
+const SAMPLED: u16 = 1;
+
+/// A datagram that has arrived.
+pub struct Datagram<'a> {
+    mark: u16,
+    is_sampled: bool,
+    payload: &'a [u8],
+}
+
+impl<'a> Datagram<'a> {
+    /// The datagram in a raw frame's payload, or in a sound IP packet.
+    pub fn parse(protocol: Protocol, packet: &'a [u8]) -> Option<Self> {
+        if protocol == Protocol::Raw {
+            let header = UdpPacket::new_checked(packet).ok()?;
+            let mark = header.checksum();
+            return Some(Self { mark, is_sampled: mark == SAMPLED, payload: header.payload() });
+        }
+        let ip = Ipv4Packet::new_unchecked(packet);
+        Some(Self {
+            mark: ip.ident(),
+            is_sampled: false,
+            payload: UdpPacket::new_checked(ip.payload()).ok()?.payload(),
+        })
+    }
+
+    /// Whether it opens a connection.
+    pub fn is_greeting(&self) -> bool {
+        self.payload.is_empty() && self.mark != CLOSE
+    }
+}
+
+/// One end of a connection.
+#[derive(Default)]
+pub struct Datagrams {
+    /// Whether the peer's greeting has come.
+    pub is_open: bool,
+    /// Whether its farewell has.
+    pub is_closed: bool,
+    /// What has arrived, and the thread has not taken.
+    pub arrived: Tally,
+}
+
+impl Datagrams {
+    /// Takes a datagram, and returns how many bytes it compared.
+    pub fn input(&mut self, datagram: &Datagram<'_>, stream: &mut Stream, verify: Verify) -> usize {
+        self.is_open = true;
+        self.is_closed |= datagram.payload.is_empty() && !datagram.is_greeting();
+        let tally = stream.check(datagram.payload, if datagram.is_sampled { Verify::Sample } else { verify });
+        self.arrived += tally;
+        tally.verified as usize
+    }
+
+    /// Hands the thread at most `bytes` of what has arrived.
+    pub fn take(&mut self, bytes: u64) -> Tally {
+        let (all, bytes) = (self.arrived, bytes.min(self.arrived.bytes));
+        let verified = all.verified.min(bytes);
+        self.arrived = Tally { bytes: all.bytes - bytes, verified: all.verified - verified, corrupt: 0 };
+        Tally { bytes, verified, corrupt: all.corrupt }
+    }
+}
+
+/// What a datagram is to say.
+pub enum Message<'a> {
+    Greeting,
+    /// As many of this many bytes of the stream as the MTU allows.
+    Payload(&'a mut Stream, u64, Verify),
+    Farewell,
+}
+
+/// Sends one datagram, for which there must be room, and returns the length of its payload.
+pub fn send(outlet: &mut Outlet, peer: Peer, key: &Key, message: Message<'_>) -> usize {
+    let is_raw = key.protocol == Protocol::Raw;
+    let (kind, ip_header) = if is_raw { (wire::RAW, 0) } else { (wire::IPV4, IPV4_HEADER_LEN) };
+    let most = (outlet.mtu - ip_header - UDP_HEADER_LEN) as u64;
+    let (length, mark) = match message {
+        Message::Greeting => (0, 0),
+        Message::Payload(_, bytes, Verify::Sample) if is_raw => (bytes.min(most) as usize, SAMPLED),
+        Message::Payload(_, bytes, _) => (bytes.min(most) as usize, 0),
+        Message::Farewell => (0, CLOSE),
+    };
+    let (src_addr, payload_len) = (outlet.me.ip, UDP_HEADER_LEN + length);
+    outlet.send(peer, key.mac, kind, ip_header + payload_len, |packet| {
+        let mut header = UdpPacket::new_unchecked(&mut packet[ip_header..]);
+        header.set_src_port(key.local_port);
+        header.set_dst_port(key.remote_port);
+        header.set_len(payload_len as u16);
+        header.set_checksum(mark);
+        if let Message::Payload(stream, ..) = message {
+            stream.write(header.payload_mut(), if mark == SAMPLED { Verify::Sample } else { Verify::All });
+        }
+        if !is_raw {
+            let mut ip = Ipv4Packet::new_unchecked(packet);
+            Ipv4Repr { src_addr, dst_addr: key.ip, next_header: IpProtocol::Udp, payload_len, hop_limit: 64 }
+                .emit(&mut ip, &ChecksumCapabilities::ignored());
+            ip.set_ident(mark);
+            ip.fill_checksum();
+        }
+    });
+    length
+}

@@ -1,0 +1,182 @@
+//! A thread's end of the network: its connection, and its `connect`, `accept`, `send`, `recv`, `echo`
+//! and `close` steps.
+
+use alloc::sync::Arc;
+use core::net::Ipv4Addr;
+use core::ops::ControlFlow;
+use core::sync::atomic::Ordering::Relaxed;
+
+use lagvisor_abi::{Entry, KernelPlan, NetEvent, Protocol, Role, Step, VmId, wire};
+use lagvisor_runtime::{Endpoint as _, Task};
+use lagvisor_sched::Nanos;
+
+use super::connection::Want;
+use super::ethernet::Key;
+use super::outlet::ConnectionId;
+use super::pair::Outcome;
+use super::payload::Tally;
+use super::tcp::Socket;
+use super::{Remainder, Stack};
+
+/// Ports from here up are for outgoing connections.
+const EPHEMERAL: u16 = 1 << 15;
+/// A thread that never waits still reports what it has received this often.
+const REPORT: Nanos = Nanos::millis(1);
+
+/// A connection: its queue pair, and its place there.
+#[derive(Clone, Copy)]
+struct Handle {
+    pair: u16,
+    id: ConnectionId,
+}
+
+pub struct Endpoint {
+    stack: Arc<Stack>,
+    task: Task,
+    buffers: [usize; 2],
+    open: Option<Handle>,
+    /// The last connection, which stays to answer its peer until the next one closes.
+    lingering: Option<Handle>,
+    meter: Meter,
+}
+
+/// What a thread has received, and how much of that it has recorded.
+#[derive(Default)]
+struct Meter {
+    received: Tally,
+    reported: Tally,
+    reported_at: Nanos,
+}
+
+impl Meter {
+    fn report(&mut self, task: &Task, now: Nanos) {
+        if self.received != self.reported {
+            (self.reported, self.reported_at) = (self.received, now);
+            let Tally { bytes, verified, corrupt } = self.received;
+            task.record(Entry::Net {
+                task: task.id(),
+                event: NetEvent::Received { bytes, verified, corrupt },
+            });
+        }
+    }
+}
+
+impl lagvisor_runtime::Endpoint for Endpoint {
+    async fn step(&mut self, step: &Step) -> ControlFlow<()> {
+        let done = match *step {
+            Step::Connect { vm, port, protocol } => self.connect(vm, port, protocol).await,
+            Step::Accept { port, protocol } => self.accept(port, protocol).await,
+            Step::Send(bytes) => self.transfer(bytes, Want::Send).await,
+            Step::Recv(bytes) => self.transfer(bytes, Want::Receive).await,
+            Step::Echo => self.echo().await,
+            Step::Close => {
+                self.close().await;
+                Some(())
+            }
+            _ => Some(()),
+        };
+        done.map_or(ControlFlow::Break(()), ControlFlow::Continue)
+    }
+
+    /// Closes the connection, if there is one, and waits until the peer has all that was sent.
+    async fn close(&mut self) {
+        self.meter.report(&self.task, self.task.now());
+        if self.open.is_some() {
+            self.act(Want::Close).await;
+            self.act(Want::Closed).await;
+            if let Some(older) = core::mem::replace(&mut self.lingering, self.open.take()) {
+                self.stack.pair(&self.task, older.pair).await.lock().remove(older.id);
+            }
+        }
+    }
+}
+
+impl Endpoint {
+    /// The endpoint of one of `kernel`'s threads.
+    pub fn new(stack: Arc<Stack>, task: &Task, kernel: &KernelPlan) -> Self {
+        let steps = match kernel.tasks[task.id().index()].role {
+            Role::Thread { program, .. } => &kernel.programs[program as usize].steps[..],
+            _ => &[],
+        };
+        let buffers = stack.plan.socket_buffers(steps);
+        Self { stack, task: task.clone(), buffers, open: None, lingering: None, meter: Meter::default() }
+    }
+
+    async fn connect(&mut self, vm: VmId, remote_port: u16, protocol: Protocol) -> Option<()> {
+        self.close().await;
+        let ip = if protocol == Protocol::Raw { Ipv4Addr::UNSPECIFIED } else { wire::ip(vm) };
+        while self.open.is_none() {
+            let local_port = self.stack.opened.fetch_add(1, Relaxed) | EPHEMERAL;
+            self.add(Key { remote_port, local_port, protocol, ip, mac: wire::mac(vm) }, None).await;
+        }
+        self.shake_hands().await
+    }
+
+    async fn accept(&mut self, port: u16, protocol: Protocol) -> Option<()> {
+        // A request that its sender has given up is passed over.
+        loop {
+            self.close().await;
+            let request = self.stack.listeners.lock().take(protocol, port, self.task.id());
+            match request {
+                Some(request) => self.add(request.key, Some(&request.packet)).await,
+                None => self.task.park(Nanos::MAX).await,
+            }
+            if self.shake_hands().await.is_some() {
+                return Some(());
+            }
+        }
+    }
+
+    /// Makes `key` the open connection, unless it is taken.
+    async fn add(&mut self, key: Key, request: Option<&[u8]>) {
+        let pair = key.pair(self.stack.plan.queues);
+        let lock = self.stack.pair(&self.task, pair).await;
+        let socket = (key.protocol == Protocol::Tcp).then(|| Socket::new(self.buffers));
+        let id = lock.lock().open(key, socket, request, self.task.now());
+        self.open = id.map(|id| Handle { pair, id });
+    }
+
+    async fn shake_hands(&mut self) -> Option<()> {
+        self.act(Want::Greet).await?;
+        self.act(Want::Open).await.map(drop)
+    }
+
+    async fn transfer(&mut self, mut bytes: u64, want: fn(u64) -> Want) -> Option<()> {
+        while bytes > 0 {
+            bytes -= self.act(want(bytes)).await?;
+        }
+        Some(())
+    }
+
+    async fn echo(&mut self) -> Option<()> {
+        self.open?;
+        while self.act(Want::Echo).await.is_some() {}
+        self.close().await;
+        Some(())
+    }
+
+    /// Waits until some of `want` can be done, does that, and returns how many bytes it was.
+    async fn act(&mut self, want: Want) -> Option<u64> {
+        let (Handle { pair: index, id }, task, meter) = (self.open?, &self.task, &mut self.meter);
+        let lock = self.stack.pair(task, index).await;
+        loop {
+            let now = task.now();
+            let (outcome, remainder) = {
+                let pair = &mut *lock.lock();
+                (pair.attempt(id, want, task.id(), &mut meter.received, now), Remainder::of(pair))
+            };
+            self.stack.finish(task, index, remainder).await;
+            if !matches!(outcome, Outcome::Moved(_)) || now >= meter.reported_at + REPORT {
+                meter.report(task, now);
+            }
+            match outcome {
+                Outcome::Wait => task.park(Nanos::MAX).await,
+                Outcome::Gone => return None,
+                Outcome::Moved(bytes) => {
+                    task.pause().await;
+                    return Some(bytes);
+                }
+            }
+        }
+    }
+}
