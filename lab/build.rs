@@ -15,7 +15,7 @@ fn main() {
 
 #[cfg(feature = "images")]
 fn build_images() -> lagvisor_images::Result {
-    use lagvisor_images::{Arch, EMBEDDED, Images};
+    use lagvisor_images::{Arch, EMBEDDED, Images, repository};
 
     // This is TARGET/PROFILE/build/PACKAGE/out. Every profile shares one build of the images.
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").ok_or("cargo has set no OUT_DIR")?);
@@ -24,6 +24,10 @@ fn build_images() -> lagvisor_images::Result {
     for (arch, name) in Arch::ALL.into_iter().flat_map(|arch| EMBEDDED.map(|name| (arch, name))) {
         std::fs::copy(images.path(arch, name), out.join(format!("{name}-{}", arch.name())))?;
     }
-    images.sources()?.iter().for_each(|source| println!("cargo::rerun-if-changed={}", source.display()));
+    for source in images.sources()? {
+        // Relative to this package, so that a copy of the checkout watches its own files.
+        let relative = source.strip_prefix(repository()).map(|path| std::path::Path::new("..").join(path));
+        println!("cargo::rerun-if-changed={}", relative.unwrap_or(source).display());
+    }
     Ok(())
 }

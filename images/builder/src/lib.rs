@@ -10,6 +10,7 @@ mod sysroot;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 use std::{env, fs};
 
 pub use arch::Arch;
@@ -21,9 +22,15 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// The images that the `lagvisor` binary embeds, for each architecture.
 pub const EMBEDDED: [&str; 2] = ["host", "guest"];
 
-/// The root of the repository.
+/// The root of the repository. Cargo rebuilds nothing when a checkout is moved or copied, so where it
+/// says that we are now counts for more than where we were compiled.
 pub fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in images/builder")
+    static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let packages = [env::var_os("CARGO_MANIFEST_DIR"), Some(env!("CARGO_MANIFEST_DIR").into())];
+        let mut folders = packages.iter().flatten().flat_map(|package| Path::new(package).ancestors());
+        folders.find(|folder| folder.join("images/builder").is_dir()).expect("the sources exist").to_owned()
+    });
+    &ROOT
 }
 
 /// The images' workspace, ready to build.
