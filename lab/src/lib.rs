@@ -9,6 +9,7 @@ mod experiment;
 mod interrupt;
 mod launch;
 mod output;
+mod promises;
 mod report;
 mod scenario;
 mod text;

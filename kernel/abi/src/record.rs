@@ -71,7 +71,8 @@ pub enum Entry {
         /// What.
         event: NetEvent,
     },
-    /// On the real clock: a decision was taken this much later than the scheduler had asked.
+    /// On the real clock: a timer, a kick or a poll held up a decision for this long. Only a CPU's worst
+    /// yet, and those over a millisecond, are recorded.
     Late(Nanos),
     /// On the real clock: a task kept the CPU for far too long without an `await`.
     Stuck {

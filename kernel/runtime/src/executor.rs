@@ -13,6 +13,8 @@ use crate::task::{Mailbox, Reply, Wait};
 
 /// On the real clock, a poll that takes this long is reported.
 const STUCK: Nanos = Nanos::millis(500);
+/// On the real clock, a decision this late is always recorded; others only if they are the latest yet.
+const NOTABLY_LATE: Nanos = Nanos::millis(1);
 /// The most timers that fire between two looks at the platform.
 const TIMERS_AT_ONCE: usize = 64;
 
@@ -154,6 +156,7 @@ impl Kernel {
             }
             if !shared.modelled {
                 let before = core::mem::replace(&mut now, shared.platform().now());
+                self.note_lateness(cpu, seat, now - before, now);
                 if let Some(task) = seat.task.filter(|_| now - before > STUCK) {
                     shared.platform().record(Record {
                         at: now,
@@ -168,11 +171,9 @@ impl Kernel {
     /// Credits the task with what the platform did since the last step.
     fn settle(&self, cpu: CpuId, seat: &mut Seat, outcome: Outcome, now: Nanos) {
         let platform = self.shared.platform();
-        if let Some(late) =
-            seat.expected.take().map(|expected| now - expected).filter(|&late| late > seat.latest)
-        {
-            seat.latest = late;
-            platform.record(Record { at: now, cpu, entry: Entry::Late(late) });
+        if let Some(expected) = seat.expected.take() {
+            let kicked = self.shared.sched.machine().kicked_since(cpu);
+            self.note_lateness(cpu, seat, now - kicked.map_or(expected, |kicked| kicked.min(expected)), now);
         }
         let Some(task) = seat.task else { return };
         if let Some((since, stolen)) = seat.computing.take() {
@@ -185,6 +186,14 @@ impl Kernel {
             let body = &mut *self.bodies[task.index()].lock();
             body.wait = Wait::Ready;
             body.reply.answer = if let Outcome::Answered(words) = outcome { Some(words) } else { None };
+        }
+    }
+
+    /// Records that `cpu` could not decide for `late`, unless that is nothing unusual.
+    fn note_lateness(&self, cpu: CpuId, seat: &mut Seat, late: Nanos, now: Nanos) {
+        if late > seat.latest.min(NOTABLY_LATE) {
+            seat.latest = seat.latest.max(late);
+            self.shared.platform().record(Record { at: now, cpu, entry: Entry::Late(late) });
         }
     }
 

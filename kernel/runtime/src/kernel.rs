@@ -67,7 +67,7 @@ impl Kernel {
         let mut policy = Policy::named(&plan.policy).expect("the plan names a policy");
         policy.config = plan.config;
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
-        let link = Link::new(platform, plan.topology.cpu_count(), plan.explain);
+        let link = Link::new(platform, plan);
         let shared = Shared {
             sched: Scheduler::new(link, &plan.topology, &policy, &specs, groups),
             mailboxes: specs.iter().map(|_| Mailbox::default()).collect(),

@@ -3,9 +3,9 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicIsize, AtomicU8};
+use core::sync::atomic::{AtomicIsize, AtomicU8, AtomicU64};
 
-use lagvisor_abi::{Entry, Record};
+use lagvisor_abi::{Clock, Entry, KernelPlan, Record};
 use lagvisor_sched::{CpuId, Event, Machine, Nanos, Presence};
 
 use crate::Mutex;
@@ -40,31 +40,43 @@ const RESTING: u8 = 2;
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Bell(AtomicU8);
+struct Bell {
+    state: AtomicU8,
+    /// On the real clock, when it was last kicked.
+    rung: AtomicU64,
+}
 
 /// The platform, as the scheduler sees it.
 pub(crate) struct Link {
     pub platform: Arc<dyn Platform>,
     explain: bool,
+    real: bool,
     bells: Vec<Bell>,
     /// Never more than the number of CPUs that rest.
     resting: AtomicIsize,
 }
 
 impl Link {
-    pub fn new(platform: Arc<dyn Platform>, cpus: usize, explain: bool) -> Self {
-        Self { platform, explain, bells: (0..cpus).map(|_| Bell::default()).collect(), resting: 0.into() }
+    pub fn new(platform: Arc<dyn Platform>, plan: &KernelPlan) -> Self {
+        let bells = plan.topology.cpus().map(|_| Bell::default()).collect();
+        Self { platform, explain: plan.explain, real: plan.clock == Clock::Real, bells, resting: 0.into() }
     }
 
     /// Marks `cpu` as active, and returns whether it was kicked.
     #[inline]
     pub fn answer(&self, cpu: CpuId) -> bool {
-        self.bells[cpu.index()].0.load(SeqCst) != ACTIVE && self.ring(cpu, ACTIVE) == KICKED
+        self.bells[cpu.index()].state.load(SeqCst) != ACTIVE && self.ring(cpu, ACTIVE) == KICKED
+    }
+
+    /// On the real clock: since when a kick has been waiting for `cpu`.
+    pub fn kicked_since(&self, cpu: CpuId) -> Option<Nanos> {
+        let bell = &self.bells[cpu.index()];
+        (bell.state.load(SeqCst) == KICKED).then(|| Nanos(bell.rung.load(Relaxed)))
     }
 
     /// Notes that only a kick can give `cpu` anything to do.
     pub fn rest(&self, cpu: CpuId) {
-        if self.bells[cpu.index()].0.compare_exchange(ACTIVE, RESTING, SeqCst, Relaxed).is_ok() {
+        if self.bells[cpu.index()].state.compare_exchange(ACTIVE, RESTING, SeqCst, Relaxed).is_ok() {
             self.resting.fetch_add(1, SeqCst);
         }
     }
@@ -76,7 +88,7 @@ impl Link {
     /// Returns the state that it replaced. A CPU leaves the count before it stops resting.
     #[inline]
     fn ring(&self, cpu: CpuId, state: u8) -> u8 {
-        let bell = &self.bells[cpu.index()].0;
+        let bell = &self.bells[cpu.index()].state;
         loop {
             let old = bell.load(SeqCst);
             let count = |change| (old == RESTING).then(|| self.resting.fetch_add(change, SeqCst));
@@ -99,6 +111,9 @@ impl Machine for Link {
 
     #[inline]
     fn kick(&self, from: CpuId, cpu: CpuId) {
+        if self.real && self.kicked_since(cpu).is_none() {
+            self.bells[cpu.index()].rung.store(self.now().0, Relaxed);
+        }
         if self.ring(cpu, KICKED) != KICKED && from != cpu {
             self.platform.kick(cpu);
         }

@@ -6,8 +6,11 @@ use lagvisor_sched::{Event, Nanos};
 use super::incidents::Incidents;
 use super::kernel::Kernel;
 use super::{deadlock, figures};
+use crate::promises::Checker;
 use crate::report::net::NetTally;
-use crate::report::{self, Cpu, Histogram, Kind, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
+use crate::report::{
+    self, Cpu, Histogram, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm,
+};
 use crate::scenario::Setup;
 
 /// What is known of a run so far. Its size does not depend on the run's length.
@@ -17,6 +20,7 @@ pub struct Analysis<'a> {
     kernels: Vec<Kernel>,
     net: Option<NetTally>,
     incidents: Incidents,
+    checker: Checker<'a>,
     late: Histogram,
     /// The time of the host's latest record.
     now: Nanos,
@@ -32,6 +36,7 @@ impl<'a> Analysis<'a> {
             kernels: setup.kernels().map(kernel).collect(),
             net: NetTally::new(&setup.plan),
             incidents: Incidents::new(setup),
+            checker: Checker::new(&setup.plan, setup.warmup),
             late: Histogram::default(),
             now: Nanos::ZERO,
             ending: None,
@@ -68,6 +73,7 @@ impl<'a> Analysis<'a> {
             }
         }
         self.kernels[index].observe(record);
+        self.checker.observe(source, record);
         match entry {
             Entry::Sched(_) | Entry::Loop { .. } | Entry::Step { .. } => {}
             Entry::Net { task, event } => {
@@ -118,6 +124,11 @@ impl<'a> Analysis<'a> {
             }
             add_kernel(&mut report, setup, source, kernel);
         }
+        let checked = self.checker.finish(end, setup.baseline);
+        for (task, lag) in report.tasks.iter_mut().zip(checked.lags.into_iter().flatten()) {
+            task.stats.lag_ns = lag.map(|(min, max)| LagRange { min, max });
+        }
+        (report.violations, report.unchecked) = (checked.violations, checked.unchecked);
         report.pools = Pool::all(&report.tasks);
         report.net = self.net.map(|net| net.finish(report.measured()));
         let measure = |figure| figures::measure(figure, setup, &report);

@@ -17,7 +17,7 @@ use serde::{Serialize, Serializer};
 
 pub use self::histogram::{Histogram, Precision};
 pub use self::summary::{Summary, machine};
-pub use self::task::{Kind, Pool, Stats, Task, Wait};
+pub use self::task::{Kind, LagRange, Pool, Stats, Task, Wait};
 use crate::launch::Target;
 use crate::scenario::{About, Resolved, sched};
 

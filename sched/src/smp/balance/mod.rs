@@ -55,7 +55,6 @@ impl<M: Machine> Cpu<'_, M> {
     fn balances(&self) -> bool {
         let sched = self.sched;
         self.local.queue.runnable() > 1
-            && sched.cpus.len() > 1
             && (sched.on(Rotation) || sched.on(CatchUp) || sched.on(PeriodicBalance))
     }
 

@@ -1,0 +1,348 @@
+//! Promises 1 and 2: each queue against an ideal CPU that serves all its members at once.
+//!
+//! ```text
+//! -Q - N  ≤  lag  ≤  Q + C            ∫ w/W dt over a wait  ≤  2Q + C + N
+//! ```
+//!
+//! `Q` is the longest slice. `N` is what the task has lost to offsets since its lag was last at least zero.
+//! `C` is the lag that has been carried into or out of its queue, as far as that can still be owed to anyone.
+
+use lagvisor_abi::KernelPlan;
+use lagvisor_sched::{CpuId, Event, Nanos};
+
+use super::breach::{Breach, Breaches, Party, Promise};
+
+/// A debt of less than this many nanoseconds is no debt.
+const NEGLIGIBLE: f64 = 0.3;
+
+/// A task's lag and its bounds, in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub lag: f64,
+    pub lower: f64,
+    pub upper: f64,
+}
+
+/// Running totals for each unit of weight on a queue.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    /// Ideal service.
+    flow: f64,
+    /// Offsets in its favour, and against it.
+    gained: f64,
+    lost: f64,
+}
+
+impl Totals {
+    #[inline]
+    fn level(self) -> f64 {
+        self.flow + self.gained - self.lost
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Wait {
+    since: Nanos,
+    /// The ideal service that it has gone without.
+    missed: f64,
+    /// `N` at its start, and all losses since.
+    lost: f64,
+}
+
+#[derive(Clone, Default)]
+struct Task {
+    weight: f64,
+    /// Its queue and its index there, while it is a member.
+    place: Option<(usize, usize)>,
+    runnable: bool,
+    /// These three are as of `seen`.
+    lag: f64,
+    lost: f64,
+    wait: Option<Wait>,
+    seen: Totals,
+    range: Option<(f64, f64)>,
+}
+
+#[derive(Clone, Default)]
+struct Queue {
+    at: Nanos,
+    totals: Totals,
+    weight: f64,
+    members: Vec<usize>,
+    runnable: usize,
+    /// Who pays for the CPU.
+    payer: Option<usize>,
+    /// Sleepers in debt, with the level at which each has repaid it, the first to do so last.
+    debtors: Vec<(f64, usize)>,
+    /// `C`, and how often it has grown since it was last compared with the lags.
+    carried: f64,
+    carries: usize,
+}
+
+pub(super) struct Fluid {
+    tasks: Vec<Task>,
+    queues: Vec<Queue>,
+    longest_slice: f64,
+    /// The longest slice, and the time that it may take to end it.
+    longest_turn: f64,
+    warmup: Nanos,
+}
+
+impl Fluid {
+    pub fn new(plan: &KernelPlan, longest_slice: f64, lateness: f64, warmup: Nanos) -> Self {
+        let task = |weight| Task { weight, ..Task::default() };
+        Self {
+            tasks: plan.tasks.iter().map(|plan| task(plan.spec.weight.to_f64())).collect(),
+            queues: vec![Queue::default(); plan.topology.cpu_count()],
+            longest_slice,
+            longest_turn: longest_slice + lateness,
+            warmup,
+        }
+    }
+
+    #[inline]
+    pub fn observe(&mut self, at: Nanos, cpu: CpuId, event: &Event, breaches: &mut Breaches) {
+        let queue = cpu.index();
+        if at > self.queues[queue].at {
+            let stolen = if let Event::Stolen { time } = *event { time } else { Nanos::ZERO };
+            self.advance(queue, at, stolen, breaches);
+        }
+        match *event {
+            Event::Wake { task, .. } => {
+                self.set_runnable(task.index(), true);
+                self.join(task.index(), queue);
+            }
+            Event::Arrive { task, .. } if self.tasks[task.index()].runnable => self.join(task.index(), queue),
+            Event::Block { task, .. } => self.block(task.index(), breaches),
+            Event::Depart { task } => {
+                self.judge(task.index(), breaches);
+                self.leave(task.index());
+            }
+            Event::Switch { prev, next, donor, .. } => {
+                let (next, donor) = (next.map(|task| task.index()), donor.map(|task| task.index()));
+                let payer = std::mem::replace(&mut self.queues[queue].payer, donor.or(next));
+                for task in [prev.map(|task| task.index()), payer].into_iter().flatten() {
+                    self.begin_wait(task);
+                }
+                for task in [next, donor].into_iter().flatten() {
+                    self.judge(task, breaches);
+                    self.tasks[task].wait = None;
+                }
+            }
+            Event::Yield { task } => self.alter(task.index(), |task| task.lag = task.lag.min(0.0)),
+            Event::Reweight { task, weight } => {
+                let (limit, runs) = (self.longest_slice, self.queues[queue].payer == Some(task.index()));
+                // A new weight moves its deadline, so the turn that it is in may be one that it would not get.
+                self.queues[queue].carried += if runs { self.longest_turn } else { 0.0 };
+                self.alter(task.index(), |task| {
+                    (task.weight, task.lag) = (weight.to_f64().max(1e-3), task.lag.clamp(-limit, limit));
+                });
+            }
+            _ => return,
+        }
+        self.release_debtors(queue);
+    }
+
+    pub fn standing(&self, task: usize) -> Option<Standing> {
+        let task = &self.tasks[task];
+        let queue = &self.queues[task.place?.0];
+        Some(Standing {
+            lag: task.lag + task.weight * (queue.totals.level() - task.seen.level()),
+            lower: -self.longest_turn - task.lost - task.weight * (queue.totals.lost - task.seen.lost),
+            upper: self.longest_turn + queue.carried,
+        })
+    }
+
+    /// Judges those that still wait, and returns each task's range of lag.
+    pub fn finish(&mut self, end: Option<Nanos>, breaches: &mut Breaches) -> Vec<Option<(i64, i64)>> {
+        for queue in 0..self.queues.len() {
+            self.advance(queue, end.unwrap_or_default().max(self.queues[queue].at), Nanos::ZERO, breaches);
+        }
+        (0..self.tasks.len()).for_each(|task| self.judge(task, breaches));
+        self.tasks
+            .iter()
+            .map(|task| task.range.map(|(min, max)| (min.round() as i64, max.round() as i64)))
+            .collect()
+    }
+
+    fn advance(&mut self, index: usize, at: Nanos, stolen: Nanos, breaches: &mut Breaches) {
+        let queue = &mut self.queues[index];
+        let time = (at - std::mem::replace(&mut queue.at, at) - stolen).0 as f64;
+        let Some(payer) =
+            queue.payer.filter(|&payer| self.tasks[payer].place.is_some_and(|at| at.0 == index))
+        else {
+            return;
+        };
+        queue.totals.flow += time / queue.weight;
+        self.tasks[payer].lag -= time;
+        self.release_debtors(index);
+        self.judge(payer, breaches);
+    }
+
+    /// Brings a member's figures up to date, and returns its queue.
+    #[inline]
+    fn update(&mut self, task: usize) -> Option<usize> {
+        let task = &mut self.tasks[task];
+        let (queue, _) = task.place?;
+        let (now, then) = (self.queues[queue].totals, task.seen);
+        let lost = task.weight * (now.lost - then.lost);
+        task.lag += task.weight * (now.level() - then.level());
+        task.lost = if task.lag >= 0.0 { 0.0 } else { task.lost + lost };
+        if let Some(wait) = &mut task.wait {
+            (wait.missed, wait.lost) = (wait.missed + task.weight * (now.flow - then.flow), wait.lost + lost);
+        }
+        task.seen = now;
+        Some(queue)
+    }
+
+    #[inline]
+    fn judge(&mut self, index: usize, breaches: &mut Breaches) {
+        let Some(queue) = self.update(index) else { return };
+        let (task, Queue { at, carried, .. }) = (&mut self.tasks[index], &self.queues[queue]);
+        let (at, lag, turn) = (*at, task.lag, self.longest_turn);
+        if at >= self.warmup {
+            task.range = Some(task.range.map_or((lag, lag), |(min, max)| (min.min(lag), max.max(lag))));
+        }
+        let bound = if lag > 0.0 { turn + carried } else { -turn - task.lost };
+        breaches.test(
+            Promise::BoundedLag,
+            Party::Task(index),
+            Breach { at, cpu: None, value: lag, bound, leeway: 1.0 },
+        );
+        if let Some(Wait { since, missed, lost }) = task.wait.filter(|wait| wait.missed > 2.0 * turn) {
+            // This is W/w, averaged over the wait.
+            let (value, stretch) = ((at - since).0 as f64, (at - since).0 as f64 / missed);
+            let bound = (2.0 * turn + carried + lost) * stretch;
+            let breach = Breach { at, cpu: None, value, bound, leeway: 2.0 * stretch };
+            breaches.test(Promise::BoundedWait, Party::Task(index), breach);
+        }
+    }
+
+    fn begin_wait(&mut self, task: usize) {
+        if let Some(queue) = self.update(task).filter(|_| self.tasks[task].runnable) {
+            self.tasks[task].wait =
+                Some(Wait { since: self.queues[queue].at, missed: 0.0, lost: self.tasks[task].lost });
+        }
+    }
+
+    fn set_runnable(&mut self, index: usize, runnable: bool) {
+        let task = &mut self.tasks[index];
+        if std::mem::replace(&mut task.runnable, runnable) != runnable
+            && let Some((queue, _)) = task.place
+        {
+            let queue = &mut self.queues[queue];
+            queue.runnable = if runnable { queue.runnable + 1 } else { queue.runnable - 1 };
+            queue.debtors.retain(|&(_, debtor)| debtor != index);
+        }
+    }
+
+    fn block(&mut self, index: usize, breaches: &mut Breaches) {
+        self.judge(index, breaches);
+        self.set_runnable(index, false);
+        self.tasks[index].wait = None;
+        match self.tasks[index].place {
+            Some((queue, _)) if self.queues[queue].runnable > 0 && self.tasks[index].lag < -NEGLIGIBLE => {
+                self.note_debt(index, queue);
+            }
+            _ => self.leave(index),
+        }
+    }
+
+    fn note_debt(&mut self, index: usize, queue: usize) {
+        let (task, queue) = (&self.tasks[index], &mut self.queues[queue]);
+        let repaid = queue.totals.level() - (task.lag + NEGLIGIBLE) / task.weight;
+        queue.debtors.retain(|&(_, debtor)| debtor != index);
+        queue.debtors.insert(queue.debtors.partition_point(|&(level, _)| level > repaid), (repaid, index));
+    }
+
+    /// What a debtor has overpaid since its debt ran out was never its own, so this is no offset.
+    #[inline]
+    fn release_debtors(&mut self, index: usize) {
+        while let queue = &self.queues[index]
+            && let Some(&(repaid, debtor)) = queue.debtors.last()
+            && (queue.runnable == 0 || queue.totals.level() >= repaid)
+        {
+            self.update(debtor);
+            self.detach(debtor);
+            let (queue, lag) = (&mut self.queues[index], std::mem::take(&mut self.tasks[debtor].lag));
+            queue.totals.gained += if queue.members.is_empty() { 0.0 } else { lag / queue.weight };
+        }
+    }
+
+    fn join(&mut self, index: usize, queue: usize) {
+        if self.tasks[index].place.is_none() {
+            let lag = if self.queues[queue].members.is_empty() { 0.0 } else { self.tasks[index].lag };
+            self.offset(queue, -lag);
+            (self.tasks[index].lag, self.tasks[index].lost) = (lag, 0.0);
+            self.attach(index, queue);
+        }
+        self.begin_wait(index);
+    }
+
+    fn leave(&mut self, index: usize) {
+        let Some(queue) = self.update(index) else { return };
+        let lag = self.tasks[index].lag;
+        self.detach(index);
+        self.offset(queue, lag);
+        self.tasks[index].lag = lag.clamp(-self.longest_slice, self.longest_slice);
+        self.tasks[index].wait = None;
+    }
+
+    /// Changes a task's weight or lag where it is. The others get whatever lag it loses.
+    fn alter(&mut self, index: usize, change: impl FnOnce(&mut Task)) {
+        let Some(queue) = self.update(index) else { return change(&mut self.tasks[index]) };
+        let (before, carried) = (self.tasks[index].lag, self.queues[queue].carried);
+        self.detach(index);
+        change(&mut self.tasks[index]);
+        self.offset(queue, before - self.tasks[index].lag);
+        let task = &mut self.tasks[index];
+        task.wait.iter_mut().for_each(|wait| wait.lost += (before - task.lag).max(0.0));
+        self.queues[queue].carried = carried + before.abs();
+        self.attach(index, queue);
+        if !self.tasks[index].runnable {
+            self.note_debt(index, queue);
+        }
+    }
+
+    /// Owes the members `lag` more, by weight.
+    fn offset(&mut self, queue: usize, lag: f64) {
+        let queue = &mut self.queues[queue];
+        if !queue.members.is_empty() && lag != 0.0 {
+            *(if lag > 0.0 { &mut queue.totals.gained } else { &mut queue.totals.lost }) +=
+                lag.abs() / queue.weight;
+            queue.carried += lag.abs();
+        }
+    }
+
+    fn attach(&mut self, index: usize, at: usize) {
+        let (task, queue) = (&mut self.tasks[index], &mut self.queues[at]);
+        (task.place, task.seen) = (Some((at, queue.members.len())), queue.totals);
+        queue.members.push(index);
+        queue.weight += task.weight;
+        queue.runnable += usize::from(task.runnable);
+
+        // The queue might as well have begun now, with every task that is owed anything carrying that in.
+        queue.carries += 1;
+        if queue.carried > 0.0 && queue.carries >= queue.members.len() {
+            let owed = |&member: &usize| self.standing(member).map_or(0.0, |standing| standing.lag.max(0.0));
+            let owed = self.queues[at].members.iter().map(owed).sum();
+            (self.queues[at].carried, self.queues[at].carries) = (self.queues[at].carried.min(owed), 0);
+        }
+    }
+
+    fn detach(&mut self, index: usize) {
+        let Some((queue, position)) = self.tasks[index].place.take() else { return };
+        let (task, queue) = (&self.tasks[index], &mut self.queues[queue]);
+        queue.weight -= task.weight;
+        queue.runnable -= usize::from(task.runnable);
+        if !task.runnable {
+            queue.debtors.retain(|&(_, debtor)| debtor != index);
+        }
+        queue.members.swap_remove(position);
+        match queue.members.get(position) {
+            Some(&moved) => self.tasks[moved].place.iter_mut().for_each(|place| place.1 = position),
+            None if position == 0 => (queue.totals, queue.weight, queue.carried) = Default::default(),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Checks the scheduler's promises from a run's events alone. docs/scheduler.md derives each bound.
+//!
+//! Nothing here shares arithmetic with the scheduler. That works in integers and virtual runtimes; this
+//! works in floating point, against an ideal fluid share, and finds max-min shares by another algorithm.
+//! Promise 5 compares two runs, so no single run can check it.
+
+mod breach;
+mod fair;
+mod fluid;
+mod max_min;
+mod waste;
+
+use breach::{Breaches, Promise};
+use fair::Fair;
+use fluid::Fluid;
+pub use fluid::Standing;
+use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step};
+use lagvisor_sched::{Event, Mechanism, Nanos, Policy, TaskId};
+use waste::Waste;
+
+use crate::report::Violation;
+
+/// What is allowed for rounding, in nanoseconds.
+const ROUNDING: f64 = 100.0;
+/// A guest's timers come late by what its host does on the way, which it cannot tell from its own time.
+const GUEST_LATENESS: Nanos = Nanos::micros(100);
+
+/// What a run's check has found.
+pub struct Outcome {
+    /// The worst breaches of each promise.
+    pub violations: Vec<Violation>,
+    /// For the host and then each guest, the least and the most lag of each task that was ever runnable.
+    pub lags: Vec<Vec<Option<(i64, i64)>>>,
+    /// Why nothing could be checked, if so.
+    pub unchecked: Option<String>,
+}
+
+/// Follows one run.
+pub struct Checker<'a> {
+    plan: &'a Plan,
+    /// For the host, and then each guest.
+    kernels: Vec<(Fluid, Breaches)>,
+    waste: Waste,
+    fair: Fair,
+    /// On the real clock, the latest that any decision came.
+    lateness: Nanos,
+    lost: u64,
+}
+
+impl<'a> Checker<'a> {
+    /// Lags before `warmup` are checked, but left out of the ranges.
+    pub fn new(plan: &'a Plan, warmup: Nanos) -> Self {
+        let kick = if plan.host.clock == Clock::Modelled { plan.host.costs.kick } else { Nanos::ZERO };
+        let follow = |kernel: &KernelPlan, lateness: Nanos| {
+            (Fluid::new(kernel, longest_slice(kernel), lateness.0 as f64, warmup), Breaches::default())
+        };
+        let guests = plan.vms.iter().map(|vm| follow(&vm.guest.kernel, kick + GUEST_LATENESS));
+        Self {
+            plan,
+            kernels: [follow(&plan.host, kick)].into_iter().chain(guests).collect(),
+            waste: Waste::new(&plan.host, kick * 2),
+            fair: Fair::new(plan, longest_slice(&plan.host)),
+            lateness: Nanos::ZERO,
+            lost: 0,
+        }
+    }
+
+    /// Takes a record whose task and CPU exist.
+    #[inline]
+    pub fn observe(&mut self, source: Source, &Record { at, cpu, ref entry }: &Record) {
+        let (fluid, breaches) = &mut self.kernels[source.index()];
+        match *entry {
+            Entry::Sched(Event::Acted { .. }) => {}
+            Entry::Sched(ref event) => {
+                fluid.observe(at, cpu, event, breaches);
+                if source == Source::Host {
+                    self.waste.observe(at, cpu, event, breaches);
+                    self.fair.observe(at, cpu, event, breaches);
+                }
+            }
+            Entry::Step { task, index } if source == Source::Host => {
+                let Role::Thread { program, .. } = self.plan.host.tasks[task.index()].role else { return };
+                match self.plan.host.programs[program as usize].steps.get(index as usize) {
+                    Some(Step::Weight(weight)) => self.fair.set_weight(at, task, *weight, breaches),
+                    Some(Step::Cpus(cpus)) => {
+                        self.waste.set_cpus(task, cpus);
+                        self.fair.set_cpus(at, task, cpus, breaches);
+                    }
+                    _ => {}
+                }
+            }
+            Entry::Late(late) if source == Source::Host => self.lateness = self.lateness.max(late),
+            Entry::Lost(count) => self.lost += count,
+            _ => {}
+        }
+    }
+
+    /// The lag of a task as of its queue's last event, with its bounds; `None` while it is on no queue.
+    #[allow(dead_code, reason = "the page draws it")]
+    pub fn standing(&self, source: Source, task: TaskId) -> Option<Standing> {
+        self.kernels[source.index()].0.standing(task.index())
+    }
+
+    /// Ends the run at `end`. A `baseline` makes no promise, whatever its switches.
+    pub fn finish(mut self, end: Nanos, baseline: bool) -> Outcome {
+        self.waste.finish(end, &mut self.kernels[0].1);
+        self.fair.check(end, &mut self.kernels[0].1);
+        let host = &self.plan.host;
+        let judged = host.clock == Clock::Modelled && host.policy == Policy::LAGVISOR.name && !baseline;
+        let plans = [host].into_iter().chain(self.plan.vms.iter().map(|vm| &vm.guest.kernel));
+
+        let (mut violations, mut lags) = (Vec::new(), Vec::new());
+        for (index, ((mut fluid, mut breaches), plan)) in self.kernels.into_iter().zip(plans).enumerate() {
+            // What a guest's CPUs did after their last events depends on steal time that nobody recorded.
+            lags.push(fluid.finish((index == 0).then_some(end), &mut breaches));
+            let binding = |promise: Promise| judged && index == 0 && promise.is_made_by(plan.config.switches);
+            violations.extend(breaches.into_violations(plan, &self.plan.vms, self.lateness, binding));
+        }
+        if self.lost > 0 {
+            let unchecked = Some(format!("{} trace records were lost", self.lost));
+            return Outcome { violations: Vec::new(), lags: Vec::new(), unchecked };
+        }
+        Outcome { violations, lags, unchecked: None }
+    }
+}
+
+/// `Q`, in nanoseconds.
+fn longest_slice(kernel: &KernelPlan) -> f64 {
+    let config = &kernel.config;
+    let own = |slice: Option<Nanos>| slice.filter(|_| config.switches.on(Mechanism::TaskSlices));
+    let slices = kernel.tasks.iter().map(|task| own(task.spec.slice).unwrap_or(config.slice));
+    slices.max().unwrap_or(config.slice).0 as f64
+}
