@@ -29,5 +29,7 @@ pub use page::VcpuPage;
 pub use plan::{Clock, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
 pub use record::{Ending, Entry, Fault, Record, Source};
 pub use ring::{Ring, RingReader};
-pub use step::{BarrierId, MutexId, Program, Protocol, SemaphoreId, Span, Step};
+pub use step::{
+    BarrierId, ConditionId, MutexId, Overrun, Program, Protocol, SemaphoreId, Span, Step, TimerId,
+};
 pub use window::{Layout, Window};

@@ -138,8 +138,11 @@ impl NetPlan {
             let opens = |steps: &[Step]| {
                 steps.iter().filter(|step| matches!(step, Step::Connect { .. } | Step::Accept { .. })).count()
             };
+            let named = program.steps.iter().map(|step| if let Step::Connection(n) = step { *n } else { 0 });
+            let connections = usize::from(named.max().unwrap_or(0)) + 1;
             // A closed connection lingers while the thread uses its next one.
-            let at_once = (opens(&program.steps) + opens(&program.steps[program.setup as usize..])).min(2);
+            let at_once = (opens(&program.steps) + opens(&program.steps[program.setup as usize..]))
+                .min(2 * connections);
             at_once * (self.socket_buffers(&program.steps).iter().sum::<usize>() + (4 << 10))
         });
         // An eighth more, for what an allocator loses to rounding.

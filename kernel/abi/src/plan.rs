@@ -60,6 +60,10 @@ pub struct KernelPlan {
     pub semaphores: u32,
     /// The number of its mutexes.
     pub mutexes: u32,
+    /// The number of its conditions.
+    pub conditions: u32,
+    /// The number of its timers that have names.
+    pub timers: u32,
     /// For each barrier, the number of threads that name it.
     pub barriers: Vec<u32>,
 }

@@ -19,6 +19,23 @@ pub struct MutexId(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BarrierId(pub u32);
 
+/// A condition of one kernel, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConditionId(pub u32);
+
+/// A periodic timer that threads of one kernel share, numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimerId(pub u32);
+
+/// What a timer does when a thread comes to it late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Overrun {
+    /// It counts its next period from now.
+    Restart,
+    /// It keeps its times, so the thread does not sleep until it has caught up.
+    CatchUp,
+}
+
 /// A time drawn uniformly from `min..=max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
@@ -42,10 +59,14 @@ pub struct Program {
 pub enum Step {
     /// Use this much CPU time; `Nanos::MAX` for ever.
     Run(Span),
+    /// Burn CPU until this much time has passed, however little of it the thread gets.
+    Busy(Span),
     /// Sleep for this long.
     Sleep(Span),
     /// Sleep until the next multiple of this.
     Every(Span),
+    /// Move a timer, or else the thread's own, on by a period, and sleep until then.
+    Timer(Nanos, Option<TimerId>, Overrun),
     /// Give up the rest of the slice.
     Yield,
     /// Add to a semaphore.
@@ -60,6 +81,12 @@ pub enum Step {
     Spinlock(MutexId),
     /// Release a mutex that this thread holds.
     Unlock(MutexId),
+    /// Sleep until the condition is signalled, without the mutex meanwhile.
+    Await(ConditionId, Option<MutexId>),
+    /// Wake the thread that has awaited the condition longest, if there is one.
+    Signal(ConditionId),
+    /// Wake every thread that awaits the condition.
+    Broadcast(ConditionId),
     /// Wait for every thread that names the barrier.
     Barrier(BarrierId),
     /// Change the thread's weight.
@@ -68,7 +95,10 @@ pub enum Step {
     Cpus(CpuSet),
     /// Do the steps up to the matching `End` this many times, at least once.
     Repeat(u64),
-    /// The end of a `Repeat`.
+    /// Repeat the steps up to the matching `End` until this much time has passed, or the peer has closed.
+    /// No `For` and no step on a mutex is among them.
+    For(Nanos),
+    /// The end of a `Repeat` or a `For`.
     End,
     /// Open a connection, once the other side accepts.
     Connect {
@@ -86,6 +116,8 @@ pub enum Step {
         /// What carries it.
         protocol: Protocol,
     },
+    /// Make this one of the thread's connections the one that later steps use. It starts with 0.
+    Connection(u8),
     /// Close the thread's connection.
     Close,
     /// Send exactly this many bytes.

@@ -221,6 +221,22 @@ impl Task {
         mailbox.on_cpu.load(Relaxed).then(|| (mailbox.cpu(), self.shared.platform().presence(mailbox.cpu())))
     }
 
+    /// Runs `work`, but drops it if it is parked when `deadline` comes.
+    pub(crate) async fn within<T>(&self, deadline: Nanos, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, mut parked) = (core::pin::pin!(work), false);
+        core::future::poll_fn(|context| {
+            if core::mem::take(&mut parked) && self.now() >= deadline {
+                return Poll::Ready(None);
+            }
+            let poll = work.as_mut().poll(context);
+            if let Some(Wait::Park { until, .. }) = &mut self.mailbox().exchange.lock().0 {
+                (*until, parked) = (deadline.min(*until), true);
+            }
+            poll.map(Some)
+        })
+        .await
+    }
+
     pub(crate) fn declare_deadlock(&self) {
         self.shared.deadlocked.store(true, Relaxed);
     }

@@ -14,6 +14,7 @@ use crate::scenario::holdings::{self, Holding};
 enum Help {
     Unlock(u32),
     Post(u32),
+    Signal(u32),
     Arrive(u32),
 }
 
@@ -49,6 +50,11 @@ pub fn waiters(setup: &Setup, source: Source, progress: &[Progress]) -> Vec<Wait
                     who(Help::Post(id.0)).map_or("no thread".into(), |posters| format!("only {posters}"));
                 format!("the semaphore `{}`, posted by {posters}", labels.semaphores[id.0 as usize])
             }
+            Step::Await(id, _) => {
+                let signallers =
+                    who(Help::Signal(id.0)).map_or("no thread".into(), |who| format!("only {who}"));
+                format!("the condition `{}`, signalled by {signallers}", labels.conditions[id.0 as usize])
+            }
             Step::Barrier(id) => {
                 let missing = who(Help::Arrive(id.0)).unwrap_or("nobody".into());
                 format!("the barrier `{}`, not reached by {missing}", labels.barriers[id.0 as usize])
@@ -70,10 +76,11 @@ fn could_give(program: &Program, progress: &Progress) -> BTreeSet<Help> {
     let at = if progress.ended { program.steps.len() } else { progress.step.unwrap_or(0) };
     let held = holdings::held(program, at, progress.looped).into_iter().filter_map(|holding| match holding {
         Holding::Mutex(id) => Some(Help::Unlock(id)),
-        Holding::Connection => None,
+        Holding::Connection(_) => None,
     });
     let named = program.steps.iter().filter_map(|step| match step {
         Step::Post(id, _) => Some(Help::Post(id.0)),
+        Step::Signal(id) | Step::Broadcast(id) => Some(Help::Signal(id.0)),
         Step::Barrier(id) if program.steps.get(at) != Some(step) => Some(Help::Arrive(id.0)),
         _ => None,
     });

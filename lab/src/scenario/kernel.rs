@@ -28,6 +28,7 @@ pub struct Labels {
     pub pools: Vec<Arc<str>>,
     pub semaphores: Vec<String>,
     pub mutexes: Vec<String>,
+    pub conditions: Vec<String>,
     pub barriers: Vec<String>,
 }
 
@@ -183,6 +184,7 @@ impl<'a> Kernel<'a> {
             pools: self.pools,
             semaphores: self.objects.semaphores.into_list(),
             mutexes: self.objects.mutexes.into_list(),
+            conditions: self.objects.conditions.into_list(),
             barriers: self.objects.barriers.into_list(),
         };
         let plan = KernelPlan {
@@ -197,6 +199,8 @@ impl<'a> Kernel<'a> {
             programs: self.programs.into_iter().map(|(listing, _)| listing.program).collect(),
             semaphores: labels.semaphores.len() as u32,
             mutexes: labels.mutexes.len() as u32,
+            conditions: labels.conditions.len() as u32,
+            timers: self.objects.timers.into_list().len() as u32,
             barriers: self.barriers,
         };
         Ok((plan, labels))

@@ -113,6 +113,7 @@ impl Peers<'_> {
             }
             ("accept", [word]) => Step::Accept { port: DEFAULT_PORT, protocol: protocol(word)? },
             ("accept", [number, word]) => Step::Accept { port: port(number)?, protocol: protocol(word)? },
+            ("connection", [number]) => Step::Connection(values::integer(0..=u8::MAX)(number)?),
             ("close", []) => Step::Close,
             ("echo", []) => Step::Echo,
             ("send", [_, ..]) => Step::Send(size()?),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use lagvisor_abi::{BarrierId, MutexId, Program, SemaphoreId, Span, Step};
+use lagvisor_abi::{BarrierId, ConditionId, MutexId, Overrun, Program, SemaphoreId, Span, Step, TimerId};
 use lagvisor_sched::Nanos;
 
 use super::fields::Fields;
@@ -13,10 +13,12 @@ use super::{limits, values};
 use crate::error::{Error, Result};
 
 /// Each step's word, and a use of it.
-const EXAMPLES: [(&str, &str); 19] = [
+const EXAMPLES: [(&str, &str); 26] = [
     ("run", "run 1ms"),
+    ("busy", "busy 1ms"),
     ("sleep", "sleep 1ms"),
     ("every", "every 10ms"),
+    ("timer", "timer 10ms tick absolute"),
     ("yield", "yield"),
     ("post", "post work"),
     ("wait", "wait work"),
@@ -24,11 +26,16 @@ const EXAMPLES: [(&str, &str); 19] = [
     ("lock", "lock table"),
     ("spinlock", "spinlock table"),
     ("unlock", "unlock table"),
+    ("await", "await ready table"),
+    ("signal", "signal ready"),
+    ("broadcast", "broadcast ready"),
     ("barrier", "barrier phase"),
     ("nice", "nice 5"),
+    ("weight", "weight 2048"),
     ("cpus", "cpus 0-3"),
     ("connect", "connect server"),
     ("accept", "accept"),
+    ("connection", "connection 1"),
     ("close", "close"),
     ("send", "send 30k"),
     ("recv", "recv 30k"),
@@ -58,7 +65,9 @@ impl Names {
 pub struct Objects {
     pub semaphores: Names,
     pub mutexes: Names,
+    pub conditions: Names,
     pub barriers: Names,
+    pub timers: Names,
 }
 
 /// A program, with where each step was written.
@@ -96,15 +105,25 @@ impl Compiler<'_> {
             let step = if let Value::Table(_) = node.value {
                 limits::check(depth + 1, limits::NESTING, "nested repeats")
                     .map_err(|it| it.at(&node.place))?;
-                let table = Fields::new(node, "a block of steps", &["repeat", "steps"])?;
-                let (times, inner) =
-                    (table.require("repeat")?.parse(repeat)?, table.require("steps")?.items());
-                if times == Some(0) || inner.is_empty() {
+                let table = Fields::new(node, "a block of steps", &["repeat", "for", "steps"])?;
+                table.at_most_one(["repeat", "for"])?;
+                let opening = match table.read("for", values::time)? {
+                    Some(time) => Step::For(time),
+                    None => Step::Repeat(table.require("repeat")?.parse(repeat)?.unwrap_or(u64::MAX)),
+                };
+                let (inner, start) = (table.require("steps")?.items(), listing.sources.len());
+                if matches!(opening, Step::Repeat(0) | Step::For(Nanos::ZERO)) {
                     continue;
                 }
-                listing.program.steps.push(Step::Repeat(times.unwrap_or(u64::MAX)));
+                listing.program.steps.push(opening);
                 listing.sources.push(node);
                 self.block(inner, depth + 1, listing)?;
+                if listing.sources.len() == start + 1 {
+                    listing.program.steps.pop();
+                    listing.sources.pop();
+                    continue;
+                }
+                check_timed(listing, start)?;
                 Step::End
             } else {
                 node.parse(|text| self.step(text))?
@@ -125,17 +144,19 @@ impl Compiler<'_> {
             return Err(error.suggest(&word, EXAMPLES.map(|(word, _)| word)));
         };
         let words: Vec<&str> = argument.split_whitespace().collect();
-        let Objects { semaphores, mutexes, barriers } = self.objects;
+        let Objects { semaphores, mutexes, conditions, barriers, timers } = self.objects;
         Ok(match (word.as_str(), &words[..]) {
             ("run", [word]) if word.eq_ignore_ascii_case("forever") => {
                 Step::Run(Span { min: Nanos::MAX, max: Nanos::MAX })
             }
             ("run", [_, ..]) => Step::Run(values::span(argument)?),
+            ("busy", [_, ..]) => Step::Busy(values::span(argument)?),
             ("sleep", [_, ..]) => Step::Sleep(values::span(argument)?),
             ("every", [_, ..]) => match values::span(argument)? {
                 Span { min: Nanos::ZERO, .. } => return Err(Error::input("a period cannot be 0")),
                 period => Step::Every(period),
             },
+            ("timer", [_, ..]) => timer(&words, timers)?,
             ("yield", []) => Step::Yield,
             ("post", [name]) => Step::Post(SemaphoreId(semaphores.number(name)?), 1),
             ("post", [name, count]) => {
@@ -146,8 +167,15 @@ impl Compiler<'_> {
             ("lock", [name]) => Step::Lock(MutexId(mutexes.number(name)?)),
             ("spinlock", [name]) => Step::Spinlock(MutexId(mutexes.number(name)?)),
             ("unlock", [name]) => Step::Unlock(MutexId(mutexes.number(name)?)),
+            ("await", [name, mutex @ ..]) if mutex.len() <= 1 => {
+                let mutex = mutex.first().map(|name| mutexes.number(name)).transpose()?;
+                Step::Await(ConditionId(conditions.number(name)?), mutex.map(MutexId))
+            }
+            ("signal", [name]) => Step::Signal(ConditionId(conditions.number(name)?)),
+            ("broadcast", [name]) => Step::Broadcast(ConditionId(conditions.number(name)?)),
             ("barrier", [name]) => Step::Barrier(BarrierId(barriers.number(name)?)),
             ("nice", [level]) => Step::Weight(values::nice(level)?),
+            ("weight", [weight]) => Step::Weight(values::weight(weight)?),
             ("cpus", [_, ..]) => Step::Cpus(self.machine.list(argument)?.into_iter().collect()),
             _ => self.peers.step(&word, &words)?.ok_or_else(|| {
                 Error::input(format!("`{text}` is not how `{word}` is used"))
@@ -155,6 +183,36 @@ impl Compiler<'_> {
             })?,
         })
     }
+}
+
+/// `PERIOD [NAME] [absolute]`, where the period may have a space before its unit.
+fn timer(words: &[&str], timers: &mut Names) -> Result<Step> {
+    let (words, overrun) = match words {
+        [rest @ .., last] if last.eq_ignore_ascii_case("absolute") => (rest, Overrun::CatchUp),
+        _ => (words, Overrun::Restart),
+    };
+    let (period, name) = match (values::time(&words.join(" ")), words) {
+        (Err(_), [period @ .., name]) if !period.is_empty() => (values::time(&period.join(" "))?, Some(name)),
+        (period, _) => (period?, None),
+    };
+    Ok(Step::Timer(period, name.map(|name| timers.number(name)).transpose()?.map(TimerId), overrun))
+}
+
+/// If the last block, from `start`, is timed: refuses the steps that it could not be left between.
+fn check_timed(listing: &Listing<'_>, start: usize) -> Result<()> {
+    let [Step::For(_), inner @ ..] = &listing.program.steps[start..] else { return Ok(()) };
+    let cause = |step: &Step| match step {
+        Step::For(_) => Some("one `for` block cannot be inside another"),
+        Step::Lock(_) | Step::Spinlock(_) | Step::Unlock(_) => {
+            Some("a `for` block may end after any step, so it cannot take or release a mutex")
+        }
+        _ => None,
+    };
+    let fault = inner
+        .iter()
+        .zip(&listing.sources[start + 1..])
+        .find_map(|(step, node)| Some(node.error(cause(step)?)));
+    fault.map_or(Ok(()), Err)
 }
 
 /// The value of a `repeat` key; `None` for ever.

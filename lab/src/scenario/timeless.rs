@@ -17,20 +17,31 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Meeting {
     Semaphore(u32),
+    Condition(u32),
     Barrier(u32),
 }
 
 fn awaits(step: &Step) -> Option<Meeting> {
     match step {
         Step::Wait(semaphore) | Step::Spin(semaphore) => Some(Meeting::Semaphore(semaphore.0)),
+        Step::Await(condition, _) => Some(Meeting::Condition(condition.0)),
         Step::Barrier(barrier) => Some(Meeting::Barrier(barrier.0)),
+        _ => None,
+    }
+}
+
+fn posts_to(step: &Step) -> Option<Meeting> {
+    match step {
+        Step::Post(semaphore, _) => Some(Meeting::Semaphore(semaphore.0)),
+        Step::Signal(condition) | Step::Broadcast(condition) => Some(Meeting::Condition(condition.0)),
         _ => None,
     }
 }
 
 fn takes_time(step: &Step) -> bool {
     match step {
-        Step::Run(span) | Step::Sleep(span) | Step::Every(span) => span.max > Nanos::ZERO,
+        Step::Run(span) | Step::Busy(span) | Step::Sleep(span) | Step::Every(span) => span.max > Nanos::ZERO,
+        Step::Timer(period, ..) => *period > Nanos::ZERO,
         Step::Connect { .. } | Step::Accept { .. } | Step::Send(_) | Step::Recv(_) | Step::Echo => true,
         _ => false,
     }
@@ -64,6 +75,10 @@ fn blocks(listing: &Listing<'_>) -> Result<u64> {
         count = match *step {
             Step::Repeat(times) => {
                 outer.push((index, times, count));
+                0
+            }
+            Step::For(_) => {
+                outer.push((index, u64::MAX, count));
                 0
             }
             Step::End => {
@@ -106,36 +121,35 @@ fn finish(programs: &[&Listing<'_>]) -> Vec<bool> {
     finished
 }
 
-/// Clears the suspects that wait at a semaphore that no suspect posts, or at a barrier with a cleared thread.
+/// Clears the suspects that wait for what no suspect posts or signals, or at a barrier with a cleared thread.
 fn clear(programs: &[&Listing<'_>], suspects: &mut [bool]) {
     let pass = |program: usize| {
         let program = &programs[program].program;
         program.steps[program.setup as usize..].iter()
     };
     let mut waiters: HashMap<Meeting, Vec<usize>> = HashMap::new();
-    let mut posts: HashMap<u32, usize> = HashMap::new();
+    let mut posts: HashMap<Meeting, usize> = HashMap::new();
     for (program, step) in
         (0..programs.len()).flat_map(|program| pass(program).map(move |step| (program, step)))
     {
-        if let Step::Post(semaphore, _) = step {
-            *posts.entry(semaphore.0).or_default() += 1;
+        if let Some(meeting) = posts_to(step) {
+            *posts.entry(meeting).or_default() += 1;
         }
         if let Some(meeting) = awaits(step) {
             waiters.entry(meeting).or_default().push(program);
         }
     }
-    let unposted = |meeting: &Meeting| matches!(meeting, Meeting::Semaphore(id) if !posts.contains_key(id));
+    let unposted =
+        |meeting: &Meeting| !matches!(meeting, Meeting::Barrier(_)) && !posts.contains_key(meeting);
     let mut paced: Vec<Meeting> = waiters.keys().copied().filter(unposted).collect();
     let mut cleared: Vec<usize> = (0..programs.len()).filter(|&program| !suspects[program]).collect();
     while !(paced.is_empty() && cleared.is_empty()) {
         for step in cleared.drain(..).flat_map(pass) {
-            match step {
-                Step::Barrier(barrier) => paced.push(Meeting::Barrier(barrier.0)),
-                Step::Post(semaphore, _) => {
-                    let left = *posts.entry(semaphore.0).and_modify(|posts| *posts -= 1).or_default();
-                    paced.extend((left == 0).then_some(Meeting::Semaphore(semaphore.0)));
-                }
-                _ => {}
+            if let Step::Barrier(barrier) = step {
+                paced.push(Meeting::Barrier(barrier.0));
+            } else if let Some(meeting) = posts_to(step) {
+                let left = *posts.entry(meeting).and_modify(|posts| *posts -= 1).or_default();
+                paced.extend((left == 0).then_some(meeting));
             }
         }
         let freed = paced.drain(..).filter_map(|meeting| waiters.remove(&meeting)).flatten();

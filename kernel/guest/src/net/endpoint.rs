@@ -1,13 +1,14 @@
 //! A thread's end of the network: its connection, and its `connect`, `accept`, `send`, `recv`, `echo`
 //! and `close` steps.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::net::Ipv4Addr;
 use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::{Entry, KernelPlan, NetEvent, Protocol, Role, Step, VmId, wire};
-use lagvisor_runtime::{Endpoint as _, Task};
+use lagvisor_runtime::Task;
 use lagvisor_sched::Nanos;
 
 use super::connection::Want;
@@ -37,6 +38,9 @@ pub struct Endpoint {
     open: Option<Handle>,
     /// The last connection, which stays to answer its peer until the next one closes.
     lingering: Option<Handle>,
+    /// Which of the thread's connections those two are, and the same for each of its others.
+    current: u8,
+    others: BTreeMap<u8, [Option<Handle>; 2]>,
     meter: Meter,
 }
 
@@ -69,8 +73,12 @@ impl lagvisor_runtime::Endpoint for Endpoint {
             Step::Send(bytes) => self.transfer(bytes, Want::Send).await,
             Step::Recv(bytes) => self.transfer(bytes, Want::Receive).await,
             Step::Echo => self.echo().await,
+            Step::Connection(number) => {
+                self.select(number);
+                Some(())
+            }
             Step::Close => {
-                self.close().await;
+                self.hang_up().await;
                 Some(())
             }
             _ => Some(()),
@@ -78,8 +86,23 @@ impl lagvisor_runtime::Endpoint for Endpoint {
         done.map_or(ControlFlow::Break(()), ControlFlow::Continue)
     }
 
-    /// Closes the connection, if there is one, and waits until the peer has all that was sent.
     async fn close(&mut self) {
+        self.hang_up().await;
+        while let Some((_, handles)) = self.others.pop_first() {
+            [self.open, self.lingering] = handles;
+            self.hang_up().await;
+        }
+    }
+}
+
+impl Endpoint {
+    fn select(&mut self, number: u8) {
+        self.others.insert(core::mem::replace(&mut self.current, number), [self.open, self.lingering]);
+        [self.open, self.lingering] = self.others.remove(&number).unwrap_or_default();
+    }
+
+    /// Closes the connection, if there is one, and waits until the peer has all that was sent.
+    async fn hang_up(&mut self) {
         self.meter.report(&self.task, self.task.now());
         if self.open.is_some() {
             self.act(Want::Close).await;
@@ -89,9 +112,7 @@ impl lagvisor_runtime::Endpoint for Endpoint {
             }
         }
     }
-}
 
-impl Endpoint {
     /// The endpoint of one of `kernel`'s threads.
     pub fn new(stack: Arc<Stack>, task: &Task, kernel: &KernelPlan) -> Self {
         let steps = match kernel.tasks[task.id().index()].role {
@@ -99,11 +120,20 @@ impl Endpoint {
             _ => &[],
         };
         let buffers = stack.plan.socket_buffers(steps);
-        Self { stack, task: task.clone(), buffers, open: None, lingering: None, meter: Meter::default() }
+        Self {
+            stack,
+            task: task.clone(),
+            buffers,
+            open: None,
+            lingering: None,
+            current: 0,
+            others: BTreeMap::new(),
+            meter: Meter::default(),
+        }
     }
 
     async fn connect(&mut self, vm: VmId, remote_port: u16, protocol: Protocol) -> Option<()> {
-        self.close().await;
+        self.hang_up().await;
         let ip = if protocol == Protocol::Raw { Ipv4Addr::UNSPECIFIED } else { wire::ip(vm) };
         while self.open.is_none() {
             let local_port = self.stack.opened.fetch_add(1, Relaxed) | EPHEMERAL;
@@ -115,7 +145,7 @@ impl Endpoint {
     async fn accept(&mut self, port: u16, protocol: Protocol) -> Option<()> {
         // A request that its sender has given up is passed over.
         loop {
-            self.close().await;
+            self.hang_up().await;
             let request = self.stack.listeners.lock().take(protocol, port, self.task.id());
             match request {
                 Some(request) => self.add(request.key, Some(&request.packet)).await,
@@ -151,7 +181,7 @@ impl Endpoint {
     async fn echo(&mut self) -> Option<()> {
         self.open?;
         while self.act(Want::Echo).await.is_some() {}
-        self.close().await;
+        self.hang_up().await;
         Some(())
     }
 

@@ -2,6 +2,7 @@
 
 mod objects;
 mod random;
+mod timers;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -11,6 +12,7 @@ use lagvisor_abi::{Entry, KernelPlan, Program, Role, Step};
 use lagvisor_sched::{Nanos, TaskId};
 use objects::{Manner, Objects};
 use random::Random;
+use timers::Timer;
 
 use crate::{Kernel, Task};
 
@@ -20,6 +22,8 @@ const STEPS_AT_ONCE: u64 = 16;
 /// One thread's end of the network.
 pub trait Endpoint: Send + 'static {
     /// Does a step that is not the runtime's own. `Break` ends the thread, as when its peer has closed.
+    ///
+    /// At the end of a [`Step::For`], the future is dropped if it is parked.
     fn step(&mut self, step: &Step) -> impl Future<Output = ControlFlow<()>> + Send;
 
     /// The thread is about to end.
@@ -54,6 +58,7 @@ impl Endpoint for () {
 pub struct Workload {
     programs: Vec<Program>,
     objects: Objects,
+    timers: Vec<Timer>,
 }
 
 impl Workload {
@@ -68,7 +73,11 @@ impl Workload {
             })
         };
         let users = threads().filter(|&(_, program, ..)| shares[program]).count();
-        let workload = Arc::new(Self { programs: plan.programs.clone(), objects: Objects::new(plan, users) });
+        let workload = Arc::new(Self {
+            programs: plan.programs.clone(),
+            objects: Objects::new(plan, users),
+            timers: (0..plan.timers).map(|_| Timer::default()).collect(),
+        });
         for (index, program, start, repeat) in threads() {
             let (workload, shares) = (workload.clone(), shares[program]);
             if shares && repeat.is_some() {
@@ -76,10 +85,18 @@ impl Workload {
             }
             kernel.spawn(TaskId::from_index(index), start, |task| {
                 let random = Random::new(plan.seed, &plan.tasks[index].name);
-                let mut thread =
-                    Thread { endpoint: endpoint(&task), task, random, unpaid: 0, announced: None };
+                let mut thread = Thread {
+                    endpoint: endpoint(&task),
+                    task,
+                    random,
+                    start,
+                    timer: Timer::default(),
+                    deadline: None,
+                    unpaid: 0,
+                    announced: None,
+                };
                 async move {
-                    _ = thread.follow(&workload.programs[program], repeat, &workload.objects).await;
+                    _ = thread.follow(&workload.programs[program], repeat, &workload).await;
                     thread.endpoint.close().await;
                     if shares {
                         workload.objects.leave(&thread.task, repeat.is_some());
@@ -93,12 +110,35 @@ impl Workload {
 fn uses_object(step: &Step) -> bool {
     use Step::*;
     matches!(step, Post(..) | Wait(_) | Spin(_) | Lock(_) | Spinlock(_) | Unlock(_) | Barrier(_))
+        || matches!(step, Await(..) | Signal(_) | Broadcast(_))
+}
+
+/// The index of the step after the block that starts at `start`.
+fn after_block(steps: &[Step], start: usize) -> usize {
+    let mut depth = 0;
+    let closes = |step: &Step| {
+        depth += i32::from(matches!(step, Step::Repeat(_) | Step::For(_))) - i32::from(*step == Step::End);
+        depth == 0
+    };
+    steps[start..].iter().position(closes).map_or(steps.len(), |length| start + length + 1)
+}
+
+/// Where a thread goes when the time of the `For` that it is inside is up.
+#[derive(Clone, Copy)]
+struct Deadline {
+    at: Nanos,
+    next: usize,
+    /// How many blocks are around the `For`.
+    depth: usize,
 }
 
 struct Thread<E> {
     task: Task,
     endpoint: E,
     random: Random,
+    start: Nanos,
+    timer: Timer,
+    deadline: Option<Deadline>,
     /// Steps whose cost is yet to be charged. It goes with the next `run`, to save the platform an event.
     unpaid: u64,
     /// The last step that it said it had begun.
@@ -106,9 +146,9 @@ struct Thread<E> {
 }
 
 impl<E: Endpoint> Thread<E> {
-    async fn follow(&mut self, program: &Program, repeat: Option<u64>, objects: &Objects) -> ControlFlow<()> {
+    async fn follow(&mut self, program: &Program, repeat: Option<u64>, shared: &Workload) -> ControlFlow<()> {
         let (setup, mut passes) = (program.setup as usize, 0);
-        // For each `Repeat` that it is inside: where its body begins, and how many times are left.
+        // For each block that it is inside: where its body begins, and how many times are left.
         let mut loops: Vec<(usize, u64)> = Vec::new();
         let (mut index, mut began) = (0, None);
         loop {
@@ -129,6 +169,12 @@ impl<E: Endpoint> Thread<E> {
                     loops.push((index + 1, times));
                     index + 1
                 }
+                Some(&Step::For(time)) => {
+                    let (at, next) = (self.task.now() + time, after_block(&program.steps, index));
+                    self.deadline = Some(Deadline { at, next, depth: loops.len() });
+                    loops.push((index + 1, u64::MAX));
+                    index + 1
+                }
                 Some(Step::End) => match loops.pop() {
                     Some((body, left @ 2..)) => {
                         loops.push((body, left - 1));
@@ -137,10 +183,14 @@ impl<E: Endpoint> Thread<E> {
                     }
                     _ => index + 1,
                 },
-                Some(step) => {
-                    self.take(step, index, objects).await?;
-                    index + 1
-                }
+                Some(step) => match (self.take(step, index, shared).await, self.deadline) {
+                    (flow, Some(deadline)) if flow.is_break() || self.task.now() >= deadline.at => {
+                        self.deadline = None;
+                        loops.truncate(deadline.depth);
+                        deadline.next
+                    }
+                    (flow, _) => flow.map_continue(|()| index + 1)?,
+                },
             };
             if self.unpaid >= STEPS_AT_ONCE {
                 self.pay();
@@ -149,11 +199,16 @@ impl<E: Endpoint> Thread<E> {
         }
     }
 
-    async fn take(&mut self, step: &Step, index: usize, objects: &Objects) -> ControlFlow<()> {
+    async fn take(&mut self, step: &Step, index: usize, shared: &Workload) -> ControlFlow<()> {
         let announces = match step {
             Step::Run(_)
             | Step::Sleep(_)
+            | Step::Busy(_)
             | Step::Every(_)
+            | Step::Timer(..)
+            | Step::Signal(_)
+            | Step::Broadcast(_)
+            | Step::Connection(_)
             | Step::Yield
             | Step::Post(..)
             | Step::Unlock(_) => false,
@@ -172,11 +227,23 @@ impl<E: Endpoint> Thread<E> {
             return ControlFlow::Continue(());
         }
         self.unpaid += 1;
-        let task = &self.task;
+        let (task, objects) = (&self.task, &shared.objects);
+        let deadline = self.deadline.map_or(Nanos::MAX, |deadline| deadline.at);
+        let sleep_until = |until: Nanos| task.sleep_until(until.min(deadline));
         match *step {
-            Step::Run(_) | Step::Repeat(_) | Step::End => {}
-            Step::Sleep(span) => task.sleep(self.random.draw(span)).await,
-            Step::Every(span) => task.sleep_until(task.now().next_multiple(self.random.draw(span))).await,
+            Step::Run(_) | Step::Repeat(_) | Step::For(_) | Step::End => {}
+            Step::Busy(span) => {
+                let until = deadline.min(task.now() + self.random.draw(span));
+                while task.now() < until {
+                    task.spin_until(until - task.now(), until).await;
+                }
+            }
+            Step::Sleep(span) => sleep_until(task.now() + self.random.draw(span)).await,
+            Step::Every(span) => sleep_until(task.now().next_multiple(self.random.draw(span))).await,
+            Step::Timer(period, id, overrun) => {
+                let timer = id.map_or(&self.timer, |id| &shared.timers[id.0 as usize]);
+                sleep_until(timer.advance(self.start, period, overrun, task.now())).await;
+            }
             Step::Yield => task.yield_now().await,
             Step::Post(semaphore, count) => objects.post(task, semaphore, count).await,
             Step::Wait(semaphore) => objects.wait(task, semaphore, Manner::Asleep).await,
@@ -184,13 +251,17 @@ impl<E: Endpoint> Thread<E> {
             Step::Lock(mutex) => objects.lock(task, mutex, Manner::Asleep).await,
             Step::Spinlock(mutex) => objects.lock(task, mutex, Manner::Spinning).await,
             Step::Unlock(mutex) => objects.unlock(task, mutex),
+            Step::Await(condition, mutex) => objects.await_signal(task, condition, mutex).await,
+            Step::Signal(condition) => objects.signal(task, condition, 1).await,
+            Step::Broadcast(condition) => objects.signal(task, condition, usize::MAX).await,
             Step::Barrier(barrier) => objects.meet(task, barrier).await,
             Step::Weight(weight) => task.set_weight(weight),
             Step::Cpus(ref cpus) => {
                 task.set_cpus(cpus);
                 task.pause().await;
             }
-            _ => self.endpoint.step(step).await?,
+            _ if deadline == Nanos::MAX => self.endpoint.step(step).await?,
+            _ => task.within(deadline, self.endpoint.step(step)).await.unwrap_or(ControlFlow::Break(()))?,
         }
         ControlFlow::Continue(())
     }

@@ -1,4 +1,4 @@
-//! The semaphores, mutexes and barriers of one kernel, and the deadlocks that they can make.
+//! The semaphores, mutexes, conditions and barriers of one kernel, and the deadlocks that they can make.
 //!
 //! What is released goes straight to a waiter, so nobody starves. A spinner that is on no CPU is passed
 //! over, as with a test-and-set lock, and tries again when it runs.
@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use lagvisor_abi::{BarrierId, Entry, Hypercall, KernelPlan, MutexId, SemaphoreId};
+use lagvisor_abi::{BarrierId, ConditionId, Entry, Hypercall, KernelPlan, MutexId, SemaphoreId};
 use lagvisor_sched::{Mechanism, Nanos, Presence, TaskId};
 
 use crate::{Mutex, Task};
@@ -47,6 +47,7 @@ struct Thread {
 pub(super) struct Objects {
     semaphores: Vec<Mutex<Gate>>,
     mutexes: Vec<(Mutex<Gate>, AtomicU32)>,
+    conditions: Vec<Mutex<VecDeque<TaskId>>>,
     barriers: Vec<Mutex<Barrier>>,
     threads: Vec<Thread>,
     /// Of the threads that use any object: those that have neither ended nor are waiting for one.
@@ -64,6 +65,7 @@ impl Objects {
         Self {
             semaphores: (0..plan.semaphores).map(|_| Mutex::default()).collect(),
             mutexes: (0..plan.mutexes).map(|_| mutex()).collect(),
+            conditions: (0..plan.conditions).map(|_| Mutex::default()).collect(),
             barriers: plan.barriers.iter().map(barrier).collect(),
             threads: plan
                 .tasks
@@ -126,12 +128,43 @@ impl Objects {
                 Some(core::mem::replace(&mut barrier.waiters, room))
             }
         };
-        let Some(others) = others else {
-            while !self.take_grant(task) {
-                task.park(Nanos::MAX).await;
-            }
-            return;
+        match others {
+            Some(others) => self.wake_all(task, others).await,
+            None => self.sleep_until_granted(task).await,
+        }
+    }
+
+    /// No signal can come between giving up the mutex and joining the waiters.
+    pub async fn await_signal(&self, task: &Task, id: ConditionId, mutex: Option<MutexId>) {
+        {
+            let mut waiters = self.conditions[id.0 as usize].lock();
+            waiters.push_back(task.id());
+            mutex.inspect(|&mutex| self.unlock(task, mutex));
+            self.begin_wait(task);
+        }
+        self.sleep_until_granted(task).await;
+        if let Some(mutex) = mutex {
+            self.lock(task, mutex, Manner::Asleep).await;
+        }
+    }
+
+    /// Wakes at most `count` of the threads that await a condition.
+    pub async fn signal(&self, task: &Task, id: ConditionId, count: usize) {
+        let woken = {
+            let mut waiters = self.conditions[id.0 as usize].lock();
+            let count = count.min(waiters.len());
+            waiters.drain(..count).collect()
         };
+        self.wake_all(task, woken).await;
+    }
+
+    async fn sleep_until_granted(&self, task: &Task) {
+        while !self.take_grant(task) {
+            task.park(Nanos::MAX).await;
+        }
+    }
+
+    async fn wake_all(&self, task: &Task, others: Vec<TaskId>) {
         for (index, other) in others.into_iter().enumerate() {
             if index > 0 && index.is_multiple_of(WAKES_AT_ONCE) {
                 task.pause().await;
@@ -145,10 +178,7 @@ impl Objects {
         let mut spun = Nanos::ZERO;
         while !self.try_acquire(task, gate, mutex, manner) {
             if manner == Manner::Asleep {
-                while !self.take_grant(task) {
-                    task.park(Nanos::MAX).await;
-                }
-                return;
+                return self.sleep_until_granted(task).await;
             }
             // A spinner is granted only another try.
             while !self.take_grant(task) {
