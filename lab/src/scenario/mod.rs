@@ -92,8 +92,11 @@ impl Scenario {
 
     /// The scenario in `text`, which messages call `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
-        let text = without_prompts(text);
-        let mut root = Node::parse_file(place::File { name: name.to_owned(), text: text.clone() })?;
+        let parse = |text: String| {
+            Node::parse_file(place::File { name: name.to_owned(), text: text.clone() })
+                .map(|root| (text, root))
+        };
+        let (text, mut root) = parse(text.to_owned()).or_else(|_| parse(text::without_prompts(text)))?;
         if let Some(version) = root.get("version").filter(|it| it.text().ok().as_deref() != Some("1")) {
             return Err(version.error("this lagvisor reads scenarios of version 1"));
         }
@@ -160,16 +163,4 @@ fn set_guest_policy(root: &mut Node, policy: &str, option: &str) -> Result<()> {
         Override::new("vm.*.sched.policy", policy, option)?.apply(root)?;
     }
     Ok(())
-}
-
-/// `text` without a shell's prompt above or below it, as a copy from a terminal has. Lines keep their numbers.
-fn without_prompts(text: &str) -> String {
-    let mut lines: Vec<&str> = text.split('\n').collect();
-    let is_filled = |line: &&mut &str| !line.trim().is_empty();
-    let mut filled = lines.iter_mut().filter(is_filled);
-    for line in [filled.next(), filled.next_back()].into_iter().flatten().filter(|line| text::is_prompt(line))
-    {
-        *line = "";
-    }
-    lines.join("\n")
 }
