@@ -1,4 +1,8 @@
 //! End-to-end tests: the `lagvisor` binary, run as users run it. One module a topic.
 
-#[allow(dead_code)]
+mod comparisons;
+mod refusals;
+mod reports;
+mod scenarios;
+mod stored;
 mod support;

@@ -74,6 +74,7 @@ impl Outcome {
     /// Prints the warnings, and fails if the run did.
     pub fn verdict(&self) -> Result<()> {
         self.report.warnings.iter().for_each(|warning| output::say("warning", warning));
+        self.report.excused_breach().into_iter().for_each(|breach| output::say("warning", breach));
         match (&self.error, &self.report.failures[..]) {
             (Some(error), _) => Err(error.clone()),
             (None, []) => Ok(()),

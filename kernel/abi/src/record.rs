@@ -64,6 +64,9 @@ pub enum Entry {
         /// The CPU time that it burnt.
         time: Nanos,
     },
+    /// This thread is in a ring of threads that each wait for a mutex of the next. Without one: every
+    /// thread that could release a waiter is waiting too.
+    Deadlocked(Option<TaskId>),
     /// A device or a network stack counted something.
     Net {
         /// The task that did.

@@ -237,7 +237,8 @@ impl Task {
         .await
     }
 
-    pub(crate) fn declare_deadlock(&self) {
+    pub(crate) fn declare_deadlock(&self, in_ring: Option<TaskId>) {
+        self.record(Entry::Deadlocked(in_ring));
         self.shared.deadlocked.store(true, Relaxed);
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use lagvisor_abi::{Program, Role, Source, Step};
 
-use super::kernel::Progress;
+use super::kernel::{Kernel, Progress};
 use crate::report::Waiter;
 use crate::scenario::Setup;
 use crate::scenario::holdings::{self, Holding};
@@ -18,15 +18,24 @@ enum Help {
     Arrive(u32),
 }
 
-/// The threads of one kernel that have not ended, and what each waits for.
-pub fn waiters(setup: &Setup, source: Source, progress: &[Progress]) -> Vec<Waiter> {
+/// The threads that will never run again, and what each waits for. If a kernel found the deadlock itself,
+/// other threads may have been running; otherwise the whole machine came to rest.
+pub fn waiters(setup: &Setup, kernels: &[Kernel]) -> Vec<Waiter> {
+    let at_rest = !kernels.iter().any(|kernel| kernel.deadlocked);
+    let stuck = setup.kernels().zip(kernels).filter(|(_, kernel)| at_rest || kernel.deadlocked);
+    stuck.flat_map(|((source, ..), kernel)| waiters_in(setup, source, kernel)).collect()
+}
+
+fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
     let (plan, labels) = setup.kernel(source);
-    let threads = plan.tasks.iter().zip(progress).filter_map(|(task, progress)| match task.role {
+    let has_ring = kernel.progress.iter().any(|progress| progress.in_ring);
+    let threads = plan.tasks.iter().zip(&kernel.progress).filter_map(|(task, progress)| match task.role {
         Role::Thread { program, .. } => {
             Some((task.name.as_str(), &plan.programs[program as usize], progress))
         }
         _ => None,
     });
+    let threads = threads.filter(|(.., progress)| progress.in_ring || !has_ring);
     let mut helpers: HashMap<Help, Vec<(&str, bool)>> = HashMap::new();
     for (name, program, progress) in threads.clone() {
         for help in could_give(program, progress) {
@@ -59,6 +68,7 @@ pub fn waiters(setup: &Setup, source: Source, progress: &[Progress]) -> Vec<Wait
                 let missing = who(Help::Arrive(id.0)).unwrap_or("nobody".into());
                 format!("the barrier `{}`, not reached by {missing}", labels.barriers[id.0 as usize])
             }
+            _ if kernel.deadlocked => return None,
             Step::Connect { vm, port, .. } => {
                 format!("{} to accept on port {port}", setup.plan.vms[vm.index()].name)
             }

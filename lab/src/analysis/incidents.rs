@@ -96,11 +96,7 @@ fn deadlock(report: &Report) -> String {
         0 => String::new(),
         more => format!("\n  ... and {} more", count(more as u64)),
     };
-    format!(
-        "deadlock after {}: no thread can ever run again{}{more}",
-        time(report.elapsed_ns),
-        waiters.collect::<String>()
-    )
+    format!("deadlock after {}{}{more}", time(report.elapsed_ns), waiters.collect::<String>())
 }
 
 /// Why a run that ended in good order may still lack what the user came for.

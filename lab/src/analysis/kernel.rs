@@ -15,6 +15,8 @@ pub struct Progress {
     /// Whether it has finished a pass.
     pub looped: bool,
     pub ended: bool,
+    /// Whether its kernel found it in a ring of threads that wait for each other's mutexes.
+    pub in_ring: bool,
 }
 
 /// What is known of one kernel so far.
@@ -24,6 +26,8 @@ pub struct Kernel {
     pub steal: Vec<Steal>,
     pub counters: Counters,
     pub progress: Vec<Progress>,
+    /// Whether it has said that some of its threads are deadlocked.
+    pub deadlocked: bool,
     /// For each task, since when it has been throttled, if it is.
     throttled: Vec<Option<Nanos>>,
 }
@@ -45,7 +49,7 @@ impl Kernel {
         let steal = plan.topology.cpus().map(|_| (tally.add_cpu(), Steal::default()).1).collect();
         let (progress, throttled) =
             (vec![Progress::default(); plan.tasks.len()], vec![None; plan.tasks.len()]);
-        Self { tally, steal, counters: Counters::default(), progress, throttled }
+        Self { tally, steal, counters: Counters::default(), progress, deadlocked: false, throttled }
     }
 
     /// Whether every CPU and task that `record` names exists.
@@ -75,6 +79,7 @@ impl Kernel {
                 | Entry::Loop { task: id, .. }
                 | Entry::Step { task: id, .. }
                 | Entry::Spun { task: id, .. }
+                | Entry::Deadlocked(Some(id))
                 | Entry::Net { task: id, .. }
                 | Entry::Stuck { task: id, .. }
                 | Entry::Exits { task: id, .. } => task(id),
@@ -112,6 +117,10 @@ impl Kernel {
                 self.progress[task.index()].looped = true;
             }
             Entry::Step { task, index } => self.progress[task.index()].step = Some(index as usize),
+            Entry::Deadlocked(in_ring) => {
+                self.deadlocked = true;
+                in_ring.into_iter().for_each(|task| self.progress[task.index()].in_ring = true);
+            }
             Entry::Spun { task, time } => {
                 let spin = tally.stats_at(at, task.index()).and_then(|stats| stats.spin_ns.as_mut());
                 spin.into_iter().for_each(|spin| *spin += time);

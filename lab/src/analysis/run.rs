@@ -8,9 +8,7 @@ use super::kernel::Kernel;
 use super::{deadlock, figures};
 use crate::promises::Checker;
 use crate::report::net::NetTally;
-use crate::report::{
-    self, Cpu, Histogram, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm,
-};
+use crate::report::{self, Cpu, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use crate::scenario::Setup;
 
 /// What is known of a run so far. Its size does not depend on the run's length.
@@ -21,7 +19,8 @@ pub struct Analysis<'a> {
     net: Option<NetTally>,
     incidents: Incidents,
     checker: Checker<'a>,
-    late: Histogram,
+    /// On the real clock, the most that a decision of the host came late.
+    late: Nanos,
     /// The time of the host's latest record.
     now: Nanos,
     ending: Option<Ending>,
@@ -37,7 +36,7 @@ impl<'a> Analysis<'a> {
             net: NetTally::new(&setup.plan),
             incidents: Incidents::new(setup),
             checker: Checker::new(&setup.plan, setup.warmup),
-            late: Histogram::default(),
+            late: Nanos::ZERO,
             now: Nanos::ZERO,
             ending: None,
         }
@@ -79,7 +78,7 @@ impl<'a> Analysis<'a> {
             Entry::Net { task, event } => {
                 self.net.iter_mut().for_each(|net| net.observe(source, task, event, at >= self.setup.warmup));
             }
-            Entry::Late(late) if source == Source::Host => self.late.record(late, Precision::for_tasks(1)),
+            Entry::Late(late) if source == Source::Host => self.late = self.late.max(late),
             Entry::End(ending) => self.ending = Some(ending),
             _ => self.incidents.observe(source, record),
         }
@@ -115,20 +114,20 @@ impl<'a> Analysis<'a> {
             late_ns: (plan.host.clock == Clock::Real).then_some(self.late),
             scenario: Some(setup.resolved.clone()),
             about: setup.about.clone(),
-            unchecked: Some("this build has no checker".into()),
             ..Report::default()
         };
+        if self.ending == Some(Ending::Deadlock) {
+            report.deadlock = deadlock::waiters(setup, &self.kernels);
+        }
         for (kernel, (source, ..)) in self.kernels.into_iter().zip(setup.kernels()) {
-            if self.ending == Some(Ending::Deadlock) {
-                report.deadlock.extend(deadlock::waiters(setup, source, &kernel.progress));
-            }
             add_kernel(&mut report, setup, source, kernel);
         }
         let checked = self.checker.finish(end, setup.baseline);
         for (task, lag) in report.tasks.iter_mut().zip(checked.lags.into_iter().flatten()) {
             task.stats.lag_ns = lag.map(|(min, max)| LagRange { min, max });
         }
-        (report.violations, report.unchecked) = (checked.violations, checked.unchecked);
+        (report.promises, report.violations, report.unchecked) =
+            (checked.promises, checked.violations, checked.unchecked);
         report.pools = Pool::all(&report.tasks);
         report.net = self.net.map(|net| net.finish(report.measured()));
         let measure = |figure| figures::measure(figure, setup, &report);

@@ -4,7 +4,7 @@ use lagvisor_sched::Nanos;
 use serde::Serialize;
 
 use crate::report::units::{quantity, significant};
-use crate::report::{Better, Figure, Report};
+use crate::report::{Better, Figure, Report, Verdict};
 
 /// What is kept of one run of many.
 #[derive(Clone, Debug, Serialize)]
@@ -15,8 +15,8 @@ pub struct Sample {
     pub figures: Vec<Figure>,
     /// What every run has, of the host as a whole.
     pub host: [Figure; 5],
-    /// How many promises were broken; `None` if they were not checked.
-    pub violations: Option<usize>,
+    /// None if they were not checked.
+    pub promises: Vec<Verdict>,
     pub failures: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -42,7 +42,7 @@ impl Sample {
                 figure("wait p99", micros(host.wait_ns.percentile(0.99)), "us", Better::Lower),
                 figure("longest wait", micros(host.wait_ns.max()), "us", Better::Lower),
             ],
-            violations: report.unchecked.is_none().then_some(report.violations.len()),
+            promises: report.promises.clone(),
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
         }

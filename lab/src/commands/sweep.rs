@@ -1,5 +1,6 @@
 //! `lagvisor sweep`: one scenario at every combination of some keys' values.
 
+use std::collections::BTreeSet;
 use std::num::NonZero;
 
 use clap::Args;
@@ -7,7 +8,7 @@ use serde_json::json;
 
 use super::batch::{Batch, MOST_RUNS, Results};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
-use super::sample::{self, Spread};
+use super::sample::{self, Sample, Spread};
 use crate::error::{Error, Result};
 use crate::output::{self, bold};
 use crate::report::table::{Table, csv_line};
@@ -120,8 +121,7 @@ impl Findings<'_> {
         for (values, Results { samples, .. }) in &self.points {
             let cells =
                 columns.iter().map(|figure| sample::cell(Spread::of_figure(samples, figure), figure.unit));
-            let remark = if samples.iter().any(|sample| !sample.failures.is_empty()) { "failed" } else { "" };
-            table.row(values.iter().cloned().chain(cells).chain([remark.into()]));
+            table.row(values.iter().cloned().chain(cells).chain([remark(samples)]));
         }
         let runs =
             if runs > 1 { format!("; the mean of {runs} runs, ± the furthest") } else { String::new() };
@@ -159,6 +159,15 @@ impl Findings<'_> {
             "points": points.collect::<Vec<_>>(),
         })
     }
+}
+
+/// What went wrong at one point.
+fn remark(samples: &[Sample]) -> String {
+    let failed = samples.iter().any(|sample| !sample.failures.is_empty());
+    let unkept = samples.iter().flat_map(|sample| &sample.promises).filter(|it| !it.kept);
+    let unkept = Vec::from_iter(unkept.map(|it| it.name).collect::<BTreeSet<_>>());
+    let unkept = (!unkept.is_empty()).then(|| format!("not kept: {}", unkept.join(", ")));
+    failed.then(|| "failed".to_owned()).into_iter().chain(unkept).collect::<Vec<_>>().join("; ")
 }
 
 /// `wait_p99_us`.

@@ -35,6 +35,16 @@ impl Promise {
         }
     }
 
+    /// What it says, for a newcomer.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::BoundedLag => "a task stays within about a slice of its share of its CPU",
+            Self::BoundedWait => "a task waits no longer than the slices and weights on its CPU explain",
+            Self::NoWaste => "no CPU idles while a task that may use it waits",
+            Self::MachineWideFairness => "busy tasks and VMs stay close to their share of all CPUs",
+        }
+    }
+
     /// Whether the mechanisms that it needs are on.
     pub(super) fn is_made_by(self, switches: Switches) -> bool {
         let all = |needed: &[_]| needed.iter().all(|&mechanism| switches.on(mechanism));

@@ -18,7 +18,7 @@ use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step};
 use lagvisor_sched::{Event, Mechanism, Nanos, Policy, TaskId};
 use waste::Waste;
 
-use crate::report::Violation;
+use crate::report::{Verdict, Violation};
 
 /// What is allowed for rounding, in nanoseconds.
 const ROUNDING: f64 = 100.0;
@@ -27,6 +27,8 @@ const GUEST_LATENESS: Nanos = Nanos::micros(100);
 
 /// What a run's check has found.
 pub struct Outcome {
+    /// Whether each promise was made and kept.
+    pub promises: Vec<Verdict>,
     /// The worst breaches of each promise.
     pub violations: Vec<Violation>,
     /// For the host and then each guest, the least and the most lag of each task that was ever runnable.
@@ -106,21 +108,29 @@ impl<'a> Checker<'a> {
         self.waste.finish(end, &mut self.kernels[0].1);
         self.fair.check(end, &mut self.kernels[0].1);
         let host = &self.plan.host;
-        let judged = host.clock == Clock::Modelled && host.policy == Policy::LAGVISOR.name && !baseline;
+        let is_made = |promise: Promise| {
+            host.policy == Policy::LAGVISOR.name && !baseline && promise.is_made_by(host.config.switches)
+        };
         let plans = [host].into_iter().chain(self.plan.vms.iter().map(|vm| &vm.guest.kernel));
 
         let (mut violations, mut lags) = (Vec::new(), Vec::new());
         for (index, ((mut fluid, mut breaches), plan)) in self.kernels.into_iter().zip(plans).enumerate() {
             // What a guest's CPUs did after their last events depends on steal time that nobody recorded.
             lags.push(fluid.finish((index == 0).then_some(end), &mut breaches));
-            let binding = |promise: Promise| judged && index == 0 && promise.is_made_by(plan.config.switches);
+            let binding = |promise: Promise| index == 0 && host.clock == Clock::Modelled && is_made(promise);
             violations.extend(breaches.into_violations(plan, &self.plan.vms, self.lateness, binding));
         }
         if self.lost > 0 {
             let unchecked = Some(format!("{} trace records were lost", self.lost));
-            return Outcome { violations: Vec::new(), lags: Vec::new(), unchecked };
+            return Outcome { promises: Vec::new(), violations: Vec::new(), lags: Vec::new(), unchecked };
         }
-        Outcome { violations, lags, unchecked: None }
+        let verdict = |promise: Promise| Verdict {
+            name: promise.name(),
+            meaning: promise.meaning(),
+            made: is_made(promise),
+            kept: violations.iter().all(|violation| violation.promise != promise.name()),
+        };
+        Outcome { promises: Promise::ALL.map(verdict).into(), violations, lags, unchecked: None }
     }
 }
 

@@ -5,6 +5,7 @@
 mod histogram;
 pub mod latency;
 pub mod net;
+mod promises;
 mod summary;
 pub mod table;
 mod task;
@@ -16,6 +17,7 @@ use lagvisor_sched::{Config, Mechanism, Nanos};
 use serde::{Serialize, Serializer};
 
 pub use self::histogram::{Histogram, Precision};
+pub use self::promises::{Verdict, Violation};
 pub use self::summary::{Summary, machine};
 pub use self::task::{Kind, LagRange, Pool, Stats, Task, Wait};
 use crate::launch::Target;
@@ -50,11 +52,12 @@ pub struct Report {
     pub sched: Option<Sched>,
     pub mechanisms: Option<Counters>,
     pub net: Option<net::Net>,
+    pub promises: Vec<Verdict>,
     pub violations: Vec<Violation>,
     /// Why the promises were not checked, if they were not.
     pub unchecked: Option<String>,
-    /// On the real clock: by how much decisions came later than the scheduler had asked.
-    pub late_ns: Option<Histogram>,
+    /// On the real clock: the most that a decision came later than the scheduler had asked.
+    pub late_ns: Option<Nanos>,
     pub lost_records: u64,
     /// Who waits for what, if the run ended in a deadlock.
     pub deadlock: Vec<Waiter>,
@@ -198,19 +201,6 @@ impl Serialize for Counters {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         out.collect_map(Mechanism::ALL.iter().map(|mechanism| mechanism.name()).zip(self.0))
     }
-}
-
-/// A promise that was not kept.
-#[derive(Clone, Debug, Serialize)]
-pub struct Violation {
-    pub promise: String,
-    pub task: String,
-    pub at_ns: Nanos,
-    pub value_ns: i64,
-    pub bound_ns: i64,
-    /// Whether it fails the run.
-    pub binding: bool,
-    pub text: String,
 }
 
 /// A thread that will never run again.

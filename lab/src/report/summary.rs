@@ -6,11 +6,11 @@ use lagvisor_sched::{Mechanism, Nanos};
 
 use super::table::Table;
 use super::units::{self, count, percent, plural, time};
-use super::{Better, Report, tasks};
+use super::{Better, Report, promises, tasks};
 use crate::output::bold;
 use crate::text::printable;
 
-/// The most lines in a list of VMs, waiters or broken promises.
+/// The most lines in a list of VMs or waiters.
 const LINES: usize = 10;
 
 /// A report as text.
@@ -38,7 +38,7 @@ impl fmt::Display for Summary<'_> {
             write!(f, "\n{net}")?;
         }
         self.mechanisms(f)?;
-        self.promises(f)?;
+        promises::write(f, self.report, self.all)?;
         let waiters = self.report.deadlock.iter().map(|it| format!("{} waits for {}", it.task, it.waits_for));
         self.list(f, "Deadlock", waiters)?;
         self.list(f, "Try next", self.report.about.next.iter().cloned())
@@ -128,23 +128,6 @@ impl Summary<'_> {
             }
         }
         if table.is_empty() { Ok(()) } else { write!(f, "\n{table}") }
-    }
-
-    fn promises(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let report = self.report;
-        let lateness = report.late_ns.as_ref().and_then(|late| Some((late.percentile(0.99)?, late.max()?)));
-        let lateness = lateness.map_or(String::new(), |(p99, max)| {
-            format!(" The bounds allow for late timers: {} at p99, {} at most.", time(p99), time(max))
-        });
-        let verdict = match &report.unchecked {
-            _ if report.sched.is_none() => return Ok(()),
-            Some(why) => format!("not checked: {why}."),
-            None if report.violations.is_empty() => format!("all kept.{lateness}"),
-            None if report.violations.iter().any(|violation| violation.binding) => "broken.".into(),
-            None => format!("not all kept, which does not fail this run.{lateness}"),
-        };
-        writeln!(f, "\n{} {}", bold("Promises:"), printable(&verdict))?;
-        self.lines(f, report.violations.iter().map(|violation| violation.text.clone()))
     }
 
     fn list(&self, f: &mut Formatter<'_>, title: &str, lines: impl Iterator<Item = String>) -> fmt::Result {

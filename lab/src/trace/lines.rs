@@ -107,6 +107,8 @@ impl<'a> Lines<'a> {
             Entry::Loop { task, took } => line.own("loop", task, format_args!(" took_ns={}", took.0))?,
             Entry::Step { task, index } => line.own("step", task, format_args!(" index={index}"))?,
             Entry::Spun { task, time } => line.own("spun", task, format_args!(" time_ns={}", time.0))?,
+            Entry::Deadlocked(Some(task)) => line.own("deadlocked", task, format_args!(""))?,
+            Entry::Deadlocked(None) => line.write("lagvisor_deadlocked", format_args!("all=1"))?,
             Entry::Stuck { task, time } => line.own("stuck", task, format_args!(" time_ns={}", time.0))?,
             Entry::Exits { task, count } => line.own("exits", task, format_args!(" count={count}"))?,
             Entry::Net { task, event } => line.net(task, event)?,

@@ -211,13 +211,11 @@ impl Objects {
         // Follow the holders. A thread that waits releases nothing, so a ring of them is for ever.
         let holder_of = |mutex: u32| self.mutexes.get(mutex as usize).map(|(_, holder)| holder.load(SeqCst));
         let next = |&thread: &u32| holder_of(self.threads.get(thread as usize)?.wants.load(SeqCst));
-        let ring = || {
-            let holders = core::iter::successors(next(&task.id().0), next);
-            holders.take(self.mutexes.len()).any(|holder| holder == task.id().0)
-        };
+        let holders = || core::iter::successors(next(&task.id().0), next).take(self.mutexes.len());
+        let ring = || holders().position(|holder| holder == task.id().0);
         // Twice, because a chain that other CPUs change under the first walk can look like a ring.
-        if ring() && ring() {
-            task.declare_deadlock();
+        if let Some(last) = ring().and_then(|_| ring()) {
+            holders().take(last + 1).for_each(|holder| task.declare_deadlock(Some(TaskId(holder))));
         }
         false
     }
@@ -279,7 +277,7 @@ impl Objects {
             && self.waiting.load(SeqCst) > 0
             && (self.awaited.load(SeqCst) > 0 || !self.ended.load(SeqCst))
         {
-            task.declare_deadlock();
+            task.declare_deadlock(None);
         }
     }
 

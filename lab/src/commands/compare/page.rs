@@ -11,7 +11,7 @@ use super::{Column, Comparison};
 use crate::output::bold;
 use crate::report::table::{Table, fill};
 use crate::report::units::{count, percent, time};
-use crate::report::{self, Better, Pool, Report, Sched};
+use crate::report::{self, Better, Pool, Report, Sched, Verdict};
 use crate::scenario::sched::TIMES;
 use crate::text::printable;
 
@@ -28,6 +28,7 @@ impl fmt::Display for Comparison {
         let mut table = self.figures();
         self.pools(&mut table, "CPU use", |report, pool| report.percent(pool.stats.run_ns).map(percent));
         self.pools(&mut table, "Longest wait", |_, pool| pool.stats.wait_ns.max().map(time));
+        self.promises(&mut table);
         write!(f, "{table}")?;
 
         let (first, last) = (&self.policies[0], &self.policies[self.policies.len() - 1]);
@@ -96,16 +97,21 @@ impl Comparison {
                 row("  relative to that", unit, "", &|column| column.relative.map(scaled));
             }
         }
-        let promises = self.policies.iter().map(|column| {
-            match column.runs.iter().map(|sample| sample.violations).sum::<Option<usize>>() {
-                _ if column.runs.is_empty() => "-".into(),
-                None => "unchecked".into(),
-                Some(0) => "kept".into(),
-                Some(_) => "not kept".into(),
-            }
-        });
-        table.row(iter::once("promises".into()).chain(promises));
         table
+    }
+
+    /// Adds a row for each promise. It was kept only if it was with every seed.
+    fn promises(&self, table: &mut Table) {
+        let mut samples = self.policies.iter().flat_map(|column| &column.runs);
+        let Some(checked) = samples.find(|sample| !sample.promises.is_empty()) else { return };
+        table.heading("Promises");
+        for (index, promise) in checked.promises.iter().enumerate() {
+            let cells = self.policies.iter().map(|column| {
+                let verdicts = column.runs.iter().filter_map(|sample| sample.promises.get(index));
+                verdicts.min_by_key(|verdict| verdict.kept).map_or("-", Verdict::word).to_owned()
+            });
+            table.row(iter::once(format!("  {}", promise.name)).chain(cells));
+        }
     }
 
     /// Adds a row for each of the first few pools.

@@ -1,0 +1,114 @@
+//! `compare` and `sweep` give the figures of the runs that they stand for.
+
+use serde_json::{Value, json};
+
+use crate::support::{Output, Scratch, number, simulate};
+
+/// A sleeper beside a hog, whose baseline lacks wake-up preemption alone.
+const SLEEPER: &str = r#"
+    duration = "300ms"
+    thread = [
+      { name = "hog", steps = ["run forever"] },
+      { name = "sleeper", slice = "100us", steps = ["run 50us", "sleep 1ms..9ms"] },
+    ]
+    score = { metric = "loops-per-second", tasks = "sleeper", relative_to = "alone" }
+    figure = [{ name = "=delay", metric = "wakeup-p50", tasks = "sleeper" }]
+    post = { source = "A mail", figures = ["12 ms before, 1 ms after"] }
+    baseline.sched.wake_preemption = false
+    variant.alone.thread.hog.count = 0
+"#;
+
+fn lagvisor(command: &str, options: &str) -> Output {
+    Scratch::with("s.toml", SLEEPER).lagvisor(&format!("{command} s.toml {options}"))
+}
+
+fn score(options: &str) -> f64 {
+    number(&simulate(SLEEPER, options)["score"]["value"])
+}
+
+fn each<'a>(entries: &'a Value, key: &str) -> Vec<&'a Value> {
+    entries.as_array().unwrap().iter().map(|entry| &entry[key]).collect()
+}
+
+#[test]
+fn compare_runs_each_seed_and_its_reference() {
+    let comparison = lagvisor("compare", "--json --seed 4 --seeds 2").json();
+    assert_eq!(each(&comparison["policies"], "policy"), ["baseline", "lagvisor"]);
+    let baseline = &comparison["policies"][0];
+    let scores = ["4", "5"].map(|seed| score(&format!("--policy baseline --seed {seed}")));
+    let alone = ["4", "5"].map(|seed| score(&format!("--policy baseline --seed {seed} --variant alone")));
+    assert_eq!(number(&baseline["score"]["max"]), scores[0].max(scores[1]));
+    let relative = (scores[0] / alone[0] + scores[1] / alone[1]) / 2.0;
+    assert!((number(&baseline["relative"]["mean"]) - relative).abs() < 1e-9);
+    assert_eq!(number(&baseline["report"]["score"]["value"]), scores[0]);
+}
+
+#[test]
+fn the_page_says_what_is_simulated_what_differs_and_what_is_the_posts() {
+    let page = lagvisor("compare", "").text();
+    for expected in [
+        "simulated",
+        "in variant alone",
+        "Host: without wake_preemption.",
+        "post's own figures",
+        "12 ms before",
+    ] {
+        assert!(page.contains(expected), "{expected}\n{page}");
+    }
+}
+
+#[test]
+fn one_policy_is_held_against_the_default_and_several_against_each_other() {
+    let policies = |options| json!(each(&lagvisor("compare", options).json()["policies"], "policy"));
+    assert_eq!(policies("--json --policy cfs"), json!(["cfs", "lagvisor"]));
+    assert_eq!(
+        policies("--json --policy fifo --policy cfs --policy baseline"),
+        json!(["fifo", "cfs", "baseline"])
+    );
+}
+
+#[test]
+fn ablation_finds_the_one_mechanism_from_both_sides() {
+    let comparison = lagvisor("compare", "--json --ablate").json();
+    let (policies, ablation) = (&comparison["policies"], &comparison["ablation"]);
+    assert_ne!(policies[0]["score"], policies[1]["score"]);
+    assert_eq!(each(&ablation["with"], "mechanism"), ["wake_preemption"]);
+    assert_eq!(ablation["with"][0]["score"], policies[1]["score"]);
+    let without = |name| {
+        &ablation["without"].as_array().unwrap().iter().find(|it| it["mechanism"] == name).unwrap()["score"]
+    };
+    assert_eq!(
+        (without("wake_preemption"), without("quota")),
+        (&policies[0]["score"], &policies[1]["score"])
+    );
+}
+
+#[test]
+fn a_sweep_makes_every_combination_in_order() {
+    let csv =
+        lagvisor("sweep", "--csv --vary thread.hog.count=0,2 --vary policy=[\"cfs\",\"baseline\"] --runs 2")
+            .text();
+    let rows: Vec<Vec<&str>> = csv.lines().map(|line| line.split(',').collect()).collect();
+    assert_eq!(
+        (rows.len(), &rows[0][..4]),
+        (9, &["thread.hog.count", "policy", "loops_per_second", "delay_us"][..])
+    );
+    assert_eq!(
+        (&rows[6][..2], &rows[6][rows[6].len() - 5..]),
+        (&["2", "cfs"][..], &["2", "false", "sim", "", "virtual"][..])
+    );
+    assert_eq!(rows[6][2].parse(), Ok(score("--set thread.hog.count=2 --policy cfs --seed 2")));
+}
+
+#[test]
+fn a_sweep_checks_every_point_before_it_runs_any() {
+    let message = lagvisor("sweep", "--duration 300d --vary sched.slice=1ms,2").refusal();
+    assert!(message.contains("`2` has no unit") && message.contains("--vary sched.slice=1ms,2"), "{message}");
+}
+
+#[test]
+fn a_failed_point_fails_the_sweep_but_hides_no_other() {
+    let output = lagvisor("sweep", "--variant alone --vary thread.sleeper.setup=[[],[\"wait\\u0020never\"]]");
+    assert_eq!((output.status, output.stdout.matches("failed").count()), (Some(1), 1), "{output:?}");
+    assert!(output.stdout.contains("\n[] ") && output.stderr.contains("deadlock"), "{output:?}");
+}
