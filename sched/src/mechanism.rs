@@ -39,6 +39,8 @@ mechanisms! {
         "lags clamped",
     SleepDebt "sleep_debt" "A sleeper in debt stays on its queue until the debt is repaid"
         "sleeps begun in debt",
+    IdleDebt "idle_debt" "A task that takes a debt to an idle CPU owes it to whoever comes next"
+        "such debts collected",
     TaskSlices "task_slices" "A task may ask for a slice of its own"
         "turns with a slice of the task's own",
     Tickless "tickless" "A timer ends a slice, not the next tick"

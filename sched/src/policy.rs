@@ -73,7 +73,7 @@ const EEVDF_6_6: Policy = Policy {
 const CFS: Policy = Policy {
     name: "cfs",
     summary: "least virtual runtime first, with credit for sleepers and millisecond granularity",
-    config: Config::new(LINUX),
+    config: Config { min_turn: Nanos::millis(1), ..Config::new(LINUX.with(MinTurn, true)) },
     rule: &Cfs,
 };
 

@@ -8,7 +8,7 @@
 //! `C` is the lag that has been carried into or out of its queue, as far as that can still be owed to anyone.
 
 use lagvisor_abi::KernelPlan;
-use lagvisor_sched::{CpuId, Event, Nanos};
+use lagvisor_sched::{CpuId, Event, Mechanism, Nanos};
 
 use super::breach::{Breach, Breaches, Party, Promise};
 
@@ -17,6 +17,7 @@ const NEGLIGIBLE: f64 = 0.3;
 
 /// A task's lag and its bounds, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
+#[allow(dead_code, reason = "the page draws it")]
 pub struct Standing {
     pub lag: f64,
     pub lower: f64,
@@ -74,6 +75,8 @@ struct Queue {
     payer: Option<usize>,
     /// Sleepers in debt, with the level at which each has repaid it, the first to do so last.
     debtors: Vec<(f64, usize)>,
+    /// The only member, if it came with a debt.
+    alone_in_debt: Option<(usize, f64)>,
     /// `C`, and how often it has grown since it was last compared with the lags.
     carried: f64,
     carries: usize,
@@ -85,6 +88,7 @@ pub(super) struct Fluid {
     longest_slice: f64,
     /// The longest slice, and the time that it may take to end it.
     longest_turn: f64,
+    keeps_idle_debt: bool,
     warmup: Nanos,
 }
 
@@ -96,6 +100,7 @@ impl Fluid {
             queues: vec![Queue::default(); plan.topology.cpu_count()],
             longest_slice,
             longest_turn: longest_slice + lateness,
+            keeps_idle_debt: plan.config.switches.on(Mechanism::IdleDebt),
             warmup,
         }
     }
@@ -271,10 +276,17 @@ impl Fluid {
 
     fn join(&mut self, index: usize, queue: usize) {
         if self.tasks[index].place.is_none() {
-            let lag = if self.queues[queue].members.is_empty() { 0.0 } else { self.tasks[index].lag };
+            let (carried, alone) = (self.tasks[index].lag, self.queues[queue].members.is_empty());
+            let lag = if alone { 0.0 } else { carried };
             self.offset(queue, -lag);
             (self.tasks[index].lag, self.tasks[index].lost) = (lag, 0.0);
             self.attach(index, queue);
+            if alone && carried < -NEGLIGIBLE && self.keeps_idle_debt {
+                self.queues[queue].alone_in_debt = Some((index, carried));
+            } else if let Some((debtor, debt)) = self.queues[queue].alone_in_debt.take() {
+                self.queues[queue].carried -= debt;
+                self.alter(debtor, |task| (task.lag, task.lost) = (task.lag.min(debt), task.lost - debt));
+            }
         }
         self.begin_wait(index);
     }
@@ -282,6 +294,7 @@ impl Fluid {
     fn leave(&mut self, index: usize) {
         let Some(queue) = self.update(index) else { return };
         let lag = self.tasks[index].lag;
+        self.queues[queue].alone_in_debt = None;
         self.detach(index);
         self.offset(queue, lag);
         self.tasks[index].lag = lag.clamp(-self.longest_slice, self.longest_slice);

@@ -4,7 +4,7 @@
 
 use super::fluid::{NEGLIGIBLE, Point, Service};
 use super::{Entity, RunQueue, Slot, State};
-use crate::Mechanism::{LagClamp, LagPlacement, SleepDebt};
+use crate::Mechanism::{IdleDebt, LagClamp, LagPlacement, SleepDebt};
 use crate::{VirtualTime, Weight};
 
 impl RunQueue {
@@ -85,22 +85,28 @@ impl RunQueue {
 
     /// Changes a task's weight. It keeps its lag and the rest of its slice, so virtual time stays put.
     pub fn reweight(&mut self, slot: Slot, weight: Weight) {
-        let state = self.step_out(slot, State::Asleep);
-        let Entity { weight: old, vruntime, .. } = *self.entity(slot);
-        self.entities[slot.index()].weight = weight;
-        if state == State::Asleep {
+        let entity = self.entity(slot);
+        if entity.state == State::Asleep {
+            self.entities[slot.index()].weight = weight;
             return;
         }
-        if state != State::Indebted {
-            self.load = self.load - self.rule.load(old).raw() + self.rule.load(weight).raw();
+        let lag = self.fluid.lag(entity.vruntime, entity.weight);
+        if entity.is_runnable() {
+            self.load = self.load - self.rule.load(entity.weight).raw() + self.rule.load(weight).raw();
         }
-        let lag = self.fluid.leave(vruntime, old);
         let lag = self.clamp(lag);
+        self.rejoin(slot, lag, weight);
+        self.release_debtors();
+    }
+
+    /// Gives a member another lag and weight. The others get whatever lag it loses.
+    fn rejoin(&mut self, slot: Slot, lag: Service, weight: Weight) {
+        let state = self.step_out(slot, State::Asleep);
         let entity = &mut self.entities[slot.index()];
-        entity.vruntime = self.fluid.join(lag, weight);
+        self.fluid.leave(entity.vruntime, entity.weight);
+        (entity.vruntime, entity.weight) = (self.fluid.join(lag, weight), weight);
         entity.request(entity.left);
         self.line_up(slot, state, 0);
-        self.release_debtors();
     }
 
     /// Lets go of sleepers whose debt is repaid. What they have overpaid goes back to the others, which
@@ -119,6 +125,7 @@ impl RunQueue {
 
     fn join(&mut self, slot: Slot) {
         let Entity { weight, carried, .. } = *self.entity(slot);
+        let was_empty = self.fluid.weight() == 0;
         let vruntime = if let Some(at) = self.rule.place(self.entity(slot), self) {
             self.fluid.join_at(Point::new(at), weight);
             Point::new(at)
@@ -129,9 +136,22 @@ impl RunQueue {
             self.fluid.join(carried, weight)
         };
         self.entities[slot.index()].vruntime = vruntime;
+
+        // Lags sum to zero, so a task alone has none. Were its debt forgiven, a light task could take a
+        // whole slice from a heavy one after every move to an idle CPU.
+        if was_empty && carried < 0 && self.switches.on(IdleDebt) {
+            self.alone_in_debt = Some((slot, carried));
+        } else if let Some((debtor, debt)) = self.alone_in_debt.take()
+            && let Entity { vruntime, weight, .. } = *self.entity(debtor)
+            && debt < self.fluid.lag(vruntime, weight)
+        {
+            self.note(IdleDebt);
+            self.rejoin(debtor, debt, weight);
+        }
     }
 
     fn leave(&mut self, slot: Slot) {
+        self.alone_in_debt = None;
         let Entity { weight, vruntime, .. } = *self.entity(slot);
         let lag = self.fluid.leave(vruntime, weight);
         let kept = self.switches.on(LagPlacement) && lag.abs() > NEGLIGIBLE;

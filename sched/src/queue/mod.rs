@@ -46,6 +46,8 @@ pub struct RunQueue {
     wakees: Timeline,
     /// Sleepers in debt, by the virtual time at which it is repaid.
     debtors: Timeline,
+    /// The only member, if it came with a debt that there is nobody here to owe to.
+    alone_in_debt: Option<(Slot, Service)>,
     runner: Option<Slot>,
     borrower: Option<Slot>,
     /// The length of the runner's turn so far.
@@ -70,6 +72,7 @@ impl RunQueue {
             waiters: Timeline::default(),
             wakees: Timeline::default(),
             debtors: Timeline::default(),
+            alone_in_debt: None,
             runner: None,
             borrower: None,
             ran: Nanos::ZERO,

@@ -111,6 +111,13 @@ impl Local {
         self.residents[slot.index()].as_mut().expect("a slot in use has a resident")
     }
 
+    /// Tells the ledger that a task stops being runnable here, or is about to be so again.
+    #[inline]
+    pub fn note_presence(&mut self, slot: Slot, runnable: bool) {
+        let resident = self.residents[slot.index()].as_ref().expect("a slot in use has a resident");
+        self.ledger.note_presence(&resident.account, runnable);
+    }
+
     /// The masks of the waiters that could run elsewhere.
     pub fn movable(&self) -> impl Iterator<Item = &Arc<Mask>> {
         let held = move |mask: &Arc<Mask>| {
@@ -190,7 +197,7 @@ impl<M: Machine> Cpu<'_, M> {
         self.tally(slot, false);
         self.local.queue.sleep(slot);
         self.local.resident_mut(slot).slept_at = Some(self.local.now);
-        self.local.ledger.stir();
+        self.local.note_presence(slot, false);
         self.report(task);
     }
 

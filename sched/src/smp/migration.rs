@@ -37,6 +37,7 @@ impl<M: Machine> Scheduler<M> {
     pub(super) fn make_runnable(&self, from: CpuId, task: TaskId, by: Option<TaskId>, faithful: bool) {
         let parcel = self.with_task(task, |cpu, slot| {
             let partner = core::mem::replace(&mut cpu.local.resident_mut(slot).waker, by) == by && faithful;
+            cpu.local.note_presence(slot, true);
             let (to, placement) = cpu.place(slot, by.map(|_| from), partner);
             if to == cpu.local.id {
                 cpu.wake(slot, by, placement);
@@ -134,7 +135,6 @@ impl<M: Machine> Cpu<'_, M> {
         self.record(Event::Wake { task, by, placement });
         self.local.queue.wake(slot);
         self.tally(slot, true);
-        self.local.ledger.stir();
         self.report(task);
         self.refresh_groups();
         self.judge_wakee(slot);

@@ -82,7 +82,9 @@ impl<M: Machine> Cpu<'_, M> {
         };
         let mut slice = sched.rule.turn(runner, &local.queue);
         if !sched.on(Tickless) {
-            let end = (local.now + slice - Nanos(1)).next_multiple(sched.config.tick);
+            // The CPUs' ticks are spread evenly over the period.
+            let skew = sched.config.tick * local.id.0.into() / sched.cpus.len() as u64;
+            let end = (local.now + skew + slice - Nanos(1)).next_multiple(sched.config.tick) - skew;
             let tick = local.tick.filter(|_| slice == Nanos::ZERO).map_or(end, |tick| tick.min(end));
             (local.tick, slice) = (Some(tick), tick - local.now);
         }

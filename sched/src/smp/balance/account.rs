@@ -112,7 +112,15 @@ impl Ledger {
         self.lost += if account.survey >= self.survey { stolen } else { stolen + service };
     }
 
-    /// Notes a change in the runnable tasks, or in what they ask for.
+    /// A survey does not see a sleeper, so what it has used counts as lost unless it is back in time.
+    #[inline]
+    pub fn note_presence(&mut self, account: &Account, runnable: bool) {
+        let service = if account.survey >= self.survey { account.service } else { Nanos::ZERO };
+        self.lost = if runnable { self.lost - service } else { self.lost + service };
+        self.stirred = true;
+    }
+
+    /// Notes a change in what the runnable tasks ask for.
     #[inline]
     pub fn stir(&mut self) {
         self.stirred = true;

@@ -146,8 +146,8 @@ impl<M: Machine> Scheduler<M> {
                 self.deliver(from, parcel);
             }
             if self.on(Rotation) {
-                let busy = seen.iter().zip(rates).filter(|(seen, _)| seen.busy);
-                let pieces = busy.map(|(seen, rate)| seen.piece(true, rate, seen.behind));
+                let sharing = seen.iter().zip(rates).filter(|(seen, _)| seen.shares());
+                let pieces = sharing.map(|(seen, rate)| seen.piece(seen.busy, rate, seen.behind));
                 self.rearrange(from, pieces.collect(), &lost, Migration::Rotation);
             }
         }
@@ -165,10 +165,9 @@ impl<M: Machine> Scheduler<M> {
     /// Updates how far each task is behind, and returns their rates.
     fn reckon(&self, seen: &mut [Seen], lost: &[u64], period: Nanos, changed: bool) -> Vec<u64> {
         let (mut indices, mut masks) = (BTreeMap::new(), Vec::new());
-        let sharing = |seen: &Seen| seen.busy || seen.receipt.is_some();
         let mut last: Option<(&Arc<Mask>, usize)> = None;
         let mut claimants = Vec::with_capacity(seen.len());
-        for seen in seen.iter().filter(|seen| sharing(seen)) {
+        for seen in seen.iter().filter(|seen| seen.shares()) {
             let known = last.filter(|(mask, _)| Arc::ptr_eq(mask, &seen.mask)).map(|(_, index)| index);
             let index = known.unwrap_or_else(|| {
                 *indices.entry(&seen.mask.cpus).or_insert_with(|| {
@@ -183,7 +182,7 @@ impl<M: Machine> Scheduler<M> {
         let mut rates = shares::water_fill(&claimants, &masks, &capacity).into_iter();
 
         let reckon = |seen: &mut Seen| {
-            let rate = if sharing(seen) { rates.next().unwrap_or(0) } else { 0 };
+            let rate = if seen.shares() { rates.next().unwrap_or(0) } else { 0 };
             seen.behind = account::reckon(seen.behind, seen.receipt, rate, period, changed);
             rate
         };
@@ -207,6 +206,11 @@ impl<M: Machine> Scheduler<M> {
 }
 
 impl Seen {
+    /// Whether it had a share in the period that has ended. What the others used is their CPUs' lost time.
+    fn shares(&self) -> bool {
+        self.receipt.is_some()
+    }
+
     fn piece(&self, movable: bool, load: u64, behind: i64) -> Piece<'_> {
         Piece { task: self.task, cpu: self.cpu, mask: movable.then_some(&self.mask), load, behind }
     }

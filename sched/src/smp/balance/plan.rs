@@ -82,8 +82,9 @@ pub(super) fn plan(
                 let (target, near) = (piles[to.index()], domains.share_cache(from, to));
                 let worth = |behind: i64| if near { behind } else { behind + behind / 4 };
                 let stays = source.pressing - piece.pressing();
-                let evens =
-                    source.plain - piece.load > target.plain + piece.load / 4 && stays > target.pressing;
+                // What sleepers used in one period says only roughly what they will use in the next.
+                let margin = (piece.load + background[from.index()] + background[to.index()]) / 4;
+                let evens = source.plain - piece.load > target.plain + margin && stays > target.pressing;
                 if evens || stays > exp2(target.pressing, worth(TO_MOVE) * 256 / DOUBLING) {
                     // This is by how much the sum of the squares of the pressing loads falls.
                     let gain = u128::from(piece.pressing()) * u128::from(stays - target.pressing);
