@@ -9,6 +9,7 @@ mod experiment;
 mod interrupt;
 mod launch;
 mod output;
+mod pcap;
 mod promises;
 mod report;
 mod scenario;

@@ -1,5 +1,7 @@
 //! The network: what a VM's device is like, and what devices and stacks count.
 
+use alloc::vec::Vec;
+
 use lagvisor_sched::Nanos;
 use lagvisor_virtio::Features;
 use lagvisor_virtio::net::Config;
@@ -155,6 +157,19 @@ impl NetPlan {
 pub struct SwitchPlan {
     /// How many bytes of each frame are recorded as [`NetEvent::Captured`]; 0 for no capture.
     pub capture: u32,
+    /// The guests' ports that the outside can reach through the uplink.
+    pub published: Vec<Published>,
+}
+
+/// A guest's TCP port, as it appears on the loopback address of the user's machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// The port there.
+    pub outside: u16,
+    /// The guest.
+    pub vm: VmId,
+    /// Its own port.
+    pub port: u16,
 }
 
 /// Something to count. A record's task is the one that did it.
@@ -179,10 +194,17 @@ pub enum NetEvent {
         /// What its driver did.
         fault: DeviceFault,
     },
-    /// On the host: a piece of a frame that crossed the switch. A task records a frame's pieces in order.
-    Captured {
-        /// The length of the whole frame.
+    /// On the host: a frame crossed the switch. The same task records its pieces next, in order.
+    Crossed {
+        /// Higher than that of any frame that it answers.
+        number: u64,
+        /// Its length.
         length: u32,
+    },
+    /// On the host: a piece of such a frame.
+    Captured {
+        /// The low bits of the frame's number.
+        of: u16,
         /// Which piece this is, from 0.
         piece: u16,
         /// The piece, padded with zeros.

@@ -23,7 +23,8 @@ use core::ptr::NonNull;
 
 use lagvisor_abi::{Fault, machine};
 pub use native::{
-    Context, Cpu, counter, counter_scale, hypercall_page, power_off, send_ipi, start_cpus, tidy_ram,
+    Bus, Context, Cpu, counter, counter_scale, find_device, hypercall_page, power_off, send_ipi, start_cpus,
+    tidy_ram,
 };
 pub use paging::{Access, AddressSpace};
 
@@ -56,6 +57,11 @@ pub enum Trap {
 /// The host's address of the byte at `offset` in RAM.
 pub fn ram(offset: usize) -> NonNull<u8> {
     NonNull::new(core::ptr::with_exposed_provenance_mut(native::RAM + offset)).expect("address 0 is not used")
+}
+
+/// Where a device finds the host's memory at `host`.
+pub fn device_address(host: NonNull<u8>) -> u64 {
+    native::paging::physical(host.as_ptr().expose_provenance())
 }
 
 unsafe extern "Rust" {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use lagvisor_abi::{Ending, Entry, Fault, Record, Role, Source};
+use lagvisor_abi::{Ending, Entry, Fault, NetEvent, Record, Role, Source};
 use lagvisor_sched::{Nanos, TaskId};
 
 use crate::report::Report;
@@ -19,6 +19,7 @@ pub struct Incidents {
     /// For each VM.
     consoles: Vec<VecDeque<u8>>,
     faults: Vec<Option<String>>,
+    device_faults: Vec<Option<String>>,
     /// The longest that each offender kept its CPU without an `await`.
     stuck: BTreeMap<(Source, TaskId), Nanos>,
 }
@@ -30,6 +31,7 @@ impl Incidents {
             lost: 0,
             consoles: vec![VecDeque::new(); vms],
             faults: vec![None; vms],
+            device_faults: vec![None; vms],
             stuck: BTreeMap::new(),
         }
     }
@@ -46,6 +48,10 @@ impl Incidents {
             Entry::Fault { vm, vcpu, fault } => {
                 let text = format!("after {}, vCPU {} {}", time(record.at), vcpu.0, describe(fault));
                 self.faults[vm.index()].get_or_insert(text);
+            }
+            Entry::Net { event: NetEvent::Broken { vm, fault }, .. } if source == Source::Host => {
+                self.device_faults[vm.index()]
+                    .get_or_insert_with(|| format!("after {}, {fault}", time(record.at)));
             }
             Entry::Stuck { task, time } => {
                 let longest = self.stuck.entry((source, task)).or_default();
@@ -68,6 +74,12 @@ impl Incidents {
         for ((vm, console), fault) in report.vms.iter_mut().zip(self.consoles).zip(self.faults) {
             failures.extend(fault.iter().map(|fault| format!("the VM {} was stopped: {fault}", vm.name)));
             (vm.console, vm.fault) = (String::from_utf8_lossy(&Vec::from(console)).into_owned(), fault);
+        }
+        for (vm, fault) in report.vms.iter_mut().zip(self.device_faults) {
+            failures.extend(
+                fault.iter().map(|fault| format!("the device of {} needs a reset: {fault}", vm.name)),
+            );
+            vm.device_fault = fault;
         }
         failures.extend(report.net.iter().flat_map(|net| net.failures()));
         let binding = report.violations.iter().find(|violation| violation.binding);

@@ -7,6 +7,7 @@ mod deadlock;
 mod figures;
 mod incidents;
 mod kernel;
+mod net;
 mod run;
 mod steal;
 mod tally;

@@ -1,13 +1,13 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
-use lagvisor_abi::{Clock, Ending, Entry, Record, Role, Source};
+use lagvisor_abi::{Clock, Ending, Entry, NetEvent, Record, Role, Source};
 use lagvisor_sched::{Event, Nanos};
 
 use super::incidents::Incidents;
 use super::kernel::Kernel;
+use super::net::NetTally;
 use super::{deadlock, figures};
 use crate::promises::Checker;
-use crate::report::net::NetTally;
 use crate::report::{self, Cpu, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use crate::scenario::Setup;
 
@@ -16,7 +16,7 @@ pub struct Analysis<'a> {
     setup: &'a Setup,
     /// The host, then each guest.
     kernels: Vec<Kernel>,
-    net: Option<NetTally>,
+    net: Option<NetTally<'a>>,
     incidents: Incidents,
     checker: Checker<'a>,
     /// On the real clock, the most that a decision of the host came late.
@@ -33,7 +33,7 @@ impl<'a> Analysis<'a> {
         Self {
             setup,
             kernels: setup.kernels().map(kernel).collect(),
-            net: NetTally::new(&setup.plan),
+            net: NetTally::new(setup),
             incidents: Incidents::new(setup),
             checker: Checker::new(&setup.plan, setup.warmup),
             late: Nanos::ZERO,
@@ -75,8 +75,9 @@ impl<'a> Analysis<'a> {
         self.checker.observe(source, record);
         match entry {
             Entry::Sched(_) | Entry::Loop { .. } | Entry::Step { .. } => {}
+            Entry::Net { event: NetEvent::Broken { .. }, .. } => self.incidents.observe(source, record),
             Entry::Net { task, event } => {
-                self.net.iter_mut().for_each(|net| net.observe(source, task, event, at >= self.setup.warmup));
+                self.net.iter_mut().for_each(|net| net.observe(source, at, task, event));
             }
             Entry::Late(late) if source == Source::Host => self.late = self.late.max(late),
             Entry::End(ending) => self.ending = Some(ending),
@@ -129,7 +130,7 @@ impl<'a> Analysis<'a> {
         (report.promises, report.violations, report.unchecked) =
             (checked.promises, checked.violations, checked.unchecked);
         report.pools = Pool::all(&report.tasks);
-        report.net = self.net.map(|net| net.finish(report.measured()));
+        report.net = self.net.map(|net| net.finish(&report));
         let measure = |figure| figures::measure(figure, setup, &report);
         (report.score, report.figures) = (
             setup.score.as_ref().map(measure).filter(|score| score.value.is_some()),
@@ -177,6 +178,7 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
                 sched: Sched::of(plan),
                 mechanisms: counters,
                 fault: None,
+                device_fault: None,
                 console: String::new(),
             });
             Some(vm.name.clone())

@@ -3,6 +3,7 @@
 mod batch;
 mod compare;
 mod list;
+mod network;
 mod options;
 mod run;
 mod sample;

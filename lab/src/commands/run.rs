@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
+use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
 use crate::error::{Error, Result};
 use crate::experiment::{Experiment, Observer};
 use crate::interrupt;
 use crate::output::OutputFile;
+use crate::pcap::PcapWriter;
 use crate::scenario::Scenario;
 use crate::trace::TraceWriter;
 
@@ -30,24 +32,32 @@ pub struct Run {
     /// Write every event to FILE, as Linux's ftrace prints them
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    #[command(flatten)]
+    network: NetworkOptions,
 }
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let setup =
+        let mut setup =
             Scenario::load(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
+        self.network.apply(&mut setup, target)?;
         let experiment = Experiment::new(setup, target);
 
         interrupt::catch();
         let mut trace =
             self.trace.as_ref().map(|path| TraceWriter::new(self.create(path)?, &experiment)).transpose()?;
+        let snaplen = experiment.setup.plan.switch.capture;
+        let mut pcap =
+            self.network.pcap().map(|path| PcapWriter::new(self.create(path)?, snaplen)).transpose()?;
         let mut progress = experiment.progress();
         let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
+        observers.extend(pcap.as_mut().map(|pcap| pcap as &mut dyn Observer));
         let outcome = experiment.run(&mut observers)?;
 
         let written = trace.map_or(Ok(()), |trace| trace.finish(outcome.was_cut_short()));
+        let written = written.and(pcap.map_or(Ok(()), |pcap| pcap.finish(outcome.was_cut_short())));
         self.report.print(&outcome.report)?;
         outcome.verdict().and(written)
     }

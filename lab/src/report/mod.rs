@@ -156,6 +156,8 @@ pub struct Vm {
     pub mechanisms: Counters,
     /// Why it was stopped, if it was.
     pub fault: Option<String>,
+    /// Why its network device first needed a reset, if it did.
+    pub device_fault: Option<String>,
     /// The end of what it printed.
     pub console: String,
 }

@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use lagvisor_abi::{KernelPlan, Plan, Source, SwitchPlan, TaskPlan};
-use lagvisor_sched::Nanos;
+use lagvisor_abi::{KernelPlan, Plan, Role, Source, SwitchPlan, TaskPlan};
+use lagvisor_sched::{Nanos, TaskSpec, Weight};
 use serde::Serialize;
 
 use super::fields::Fields;
@@ -134,6 +134,18 @@ impl Setup {
     /// The plans of the [`Self::kernels`], for what the command line decides: the clock, and explaining.
     pub fn kernels_mut(&mut self) -> impl Iterator<Item = &mut KernelPlan> {
         iter::once(&mut self.plan.host).chain(self.plan.vms.iter_mut().map(|vm| &mut vm.guest.kernel))
+    }
+
+    /// Adds the host's task that polls the switch's link to the outside.
+    pub fn add_uplink(&mut self) -> Result<()> {
+        const NAME: &str = "switch/uplink";
+        if self.tasks().any(|(task, ..)| task.name == NAME) {
+            return Err(Error::input(format!("two tasks are called `{NAME}`")));
+        }
+        let spec = TaskSpec::new(Weight::NORMAL);
+        self.plan.host.tasks.push(TaskPlan { name: NAME.into(), spec, role: Role::Uplink });
+        self.labels[0].pools.push(NAME.into());
+        Ok(())
     }
 
     /// Every task in the order of a report, with its pool and its kernel.

@@ -10,6 +10,8 @@ extern crate alloc;
 #[allow(unsafe_code)]
 mod lab;
 mod real_clock;
+#[allow(unsafe_code)]
+mod uplink;
 mod virtual_clock;
 #[allow(unsafe_code)]
 mod vm;

@@ -87,6 +87,9 @@ impl RealRun {
         let doorbells = (0..cpus).map(|_| Doorbell::default()).collect();
         let machine = Arc::new(Machine { timebase: Timebase::default(), doorbells });
         let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.window.clone()).collect(), machine.clone());
+        if !plan.switch.published.is_empty() {
+            vmm.attach(crate::uplink::open());
+        }
         Self { vmm, vms, machine, scale, started: false.into(), serving: cpus.into() }
     }
 

@@ -4,6 +4,7 @@
 //! those of the Principles of Operation, which numbers bits from the most significant.
 
 mod boot;
+mod bus;
 mod cpu;
 pub(crate) mod paging;
 mod signal;
@@ -11,6 +12,7 @@ mod signal;
 use core::arch::{asm, global_asm};
 
 pub use self::boot::{start_cpus, tidy_ram};
+pub use self::bus::{Bus, find_device};
 pub use self::cpu::{Context, Cpu, hypercall_page};
 pub use self::signal::send_ipi;
 

@@ -5,6 +5,7 @@
 
 mod apic;
 mod boot;
+mod bus;
 mod cpu;
 pub(crate) mod paging;
 mod tables;
@@ -13,6 +14,7 @@ use core::arch::{asm, global_asm};
 
 pub use self::apic::{counter_scale, send_ipi};
 pub use self::boot::start_cpus;
+pub use self::bus::{Bus, find_device};
 pub use self::cpu::{Context, Cpu, hypercall_page};
 
 /// Where RAM is mapped, without the hole that it has below 4 GiB.

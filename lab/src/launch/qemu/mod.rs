@@ -5,6 +5,7 @@ mod images;
 mod process;
 #[allow(unsafe_code)]
 mod ram;
+mod uplink;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -33,7 +34,7 @@ pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         return Err(Error::input(cause).help("use --platform sim"));
     }
     let ram = Ram::new(plan, &images::guests(arch, plan)?)?;
-    let mut qemu = Qemu::start(arch, &plan.host, images::host(arch), &ram)?;
+    let mut qemu = Qemu::start(arch, plan, images::host(arch), &ram)?;
     let mut merge = Merge::new(ram.ring(), ram.windows().iter().map(Window::ring));
     let outcome = watch(&mut qemu, ram.mailbox(), &mut merge, sink);
     drop(qemu);

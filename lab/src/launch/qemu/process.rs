@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use lagvisor_abi::{Clock, KernelPlan};
+use lagvisor_abi::{Clock, Plan};
 
 use super::ram::Ram;
 use crate::error::{Error, Result};
@@ -23,15 +23,15 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    /// Boots `image` on a machine with the CPUs of `host`.
-    pub fn start(arch: Arch, host: &KernelPlan, image: &[u8], ram: &Ram) -> Result<Self> {
+    /// Boots `image` on a machine with the CPUs and the uplink of `plan`.
+    pub fn start(arch: Arch, plan: &Plan, image: &[u8], ram: &Ram) -> Result<Self> {
         let program = format!("qemu-system-{}", arch.name());
         let start = || {
             let (mut kernel, log) = (nameless_file()?, nameless_file()?);
             kernel.write_all(image)?;
             kernel.rewind()?;
             let mut command = Command::new(&program);
-            command.args(arguments(arch, host, &kernel, ram).split(' '));
+            command.args(arguments(arch, plan, &kernel, ram).split(' '));
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
             bind(&mut command, [&kernel, ram.file()].map(File::as_raw_fd));
             Ok(Self { program: program.clone(), child: command.spawn()?, log })
@@ -72,7 +72,8 @@ impl Drop for Qemu {
     }
 }
 
-fn arguments(arch: Arch, host: &KernelPlan, kernel: &File, ram: &Ram) -> String {
+fn arguments(arch: Arch, plan: &Plan, kernel: &File, ram: &Ram) -> String {
+    let (host, uplink) = (&plan.host, super::uplink::arguments(arch, &plan.switch.published));
     let machine = match arch {
         Arch::X86_64 => {
             "-cpu max -machine microvm,acpi=off,pic=off,pit=off,rtc=off,isa-serial=off,x-option-roms=off"
@@ -86,7 +87,7 @@ fn arguments(arch: Arch, host: &KernelPlan, kernel: &File, ram: &Ram) -> String 
     format!(
         "-nodefaults -no-user-config -nic none -display none -no-reboot {machine},memory-backend=ram \
          -accel tcg,thread={threads},tb-size=64 -smp {cpus},sockets=1,cores={cpus} -kernel /dev/fd/{kernel} \
-         -m {size}M -object memory-backend-file,id=ram,size={size}M,mem-path=/dev/fd/{ram},share=on"
+         -m {size}M -object memory-backend-file,id=ram,size={size}M,mem-path=/dev/fd/{ram},share=on{uplink}"
     )
 }
 

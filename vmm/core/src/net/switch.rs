@@ -6,6 +6,8 @@
 
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::wire::{self, Mac};
 use lagvisor_abi::{NetEvent, VmId};
@@ -40,15 +42,22 @@ pub struct Switch {
     outside: Mutex<BTreeSet<Mac>>,
     /// How much of each frame is recorded.
     capture: usize,
+    /// Numbers the frames that are.
+    crossings: AtomicU64,
 }
 
 impl Switch {
     pub fn new(devices: Vec<Option<Device>>, capture: usize) -> Self {
-        Self { devices, uplink: Uplink::default(), outside: Mutex::default(), capture }
+        Self { devices, uplink: Uplink::default(), outside: Mutex::default(), capture, crossings: 0.into() }
     }
 
     pub fn device(&self, vm: VmId) -> Option<&Device> {
         self.devices.get(vm.index())?.as_ref()
+    }
+
+    /// Whether every VM's driver has started.
+    pub fn is_up(&self) -> bool {
+        self.devices.iter().flatten().all(|device| device.pairs[0].receive.lock().ring.is_some())
     }
 
     /// Whether `port` may send from `source`. If so, that is where `source` is from now on.
@@ -83,8 +92,9 @@ impl Switch {
     /// Sends `frame` out by `exit`. False if there is no room; `sender` is then woken when there may be.
     #[must_use]
     pub fn forward(&self, exit: Exit, frame: &mut Frame<'_>, sender: TaskId, effects: &mut Effects) -> bool {
+        let number = self.number();
         match self.deliver(exit, frame, Some(sender), effects) {
-            Delivery::Done => self.capture(frame, effects),
+            Delivery::Done => self.capture(number, frame, effects),
             Delivery::Refused => effects.moved.dropped += 1,
             Delivery::Full => return false,
         }
@@ -93,6 +103,7 @@ impl Switch {
 
     /// Sends `frame` out of every port that has room, but the one that it came from.
     pub fn flood(&self, from: Port, frame: &mut Frame<'_>, effects: &mut Effects) {
+        let number = self.number();
         let vms = self.devices.iter().flatten().map(|device| Port::Vm(device.vm));
         for port in vms.chain(self.uplink.is_attached().then_some(Port::Uplink)).filter(|&port| port != from)
         {
@@ -101,7 +112,7 @@ impl Switch {
                 effects.moved.skipped += 1;
             }
         }
-        self.capture(frame, effects);
+        self.capture(number, frame, effects);
     }
 
     fn behind(&self, port: Port) -> Option<&Device> {
@@ -126,16 +137,20 @@ impl Switch {
         delivery
     }
 
-    fn capture(&self, frame: &mut Frame<'_>, effects: &mut Effects) {
-        if self.capture == 0 {
-            return;
-        }
+    /// With a capture, the next frame's place in it. That is settled before anyone can answer the frame.
+    fn number(&self) -> Option<u64> {
+        (self.capture > 0).then(|| self.crossings.fetch_add(1, Relaxed))
+    }
+
+    fn capture(&self, number: Option<u64>, frame: &mut Frame<'_>, effects: &mut Effects) {
+        let Some(number) = number else { return };
         let whole = frame.whole();
+        effects.events.push(NetEvent::Crossed { number, length: whole.len() as u32 });
         let pieces = whole[..whole.len().min(self.capture)].chunks(NetEvent::PIECE);
         effects.events.extend((0..).zip(pieces).map(|(piece, chunk)| {
             let mut bytes = [0; NetEvent::PIECE];
             bytes[..chunk.len()].copy_from_slice(chunk);
-            NetEvent::Captured { length: whole.len() as u32, piece, bytes }
+            NetEvent::Captured { of: number as u16, piece, bytes }
         }));
     }
 }

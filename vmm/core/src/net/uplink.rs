@@ -15,7 +15,7 @@ use super::switch::{Port, Switch};
 
 /// How long the outside is held back for one full VM. After that the VM's frames are dropped until it
 /// has room, because every other VM's frames are behind them.
-const PATIENCE: Nanos = Nanos::millis(500);
+pub const PATIENCE: Nanos = Nanos::millis(500);
 const BATCH: usize = 32;
 
 /// An Ethernet link, which is polled. Frames have complete checksums and no virtio header.

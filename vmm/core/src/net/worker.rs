@@ -9,7 +9,7 @@ use lagvisor_sched::Nanos;
 use super::Network;
 use super::effects::{Effects, Line};
 use super::mover::{Mover, Work};
-use super::uplink::Inlet;
+use super::uplink::{Inlet, PATIENCE};
 
 /// How often a polling worker looks at its ring. A guest's writes to memory wake nobody.
 const LOOK: Nanos = Nanos::micros(5);
@@ -59,7 +59,11 @@ impl Network {
     /// The life of the task that polls the uplink.
     pub async fn uplink(&self, task: &Task) {
         let (mut inlet, mut effects) = (Inlet::new(&self.switch, task.id()), Effects::default());
-        let mut active = Nanos::ZERO;
+        // A broadcast skips a VM that has not started, and the outside may take seconds to ask again.
+        while !self.switch.is_up() && task.now() < PATIENCE {
+            task.sleep(UPLINK_POLL[1]).await;
+        }
+        let mut active = task.now();
         loop {
             let now = task.now();
             let work = inlet.run(now, &mut effects);

@@ -1,0 +1,82 @@
+//! The options of `run` that reach into the network: `--publish` and `--pcap`.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use lagvisor_abi::{Clock, Protocol, Published, Step};
+
+use crate::error::{Error, Result};
+use crate::launch::Target;
+use crate::scenario::{Setup, values};
+
+#[derive(Args)]
+#[command(next_help_heading = "The network")]
+pub struct NetworkOptions {
+    /// Let programs on this machine reach a VM's TCP port, at 127.0.0.1:HOSTPORT; repeatable
+    #[arg(long, value_name = "HOSTPORT:VM:PORT")]
+    publish: Vec<String>,
+    /// Write the frames that cross the switch to FILE, for Wireshark or tcpdump
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
+    /// Keep only the first N bytes of each frame
+    #[arg(long, value_name = "N", requires = "pcap", value_parser = clap::value_parser!(u32).range(14..))]
+    snaplen: Option<u32>,
+}
+
+impl NetworkOptions {
+    /// Where the capture goes.
+    pub fn pcap(&self) -> Option<&Path> {
+        self.pcap.as_deref()
+    }
+
+    /// Writes these options into the plan.
+    pub fn apply(&self, setup: &mut Setup, target: Target) -> Result<()> {
+        if self.pcap.is_some() {
+            if setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
+                return Err(Error::input("there is nothing to capture: no VM has a [vm.net]").at("--pcap"));
+            }
+            setup.plan.switch.capture = self.snaplen.unwrap_or(u32::MAX).min(crate::pcap::LONGEST);
+        }
+        for text in &self.publish {
+            let published =
+                publish(text, setup, target).map_err(|error| error.at(format!("--publish {text}")))?;
+            setup.plan.switch.published.push(published);
+        }
+        if !self.publish.is_empty() {
+            setup.add_uplink()?;
+        }
+        Ok(())
+    }
+}
+
+fn publish(text: &str, setup: &Setup, target: Target) -> Result<Published> {
+    let &[outside, name, port] = &text.split(':').collect::<Vec<_>>()[..] else {
+        return Err(Error::input("this is not HOSTPORT:VM:PORT")
+            .help("write, say, 7000:server:7; the address is always 127.0.0.1"));
+    };
+    let number = values::integer(1..=u16::MAX);
+    let (outside, port) = (number(outside)?, number(port)?);
+    let vms = &setup.plan.vms;
+    let Some(vm) = vms.iter().find(|vm| vm.name == name) else {
+        return Err(
+            Error::input(format!("there is no VM `{name}`")).suggest(name, vms.iter().map(|vm| &vm.name))
+        );
+    };
+    let accept = Step::Accept { port, protocol: Protocol::Tcp };
+    if !vm.guest.kernel.programs.iter().any(|program| program.steps.contains(&accept)) {
+        return Err(Error::input(format!("no thread of `{name}` accepts TCP at port {port}"))
+            .help(format!("give one the steps \"accept {port}\" and \"echo\"")));
+    }
+    if !matches!(target, Target::Qemu { clock: Clock::Real, .. }) {
+        return Err(Error::input(format!("no port can be published on {target}"))
+            .help("use --platform qemu --clock real"));
+    }
+    if setup.plan.switch.published.iter().any(|other| other.outside == outside) {
+        return Err(Error::input(format!("port {outside} is published twice")));
+    }
+    // QEMU would only say that it could not set up the rule.
+    TcpListener::bind((Ipv4Addr::LOCALHOST, outside))
+        .map_err(|error| Error::input(format!("cannot listen on 127.0.0.1:{outside}: {error}")))?;
+    Ok(Published { outside, vm: vm.guest.id, port })
+}
