@@ -13,6 +13,7 @@ mod pcap;
 mod promises;
 mod report;
 mod scenario;
+mod story;
 mod text;
 mod trace;
 

@@ -2,6 +2,7 @@
 
 mod batch;
 mod compare;
+mod explain;
 mod list;
 mod network;
 mod options;
@@ -31,6 +32,8 @@ pub enum Command {
     Compare(compare::Compare),
     /// Run one scenario for each value of some keys
     Sweep(sweep::Sweep),
+    /// Narrate each decision of a run, with the numbers behind it
+    Explain(explain::Explain),
     /// List the built-in scenarios, policies and switches
     List(list::List),
     /// Print a scenario as TOML
@@ -43,6 +46,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Sweep(command) => command.run(),
+            Self::Explain(command) => command.run(),
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
         }

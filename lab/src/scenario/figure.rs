@@ -120,7 +120,7 @@ impl Figure {
 }
 
 /// Whether `pattern` names the task or its table, or what either is a part of.
-fn matches(pattern: &str, task: &str, pool: &str) -> bool {
+pub fn matches(pattern: &str, task: &str, pool: &str) -> bool {
     [task, pool].iter().any(|name| {
         name.match_indices('/')
             .map(|(slash, _)| &name[..slash])

@@ -117,7 +117,7 @@ impl Machine {
 }
 
 /// The numbers in a CPU list, which must be among those `present`. A range may span gaps between them.
-fn list(text: &str, present: Option<&[u32]>) -> Result<Vec<u32>> {
+pub fn list(text: &str, present: Option<&[u32]>) -> Result<Vec<u32>> {
     let missing = |number: u32, present: &[u32]| {
         let present: CpuSet = present.iter().map(|&number| CpuId(number as u16)).collect();
         Error::input(format!("there is no CPU {number}")).help(format!("the CPUs here are {present}"))

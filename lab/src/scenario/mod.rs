@@ -26,7 +26,8 @@ use std::path::Path;
 use lagvisor_sched::Policy;
 
 use self::fields::Fields;
-pub use self::figure::{Figure, Metric};
+pub use self::figure::{Figure, Metric, matches as names_task};
+pub use self::machine::list as cpu_list;
 pub use self::overrides::Override;
 pub use self::setup::{About, Post, Resolved, Setup};
 use self::tree::{Entry, Node, same_word};

@@ -16,6 +16,10 @@ impl Rule for Cfs {
         task.vruntime()
     }
 
+    fn criterion(&self) -> &'static str {
+        "it has the least vruntime"
+    }
+
     fn turn(&self, runner: &Entity, queue: &RunQueue) -> Nanos {
         queue.share_of(runner, latency(runner)).max(runner.slice()) - queue.ran()
     }

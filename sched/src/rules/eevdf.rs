@@ -16,6 +16,10 @@ impl Rule for Eevdf {
         queue.first_eligible()
     }
 
+    fn criterion(&self) -> &'static str {
+        "it has the earliest deadline of those that are eligible"
+    }
+
     fn preempts(&self, wakee: &Entity, runner: &Entity, queue: &RunQueue) -> Option<Nanos> {
         wakee.deadline().is_before(runner.deadline()).then(|| queue.time_until_eligible(wakee))
     }

@@ -22,6 +22,11 @@ pub trait Rule: Sync {
         queue.first()
     }
 
+    /// Why the task that `pick` returns wins, for those who ask to have a run explained.
+    fn criterion(&self) -> &'static str {
+        "it is first in line"
+    }
+
     /// How much longer the runner may go on while others wait.
     fn turn(&self, runner: &Entity, _queue: &RunQueue) -> Nanos {
         runner.slice_left()

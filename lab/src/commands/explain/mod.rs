@@ -1,0 +1,94 @@
+//! `lagvisor explain`: a run's decisions, with the numbers and reasons that the scheduler recorded.
+
+mod focus;
+mod narrator;
+mod passage;
+
+use clap::Args;
+use lagvisor_sched::Nanos;
+
+use self::focus::{Focus, FocusOptions};
+use self::narrator::Narrator;
+use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use crate::error::Result;
+use crate::experiment::Experiment;
+use crate::interrupt;
+use crate::output::{self, bold};
+use crate::report::units::count;
+use crate::scenario::Scenario;
+use crate::story::RunWitness;
+
+#[derive(Args)]
+pub struct Explain {
+    /// A built-in scenario, a file, or - for standard input
+    scenario: String,
+    /// The policy of the host and every guest, or `baseline` for the scenario's [baseline]
+    #[arg(long, value_name = "NAME")]
+    policy: Option<String>,
+    /// Find the longest wait, and tell its story
+    #[arg(long)]
+    worst: bool,
+    /// Stop after this many decisions; 0 for no limit
+    #[arg(long, value_name = "N", default_value_t = 100, conflicts_with = "worst")]
+    limit: u64,
+    #[command(flatten)]
+    focus: FocusOptions,
+    #[command(flatten)]
+    changes: ScenarioOptions,
+    #[command(flatten)]
+    platform: PlatformOptions,
+}
+
+impl Explain {
+    pub fn run(self) -> Result<()> {
+        let mut setup =
+            Scenario::load(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
+        let focus = self.focus.read(&setup, if self.worst { setup.warmup } else { Nanos::ZERO })?;
+        let target = self.platform.target(Platform::Sim, setup.plan.host.topology.cpu_count())?;
+        setup.kernels_mut().for_each(|kernel| kernel.explain = true);
+        // No figure is shown, so a run that ends early has nothing to be warned of.
+        (setup.score, setup.warmup) = (None, Nanos::ZERO);
+        if !self.worst {
+            setup.plan.duration = setup.plan.duration.min(focus.window.end);
+        }
+        let experiment = Experiment::new(setup, target);
+
+        interrupt::catch();
+        let setup = &experiment.setup;
+        let heading = bold(&setup.about.heading(&setup.name));
+        let heading =
+            format!("{heading}\nOn {target}; policy {}, seed {}\n\n", setup.policy(), setup.plan.host.seed);
+        if self.worst {
+            worst(&experiment, &focus, &heading)
+        } else {
+            self.narrate(&experiment, &focus, heading)
+        }
+    }
+
+    fn narrate(&self, experiment: &Experiment, focus: &Focus, heading: String) -> Result<()> {
+        let limit = if self.limit == 0 { u64::MAX } else { self.limit };
+        let mut narrator = Narrator::new(&experiment.setup, focus, limit, heading);
+        let outcome = experiment.run(&mut [&mut narrator])?;
+        let stopped_it = narrator.has_stopped();
+        let told = narrator.finish()?;
+        if let Some(next) = told.next {
+            let (limit, next) = (count(limit), Nanos(next.0 / 1000 * 1000));
+            let more = format!("--from {next} goes on, and --limit 0 shows all");
+            output::say("note", format_args!("stopped after {limit} decisions; {more}"));
+        } else if told.count == 0 {
+            output::say("note", "no decision was taken there and then");
+        }
+        if stopped_it { Ok(()) } else { outcome.verdict() }
+    }
+}
+
+fn worst(experiment: &Experiment, focus: &Focus, heading: &str) -> Result<()> {
+    let setup = &experiment.setup;
+    let interest = |source, task, cpu| focus.has_task(source, task) && focus.has_cpu(source, cpu);
+    let mut witness = RunWitness::narrowed(setup, focus.window.clone(), interest);
+    let outcome = experiment.run(&mut [&mut experiment.progress(), &mut witness])?;
+    let stories: Vec<_> = witness.finish(outcome.report.elapsed_ns).iter().map(|it| it.text(setup)).collect();
+    let text = if stories.is_empty() { "No task waited for a CPU.\n".into() } else { stories.join("\n") };
+    output::print(format_args!("{heading}{text}"))?;
+    outcome.verdict()
+}

@@ -1,0 +1,204 @@
+//! One decision, and how it reads.
+
+use lagvisor_abi::Source;
+use lagvisor_sched::{
+    Block, CpuId, CpuSet, Finding, Mechanism, Migration, Nanos, Placement, Preemption, Reason, TaskId,
+    VirtualTime, Weight,
+};
+
+use super::focus::Focus;
+use crate::output::bold;
+use crate::report::table::Table;
+use crate::report::units::significant;
+use crate::scenario::Setup;
+use crate::story::Names;
+use crate::story::words::{self, Standing, instant, virtual_ms};
+use crate::text::printable;
+
+/// The most candidates that the scheduler records for one pick: the winner, and the first in line.
+const MOST_CANDIDATES: usize = 33;
+/// The width of the column of times.
+const MARGIN: usize = 12;
+
+/// What was decided.
+pub enum Deed {
+    Wake {
+        task: TaskId,
+        by: Option<TaskId>,
+        /// Whether this is its start.
+        first: bool,
+        placement: Placement,
+        /// Its last CPU, if that is another.
+        from: Option<CpuId>,
+        considered: Vec<(CpuId, Finding)>,
+    },
+    Move {
+        task: TaskId,
+        from: CpuId,
+        cause: Migration,
+        considered: Vec<(CpuId, Finding)>,
+    },
+    Stop {
+        task: TaskId,
+        cause: Block,
+    },
+    Pick {
+        now: VirtualTime,
+        winner: TaskId,
+        reason: Reason,
+    },
+    Idle {
+        prev: TaskId,
+    },
+    Lend {
+        next: TaskId,
+        donor: TaskId,
+    },
+    Return {
+        prev: TaskId,
+        next: TaskId,
+    },
+}
+
+pub struct Candidate {
+    pub standing: Standing,
+    pub weight: Weight,
+}
+
+pub struct Passage {
+    pub at: Nanos,
+    source: Source,
+    cpu: CpuId,
+    deed: Deed,
+    /// A pick's, with the winner first; or a newcomer and then the runner.
+    candidates: Vec<Candidate>,
+    pub verdict: Option<Preemption>,
+    remark: Option<Mechanism>,
+}
+
+impl Passage {
+    pub fn new(at: Nanos, source: Source, cpu: CpuId, deed: Deed) -> Self {
+        Self { at, source, cpu, deed, candidates: Vec::new(), verdict: None, remark: None }
+    }
+
+    pub fn add(&mut self, candidate: Candidate) {
+        if self.candidates.len() < MOST_CANDIDATES {
+            self.candidates.push(candidate);
+        }
+    }
+
+    /// Notes that `mechanism` acted on `task`, if that is what became of its lag as it went to sleep.
+    pub fn remark(&mut self, task: TaskId, mechanism: Mechanism) {
+        if matches!(self.deed, Deed::Stop { task: sleeper, cause: Block::Sleep } if sleeper == task) {
+            self.remark.get_or_insert(mechanism);
+        }
+    }
+
+    /// Whether it concerns a task and a CPU that are wanted.
+    pub fn is_in(&self, focus: &Focus) -> bool {
+        let (tasks, from) = match self.deed {
+            Deed::Wake { task, from, .. } => ([task, task], from),
+            Deed::Move { task, from, .. } => ([task, task], Some(from)),
+            Deed::Stop { task, .. } | Deed::Pick { winner: task, .. } | Deed::Idle { prev: task } => {
+                ([task, task], None)
+            }
+            Deed::Lend { next, donor: other } | Deed::Return { next, prev: other } => ([next, other], None),
+        };
+        let mut tasks = tasks.into_iter().chain(self.candidates.iter().map(|it| it.standing.task));
+        from.into_iter().chain([self.cpu]).any(|cpu| focus.has_cpu(self.source, cpu))
+            && (focus.every_task || tasks.any(|task| focus.has_task(self.source, task)))
+    }
+
+    /// A line that says what happened, and under it the reasons.
+    pub fn text(&self, setup: &Setup) -> String {
+        let (at, cpu) = (instant(self.at), setup.cpu(self.source, self.cpu));
+        let (what, reasons) = self.words(setup);
+        let first = format!("{at:>MARGIN$}  {cpu}  {}\n", bold(&printable(&what)));
+        let lines = reasons.iter().flat_map(|reason| reason.lines());
+        lines.fold(first, |text, line| format!("{text}{:MARGIN$}    {line}\n", ""))
+    }
+
+    fn words(&self, setup: &Setup) -> (String, Vec<String>) {
+        let (name, cpu_name) = (|task| setup.task(self.source, task), |cpu| setup.cpu(self.source, cpu));
+        let mut reasons = Vec::new();
+        let what = match self.deed {
+            Deed::Wake { task, by, first, placement, from, ref considered } => {
+                let how = match by {
+                    _ if first => "starts".into(),
+                    Some(by) => format!("is woken by {}", name(by)),
+                    None => "wakes".into(),
+                };
+                reasons.extend(self.search(setup, considered));
+                let moved = from.map_or(String::new(), |from| format!(", not on {}", cpu_name(from)));
+                format!("{} {how}, and is queued here{moved}: {placement}", name(task))
+            }
+            Deed::Move { task, from, cause, ref considered } => {
+                reasons.extend(self.search(setup, considered));
+                format!("{} comes from {}: {cause}", name(task), cpu_name(from))
+            }
+            Deed::Stop { task, cause } => {
+                reasons.extend(self.remark.map(|mechanism| match mechanism {
+                    Mechanism::SleepDebt => {
+                        "it is in debt, so it counts on the queue until that is repaid".into()
+                    }
+                    _ => "the lag that it takes along is clamped".into(),
+                }));
+                format!("{} stops: {cause}", name(task))
+            }
+            Deed::Pick { now, winner, reason } => {
+                let why = words::winner(&setup.kernel(self.source).0.policy, self.candidates.len());
+                reasons.push(format!("picked because {reason}; virtual time is {} ms", virtual_ms(now)));
+                format!("{} runs: {why}", name(winner))
+            }
+            Deed::Idle { .. } => "idle: nothing is left to run".into(),
+            Deed::Lend { next, donor } => {
+                format!("{} runs in the turn of {}, which pays", name(next), name(donor))
+            }
+            Deed::Return { prev, next } => format!("{} runs: {} hands the turn back", name(next), name(prev)),
+        };
+        if self.candidates.len() > 1 {
+            reasons.push(self.table(setup).to_string());
+        }
+        if self.candidates.len() == MOST_CANDIDATES {
+            reasons.push("any further waiters were not recorded".into());
+        }
+        reasons.extend(self.verdict.map(words::verdict));
+        (what, reasons)
+    }
+
+    /// The CPUs that were considered, by what was found there.
+    fn search(&self, setup: &Setup, considered: &[(CpuId, Finding)]) -> Option<String> {
+        let mut found: Vec<(Finding, CpuSet)> = Vec::new();
+        for &(cpu, finding) in considered {
+            let number = CpuId(setup.kernel(self.source).1.cpus[cpu.index()] as u16);
+            match found.iter_mut().find(|(known, _)| *known == finding) {
+                Some((_, cpus)) => cpus.insert(number),
+                None => found.push((finding, CpuSet::from_iter([number]))),
+            }
+        }
+        let kind = if self.source == Source::Host { "CPU" } else { "vCPU" };
+        let found = found.iter().map(|(finding, cpus)| format!("{kind} {cpus} ({finding})"));
+        (!considered.is_empty()).then(|| format!("considered {}", found.collect::<Vec<_>>().join("; ")))
+    }
+
+    fn table(&self, setup: &Setup) -> Table {
+        let mut table = Table::new(["<task", "weight", "vruntime", "lag", "<eligible", "deadline", "<"]);
+        for (index, Candidate { standing, weight }) in self.candidates.iter().enumerate() {
+            let role = match (&self.deed, index) {
+                (Deed::Pick { .. }, 0) => "<- wins",
+                (Deed::Wake { .. } | Deed::Move { .. }, 1) => "<- running",
+                _ => "",
+            };
+            table.row([
+                setup.task(self.source, standing.task),
+                significant(weight.to_f64(), 2).replace(',', ""),
+                virtual_ms(standing.vruntime),
+                words::lag(standing.lag),
+                if standing.eligible { "yes" } else { "no" }.into(),
+                virtual_ms(standing.deadline),
+                role.into(),
+            ]);
+        }
+        table
+    }
+}
