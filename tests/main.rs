@@ -1,6 +1,8 @@
 //! End-to-end tests: the `lagvisor` binary, run as users run it. One module a topic.
 
 mod comparisons;
+mod docs;
+mod explain;
 mod refusals;
 mod reports;
 mod scenarios;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod docs;
 mod lagvisor;
 mod soak;
 mod test;
@@ -19,6 +20,7 @@ Gets the tools that are missing, builds, and then:
   cargo xtask run --arch s390x [SCENARIO] [OPTIONS]   runs a scenario (see `cargo xtask run --help`)
   cargo xtask compare | explain | list | ...          runs any other `lagvisor` command
   cargo xtask test [STAGE...]                         runs every check and test
+  cargo xtask docs [--sim] [PAGE...]                  rewrites the output that the docs show
   cargo xtask bench [GROUP...]                        measures lagvisor beside its peers
   cargo xtask soak [SOAK...]                          runs for a long time, looking for rare faults";
 
@@ -39,6 +41,7 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Some("test") => run_jobs(test::STAGES, &arguments[1..]),
+        Some("docs") => docs::rewrite(&arguments[1..]).map(|()| ExitCode::SUCCESS),
         Some("bench") => run_jobs(bench::GROUPS, &arguments[1..]),
         Some("soak") => run_jobs(soak::SOAKS, &arguments[1..]),
         _ => Err(lagvisor::exec(arguments)),
