@@ -16,6 +16,8 @@ mod scenario;
 mod story;
 mod text;
 mod trace;
+#[allow(dead_code, unused_imports, reason = "the check command is on its way")]
+mod trials;
 
 use std::process::ExitCode;
 

@@ -116,6 +116,7 @@ impl Fluid {
             Event::Wake { task, .. } => {
                 self.set_runnable(task.index(), true);
                 self.join(task.index(), queue);
+                self.judge(task.index(), breaches);
             }
             Event::Arrive { task, .. } if self.tasks[task.index()].runnable => self.join(task.index(), queue),
             Event::Block { task, .. } => self.block(task.index(), breaches),

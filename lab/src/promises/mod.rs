@@ -10,7 +10,8 @@ mod fluid;
 mod max_min;
 mod waste;
 
-use breach::{Breaches, Promise};
+use breach::Breaches;
+pub use breach::Promise;
 use fair::Fair;
 use fluid::Fluid;
 pub use fluid::Standing;
@@ -46,7 +47,8 @@ pub struct Checker<'a> {
     fair: Fair,
     /// On the real clock, the latest that any decision came.
     lateness: Nanos,
-    lost: u64,
+    /// The records that each kernel lost.
+    lost: Vec<u64>,
 }
 
 impl<'a> Checker<'a> {
@@ -63,7 +65,7 @@ impl<'a> Checker<'a> {
             waste: Waste::new(&plan.host, kick * 2),
             fair: Fair::new(plan, longest_slice(&plan.host)),
             lateness: Nanos::ZERO,
-            lost: 0,
+            lost: vec![0; 1 + plan.vms.len()],
         }
     }
 
@@ -92,7 +94,7 @@ impl<'a> Checker<'a> {
                 }
             }
             Entry::Late(late) if source == Source::Host => self.lateness = self.lateness.max(late),
-            Entry::Lost(count) => self.lost += count,
+            Entry::Lost(count) => self.lost[source.index()] = self.lost[source.index()].saturating_add(count),
             _ => {}
         }
     }
@@ -115,13 +117,17 @@ impl<'a> Checker<'a> {
 
         let (mut violations, mut lags) = (Vec::new(), Vec::new());
         for (index, ((mut fluid, mut breaches), plan)) in self.kernels.into_iter().zip(plans).enumerate() {
+            if self.lost[index] > 0 {
+                lags.push(vec![None; plan.tasks.len()]);
+                continue;
+            }
             // What a guest's CPUs did after their last events depends on steal time that nobody recorded.
             lags.push(fluid.finish((index == 0).then_some(end), &mut breaches));
             let binding = |promise: Promise| index == 0 && host.clock == Clock::Modelled && is_made(promise);
             violations.extend(breaches.into_violations(plan, &self.plan.vms, self.lateness, binding));
         }
-        if self.lost > 0 {
-            let unchecked = Some(format!("{} trace records were lost", self.lost));
+        if self.lost[0] > 0 {
+            let unchecked = Some(format!("{} trace records were lost", self.lost[0]));
             return Outcome { promises: Vec::new(), violations: Vec::new(), lags: Vec::new(), unchecked };
         }
         let verdict = |promise: Promise| Verdict {

@@ -7,7 +7,16 @@ macro_rules! embed {
 }
 
 /// Each one's name and text.
-pub const ALL: &[(&str, &str)] = embed!["stream", "three-hogs", "vhost-stall", "nine-on-eight", "nice-hogs", "halted-vcpus", "oltp-vs-hogs", "schbench",];
+pub const ALL: &[(&str, &str)] = embed![
+    "stream",
+    "three-hogs",
+    "vhost-stall",
+    "nine-on-eight",
+    "nice-hogs",
+    "halted-vcpus",
+    "oltp-vs-hogs",
+    "schbench",
+];
 
 #[cfg(test)]
 mod tests {
