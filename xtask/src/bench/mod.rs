@@ -1,5 +1,21 @@
-//! `cargo xtask bench`: lagvisor beside its peers, as ratios taken in one run. One module a group.
+//! `cargo xtask bench`: lagvisor beside its peers, as ratios taken in one run. One module a topic.
+
+mod compare;
+mod linux;
+mod network;
+mod waker;
 
 use crate::Job;
 
-pub const GROUPS: &[Job] = &[];
+pub const GROUPS: &[Job] = &[
+    Job { name: "tcp", about: "TCP between guests, against Linux with no VMs", run: network::tcp },
+    Job { name: "vhost", about: "TCP between guests, against KVM and vhost-net", run: network::vhost },
+    Job { name: "frames", about: "raw frames, against a bare copy loop", run: network::frames },
+    Job {
+        name: "latency",
+        about: "request and response beside hog VMs, against alone",
+        run: network::latency,
+    },
+    Job { name: "scaling", about: "TCP with other connections, queues and MTUs", run: network::scaling },
+    Job { name: "waker", about: "hogs and a periodic waker, against Linux and rt-app", run: waker::run },
+];

@@ -1,0 +1,115 @@
+//! virtio-net between two guests, on two emulated CPUs and the real clock: 50 streams of 30 KiB writes.
+
+use lagvisor_images::{Arch, Images, Result};
+
+use super::compare::{Contender, Goal, Lagvisor, Report, contender, interleave, ratio, rounds, table};
+use super::linux::iperf::Iperf;
+use crate::cargo::target_dir;
+use crate::tools;
+
+/// As for iperf3, the first second is left out.
+const REAL: &str = "--clock real --duration 3s --set warmup=1s";
+
+fn build() -> Result<Lagvisor> {
+    tools::qemu(&Arch::ALL)?;
+    Lagvisor::build()
+}
+
+fn ours<'a>(lagvisor: &'a Lagvisor, name: &str, arch: Arch, line: &str) -> Contender<'a> {
+    let line = format!("{line} --arch {} {REAL}", arch.name());
+    contender(format!("lagvisor {}, {name}", arch.name()), move || lagvisor.score(&line))
+}
+
+/// Against Linux with no VMs at all.
+pub fn tcp() -> Result {
+    let (lagvisor, linux) = (build()?, Iperf::namespaces(50, 32768)?);
+    let mut contenders = vec![contender("Linux x86_64, two namespaces", || linux.measure())];
+    contenders
+        .extend(Arch::ALL.map(|arch| ours(&lagvisor, "two guests, every byte verified", arch, "stream")));
+    let gbps = interleave("TCP", "Gb/s", &contenders)?;
+    for (arch, ours) in Arch::ALL.iter().zip(&gbps[1..]) {
+        ratio(&format!("{} to Linux", arch.name()), ours / gbps[0], Goal::AtLeast(3.0));
+    }
+    Ok(())
+}
+
+/// Against Linux as the hypervisor of two Linux guests.
+pub fn vhost() -> Result {
+    let (lagvisor, linux) = (build()?, Iperf::guests(50, 32768)?);
+    let contenders = [
+        contender("Linux x86_64, two KVM guests on vhost-net", || linux.measure()),
+        ours(&lagvisor, "two guests, every byte verified", Arch::X86_64, "stream"),
+    ];
+    let gbps = interleave("TCP between guests", "Gb/s", &contenders)?;
+    ratio("x86_64 to Linux", gbps[1] / gbps[0], Goal::AtLeast(20.0));
+    Ok(())
+}
+
+/// Raw frames, against a guest that does nothing but copy.
+pub fn frames() -> Result {
+    let (lagvisor, images) = (build()?, Images::prepare(&target_dir()?)?);
+    images.build(&["probe"])?;
+    let scenario = target_dir()?.join("copy.toml");
+    std::fs::write(
+        &scenario,
+        "[[vm]]\nname = 'probe'\n[[vm.thread]]\nname = 'copy'\nsteps = ['run 1s']\nrepeat = 1",
+    )?;
+    for arch in Arch::ALL {
+        let copy = || {
+            let mut command = lagvisor.command(&format!("--arch {} --clock real", arch.name()));
+            command.arg(&scenario).env("LAGVISOR_IMAGE_probe", images.path(arch, "probe"));
+            Ok(Report::of(&mut command)?.number(&["console"])? / 1000.0)
+        };
+        let contenders = [
+            contender("one CPU that copies the same 30 KiB again and again", copy),
+            ours(&lagvisor, "raw frames, 128 bytes of each verified", arch, "raw-frames"),
+        ];
+        let gbps = interleave(&format!("Raw frames on {}", arch.name()), "Gb/s", &contenders)?;
+        ratio("frames to the copy loop", gbps[1] / gbps[0], Goal::AtLeast(0.6));
+    }
+    Ok(())
+}
+
+/// Request and response, beside hogs and alone. The virtual clock gives the same result every time.
+pub fn latency() -> Result {
+    let lagvisor = build()?;
+    println!("\nRequest and response, 99th percentile in modelled time");
+    for arch in Arch::ALL.map(Arch::name) {
+        let p99 = |variant| lagvisor.score(&format!("ping-pong --arch {arch} --clock virtual {variant}"));
+        let (beside, alone) = (p99("")?, p99("--variant alone")?);
+        ratio(
+            &format!("{arch}: {beside:.1} us beside hog VMs, {alone:.1} us alone"),
+            beside / alone,
+            Goal::AtMost(2.0),
+        );
+    }
+    Ok(())
+}
+
+/// What a byte costs with other numbers of connections and queues, and with small frames.
+pub fn scaling() -> Result {
+    const CHANGES: [(&str, &str); 5] = [
+        ("50 connections", ""),
+        ("1 connection", "--set vm.*.thread.*.count=1"),
+        ("500 connections", "--set vm.*.thread.*.count=500"),
+        ("50 connections on 4 queues", "--set vm.*.net.queues=4"),
+        ("50 connections, MTU 1500", "--set vm.*.net.mtu=1500"),
+    ];
+    let lagvisor = build()?;
+    for arch in Arch::ALL.map(Arch::name) {
+        let (mut rates, mut costs) =
+            (CHANGES.map(|it| (it.0, Vec::new())), CHANGES.map(|it| (it.0, Vec::new())));
+        for _ in 0..rounds()? {
+            for (index, (_, change)) in CHANGES.iter().enumerate() {
+                let report = lagvisor.run(&format!("stream --arch {arch} {REAL} {change}"))?;
+                rates[index].1.push(report.number(&["score", "value"])?);
+                costs[index].1.push(report.number(&["cpu_ns_per_byte"])?);
+            }
+        }
+        table(&format!("TCP on {arch}"), "Gb/s", rates);
+        let costs = table("CPU time", "ns a byte", costs);
+        ratio("500 connections to 50", costs[2] / costs[0], Goal::None);
+        ratio("4 queues to 1", costs[3] / costs[0], Goal::None);
+    }
+    Ok(())
+}
