@@ -61,6 +61,11 @@ impl Error {
         }
     }
 
+    /// What went wrong, and what to do about it.
+    pub fn cause_and_help(&self) -> (&str, Option<&str>) {
+        (&self.0.cause, self.0.help.as_deref())
+    }
+
     /// The process's exit status.
     pub fn status(&self) -> u8 {
         self.0.status

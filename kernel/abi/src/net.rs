@@ -1,5 +1,6 @@
 //! The network: what a VM's device is like, and what devices and stacks count.
 
+use alloc::string::String;
 use alloc::vec::Vec;
 
 use lagvisor_sched::Nanos;
@@ -159,6 +160,8 @@ pub struct SwitchPlan {
     pub capture: u32,
     /// The guests' ports that the outside can reach through the uplink.
     pub published: Vec<Published>,
+    /// On KVM: the tap device behind the uplink.
+    pub tap: Option<String>,
 }
 
 /// A guest's TCP port, as it appears on the loopback address of the user's machine.

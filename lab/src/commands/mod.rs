@@ -2,8 +2,10 @@
 
 mod batch;
 mod compare;
+mod doctor;
 mod explain;
 mod list;
+mod manual;
 mod network;
 mod options;
 mod run;
@@ -38,6 +40,12 @@ pub enum Command {
     List(list::List),
     /// Print a scenario as TOML
     Show(show::Show),
+    /// Try each platform on this machine, and say how to get those that do not work
+    Doctor(doctor::Doctor),
+    /// Print a shell's completions for lagvisor
+    Completions(manual::Completions),
+    /// Write lagvisor's manual pages into a folder
+    Man(manual::Man),
 }
 
 impl Command {
@@ -49,6 +57,9 @@ impl Command {
             Self::Explain(command) => command.run(),
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
     }
 }

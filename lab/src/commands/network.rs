@@ -1,4 +1,4 @@
-//! The options of `run` that reach into the network: `--publish` and `--pcap`.
+//! The options of `run` that reach into the network: `--publish`, `--tap` and `--pcap`.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
@@ -16,6 +16,9 @@ pub struct NetworkOptions {
     /// Let programs on this machine reach a VM's TCP port, at 127.0.0.1:HOSTPORT; repeatable
     #[arg(long, value_name = "HOSTPORT:VM:PORT")]
     publish: Vec<String>,
+    /// For kvm: join the switch to this tap device. The VMs are 10.0.1.1, 10.0.1.2 and so on, in 10.0.0.0/16
+    #[arg(long, value_name = "NAME")]
+    tap: Option<String>,
     /// Write the frames that cross the switch to FILE, for Wireshark or tcpdump
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
@@ -43,7 +46,17 @@ impl NetworkOptions {
                 publish(text, setup, target).map_err(|error| error.at(format!("--publish {text}")))?;
             setup.plan.switch.published.push(published);
         }
-        if !self.publish.is_empty() {
+        if self.tap.is_some() {
+            if target != Target::Kvm {
+                return Err(
+                    Error::input("--tap is for --platform kvm alone").help("under QEMU, use --publish")
+                );
+            } else if setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
+                return Err(Error::input("there is nothing to join: no VM has a [vm.net]").at("--tap"));
+            }
+            setup.plan.switch.tap.clone_from(&self.tap);
+        }
+        if !self.publish.is_empty() || self.tap.is_some() {
             setup.add_uplink()?;
         }
         Ok(())
@@ -70,7 +83,7 @@ fn publish(text: &str, setup: &Setup, target: Target) -> Result<Published> {
     }
     if !matches!(target, Target::Qemu { clock: Clock::Real, .. }) {
         return Err(Error::input(format!("no port can be published on {target}"))
-            .help("use --platform qemu --clock real"));
+            .help("use --platform qemu --clock real, or --platform kvm --tap"));
     }
     if setup.plan.switch.published.iter().any(|other| other.outside == outside) {
         return Err(Error::input(format!("port {outside} is published twice")));

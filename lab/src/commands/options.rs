@@ -118,7 +118,7 @@ impl PlatformOptions {
             (Platform::Sim, _) => Target::Sim,
             (Platform::Kvm, _) => Target::Kvm,
         };
-        if let (Clock::Real, Some(crowded)) = (target.clock(), crowded) {
+        if let (Target::Qemu { clock: Clock::Real, .. }, Some(crowded)) = (target, crowded) {
             output::say(
                 "warning",
                 format_args!("{crowded}: the times will show its scheduler as much as lagvisor's"),

@@ -1,6 +1,10 @@
 //! Starts a plan on a platform. Every launcher feeds the same kind of sink, and nothing else leaves it.
 
 #[cfg(feature = "images")]
+mod images;
+#[cfg_attr(not(all(feature = "images", target_os = "linux", target_arch = "x86_64")), path = "kvm/absent.rs")]
+mod kvm;
+#[cfg(feature = "images")]
 mod merge;
 #[cfg(feature = "images")]
 mod qemu;
@@ -11,7 +15,7 @@ use std::ops::ControlFlow;
 use lagvisor_abi::{Plan, Record, Source};
 
 pub use self::target::{Arch, Target};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Takes a run's records: each kernel's in order, and the host's `End` after all that count.
 ///
@@ -24,10 +28,13 @@ pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     match target {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
+        Target::Kvm => kvm::run(plan, sink),
         Target::Sim => {
             lagvisor_sim::run(plan, sink);
             Ok(())
         }
-        _ => Err(Error::input(format!("this build cannot run on {target}")).help("use --platform sim")),
+        #[cfg(not(feature = "images"))]
+        Target::Qemu { .. } => Err(crate::error::Error::input(format!("this build cannot run on {target}"))
+            .help("use --platform sim")),
     }
 }

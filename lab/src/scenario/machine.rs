@@ -36,18 +36,21 @@ impl Machine {
         })
     }
 
-    /// The value of a `topology` key: a count, a shape, or a table that lists each part.
+    /// The value of a `topology` key: a count, a shape, `auto`, or a table that lists each part.
     pub fn read(node: &Node) -> Result<Self> {
         if let Value::Table(_) = node.value {
             return Self::explicit(node);
         }
         node.parse(|text| {
+            if text.trim().eq_ignore_ascii_case("auto") {
+                return Ok(Self::here());
+            }
             let parts = text.split(['x', 'X', '×', '*']).map(|part| part.trim().parse().ok());
             match parts.collect::<Option<Vec<usize>>>().as_deref() {
                 Some(&[count]) => Self::flat(count),
                 Some(&[sockets, cores, threads]) => Self::regular([sockets, cores, threads]),
                 _ => Err(Error::input(format!("`{text}` is not a topology"))
-                    .help("write sockets x cores x threads, as in \"2x4x2\", or a number of CPUs")),
+                    .help("write sockets x cores x threads, as in \"2x4x2\", a number of CPUs, or \"auto\"")),
             }
         })
     }

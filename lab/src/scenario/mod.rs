@@ -6,6 +6,7 @@
 pub mod builtin;
 mod fields;
 mod figure;
+mod here;
 pub mod holdings;
 mod kernel;
 mod limits;
@@ -27,7 +28,7 @@ use lagvisor_sched::Policy;
 
 use self::fields::Fields;
 pub use self::figure::{Figure, Metric, matches as names_task};
-pub use self::machine::list as cpu_list;
+pub use self::machine::{Machine, list as cpu_list};
 pub use self::overrides::Override;
 pub use self::setup::{About, Post, Resolved, Setup};
 use self::tree::{Entry, Node, same_word};

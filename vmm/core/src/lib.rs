@@ -7,6 +7,7 @@
 extern crate alloc;
 
 mod agenda;
+mod doorbell;
 mod ending;
 mod net;
 mod publisher;
@@ -19,6 +20,7 @@ use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub use agenda::Agenda;
+pub use doorbell::Doorbell;
 use ending::Finish;
 use lagvisor_abi::{Clock, Ending, Fault, Plan, Role, VmId, Window};
 use lagvisor_runtime::{Kernel, Mutex, Next, Outcome, Platform, Workload};

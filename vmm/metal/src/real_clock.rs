@@ -3,14 +3,14 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use lagvisor_abi::boot::Timebase;
 use lagvisor_abi::{Plan, Record};
 use lagvisor_arch::{Cpu, Interrupt, Trap, counter, send_ipi};
 use lagvisor_runtime::Platform;
 use lagvisor_sched::{CpuId, Nanos};
-use lagvisor_vmm::{Action, Exit, Vmm};
+use lagvisor_vmm::{Action, Doorbell, Exit, Vmm};
 
 use crate::vm::{Vcpu, Vm};
 use crate::{FIRST, lab};
@@ -19,35 +19,6 @@ use crate::{FIRST, lab};
 const PATROL: Nanos = Nanos::millis(50);
 /// A wait shorter than this is spun: QEMU's timers are about this late.
 const SHORTEST_SLEEP: Nanos = Nanos::micros(30);
-
-/// How a kick reaches a CPU. It costs an IPI only if the CPU is asleep or in a guest.
-#[derive(Default)]
-#[repr(align(128))]
-struct Doorbell(AtomicU8);
-
-impl Doorbell {
-    const QUIET: u8 = 0;
-    const LISTENING: u8 = 1;
-    const RUNG: u8 = 2;
-
-    /// Rings, and says whether the CPU needs an IPI to notice.
-    fn ring(&self) -> bool {
-        self.0.swap(Self::RUNG, SeqCst) == Self::LISTENING
-    }
-
-    fn has_rung(&self) -> bool {
-        self.0.load(SeqCst) == Self::RUNG
-    }
-
-    /// Asks for an IPI with the next kick. False if one has come already.
-    fn listen(&self) -> bool {
-        self.0.compare_exchange(Self::QUIET, Self::LISTENING, SeqCst, SeqCst) != Err(Self::RUNG)
-    }
-
-    fn reset(&self) {
-        self.0.swap(Self::QUIET, SeqCst);
-    }
-}
 
 struct Machine {
     timebase: Timebase,

@@ -1,6 +1,5 @@
 //! Runs a plan on the bare-metal hypervisor under QEMU, and watches over it until it ends.
 
-mod images;
 #[allow(unsafe_code)]
 mod process;
 #[allow(unsafe_code)]
@@ -16,7 +15,7 @@ use lagvisor_abi::{Plan, Window};
 use self::process::Qemu;
 use self::ram::Ram;
 use super::merge::Merge;
-use super::{Arch, Sink};
+use super::{Arch, Sink, images};
 use crate::error::{Error, Result};
 use crate::interrupt;
 

@@ -18,9 +18,9 @@ use lagvisor_abi::machine::{MAILBOX, Mailbox, Manifest, Placement, RING, Word};
 use lagvisor_abi::{Plan, Ring, Window};
 use memmap2::MmapRaw;
 
-use super::images::GUEST_BYTES;
 use super::process::nameless_file;
 use crate::error::{Error, Result};
+use crate::launch::images::GUEST_BYTES;
 
 const MIB: usize = 1 << 20;
 /// Well within what both machines can address.

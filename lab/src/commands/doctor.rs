@@ -1,0 +1,88 @@
+//! `lagvisor doctor`: which platforms work here. It guesses nothing, but runs a guest on each.
+
+use std::fmt::Write;
+
+use clap::{Args, ValueEnum};
+use lagvisor_abi::Clock;
+use serde_json::json;
+
+use crate::error::{Error, Result};
+use crate::experiment::Experiment;
+use crate::launch::{Arch, Target};
+use crate::output;
+use crate::report::{self, units::plural};
+use crate::scenario::{Changes, Machine, Scenario};
+use crate::text::printable;
+
+/// A guest that computes, sleeps and ends: so it needs the platform's timer and its hypercalls.
+const TRIAL: &str = r#"
+duration = "10s"
+[[vm]]
+name = "trial"
+[[vm.thread]]
+name = "work"
+steps = ["run 1ms", "sleep 1ms"]
+repeat = 2
+"#;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// The options that choose a platform, and how it fared.
+type Finding = (String, Result<()>);
+
+impl Doctor {
+    pub fn run(self) -> Result<()> {
+        let qemu =
+            |&arch: &Arch| (format!("--arch {}", arch.name()), Target::Qemu { arch, clock: Clock::Real });
+        let targets = [("--platform sim".into(), Target::Sim)]
+            .into_iter()
+            .chain(Arch::value_variants().iter().map(qemu))
+            .chain([("--platform kvm".into(), Target::Kvm)]);
+        let findings: Vec<Finding> = targets.map(|(options, target)| (options, trial(target))).collect();
+        let cpus = Machine::here().numbers.len();
+        if self.json {
+            output::print_json(&as_json(&findings, cpus))
+        } else {
+            output::print(as_text(&findings, cpus))
+        }
+    }
+}
+
+fn trial(target: Target) -> Result<()> {
+    let setup = Scenario::parse("trial", TRIAL)?.resolve(&Changes::default())?;
+    let outcome = Experiment::new(setup, target).run(&mut [])?;
+    match (outcome.error, outcome.report.failures.first(), outcome.report.ending) {
+        (Some(error), ..) => Err(error),
+        (_, Some(failure), _) => Err(Error::failed(failure.clone())),
+        (_, _, Some("done")) => Ok(()),
+        _ => Err(Error::failed("a guest with 4 ms to go did not end in 10 s")),
+    }
+}
+
+fn as_text(findings: &[Finding], cpus: usize) -> String {
+    const NEXT_LINE: &str = "\n                  ";
+    let (version, os, arch) = (env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH);
+    let mut text = format!("lagvisor {version} on {os} {arch}, with {} to use\n\n", plural(cpus, "CPU"));
+    for (options, outcome) in findings {
+        let verdict = match outcome.as_ref().map_err(Error::cause_and_help) {
+            Ok(()) => "works".into(),
+            Err((cause, None)) => format!("does not work: {cause}"),
+            Err((cause, Some(help))) => format!("does not work: {cause}\nhelp: {help}"),
+        };
+        let _ = writeln!(text, "  {options:<16}{}", printable(&verdict).replace('\n', NEXT_LINE));
+    }
+    text
+}
+
+fn as_json(findings: &[Finding], cpus: usize) -> serde_json::Value {
+    let platforms = findings.iter().map(|(options, outcome)| {
+        let (cause, help) = outcome.as_ref().err().map(Error::cause_and_help).unzip();
+        json!({ "options": options, "works": outcome.is_ok(), "cause": cause, "help": help.flatten() })
+    });
+    json!({ "version": report::VERSION, "cpus": cpus, "platforms": platforms.collect::<Vec<_>>() })
+}

@@ -1,0 +1,42 @@
+//! `lagvisor completions` and `lagvisor man`: the command line's own description, for shells and for `man`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+
+use super::Command;
+use crate::error::{Error, Result};
+use crate::output;
+
+#[derive(Args)]
+pub struct Completions {
+    /// The shell
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self) -> Result<()> {
+        // The generator panics if a write fails, as one to a closed pipe does.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Command::command(), "lagvisor", &mut script);
+        output::write(|out| out.write_all(&script))
+    }
+}
+
+#[derive(Args)]
+pub struct Man {
+    /// Where lagvisor.1 and a page for each command go, such as ~/.local/share/man/man1
+    folder: PathBuf,
+}
+
+impl Man {
+    pub fn run(self) -> Result<()> {
+        let folder = &self.folder;
+        let written =
+            fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Command::command(), folder));
+        written.map_err(|error| Error::input(format!("cannot write to {}: {error}", folder.display())))
+    }
+}

@@ -1,0 +1,122 @@
+//! A carrier is a KVM vCPU that belongs to one thread, and runs whichever of its VM's vCPUs that thread is given.
+//!
+//! Moving a KVM vCPU to another thread waits for an RCU grace period on Linux 6.12: some 16 ms. So none ever
+//! moves. A guest's whole state is its general registers, and those travel in the page that KVM shares with
+//! us, which makes a migration as cheap as any other entry.
+
+use std::io;
+
+use kvm_bindings::{
+    KVM_VCPU_TSC_CTRL, KVM_VCPU_TSC_OFFSET, KVMIO, kvm_device_attr, kvm_regs, kvm_signal_mask,
+};
+use kvm_ioctls::{SyncReg, VcpuExit, VcpuFd};
+use lagvisor_abi::Fault;
+use lagvisor_abi::boot::HYPERCALL;
+use lagvisor_sched::CpuId;
+use lagvisor_vmm::Exit;
+use vmm_sys_util::ioctl::{_IOC_WRITE, ioctl_expr, ioctl_with_ref};
+
+use crate::error::{Cannot, Error, Result};
+use crate::ring0::{self, GENERAL_PROTECTION, HYPERCALL_RETURN, PAGE_FAULT, PORT};
+use crate::vm::{self, Vm};
+use crate::{Device, thread};
+
+const KVM_SET_SIGNAL_MASK: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0x8b, size_of::<kvm_signal_mask>() as u32);
+const KVM_SET_DEVICE_ATTR: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0xe1, size_of::<kvm_device_attr>() as u32);
+
+pub struct Carrier<'a> {
+    fd: VcpuFd,
+    vm: &'a Vm,
+    cpu: CpuId,
+}
+
+impl<'a> Carrier<'a> {
+    /// The carrier of `vm` on the host's `cpu`.
+    pub fn new(device: &Device, vm: &'a Vm, cpu: CpuId) -> Result<Self> {
+        let mut fd = vm.memory.machine.create_vcpu(cpu.0.into()).or_cannot("create a KVM vCPU")?;
+        fd.set_cpuid2(&device.cpuid).or_cannot("set a KVM vCPU's features")?;
+        let special = fd.get_sregs().map(|reset| ring0::special_registers(reset, cpu, vm.memory.root));
+        special.and_then(|special| fd.set_sregs(&special)).or_cannot("put a KVM vCPU in ring 3")?;
+        share_counter(&fd).or_cannot("give a KVM vCPU the host's time-stamp counter")?;
+        admit_signal(&fd).or_cannot("set a KVM vCPU's signal mask")?;
+        fd.set_sync_valid_reg(SyncReg::Register);
+        Ok(Self { fd, vm, cpu })
+    }
+
+    /// Makes one hypercall. That shows that guests run here, and a first entry is too slow for a timed run.
+    pub fn warm_up(&mut self) -> Result {
+        match self.enter(&mut vm::at(HYPERCALL))? {
+            Exit::Fault(fault) => {
+                Err(Error::new(format!("this KVM cannot run a guest in ring 3: {fault:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs a vCPU until it makes a hypercall or goes wrong, or until [`thread::SIGNAL`] is pending.
+    pub fn enter(&mut self, registers: &mut kvm_regs) -> Result<Exit> {
+        if let Some(&fault) = self.vm.fault.get() {
+            return Ok(Exit::Fault(fault));
+        }
+        self.fd.sync_regs_mut().regs = *registers;
+        self.fd.set_sync_dirty_reg(SyncReg::Register);
+        let (called, interrupted) = match self.fd.run() {
+            Ok(exit) => (matches!(exit, VcpuExit::IoOut(PORT, _)), false),
+            Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => (false, true),
+            Err(error) => return Err(error).or_cannot("run a KVM vCPU"),
+        };
+        *registers = self.fd.sync_regs_mut().regs;
+
+        // KVM may stop on an `out` and finish it at the next entry, by stepping over it if that entry is at
+        // the same address. So no vCPU may be left there: one that is interrupted there has made its call.
+        let pc = registers.rip as usize;
+        if pc == HYPERCALL && (called || interrupted) || pc == HYPERCALL_RETURN && called {
+            registers.rip = HYPERCALL_RETURN as u64;
+            return Ok(Exit::Hypercall([registers.rdi, registers.rsi, registers.rdx, registers.rcx]));
+        }
+        if interrupted && ring0::exception(registers.rip).is_none() {
+            return Ok(Exit::Interrupted);
+        }
+        let fault = self.diagnose(registers.rip)?;
+        Ok(Exit::Fault(*self.vm.fault.get_or_init(|| fault)))
+    }
+
+    /// What a guest did that stopped it at `pc`.
+    fn diagnose(&self, pc: u64) -> Result<Fault> {
+        let special = self.fd.get_sregs().or_cannot("read a KVM vCPU's registers")?;
+        let saved_pc = self.vm.memory.word(ring0::saved_pc(self.cpu));
+        Ok(match ring0::exception(pc) {
+            // It has jumped to a handler, and was interrupted before it could fault.
+            Some(_) if special.cs.dpl != 0 => Fault::Memory { address: pc, pc },
+            Some(PAGE_FAULT) => Fault::Memory { address: special.cr2, pc: saved_pc },
+            Some(code) => Fault::Exception { code, pc: saved_pc },
+            // It has used the port in some other way, or an instruction that KVM cannot carry out.
+            None => Fault::Exception { code: GENERAL_PROTECTION, pc },
+        })
+    }
+}
+
+/// Has `rdtsc` read the same in the guest as in the host.
+fn share_counter(fd: &VcpuFd) -> io::Result<()> {
+    let offset = 0u64;
+    let attribute = kvm_device_attr {
+        group: KVM_VCPU_TSC_CTRL,
+        attr: KVM_VCPU_TSC_OFFSET.into(),
+        addr: (&raw const offset).expose_provenance() as u64,
+        flags: 0,
+    };
+    // SAFETY: the call only reads the attribute and the word that it points to.
+    thread::check(unsafe { ioctl_with_ref(fd, KVM_SET_DEVICE_ATTR, &attribute) })
+}
+
+/// Has [`thread::SIGNAL`], which the thread keeps blocked, end `KVM_RUN`.
+fn admit_signal(fd: &VcpuFd) -> io::Result<()> {
+    #[repr(C, packed)]
+    struct Mask {
+        bytes: u32,
+        blocked: u64,
+    }
+    let mask = Mask { bytes: 8, blocked: !(1 << (thread::SIGNAL - 1)) };
+    // SAFETY: the call only reads a length, and as many bytes after it.
+    thread::check(unsafe { ioctl_with_ref(fd, KVM_SET_SIGNAL_MASK, &mask) })
+}

@@ -1,0 +1,136 @@
+//! The life of one CPU: it confines itself, boots its share of the guests, and then does as the VMM says.
+
+use std::hint::spin_loop;
+
+use lagvisor_abi::Fault;
+use lagvisor_runtime::Platform;
+use lagvisor_sched::{CpuId, Nanos};
+use lagvisor_vmm::{Action, Doorbell, Exit};
+
+use crate::Machine;
+use crate::carrier::Carrier;
+use crate::error::{Cannot, Result};
+use crate::thread::Thread;
+
+/// A wait shorter than this is spun: Linux takes about as long to wake a thread.
+const SHORTEST_SLEEP: Nanos = Nanos::micros(50);
+/// A guest's turn is at least this long, or on a slow host it might end before its first instruction.
+const SHORTEST_TURN: Nanos = Nanos::micros(30);
+/// A booting guest is stopped after this many ticks. If Linux keeps the thread off its CPU, however long,
+/// that is one tick: so they measure the time that the guest really had.
+const MOST_TICKS: u32 = 1000;
+const TICK: Nanos = Nanos::millis(3);
+
+pub struct Cpu<'a> {
+    machine: &'a Machine,
+    id: CpuId,
+    thread: Thread,
+    doorbell: &'a Doorbell,
+    /// By VM, for those that may run here.
+    carriers: Vec<Option<Carrier<'a>>>,
+}
+
+impl<'a> Cpu<'a> {
+    /// Makes the calling thread the CPU `id`, on Linux's CPU `pin`, until the run is over.
+    pub fn run(machine: &'a Machine, id: CpuId, pin: u32) -> Result {
+        let thread = Thread::pin(pin).or_cannot(format_args!("bind a thread to CPU {pin}"))?;
+        machine.board.threads[id.index()].get_or_init(|| thread.address);
+        let carriers =
+            machine.vms.iter().map(|vm| vm.cpus.contains(id).then(|| Carrier::new(&machine.device, vm, id)));
+        let carriers = carriers.map(Option::transpose).collect::<Result<_>>()?;
+        machine.filter.apply()?;
+
+        let mut cpu = Self { machine, id, thread, doorbell: &machine.board.doorbells[id.index()], carriers };
+        (0..machine.vms.len()).try_for_each(|vm| cpu.prepare(vm))?;
+        machine.arrive();
+        cpu.await_start();
+        cpu.serve()
+    }
+
+    /// Readies the carrier of `vm`. One of a VM's CPUs also runs it up to the hypercall that ends its boot.
+    fn prepare(&mut self, index: usize) -> Result {
+        let (machine, Some(carrier)) = (self.machine, &mut self.carriers[index]) else { return Ok(()) };
+        let vm = &machine.vms[index];
+        if vm.cpus.iter().nth(index % vm.cpus.len()) != Some(self.id) {
+            return carrier.warm_up();
+        }
+        let (registers, mut ticks) = (&mut *vm.vcpus[0].lock(), 0);
+        while !machine.is_interrupted() && !machine.is_abandoned() {
+            self.thread.set_alarm(Nanos::ZERO, TICK);
+            if carrier.enter(registers)? != Exit::Interrupted {
+                break;
+            }
+            self.thread.acknowledge();
+            ticks += 1;
+            if ticks == MOST_TICKS {
+                vm.fault.get_or_init(|| Fault::Runaway { pc: registers.rip });
+            }
+        }
+        Ok(())
+    }
+
+    fn await_start(&mut self) {
+        // The last tick must not be taken for an alarm of the run, whose clock starts at 0 too.
+        self.thread.forget_alarm();
+        loop {
+            self.doorbell.reset();
+            if self.machine.has_started() || self.machine.is_abandoned() {
+                return;
+            }
+            if self.doorbell.listen() {
+                self.thread.wait();
+            }
+        }
+    }
+
+    fn serve(&mut self) -> Result {
+        let mut exit = None;
+        loop {
+            // The step will see whatever the kicks so far were for. A later one ends the wait that follows.
+            self.doorbell.reset();
+            if self.machine.is_abandoned() {
+                return Ok(());
+            }
+            match self.machine.vmm.step(self.id, exit.take()) {
+                Action::Compute { until } => {
+                    while self.time_before(until).is_some() {
+                        spin_loop();
+                    }
+                }
+                Action::Idle { until } => self.idle(until),
+                Action::Run { vm, vcpu, reply, until } => {
+                    exit = Some(self.run_guest(vm.index(), vcpu, reply, until)?)
+                }
+                Action::Stop => return Ok(()),
+            }
+        }
+    }
+
+    fn idle(&mut self, until: Nanos) {
+        while let Some(now) = self.time_before(until) {
+            if until - now > SHORTEST_SLEEP && self.doorbell.listen() {
+                self.thread.set_alarm(now, until);
+                self.thread.wait();
+            }
+        }
+    }
+
+    fn run_guest(&mut self, vm: usize, vcpu: CpuId, reply: Option<u64>, until: Nanos) -> Result<Exit> {
+        let registers = &mut *self.machine.vms[vm].vcpus[vcpu.index()].lock();
+        registers.rax = reply.unwrap_or(registers.rax);
+        while let Some(now) = self.time_before(until).filter(|_| self.doorbell.listen()) {
+            self.thread.set_alarm(now, until.max(now + SHORTEST_TURN));
+            let carrier = self.carriers[vm].as_mut().expect("a vCPU runs only where its mask allows");
+            match carrier.enter(registers)? {
+                Exit::Interrupted => self.thread.acknowledge(),
+                exit => return Ok(exit),
+            }
+        }
+        Ok(Exit::Interrupted)
+    }
+
+    /// The time, unless `until` or a kick has come.
+    fn time_before(&self, until: Nanos) -> Option<Nanos> {
+        Some(self.machine.board.now()).filter(|&now| now < until && !self.doorbell.has_rung())
+    }
+}

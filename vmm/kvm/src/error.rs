@@ -1,0 +1,37 @@
+//! Why the platform cannot start or go on, in words for the user.
+
+use std::fmt::Display;
+
+/// The result of anything that asks Linux for something.
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// A failure, and its cure if there is a known one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Error {
+    /// What went wrong.
+    pub cause: String,
+    /// What to do about it.
+    pub help: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), help: None }
+    }
+
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+}
+
+/// Names the operation that Linux refused.
+pub(crate) trait Cannot<T> {
+    fn or_cannot(self, what: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Cannot<T> for std::result::Result<T, E> {
+    fn or_cannot(self, what: impl Display) -> Result<T> {
+        self.map_err(|error| Error::new(format!("cannot {what}: {error}")))
+    }
+}

@@ -1,0 +1,130 @@
+//! What makes a thread a CPU: a core of its own, a counter, a timer and an interrupt.
+//!
+//! The interrupt is a signal that the thread keeps blocked. So there is no handler, and no moment at which
+//! one can be lost: it stays pending until it ends a guest's turn or a wait.
+
+use std::{io, mem, ptr};
+
+use lagvisor_sched::Nanos;
+
+/// The interrupt.
+pub const SIGNAL: libc::c_int = libc::SIGUSR1;
+
+/// The time-stamp counter, which guests read too.
+#[inline]
+pub fn counter() -> u64 {
+    // SAFETY: every x86_64 CPU has one.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// A thread of this process, as others interrupt it.
+#[derive(Clone, Copy)]
+pub struct Address {
+    process: libc::pid_t,
+    thread: libc::pid_t,
+}
+
+impl Address {
+    pub fn interrupt(self) {
+        // SAFETY: the call takes no pointer. It fails only if the thread has ended.
+        unsafe { libc::syscall(libc::SYS_tgkill, self.process, self.thread, SIGNAL) };
+    }
+}
+
+/// The calling thread.
+pub struct Thread {
+    pub address: Address,
+    timer: libc::timer_t,
+    signal: libc::sigset_t,
+    /// When the timer will fire.
+    alarm: Nanos,
+}
+
+impl Thread {
+    /// Binds the calling thread to Linux's CPU `number`, and leaves every signal to other threads.
+    pub fn pin(number: u32) -> io::Result<Self> {
+        let mut mask = vec![0u64; number as usize / 64 + 1];
+        mask[number as usize / 64] = 1 << (number % 64);
+        // SAFETY: zeros are valid for these C structures, and each call gets pointers to whole ones.
+        unsafe {
+            check(libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()))?;
+            let (mut all, mut signal) = mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::sigaddset(&mut signal, SIGNAL);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, ptr::null_mut());
+
+            let address = Address { process: libc::getpid(), thread: libc::gettid() };
+            let (mut event, mut timer): (libc::sigevent, _) = (mem::zeroed(), ptr::null_mut());
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
+            event.sigev_notify_thread_id = address.thread;
+            check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))?;
+            Ok(Self { address, timer, signal, alarm: Nanos::MAX })
+        }
+    }
+
+    /// Arranges for an interrupt by `until`, which is after `now`. Setting the timer is costly where Linux is
+    /// itself a guest, so one that will fire too soon is left to do so.
+    pub fn set_alarm(&mut self, now: Nanos, until: Nanos) {
+        if until < self.alarm {
+            self.alarm = until;
+            let setting =
+                libc::itimerspec { it_interval: timespec(Nanos::ZERO), it_value: timespec(until - now) };
+            // SAFETY: the timer exists, and the call only reads the setting.
+            unsafe { libc::timer_settime(self.timer, 0, &setting, ptr::null_mut()) };
+        }
+    }
+
+    /// Has the next [`Self::set_alarm`] set the timer, whatever the last did.
+    pub fn forget_alarm(&mut self) {
+        self.alarm = Nanos::MAX;
+    }
+
+    /// Sleeps until an interrupt, and takes it.
+    pub fn wait(&mut self) {
+        self.take(None);
+    }
+
+    /// Takes an interrupt, if one is pending.
+    pub fn acknowledge(&mut self) {
+        self.take(Some(&timespec(Nanos::ZERO)));
+    }
+
+    fn take(&mut self, patience: Option<&libc::timespec>) {
+        // SAFETY: zeros are a valid `siginfo_t`, which the call fills in. It only reads the rest.
+        let info = unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            libc::sigtimedwait(&self.signal, &mut info, patience.map_or(ptr::null(), ptr::from_ref));
+            info
+        };
+        if info.si_code == libc::SI_TIMER {
+            self.alarm = Nanos::MAX;
+        }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        // SAFETY: the timer exists, and is not used again.
+        unsafe { libc::timer_delete(self.timer) };
+    }
+}
+
+/// Lets the process have as many open files as its hard limit allows.
+pub fn allow_many_files() -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls get a pointer to a whole `rlimit`.
+    unsafe {
+        check(libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit))?;
+        check(libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit }))
+    }
+}
+
+/// The error of a C function that has returned `status`.
+pub fn check(status: libc::c_int) -> io::Result<()> {
+    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+fn timespec(time: Nanos) -> libc::timespec {
+    const SECOND: u64 = Nanos::secs(1).0;
+    libc::timespec { tv_sec: (time.0 / SECOND) as _, tv_nsec: (time.0 % SECOND) as _ }
+}
