@@ -128,7 +128,9 @@ fn a_loop_that_waits_for_one_that_takes_time_runs() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused() {
+fn input_past_a_limit_is_refused_within_2_gib() {
+    let each_of = |count, steps: &str| format!("host.topology = 4096\n{}count = {count}", threads(&[steps]));
+    let keys: String = (0..1025).map(|key| format!("k{key} = 1\n")).collect();
     let nested = format!("{}\"run 1ms\"{}", "{ repeat = 2, steps = [".repeat(17), "] }".repeat(17));
     let vm = |keys: &str| format!("[[vm]]\nname = \"v\"\n{keys}\n");
     let cases = [
@@ -151,12 +153,29 @@ fn input_past_a_limit_is_refused() {
             format!("{}count = 1001", threads(&[&"\"sleep {i}1ms\", ".repeat(1000)])),
             "steps are over the limit",
         ),
+        (
+            each_of(100_000, &format!("\"run {{i}}{}ms\"", " ".repeat(1000))),
+            "written out for each VM and each `{i}`",
+        ),
+        (each_of(2, &format!("\"cpus {}{{i}}\"", "0-4095,".repeat(3000))), "CPUs named in lists"),
+        (format!("{HOG}[variant.v]\n{keys}"), "keys to change are over the limit of 1024"),
+        (
+            format!("{HOG}{}", "[[figure]]\nmetric = \"wait-max\"\n".repeat(65)),
+            "figures are over the limit of 64",
+        ),
+        (threads(&[&format!("\"{}\"", "x".repeat(1 << 20))]), "there is no step"),
         (threads(&[&nested]), "nested repeats are over the limit of 16"),
         (format!("x = {}", "[".repeat(100_000)), "not valid TOML"),
         (format!("duration = \"400d\"\n{HOG}"), "over the limit of 366 days"),
         (format!("{HOG}#{}", " ".repeat(4 << 20)), "over the limit of 4 MiB"),
     ];
-    cases.iter().for_each(|(scenario, cause)| refused(scenario, "", &[cause]));
+    for (scenario, cause) in cases {
+        let variant = if scenario.contains("[variant.v]") { "--variant v" } else { "" };
+        let scratch = Scratch::with("s.toml", scenario);
+        let message =
+            scratch.limited("-v 2097152", &format!("run s.toml --platform sim {variant}")).refusal();
+        assert!(message.contains(cause) && message.len() < 2000, "`{cause}` is not in:\n{message}");
+    }
 }
 
 #[test]

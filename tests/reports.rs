@@ -7,7 +7,7 @@ use std::{fs, thread, time};
 
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, command, lagvisor, named, number, run, simulate};
+use crate::support::{Scratch, command, lagvisor, named, number, output, run, simulate};
 
 const MIXED: &str = r#"
     duration = "100ms"
@@ -140,11 +140,7 @@ fn a_closed_pipe_is_no_error() {
 #[test]
 fn a_trace_that_cannot_be_written_whole_leaves_the_old_one() {
     let scratch = Scratch::with("t.txt", "old");
-    let script =
-        "trap '' XFSZ; ulimit -f 8; exec \"$0\" run three-hogs --platform sim --duration 100s --trace t.txt";
-    let mut limited = Command::new("sh");
-    limited.args(["-c", script, env!("CARGO_BIN_EXE_lagvisor")]).current_dir(scratch.path(""));
-    let output = crate::support::output(&mut limited);
+    let output = scratch.limited("-f 8", "run three-hogs --platform sim --duration 100s --trace t.txt");
     assert!(output.status == Some(1) && output.stderr.contains("cannot write t.txt"), "{output:?}");
     assert_eq!((scratch.read("t.txt").as_str(), fs::read_dir(scratch.path("")).unwrap().count()), ("old", 1));
 }
@@ -182,4 +178,36 @@ fn a_promise_that_the_policy_does_not_make_is_a_warning() {
     let report = lagvisor("run three-hogs --platform sim --policy fifo --json").json();
     assert_eq!(report["promises"][0], json!({ "name": "bounded lag", "made": false, "kept": false }));
     assert_eq!(report["violations"][0]["binding"], false);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_full_standard_output_fails_the_command() {
+    for line in ["run three-hogs --platform sim", "compare three-hogs --json", "list", "show stream"] {
+        let output = output(command(line).stdout(fs::File::create("/dev/full").unwrap()));
+        assert!(output.status == Some(1) && output.stderr.contains("No space left"), "{line}: {output:?}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_long_run_takes_no_more_memory_with_or_without_a_trace() {
+    // Keeping 64 bytes for each of 200,000 switches would take the whole of this limit.
+    let (scratch, limit) = (Scratch::with("s.toml", MIXED), "-d 12288");
+    let line = "run s.toml --platform sim --json --duration 4s --set sched.slice=20us";
+    for trace in ["", "--trace /dev/null"] {
+        let report = scratch.limited(limit, &format!("{line} {trace}")).json();
+        let switches: f64 =
+            report["pools"].as_array().unwrap().iter().map(|pool| number(&pool["switches"])).sum();
+        assert!(switches > 200_000.0, "{switches}");
+    }
+}
+
+#[test]
+fn what_to_try_next_can_be_pasted_into_a_shell() {
+    let scratch = Scratch::with("it's $(x).toml", MIXED);
+    let mut command = command("run --platform sim");
+    command.arg("it's $(x).toml").current_dir(scratch.path("")).env("LAGVISOR_COMMAND", "cargo xtask");
+    let page = output(&mut command).text();
+    assert!(page.contains("\n  cargo xtask compare 'it'\\''s $(x).toml'\n"), "{page}");
 }

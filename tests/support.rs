@@ -80,6 +80,14 @@ impl Scratch {
     pub fn lagvisor(&self, line: &str) -> Output {
         output(command(line).current_dir(self.0.path()))
     }
+
+    /// Likewise, after `ulimit LIMIT`.
+    pub fn limited(&self, limit: &str, line: &str) -> Output {
+        let script = format!("ulimit {limit}; exec \"$0\" \"$@\"");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_lagvisor")]).args(line.split_whitespace());
+        output(shell.stdin(Stdio::null()).current_dir(self.0.path()))
+    }
 }
 
 /// Runs `lagvisor run s.toml OPTIONS`, where `s.toml` holds `scenario`.

@@ -20,7 +20,7 @@ struct Details {
 impl Error {
     /// Bad input or usage: exit status 2.
     pub fn input(cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { status: 2, cause: cause.into(), place: None, help: None }))
+        Self(Box::new(Details { status: 2, cause: abridged(cause.into()), place: None, help: None }))
     }
 
     /// The run failed: exit status 1.
@@ -38,7 +38,7 @@ impl Error {
     /// Says what to do about it.
     #[must_use]
     pub fn help(mut self, help: impl Into<String>) -> Self {
-        self.0.help = Some(help.into());
+        self.0.help = Some(abridged(help.into()));
         self
     }
 
@@ -70,6 +70,16 @@ impl Error {
     pub fn status(&self) -> u8 {
         self.0.status
     }
+}
+
+/// `text` without its middle, if it quotes so much of the input that it would fill the screen.
+fn abridged(text: String) -> String {
+    const KEPT: usize = 400;
+    if text.len() <= 3 * KEPT {
+        return text;
+    }
+    let (head, tail) = (text.floor_char_boundary(KEPT), text.floor_char_boundary(text.len() - KEPT));
+    format!("{} ... {}", &text[..head], &text[tail..])
 }
 
 impl fmt::Display for Error {

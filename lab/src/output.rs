@@ -45,6 +45,15 @@ pub fn bold(text: &str) -> String {
     if *STYLED { format!("\x1b[1m{text}\x1b[0m") } else { text.to_owned() }
 }
 
+/// A `lagvisor` command line as this user must type it. A wrapper such as `cargo xtask` gives its own name
+/// in `LAGVISOR_COMMAND`.
+pub fn as_typed(line: &str) -> String {
+    match (line.strip_prefix("lagvisor "), std::env::var("LAGVISOR_COMMAND")) {
+        (Some(rest), Ok(wrapper)) => format!("{wrapper} {rest}"),
+        _ => line.to_owned(),
+    }
+}
+
 fn wants_style() -> bool {
     let variable = |name| std::env::var_os(name).unwrap_or_default();
     variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"

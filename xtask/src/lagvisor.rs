@@ -31,7 +31,9 @@ pub fn first_images() -> Result {
 /// Becomes `lagvisor ARGUMENTS`, so that signals and the exit status are its own. Returns only on failure.
 pub fn exec(arguments: &[OsString]) -> Box<dyn Error> {
     match tools::qemu(emulated(arguments).as_slice()).and_then(|()| build()) {
-        Ok(binary) => Command::new(binary).args(arguments).exec().into(),
+        Ok(binary) => {
+            Command::new(binary).env("LAGVISOR_COMMAND", "cargo xtask").args(arguments).exec().into()
+        }
         Err(error) => error,
     }
 }

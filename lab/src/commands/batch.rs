@@ -19,6 +19,10 @@ use crate::scenario::{Changes, Override, Scenario, Setup};
 
 /// The most runs of one command.
 pub const MOST_RUNS: usize = 100_000;
+/// The memory that runs may take together. One that needs more runs alone.
+const BYTES_AT_ONCE: usize = 1 << 30;
+/// About what a task of the host takes, with its statistics.
+const TASK_BYTES: usize = 8 << 10;
 
 /// One way to run the scenario, with seeds that count up from its own.
 struct Point {
@@ -34,9 +38,10 @@ pub struct Batch<'a> {
     /// The runs of each point.
     runs: usize,
     points: Vec<Point>,
-    /// The most CPUs and tasks of any of them.
+    /// The most CPUs of any of them.
     pub cpus: usize,
-    tasks: usize,
+    /// About the most memory that one takes.
+    bytes: usize,
 }
 
 /// What came of one point. It has fewer samples than were asked for only if the batch was cut short.
@@ -49,7 +54,7 @@ pub struct Results {
 
 impl<'a> Batch<'a> {
     pub fn new(scenario: &'a Scenario, runs: usize) -> Self {
-        Self { scenario, runs, points: Vec::new(), cpus: 0, tasks: 0 }
+        Self { scenario, runs, points: Vec::new(), cpus: 0, bytes: 1 }
     }
 
     /// Checks a point, which messages call `label`, and adds it. Returns its index, and what it resolves to.
@@ -59,7 +64,8 @@ impl<'a> Batch<'a> {
         }
         let setup = self.scenario.resolve(&changes)?;
         self.cpus = self.cpus.max(setup.plan.host.topology.cpu_count());
-        self.tasks = self.tasks.max(setup.tasks().count());
+        let guests = setup.plan.vms.iter().map(|vm| vm.guest.heap_bytes() + vm.guest.layout().bytes());
+        self.bytes = self.bytes.max(setup.plan.host.tasks.len() * TASK_BYTES + guests.sum::<usize>());
         self.points.push(Point { label, changes, seed: setup.plan.host.seed, keep_report });
         Ok((self.points.len() - 1, setup))
     }
@@ -87,9 +93,11 @@ impl<'a> Batch<'a> {
                 progress.show(done as f64 / total as f64, || format!("{done} of {total} runs"));
             }
         };
-        // The largest scenarios take hundreds of MiB each, so fewer of them run at once.
-        let workers =
-            if target.clock() == Clock::Real { 1 } else { cores().min(total).min(100_000 / self.tasks) };
+        let workers = if target.clock() == Clock::Real {
+            1
+        } else {
+            cores().min(total).min(BYTES_AT_ONCE / self.bytes)
+        };
         thread::scope(|scope| {
             (1..workers).for_each(|_| _ = scope.spawn(work));
             work();

@@ -13,6 +13,7 @@ use crate::interrupt;
 use crate::output::OutputFile;
 use crate::pcap::PcapWriter;
 use crate::scenario::Scenario;
+use crate::text::shell_word;
 use crate::trace::TraceWriter;
 
 #[derive(Args)]
@@ -54,12 +55,25 @@ impl Run {
         let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
         observers.extend(pcap.as_mut().map(|pcap| pcap as &mut dyn Observer));
-        let outcome = experiment.run(&mut observers)?;
+        let mut outcome = experiment.run(&mut observers)?;
 
         let written = trace.map_or(Ok(()), |trace| trace.finish(outcome.was_cut_short()));
         let written = written.and(pcap.map_or(Ok(()), |pcap| pcap.finish(outcome.was_cut_short())));
+        if outcome.report.about.next.is_empty() {
+            outcome.report.about.next = self.next_steps();
+        }
         self.report.print(&outcome.report)?;
         outcome.verdict().and(written)
+    }
+
+    /// What to try after a scenario that suggests nothing itself.
+    fn next_steps(&self) -> Vec<String> {
+        let (name, commands) = (
+            shell_word(&self.scenario),
+            [("compare", ""), ("explain", ""), ("sweep", " --vary sched.slice=1ms,3ms,10ms")],
+        );
+        let lines = commands.map(|(command, options)| format!("lagvisor {command} {name}{options}"));
+        if self.scenario == "-" { Vec::new() } else { lines.into() }
     }
 
     /// Starts an output file, unless it would replace the scenario.

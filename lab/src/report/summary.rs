@@ -4,10 +4,10 @@ use std::fmt::{self, Formatter};
 
 use lagvisor_sched::{Mechanism, Nanos};
 
-use super::table::Table;
+use super::table::{Table, fill};
 use super::units::{self, count, percent, plural, time};
 use super::{Better, Report, promises, tasks};
-use crate::output::bold;
+use crate::output::{self, bold};
 use crate::text::printable;
 
 /// The most lines in a list of VMs or waiters.
@@ -41,7 +41,7 @@ impl fmt::Display for Summary<'_> {
         promises::write(f, self.report, self.all)?;
         let waiters = self.report.deadlock.iter().map(|it| format!("{} waits for {}", it.task, it.waits_for));
         self.list(f, "Deadlock", waiters)?;
-        self.list(f, "Try next", self.report.about.next.iter().cloned())
+        self.list(f, "Try next", self.report.about.next.iter().map(|line| output::as_typed(line)))
     }
 }
 
@@ -49,6 +49,9 @@ impl Summary<'_> {
     fn heading(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let report = self.report;
         writeln!(f, "{}", bold(&report.about.heading(&report.name)))?;
+        if let Some(text) = &report.about.text {
+            writeln!(f, "{}\n", fill(text.split("\n\n").next().unwrap_or_default(), ""))?;
+        }
         let mut facts = vec![machine(report)];
         facts.extend(report.policy.iter().map(|policy| format!("policy {policy}")));
         facts.extend(report.variants.iter().map(|variant| format!("variant {variant}")));

@@ -6,9 +6,9 @@ use std::fmt::{self, Write};
 
 use lagvisor_sched::Nanos;
 
-use super::table::Table;
+use super::table::{Table, fill};
 use super::units::{count, percent, signed_range, time};
-use super::{Report, Stats};
+use super::{Kind, Report, Stats};
 
 /// The most rows in one table.
 const ROWS: usize = 16;
@@ -109,18 +109,28 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
         }
         folded |= extra > 0 || rows.iter().any(|row| row.members > 1);
     }
-    let lag = match report.tasks.iter().any(|task| task.stats.lag_ns.is_some()) {
-        true => " Lag is the CPU time that a task was owed (+) or had in advance (-).",
-        false => "",
-    };
-    writeln!(out, "  A wait lasts from runnable to running.{lag}")?;
-    if folded {
-        writeln!(out, "  A row with (N) pools N tasks; --all-tasks shows each.")?;
-    }
+    writeln!(out, "{}", fill(&legend(report, folded), "  "))?;
     if has_work {
         write!(out, "\n{work}")?;
     }
     Ok(())
+}
+
+/// What the columns and the rows mean, as far as `report` has them.
+fn legend(report: &Report, folded: bool) -> String {
+    let has = |kind, in_guest| report.pools.iter().any(|pool| (pool.kind, pool.in_guest) == (kind, in_guest));
+    let has_lag = report.pools.iter().any(|pool| pool.stats.lag_ns.is_some());
+    let sentences = [
+        (true, "A turn is one stay on a CPU, and a wait lasts from runnable to running."),
+        (has_lag, "Lag is CPU time that a task was owed (+) or had in advance (-)."),
+        (has(Kind::Thread, true), "Stolen is time that the host took from a guest."),
+        (
+            has(Kind::Worker, true),
+            "A VM's ioN is a worker that moves its frames; its netN runs its driver and TCP.",
+        ),
+        (folded, "A row with (N) pools N tasks; --all-tasks shows each."),
+    ];
+    sentences.iter().filter_map(|&(applies, text)| applies.then_some(text)).collect::<Vec<_>>().join(" ")
 }
 
 fn maybe(value: Option<Nanos>) -> String {

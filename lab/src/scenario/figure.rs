@@ -5,7 +5,7 @@ use lagvisor_abi::{Role, TaskPlan};
 use super::fields::Fields;
 use super::setup::Setup;
 use super::tree::Node;
-use super::values;
+use super::{limits, values};
 use crate::error::Result;
 use crate::text::glob;
 
@@ -80,6 +80,9 @@ impl Figure {
         let (name, metric) = table.require("metric")?.parse(values::choice("metric", &named))?;
         let name = table.get("name").map_or(Ok(name.into()), Node::text)?.into_owned();
         let figure = Self { name, metric, tasks: table.texts("tasks")? };
+        limits::check(figure.tasks.len(), limits::FIGURES, "patterns").map_err(|error| {
+            table.locate("tasks", error).help("a `*` or a table's name stands for many tasks")
+        })?;
         let Some(setup) = setup else { return Ok(figure) };
         if metric == Metric::Throughput && setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
             return Err(table.error("metric", "there is no throughput without a VM that has a [vm.net]"));

@@ -87,7 +87,12 @@ impl<'a> Kernel<'a> {
                 );
             }
             let count = table.read("count", values::count)?.unwrap_or(1);
+            let bytes = node.bytes().saturating_mul(if varies(&table) { count.max(1) } else { 1 });
+            let expanded = "bytes of [[thread]] tables, written out for each VM and each `{i}`,";
             limits::spend(&mut used.threads, count, limits::THREADS, "threads")
+                .and_then(|()| {
+                    limits::spend(&mut used.expanded_bytes, bytes, limits::EXPANDED_BYTES, expanded)
+                })
                 .and_then(|()| self.add_instances(&table, &name, count, peers, used))
                 .map_err(|error| table.locate("count", error))?;
         }
@@ -119,7 +124,7 @@ impl<'a> Kernel<'a> {
             None => [name, name].map(String::from),
         };
         let pool = pool.into();
-        let varies = ["setup", "steps"].iter().any(|key| steps::vary_by_instance(table.items(key)));
+        let varies = varies(table);
         for instance in 0..count {
             if varies || instance == 0 {
                 let vm_instance = self.owner.map_or(0, |owner| owner.instance);
@@ -205,6 +210,11 @@ impl<'a> Kernel<'a> {
         };
         Ok((plan, labels))
     }
+}
+
+/// Whether each instance of a `[[thread]]` table needs a program of its own.
+fn varies(table: &Fields<'_>) -> bool {
+    ["setup", "steps"].iter().any(|key| steps::vary_by_instance(table.items(key)))
 }
 
 /// Whether a guest's thread called `name` could be taken for a vCPU, a worker or a poller.

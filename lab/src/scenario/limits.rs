@@ -20,6 +20,14 @@ pub const VMS: usize = 256;
 pub const THREADS: usize = 100_000;
 /// Steps as written, counting those of a table that uses `{i}` once for each instance.
 pub const STEPS: usize = 1_000_000;
+/// The bytes of `[[thread]]` tables, counting each once for each VM, and for each instance if it uses `{i}`.
+pub const EXPANDED_BYTES: usize = 64 << 20;
+/// The CPUs in all of one machine's CPU lists, counted likewise.
+pub const LISTED_CPUS: usize = 20_000_000;
+/// The keys of a baseline or a variant.
+pub const OVERRIDES: usize = 1024;
+/// `[[figure]]` tables, and the patterns in the `tasks` of each.
+pub const FIGURES: usize = 64;
 /// Threads that open connections, at either end.
 pub const ENDPOINTS: usize = 16_384;
 /// The memory of all guests, in MiB.
@@ -42,6 +50,7 @@ pub fn check(count: usize, limit: usize, what: &str) -> Result<()> {
 pub struct Used {
     pub threads: usize,
     pub steps: usize,
+    pub expanded_bytes: usize,
     pub endpoints: usize,
     pub vcpus: usize,
     pub guest_bytes: usize,

@@ -3,6 +3,8 @@
 //! A kernel numbers its CPUs from 0 without gaps. Real machines do not, so lists are read, and reports
 //! written, in the machine's own numbers.
 
+use std::cell::Cell;
+
 use lagvisor_sched::{CpuId, CpuSet, Position, Topology};
 
 use super::fields::Fields;
@@ -15,6 +17,8 @@ pub struct Machine {
     pub topology: Topology,
     /// The number of each, rising.
     pub numbers: Vec<u32>,
+    /// How many CPUs its lists have named so far.
+    listed: Cell<usize>,
 }
 
 impl Machine {
@@ -33,6 +37,7 @@ impl Machine {
         Ok(Self {
             topology: Topology::regular(sockets, cores, threads),
             numbers: (0..count as u32).collect(),
+            listed: Cell::new(0),
         })
     }
 
@@ -109,7 +114,7 @@ impl Machine {
     /// The CPUs of a list such as `0-3,^2,8`, in the order written. There is at least one.
     pub fn list(&self, text: &str) -> Result<Vec<CpuId>> {
         let index = |number| self.numbers.binary_search(&number).ok().map(CpuId::from_index);
-        Ok(list(text, Some(&self.numbers))?.into_iter().filter_map(index).collect())
+        Ok(counted_list(text, Some(&self.numbers), &self.listed)?.into_iter().filter_map(index).collect())
     }
 
     /// The CPUs of a list, or of an array of lists.
@@ -121,6 +126,11 @@ impl Machine {
 
 /// The numbers in a CPU list, which must be among those `present`. A range may span gaps between them.
 pub fn list(text: &str, present: Option<&[u32]>) -> Result<Vec<u32>> {
+    counted_list(text, present, &Cell::new(0))
+}
+
+/// Likewise, adding to the count of CPUs that were `listed`.
+fn counted_list(text: &str, present: Option<&[u32]>, listed: &Cell<usize>) -> Result<Vec<u32>> {
     let missing = |number: u32, present: &[u32]| {
         let present: CpuSet = present.iter().map(|&number| CpuId(number as u16)).collect();
         Error::input(format!("there is no CPU {number}")).help(format!("the CPUs here are {present}"))
@@ -150,6 +160,8 @@ pub fn list(text: &str, present: Option<&[u32]>) -> Result<Vec<u32>> {
             }
             _ => {}
         }
+        listed.set(listed.get() + (last - first) as usize / stride + 1);
+        limits::check(listed.get(), limits::LISTED_CPUS, "CPUs named in lists")?;
         for number in (first..=last).step_by(stride).filter(is_present) {
             let member = CpuId(number as u16);
             if excluded {

@@ -1,5 +1,6 @@
 //! Changes one key of a scenario: what `--set`, `[baseline]` and a variant are made of.
 
+use super::limits;
 use super::place::Place;
 use super::tree::{Entry, Node, Value, same_word};
 use crate::error::{Error, Result};
@@ -83,6 +84,7 @@ impl Override {
                 }
                 _ => overrides.push(Self { key: key.clone(), place: place.clone(), value: node.clone() }),
             }
+            limits::check(overrides.len(), limits::OVERRIDES, "keys to change").map_err(|it| it.at(place))?;
         }
         Ok(overrides)
     }

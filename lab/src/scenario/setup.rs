@@ -102,6 +102,8 @@ impl Setup {
             // The variants are not part of what is resolved.
             setup.resolved.0.get_mut("score").and_then(|score| score.remove("relative_to"));
         }
+        limits::check(top.items("figure").len(), limits::FIGURES, "figures")
+            .map_err(|it| top.locate("figure", it))?;
         setup.figures = top
             .items("figure")
             .iter()

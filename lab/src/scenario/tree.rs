@@ -131,6 +131,17 @@ impl Node {
         }
     }
 
+    /// About how many bytes it takes to write.
+    pub fn bytes(&self) -> usize {
+        let inner = match &self.value {
+            Value::Text(text) => text.len(),
+            Value::Array(items) => items.iter().map(Self::bytes).sum(),
+            Value::Table(entries) => entries.iter().map(|it| it.key.len() + it.node.bytes()).sum(),
+            _ => 0,
+        };
+        inner + 4
+    }
+
     /// The entries of a table.
     pub fn entries(&self) -> Result<&[Entry]> {
         match &self.value {

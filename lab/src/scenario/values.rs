@@ -155,8 +155,10 @@ pub fn choice<T: Copy>(what: &str, choices: &[(&str, T)]) -> impl Fn(&str) -> Re
 /// The name of a thread or a VM. It can stand in a key, a step, a task's name and a line of a trace.
 pub fn name(text: &str) -> Result<String> {
     limits::check(text.chars().count(), limits::NAME, "characters in a name")?;
-    match text.chars().find(|&c| c.is_whitespace() || c.is_control() || "/*={}".contains(c)) {
-        Some(c) => Err(Error::input(format!("a name cannot contain {c:?}"))),
+    let is_barred = |c: char| c.is_whitespace() || c.is_control() || "/*={}".contains(c);
+    match text.chars().find(|&c| is_barred(c)) {
+        Some(c) => Err(Error::input(format!("a name cannot contain {c:?}"))
+            .help(format!("write `{}`", text.replace(is_barred, "-")))),
         None if text.is_empty() => Err(Error::input("a name cannot be empty")),
         None => Ok(text.to_owned()),
     }

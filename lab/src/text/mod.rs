@@ -62,6 +62,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
+/// `text` as one word of a shell's command line.
+pub fn shell_word(text: &str) -> Cow<'_, str> {
+    match !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "+,-./:=@_".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")).into(),
+    }
+}
+
 /// Whether `name` matches `pattern`, in which `*` stands for any text.
 pub fn glob(pattern: &str, name: &str) -> bool {
     let Some((first, pattern)) = pattern.split_once('*') else { return pattern == name };
