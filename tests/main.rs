@@ -1,8 +1,10 @@
 //! End-to-end tests: the `lagvisor` binary, run as users run it. One module a topic.
 
+mod check;
 mod comparisons;
 mod docs;
 mod explain;
+mod own;
 mod refusals;
 mod reports;
 mod scenarios;

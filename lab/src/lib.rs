@@ -16,7 +16,6 @@ mod scenario;
 mod story;
 mod text;
 mod trace;
-#[allow(dead_code, unused_imports, reason = "the check command is on its way")]
 mod trials;
 
 use std::process::ExitCode;

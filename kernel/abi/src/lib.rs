@@ -25,7 +25,7 @@ pub mod wire;
 pub use costs::Costs;
 pub use hypercall::Hypercall;
 pub use net::{DeviceFault, Moved, NetEvent, NetPlan, Published, Signal, SwitchPlan, Verify};
-pub use page::VcpuPage;
+pub use page::{Poll, VcpuPage};
 pub use plan::{Clock, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
 pub use record::{Ending, Entry, Fault, Record, Source};
 pub use ring::{Ring, RingReader};

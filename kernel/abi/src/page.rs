@@ -1,12 +1,12 @@
 //! The page through which a host tells a guest about one of its vCPUs.
 //!
 //! The guest can write all of it. The host keeps its own copy of whatever it publishes, and reads back
-//! only `kicked`, with which a guest can do no more than wake itself.
+//! only `kicked` and `poll`, with which a guest can do no more than wake itself or have itself stopped.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-use lagvisor_sched::{Nanos, Presence};
+use lagvisor_sched::{Nanos, Presence, TaskId};
 
 /// One vCPU's shared state. All zeros is a vCPU that has not yet run.
 #[derive(Debug, Default)]
@@ -17,6 +17,17 @@ pub struct VcpuPage {
     interrupts: AtomicU64,
     /// Steal time; or, with `FROZEN`, the vCPU's own time when it began to wait. One word cannot tear.
     steal: AtomicU64,
+    /// A [`Poll`]: its number above its task plus one. Zero for none.
+    poll: AtomicU64,
+}
+
+/// One poll of a guest program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Poll {
+    /// The thread that runs the program.
+    pub task: TaskId,
+    /// Tells this poll from the thread's next.
+    pub number: u32,
 }
 
 const FROZEN: u64 = 1 << 63;
@@ -48,6 +59,18 @@ impl VcpuPage {
     /// Publishes the steal time so far, and since when it has been growing, if it is.
     pub fn set_stolen(&self, total: Nanos, waiting_since: Option<Nanos>) {
         self.steal.store(waiting_since.map_or(total.0, |since| (since - total).0 | FROZEN), Relaxed);
+    }
+
+    /// The poll that the guest says the vCPU is in.
+    pub fn poll(&self) -> Option<Poll> {
+        let word = self.poll.load(Relaxed);
+        Some(Poll { task: TaskId((word as u32).checked_sub(1)?), number: (word >> 32) as u32 })
+    }
+
+    /// Says that a poll begins, or that it has ended.
+    pub fn set_poll(&self, poll: Option<Poll>) {
+        let word = |Poll { task, number }| u64::from(number) << 32 | u64::from(task.0 + 1);
+        self.poll.store(poll.map_or(0, word), Relaxed);
     }
 
     /// Asks the vCPU to take a new decision.

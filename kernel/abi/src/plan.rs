@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use lagvisor_sched::{Config, CpuId, GroupSpec, Nanos, TaskSpec, Topology};
 use serde::{Deserialize, Serialize};
 
-use crate::{Costs, Layout, NetPlan, Program, SwitchPlan};
+use crate::{Costs, Layout, NetPlan, Program, Step, SwitchPlan};
 
 /// A VM: its index in [`Plan::vms`], and the `GroupId` of its tasks on the host.
 pub type VmId = lagvisor_sched::GroupId;
@@ -139,6 +139,14 @@ pub struct GuestPlan {
     pub kernel: KernelPlan,
     /// Its network device, if it has one.
     pub net: Option<NetPlan>,
+}
+
+impl Plan {
+    /// Whether any guest runs a program in Rust, which unlike a list of steps may never yield.
+    pub fn has_calls(&self) -> bool {
+        let programs = self.vms.iter().flat_map(|vm| &vm.guest.kernel.programs);
+        programs.flat_map(|program| &program.steps).any(|step| matches!(step, Step::Call(_)))
+    }
 }
 
 impl KernelPlan {

@@ -142,6 +142,11 @@ pub enum Fault {
         /// Where it was stopped.
         pc: u64,
     },
+    /// It stayed in one poll of a guest program for a second or more.
+    Stuck {
+        /// The guest's thread, by the guest's word.
+        task: TaskId,
+    },
 }
 
 /// Why a run ended.

@@ -126,6 +126,8 @@ pub enum Step {
     Recv(u64),
     /// Send back whatever arrives over TCP, until the peer closes.
     Echo,
+    /// In a guest: run the program with this number, until it returns.
+    Call(u16),
 }
 
 /// What carries a connection.

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod host;
 mod net;
+mod programs;
 mod vcpu;
 
 use alloc::boxed::Box;
@@ -22,10 +23,16 @@ use lagvisor_abi::{GuestPlan, Window};
 use lagvisor_runtime::{Kernel, Mutex, Workload};
 use lagvisor_sched::{Nanos, TaskId};
 use net::{Endpoint, Stack};
+use programs::Caller;
 use vcpu::Pending;
 
 /// On the real clock: reads the time since the run began, without an exit.
 pub type Counter = Box<dyn Fn() -> Nanos + Send + Sync>;
+
+/// The names of the programs that a step can call, by number.
+pub fn programs() -> impl Iterator<Item = &'static str> {
+    programs::PROGRAMS.iter().map(|&(name, _)| name)
+}
 
 /// One guest, shared by its vCPUs.
 pub struct Guest {
@@ -45,7 +52,8 @@ impl Guest {
         let host = Arc::new(Host::new(window, counter));
         let kernel = Kernel::new(&plan.kernel, &[], host.clone());
         Workload::spawn(&kernel, &plan.kernel, |task| {
-            Some(Endpoint::new(stack.clone()?, task, &plan.kernel))
+            let network = stack.clone().map(|stack| Endpoint::new(stack, task, &plan.kernel));
+            Caller { task: task.clone(), host: host.clone(), network }
         });
         let pollers = stack.as_ref().map_or(Vec::new(), |stack| stack.spawn_pollers(&kernel));
         Self {

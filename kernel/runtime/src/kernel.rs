@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use lagvisor_abi::{Clock, Costs, KernelPlan, Role};
-use lagvisor_sched::{Config, CpuId, GroupSpec, Machine, Nanos, Policy, Scheduler, TaskId, Topology};
+use lagvisor_sched::{Config, CpuId, GroupSpec, Machine, Nanos, Scheduler, TaskId, Topology};
 
 use crate::executor::{Body, Seat};
 use crate::platform::Link;
@@ -64,7 +64,7 @@ impl Kernel {
     ///
     /// If the plan names a policy that does not exist.
     pub fn new(plan: &KernelPlan, groups: &[GroupSpec], platform: Arc<dyn Platform>) -> Self {
-        let mut policy = Policy::named(&plan.policy).expect("the plan names a policy");
+        let mut policy = lagvisor_policies::named(&plan.policy).expect("the plan names a policy");
         policy.config = plan.config;
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
         let link = Link::new(platform, plan);

@@ -18,7 +18,7 @@ pub struct Incidents {
     pub lost: u64,
     /// For each VM.
     consoles: Vec<VecDeque<u8>>,
-    faults: Vec<Option<String>>,
+    faults: Vec<Option<(String, Fault)>>,
     device_faults: Vec<Option<String>>,
     /// The longest that each offender kept its CPU without an `await`.
     stuck: BTreeMap<(Source, TaskId), Nanos>,
@@ -47,7 +47,7 @@ impl Incidents {
             }
             Entry::Fault { vm, vcpu, fault } => {
                 let text = format!("after {}, vCPU {} {}", time(record.at), vcpu.0, describe(fault));
-                self.faults[vm.index()].get_or_insert(text);
+                self.faults[vm.index()].get_or_insert((text, fault));
             }
             Entry::Net { event: NetEvent::Broken { vm, fault }, .. } if source == Source::Host => {
                 self.device_faults[vm.index()]
@@ -71,7 +71,13 @@ impl Incidents {
             None => failures.push(format!("the run broke off after {elapsed}")),
             Some(Ending::Duration | Ending::Done) => warnings.extend(unmeasured(setup, report)),
         }
-        for ((vm, console), fault) in report.vms.iter_mut().zip(self.consoles).zip(self.faults) {
+        let faults = self.faults.into_iter().zip(&setup.plan.vms).map(|(fault, vm)| {
+            let (text, fault) = fault?;
+            let Fault::Stuck { task } = fault else { return Some(text) };
+            let thread = vm.guest.kernel.tasks.get(task.index());
+            Some(thread.map(|thread| format!("{text}: {}", thread.name)).unwrap_or(text))
+        });
+        for ((vm, console), fault) in report.vms.iter_mut().zip(self.consoles).zip(faults) {
             failures.extend(fault.iter().map(|fault| format!("the VM {} was stopped: {fault}", vm.name)));
             (vm.console, vm.fault) = (String::from_utf8_lossy(&Vec::from(console)).into_owned(), fault);
         }
@@ -142,6 +148,7 @@ pub fn describe(fault: Fault) -> String {
         Fault::Runaway { pc } => {
             format!("ran for seconds without a hypercall while the clock stood still, at pc {pc:#x}")
         }
+        Fault::Stuck { .. } => "ran a thread that never awaits".into(),
         Fault::Panic => "panicked".into(),
     }
 }

@@ -41,7 +41,8 @@ fn as_text(all: &[(String, Scenario)]) -> String {
         }
     }
     let mut policies = Table::new(["<Policies", "<for --policy"]);
-    Policy::ALL.iter().for_each(|policy| policies.row([format!("  {}", policy.name), policy.summary.into()]));
+    lagvisor_policies::all()
+        .for_each(|policy| policies.row([format!("  {}", policy.name), policy.summary.into()]));
     policies.row(
         ["  baseline", "the scenario's own [baseline]: the kernel that had its fault"].map(String::from),
     );
@@ -59,7 +60,7 @@ fn as_json(all: &[(String, Scenario)]) -> serde_json::Value {
     let scenarios = all.iter().map(|(title, scenario)| {
         json!({ "name": scenario.name, "title": title, "baseline": scenario.has_baseline(), "variants": scenario.variants() })
     });
-    let policies = Policy::ALL.iter().map(|policy| {
+    let policies = lagvisor_policies::all().map(|policy| {
         let sched = Sched { policy: policy.name.into(), config: policy.config };
         json!({ "name": policy.name, "summary": policy.summary, "sched": sched })
     });

@@ -1,6 +1,7 @@
 //! The command line: one module a command.
 
 mod batch;
+mod check;
 mod compare;
 mod doctor;
 mod explain;
@@ -36,6 +37,8 @@ pub enum Command {
     Sweep(sweep::Sweep),
     /// Narrate each decision of a run, with the numbers behind it
     Explain(explain::Explain),
+    /// Grade a policy against the five promises and the six cases
+    Check(check::Check),
     /// List the built-in scenarios, policies and switches
     List(list::List),
     /// Print a scenario as TOML
@@ -55,6 +58,7 @@ impl Command {
             Self::Compare(command) => command.run(),
             Self::Sweep(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Check(command) => command.run(),
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
             Self::Doctor(command) => command.run(),

@@ -89,6 +89,17 @@ pub fn cores() -> usize {
 }
 
 impl PlatformOptions {
+    /// The target for a command that judges times, and so needs a modelled clock.
+    pub fn modelled_target(&self) -> Result<Target> {
+        if self.platform == Some(Platform::Kvm) || self.clock == Some(ClockName::Real) {
+            return Err(Error::input("on the real clock, a miss may be this machine's and not the policy's")
+                .help("use the simulator, or --arch for QEMU's virtual clock"));
+        }
+        let is_placed = self.platform.is_some() || self.arch.is_some();
+        Self { clock: self.clock.or(is_placed.then_some(ClockName::Virtual)), ..*self }
+            .target(Platform::Sim, 1)
+    }
+
     /// The target for a command whose `usual` platform is this, and whose runs have at most `cpus` CPUs.
     pub fn target(&self, usual: Platform, cpus: usize) -> Result<Target> {
         let platform = match self.platform {

@@ -8,6 +8,7 @@ mod kvm;
 mod merge;
 #[cfg(feature = "images")]
 mod qemu;
+mod sim;
 mod target;
 
 use std::ops::ControlFlow;
@@ -29,10 +30,7 @@ pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
         Target::Kvm => kvm::run(plan, sink),
-        Target::Sim => {
-            lagvisor_sim::run(plan, sink);
-            Ok(())
-        }
+        Target::Sim => sim::run(plan, sink),
         #[cfg(not(feature = "images"))]
         Target::Qemu { .. } => Err(crate::error::Error::input(format!("this build cannot run on {target}"))
             .help("use --platform sim")),

@@ -24,8 +24,6 @@ mod vms;
 
 use std::path::Path;
 
-use lagvisor_sched::Policy;
-
 use self::fields::Fields;
 pub use self::figure::{Figure, Metric, matches as names_task};
 pub use self::machine::{Machine, list as cpu_list};
@@ -144,7 +142,7 @@ impl Scenario {
 
         if let Some(policy) = changes.policy.as_ref().filter(|_| !baseline) {
             let option = format!("--policy {policy}");
-            let known = Policy::ALL.iter().map(|policy| policy.name).chain([BASELINE]);
+            let known = lagvisor_policies::all().map(|policy| policy.name).chain([BASELINE]);
             sched::policy(policy).map_err(|error| error.at(&option).suggest(policy, known))?;
             Override::new("sched.policy", policy, &option)?.apply(&mut root)?;
             set_guest_policy(&mut root, policy, &option)?;

@@ -35,7 +35,7 @@ pub const COSTS: [Time<Costs>; 9] = [
 
 /// The policy that a word names.
 pub fn policy(text: &str) -> Result<Policy> {
-    let choices: Vec<_> = Policy::ALL.iter().map(|&policy| (policy.name, policy)).collect();
+    let choices: Vec<_> = lagvisor_policies::all().map(|policy| (policy.name, policy)).collect();
     values::choice("policy", &choices)(text)
 }
 

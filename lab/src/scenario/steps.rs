@@ -13,7 +13,7 @@ use super::{limits, values};
 use crate::error::{Error, Result};
 
 /// Each step's word, and a use of it.
-const EXAMPLES: [(&str, &str); 26] = [
+const EXAMPLES: [(&str, &str); 27] = [
     ("run", "run 1ms"),
     ("busy", "busy 1ms"),
     ("sleep", "sleep 1ms"),
@@ -40,6 +40,7 @@ const EXAMPLES: [(&str, &str); 26] = [
     ("send", "send 30k"),
     ("recv", "recv 30k"),
     ("echo", "echo"),
+    ("call", "call primes"),
 ];
 
 /// The names of one kind of object, which are numbered as they are first met.
@@ -177,6 +178,15 @@ impl Compiler<'_> {
             ("nice", [level]) => Step::Weight(values::nice(level)?),
             ("weight", [weight]) => Step::Weight(values::weight(weight)?),
             ("cpus", [_, ..]) => Step::Cpus(self.machine.list(argument)?.into_iter().collect()),
+            ("call", [_]) if self.peers.own.is_none() => {
+                return Err(
+                    Error::input("only a guest's thread can call a program").help("make it a [[vm.thread]]")
+                );
+            }
+            ("call", [name]) => {
+                let programs: Vec<_> = lagvisor_guest::programs().zip(0..).collect();
+                Step::Call(values::choice("program", &programs)(name)?)
+            }
             _ => self.peers.step(&word, &words)?.ok_or_else(|| {
                 Error::input(format!("`{text}` is not how `{word}` is used"))
                     .help(format!("an example: \"{example}\""))

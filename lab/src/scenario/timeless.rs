@@ -43,6 +43,7 @@ fn takes_time(step: &Step) -> bool {
         Step::Run(span) | Step::Busy(span) | Step::Sleep(span) | Step::Every(span) => span.max > Nanos::ZERO,
         Step::Timer(period, ..) => *period > Nanos::ZERO,
         Step::Connect { .. } | Step::Accept { .. } | Step::Send(_) | Step::Recv(_) | Step::Echo => true,
+        Step::Call(_) => true,
         _ => false,
     }
 }

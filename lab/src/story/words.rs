@@ -1,6 +1,6 @@
 //! The one wording of each kind of decision. The scheduler's own enums word its reasons.
 
-use lagvisor_sched::{Event, Lag, Nanos, Policy, Preemption, TaskId, VirtualTime};
+use lagvisor_sched::{Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
 
 use crate::report::units::time;
 
@@ -30,7 +30,7 @@ impl Standing {
 
 /// Why a pick under `policy`, among this many tasks, went to its winner.
 pub fn winner(policy: &str, candidates: usize) -> &'static str {
-    match Policy::named(policy) {
+    match lagvisor_policies::named(policy) {
         _ if candidates <= 1 => "no other task is runnable here",
         Some(policy) => policy.rule.criterion(),
         None => "the policy chose it",

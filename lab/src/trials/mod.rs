@@ -5,9 +5,7 @@ mod draw;
 mod gaming;
 mod shrink;
 
-use std::ops::Range;
-
-pub use self::cases::{Case, Claim, Reading};
+pub use self::cases::{Case, Limit, Reading};
 use crate::error::{Error, Result};
 use crate::experiment::Experiment;
 use crate::launch::Target;
@@ -38,7 +36,7 @@ pub const NO_GAMING: &str = "no gaming";
 impl Miss {
     /// The scenario, as a file.
     pub fn scenario(&self) -> String {
-        format!("# {}\n{}", self.text, self.scenario)
+        format!("# {}\n{}", self.text.replace('\n', "\n# "), self.scenario)
     }
 }
 
@@ -73,8 +71,22 @@ impl Subject {
         Miss { scenario, text, ..miss }
     }
 
+    /// The scenario of `seed` that cannot be run to its end, as when the policy panics; shrunk, if that is quick.
+    pub fn breakdown(&self, seed: u64) -> Option<Miss> {
+        let fails = |scenario: &toml::Table| {
+            let error = self.run(&parse(scenario).ok()?, None).err()?;
+            (error.status() == 1).then(|| error.to_string())
+        };
+        let drawn = [draw::scenario(seed), gaming::scenario(seed)];
+        let (text, scenario) = drawn.into_iter().find_map(|scenario| Some((fails(&scenario)?, scenario)))?;
+        let (scenario, text) =
+            if self.target == Target::Sim { shrink::shrink(scenario, text, fails) } else { (scenario, text) };
+        Some(Miss { seed, text, scenario })
+    }
+
     /// The first miss of each promise that is missed in the scenarios of `seeds`, shrunk, by its name.
-    pub fn misses(&self, seeds: Range<u64>) -> Result<Vec<(&'static str, Miss)>> {
+    #[cfg(test)]
+    fn misses(&self, seeds: std::ops::Range<u64>) -> Result<Vec<(&'static str, Miss)>> {
         let mut first = std::collections::BTreeMap::new();
         for seed in seeds {
             let broken = self.try_promises(seed)?.into_iter().map(|(promise, miss)| (Some(promise), miss));

@@ -13,6 +13,7 @@ mod net;
 mod publisher;
 mod vcpu;
 mod vm;
+mod watchdog;
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
@@ -30,6 +31,7 @@ use net::Network;
 use publisher::Publisher;
 use vcpu::Vcpu;
 use vm::Vm;
+pub use watchdog::Watchdog;
 
 /// What a platform is to do with a CPU. A kick ends it early, even one that came before it began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,8 @@ pub struct Vmm {
     /// For each CPU, the vCPU that it last entered.
     entered: Vec<Mutex<(VmId, CpuId)>>,
     modelled: bool,
+    /// Whether a vCPU must come out of its guest now and then, for its watchdog to look.
+    watched: bool,
 }
 
 impl Vmm {
@@ -114,7 +118,8 @@ impl Vmm {
             }
         }
         let entered = plan.host.topology.cpus().map(|_| Mutex::default()).collect();
-        Self { kernel, vms, network, finish, entered, modelled: plan.host.clock == Clock::Modelled }
+        let modelled = plan.host.clock == Clock::Modelled;
+        Self { kernel, vms, network, finish, entered, modelled, watched: plan.has_calls() && !modelled }
     }
 
     /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
@@ -151,7 +156,8 @@ impl Vmm {
                     if self.modelled {
                         self.vms[vm.index()].window.clock().store(now.0, Relaxed);
                     }
-                    Action::Run { vm, vcpu, reply, until: until.min(end) }
+                    let glance = if self.watched { now.next_multiple(Watchdog::GLANCE) } else { Nanos::MAX };
+                    Action::Run { vm, vcpu, reply, until: until.min(end).min(glance) }
                 }
             };
         }

@@ -12,6 +12,7 @@ use lagvisor_sched::{CpuId, Mechanism, Nanos};
 use crate::ending::Finish;
 use crate::net::Network;
 use crate::vm::Vm;
+use crate::watchdog::Watchdog;
 
 /// The first length of halt polling that is tried.
 const FIRST_POLL: Nanos = Nanos::micros(10);
@@ -43,6 +44,8 @@ pub(crate) struct Vcpu {
     exits: u32,
     exits_reported: Nanos,
     printed: u32,
+    watchdog: Watchdog,
+    next_glance: Nanos,
 }
 
 impl Vcpu {
@@ -57,6 +60,8 @@ impl Vcpu {
             exits: 0,
             exits_reported: Nanos::ZERO,
             printed: 0,
+            watchdog: Watchdog::default(),
+            next_glance: Nanos::ZERO,
         }
     }
 
@@ -65,7 +70,10 @@ impl Vcpu {
         while !self.vm.is_stopped() {
             let exit = self.task.call(encode_entry(self.vm.id, self.index, reply)).await;
             reply = match exit.map(|words| Hypercall::decode(words).ok_or(words[0])) {
-                None => None,
+                None => {
+                    self.watch();
+                    None
+                }
                 // This one stands for time spent in the guest, and is no exit.
                 Some(Ok(Hypercall::Compute { budget, until })) => Some(self.compute(budget, until).await.0),
                 Some(Ok(call)) => Some(self.serve(call).await),
@@ -167,6 +175,16 @@ impl Vcpu {
         task.pause().await;
         if preempted(&target) && !task.yield_to(vm.vcpus[target]).await && !self.must_enter(Nanos::MAX) {
             task.park(task.now() + STAND_BACK).await;
+        }
+    }
+
+    /// The guest has been interrupted. Stops it if a thread of its own has kept this vCPU for too long.
+    fn watch(&mut self) {
+        if self.task.now() >= self.next_glance {
+            self.next_glance = self.task.now().next_multiple(Watchdog::GLANCE);
+            if let Some(task) = self.watchdog.glance(self.vm.page(self.index)) {
+                self.stop(Fault::Stuck { task });
+            }
         }
     }
 

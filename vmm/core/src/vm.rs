@@ -68,6 +68,10 @@ impl Vm {
     /// Stops the VM for good, because of what `vcpu` did on `cpu`.
     pub fn stop(&self, finish: &Finish, cpu: CpuId, vcpu: CpuId, fault: Fault, wake: impl Fn(TaskId)) {
         if !self.stopped.swap(true, SeqCst) {
+            let fault = match (fault, self.page(vcpu).poll()) {
+                (Fault::Runaway { .. }, Some(poll)) => Fault::Stuck { task: poll.task },
+                _ => fault,
+            };
             finish.vm_faulted(cpu, Entry::Fault { vm: self.id, vcpu, fault });
             self.vcpus.iter().copied().for_each(wake);
             self.finish(finish);

@@ -3,6 +3,7 @@
 //! It is a platform, not a second implementation. Only `run` steps and the plan's stated costs take time,
 //! and it uses no threads, so a run is a pure function of its plan.
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -12,6 +13,7 @@ use lagvisor_abi::{Plan, Record, RingReader, Source, Window};
 use lagvisor_guest::Guest;
 use lagvisor_runtime::{Mutex, Platform};
 use lagvisor_sched::{CpuId, Nanos};
+pub use lagvisor_vmm::Watchdog;
 use lagvisor_vmm::{Action, Agenda, Exit, Vmm};
 
 /// Takes each record. `Break` interrupts the run.
@@ -45,13 +47,14 @@ impl Platform for Machine {
 }
 
 /// Runs `plan`, whose clock must be modelled, and gives `sink` every record in the order of events.
-pub fn run(plan: &Plan, sink: &mut Sink<'_>) {
+///
+/// Each VM has one of `windows`. After a panic, `inside` says which kernel was running.
+pub fn run(plan: &Plan, windows: &[Window], inside: &Cell<Source>, sink: &mut Sink<'_>) {
     let machine = Arc::new(Machine::default());
-    let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
     let boot = |(vm, window): (&lagvisor_abi::VmPlan, &Window)| Guest::new(&vm.guest, window.clone(), None);
-    let guests: Vec<_> = plan.vms.iter().zip(&windows).map(boot).collect();
+    let guests: Vec<_> = plan.vms.iter().zip(windows).map(boot).collect();
     let mut readers: Vec<_> = guests.iter().map(|_| RingReader::default()).collect();
-    let vmm = Vmm::new(plan, windows.clone(), machine.clone());
+    let vmm = Vmm::new(plan, windows.to_vec(), machine.clone());
     let mut agenda = Agenda::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
 
     let mut interrupted = false;
@@ -70,8 +73,10 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) {
                 Action::Compute { until } | Action::Idle { until } => break until,
                 Action::Stop => return,
                 Action::Run { vm, vcpu, reply, .. } => {
+                    inside.set(Source::Guest(vm));
                     exit =
                         Some(Exit::Hypercall(guests[vm.index()].resume(vcpu, reply.unwrap_or(0)).encode()));
+                    inside.set(Source::Host);
                     let take = |record| interrupted |= sink(Source::Guest(vm), record).is_break();
                     readers[vm.index()].drain(windows[vm.index()].ring(), take);
                 }

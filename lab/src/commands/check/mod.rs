@@ -1,0 +1,112 @@
+//! `lagvisor check`: grades a policy against the five promises and the six cases.
+
+mod examiner;
+mod grades;
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use self::examiner::Examiner;
+use self::grades::{Evidence, Grades};
+use super::options::PlatformOptions;
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::output::{self, OutputFile};
+use crate::scenario::{BASELINE, Changes, Override, Scenario, values};
+use crate::trials::{Case, Subject};
+
+#[derive(Args)]
+pub struct Check {
+    /// The policy of the host and every guest
+    #[arg(long, value_name = "NAME", default_value = "lagvisor")]
+    policy: String,
+    /// Change one key in every scenario, as in sched.push=false; repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Check only the promises
+    #[arg(long, conflicts_with_all = ["cases", "case", "baseline"])]
+    promises: bool,
+    /// Check only the cases
+    #[arg(long)]
+    cases: bool,
+    /// Check only this case; repeatable
+    #[arg(long, value_name = "NAME")]
+    case: Vec<String>,
+    /// Also check that each case's baseline shows its failure
+    #[arg(long)]
+    baseline: bool,
+    /// The number of random scenarios for each promise
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
+    trials: u64,
+    /// The seed of the first; the others count up from it
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u64).range(..1 << 62))]
+    seed: u64,
+    /// Where to write a failing scenario for each miss
+    #[arg(long, value_name = "FOLDER", default_value = "misses")]
+    out: PathBuf,
+    /// Print the grades as JSON, and nothing else
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    platform: PlatformOptions,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let keys = self.set.iter().map(|set| Override::parse(set)).collect::<Result<_>>()?;
+        let changes = Changes { policy: Some(self.policy.clone()), keys, ..Changes::default() };
+        if self.policy.eq_ignore_ascii_case(BASELINE) {
+            return Err(Error::input("each case has a baseline of its own").help("add them with --baseline"));
+        }
+        let policy = Scenario::load("three-hogs")?
+            .resolve(&Changes { keys: Vec::new(), ..changes.clone() })?
+            .policy()
+            .to_owned();
+        let examiner = Examiner::new(Subject { changes, target: self.platform.modelled_target()? });
+        let cases = self.chosen_cases()?;
+
+        interrupt::catch();
+        let mut grades = Grades::new(policy, self.set.clone(), examiner.subject.target);
+        if !self.cases && self.case.is_empty() {
+            examiner.try_promises(self.seed..self.seed + self.trials, &mut grades)?;
+        }
+        examiner.measure_cases(&cases, self.baseline, &mut grades)?;
+        let options = grades.options();
+        let (policy, mut saved) = (grades.policy.clone(), Ok(()));
+        for (name, evidence) in grades.evidence_mut() {
+            saved = saved.and(self.save(
+                &format!("{policy}-{}.toml", name.replace(' ', "-")),
+                evidence,
+                &options,
+            ));
+        }
+
+        if self.json {
+            output::print_json(&grades.json())?
+        } else {
+            output::print(&grades)?
+        }
+        saved.and(grades.verdict())
+    }
+
+    fn chosen_cases(&self) -> Result<Vec<&'static Case>> {
+        let all: Vec<_> = Case::ALL.iter().map(|case| (case.name, case.name)).collect();
+        let named =
+            self.case.iter().map(|name| values::choice("case", &all)(name)).collect::<Result<Vec<_>>>()?;
+        let is_chosen = |case: &&Case| !self.promises && (named.is_empty() || named.contains(&case.name));
+        Ok(Case::ALL.iter().filter(is_chosen).collect())
+    }
+
+    fn save(&self, name: &str, evidence: &mut Evidence, options: &str) -> Result<()> {
+        let (folder, path) = (self.out.display(), self.out.join(name));
+        fs::create_dir_all(&self.out).map_err(|it| Error::failed(format!("cannot make {folder}: {it}")))?;
+        let mut file = OutputFile::create(&path)?;
+        file.write(|out| write!(out, "# It fails with {options}.\n{}", evidence.scenario))?;
+        file.finish(false)?;
+        evidence.file = Some(path.display().to_string());
+        Ok(())
+    }
+}
