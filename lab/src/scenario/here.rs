@@ -43,7 +43,7 @@ impl Machine {
             Position::new(core, cache, socket, node)
         });
         let topology = Topology::new(positions.collect());
-        (!numbers.is_empty()).then_some(Self { topology, numbers })
+        (!numbers.is_empty()).then_some(Self { topology, numbers, listed: 0.into() })
     }
 }
 

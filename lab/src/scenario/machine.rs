@@ -18,7 +18,7 @@ pub struct Machine {
     /// The number of each, rising.
     pub numbers: Vec<u32>,
     /// How many CPUs its lists have named so far.
-    listed: Cell<usize>,
+    pub listed: Cell<usize>,
 }
 
 impl Machine {
