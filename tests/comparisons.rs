@@ -52,6 +52,8 @@ fn the_page_says_what_is_simulated_what_differs_and_what_is_the_posts() {
         "Host: without wake_preemption.",
         "post's own figures",
         "12 ms before",
+        "Under baseline, sleeper waited",
+        "It was held by hog",
     ] {
         assert!(page.contains(expected), "{expected}\n{page}");
     }

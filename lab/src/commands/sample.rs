@@ -114,10 +114,14 @@ pub fn cell(spread: Option<Spread>, unit: &str) -> String {
 /// How `new` differs from `old`: `+3.2%`, `2.7x more`, `1,200x less`.
 pub fn change(old: Option<Spread>, new: Option<Spread>) -> String {
     let Some((old, new)) = old.zip(new).map(|(old, new)| (old.mean, new.mean)) else { return String::new() };
+    let factor = |ratio: f64| {
+        let unit = 10f64.powf(ratio.log10().floor() - 1.0);
+        significant((ratio / unit).round() * unit, 2)
+    };
     match new / old {
         _ if old <= 0.0 || new <= 0.0 => String::new(),
-        ratio @ 2.0.. => format!("{}x more", significant(ratio, 2)),
-        ratio @ ..=0.5 => format!("{}x less", significant(1.0 / ratio, 2)),
+        ratio @ 2.0.. => format!("{}x more", factor(ratio)),
+        ratio @ ..=0.5 => format!("{}x less", factor(1.0 / ratio)),
         0.9995..1.0005 => "same".into(),
         ratio => format!("{:+.1}%", (ratio - 1.0) * 100.0),
     }
@@ -137,6 +141,6 @@ mod tests {
     #[test]
     fn a_large_change_is_a_factor() {
         let from_100 = |new| change(Spread::of([Some(100.0)]), Spread::of([Some(new)]));
-        assert_eq!([103.2, 100.0, 270.0, 0.1].map(from_100), ["+3.2%", "same", "2.7x more", "1,000x less"]);
+        assert_eq!([103.2, 100.0, 270.0, 0.081].map(from_100), ["+3.2%", "same", "2.7x more", "1,200x less"]);
     }
 }

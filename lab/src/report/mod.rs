@@ -20,6 +20,7 @@ pub use self::histogram::{Histogram, Precision};
 pub use self::promises::{Verdict, Violation};
 pub use self::summary::{Summary, machine};
 pub use self::task::{Kind, LagRange, Pool, Stats, Task, Wait};
+pub use self::tasks::label;
 use crate::launch::Target;
 use crate::scenario::{About, Resolved, sched};
 

@@ -20,12 +20,11 @@ pub struct Row<'a> {
     pub stats: &'a Stats,
 }
 
-impl Row<'_> {
-    pub fn label(&self) -> String {
-        match self.members {
-            1 => self.name.to_owned(),
-            members => format!("{} ({})", self.name, count(members as u64)),
-        }
+/// What a row for this many tasks is called.
+pub fn label(name: &str, members: usize) -> String {
+    match members {
+        1 => name.to_owned(),
+        members => format!("{name} ({})", count(members as u64)),
     }
 }
 
@@ -140,7 +139,7 @@ fn maybe(value: Option<Nanos>) -> String {
 fn scheduling(report: &Report, row: &Row<'_>, in_guest: bool) -> [String; 11] {
     let stats = row.stats;
     [
-        row.label(),
+        label(row.name, row.members),
         time(stats.run_ns),
         report.percent(stats.run_ns).map(percent).unwrap_or_default(),
         maybe(stats.steal_ns.filter(|_| in_guest)),
@@ -157,7 +156,7 @@ fn scheduling(report: &Report, row: &Row<'_>, in_guest: bool) -> [String; 11] {
 fn progress(row: &Row<'_>) -> [String; 8] {
     let stats = row.stats;
     [
-        row.label(),
+        label(row.name, row.members),
         stats.loops.map(count).unwrap_or_default(),
         maybe(stats.loop_ns.percentile(0.5)),
         maybe(stats.loop_ns.percentile(0.99)),

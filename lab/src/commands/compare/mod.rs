@@ -1,6 +1,7 @@
 //! `lagvisor compare`: one scenario under several policies.
 
 mod ablation;
+mod cause;
 mod page;
 
 use std::mem;
@@ -11,6 +12,7 @@ use lagvisor_sched::Policy;
 use serde::Serialize;
 
 use self::ablation::Ablation;
+use self::cause::Cause;
 use super::batch::{Batch, Results};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::sample::{Sample, Spread};
@@ -58,6 +60,8 @@ struct Comparison {
     post: Option<Post>,
     #[serde(skip)]
     about: About,
+    #[serde(skip)]
+    cause: Option<Cause>,
 }
 
 /// One policy.
@@ -101,7 +105,7 @@ impl Compare {
         let columns = points.into_iter().map(|(policy, own, reference)| {
             Column::new(policy, take(own), &reference.map(&mut take).unwrap_or_default().samples)
         });
-        let comparison = Comparison {
+        let mut comparison = Comparison {
             version: report::VERSION,
             name: scenario.name.clone(),
             platform: target.into(),
@@ -111,7 +115,11 @@ impl Compare {
             ablation: trials.map(|trials| trials.finish(|index| take(index).samples)),
             post: last.1.about.post.clone(),
             about: last.1.about.clone(),
+            cause: None,
         };
+        if let ([worse, .., better], Ok(()), false) = (&comparison.policies[..], &verdict, self.json) {
+            comparison.cause = Cause::find(&first.1, target, worse, better)?;
+        }
         if self.json { output::print_json(&comparison) } else { output::print(&comparison) }?;
         verdict
     }

@@ -8,9 +8,9 @@ use lagvisor_sched::Mechanism;
 
 use super::super::sample::{self, Spread};
 use super::{Column, Comparison};
-use crate::output::bold;
+use crate::output::{as_typed, bold};
 use crate::report::table::{Table, fill};
-use crate::report::units::{count, percent, time};
+use crate::report::units::{percent, time};
 use crate::report::{self, Better, Pool, Report, Sched, Verdict};
 use crate::scenario::sched::TIMES;
 use crate::text::printable;
@@ -18,6 +18,15 @@ use crate::text::printable;
 /// The most pools in a table.
 const POOLS: usize = 10;
 
+/// Something to show of each pool.
+type Measure = (&'static str, fn(&Report, &Pool) -> Option<String>);
+
+const MEASURES: [Measure; 2] = [
+    ("CPU use", |report, pool| report.percent(pool.stats.run_ns).map(percent)),
+    ("longest wait", |_, pool| pool.stats.wait_ns.max().map(time)),
+];
+
+/// The result, what the post found and the cause come first; the detail follows.
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", bold(&self.about.heading(&self.name)))?;
@@ -26,10 +35,18 @@ impl fmt::Display for Comparison {
         }
         writeln!(f, "{}\n", printable(&self.conditions()))?;
         let mut table = self.figures();
-        self.pools(&mut table, "CPU use", |report, pool| report.percent(pool.stats.run_ns).map(percent));
-        self.pools(&mut table, "Longest wait", |_, pool| pool.stats.wait_ns.max().map(time));
         self.promises(&mut table);
         write!(f, "{table}")?;
+        if let Some(post) = &self.post {
+            let title = bold("The post's own figures, from its machine and not from this run");
+            writeln!(f, "\n{title}\n{}", fill(&post.source, "  "))?;
+            post.figures.iter().try_for_each(|figure| writeln!(f, "  - {}", printable(figure)))?;
+        }
+        if let Some(cause) = &self.cause {
+            write!(f, "\n{cause}")?;
+        }
+        let side_by_side = if self.policies.len() <= 3 { MEASURES.len() } else { 1 };
+        MEASURES.chunks(side_by_side).try_for_each(|measures| self.pools(f, measures))?;
 
         let (first, last) = (&self.policies[0], &self.policies[self.policies.len() - 1]);
         if let [Some(first), Some(last)] = [&first.report, &last.report]
@@ -38,18 +55,14 @@ impl fmt::Display for Comparison {
             differences(f, first, last)?;
         }
         if let Some(ablation) = &self.ablation {
-            ablation.write(f, first, last)?;
+            return ablation.write(f, first, last);
         }
-        if let Some(post) = &self.post {
-            writeln!(
-                f,
-                "\n{}\n{}",
-                bold("The post's own figures, from its machine and not from this run"),
-                fill(&post.source, "  ")
-            )?;
-            post.figures.iter().try_for_each(|figure| writeln!(f, "  - {}", printable(figure)))?;
+        let this = format!("lagvisor compare {}", self.name);
+        let next: Vec<_> = self.about.next.iter().filter(|&line| *line != this).collect();
+        if !next.is_empty() {
+            writeln!(f, "\n{}", bold("Try next"))?;
         }
-        Ok(())
+        next.into_iter().try_for_each(|line| writeln!(f, "  {}", printable(&as_typed(line))))
     }
 }
 
@@ -114,30 +127,34 @@ impl Comparison {
         }
     }
 
-    /// Adds a row for each of the first few pools.
-    fn pools(&self, table: &mut Table, title: &str, cell: impl Fn(&Report, &Pool) -> Option<String>) {
+    /// Writes a row for each of the first few pools, with a column for each measure under each policy.
+    fn pools(&self, f: &mut Formatter<'_>, measures: &[Measure]) -> fmt::Result {
         let mut seen = HashSet::new();
         let pools: Vec<_> =
             self.reports().flat_map(|report| &report.pools).filter(|it| seen.insert(&it.name)).collect();
         if pools.len() < 2 {
-            return;
+            return Ok(());
         }
-        table.heading(&format!("{title}{}", if self.seeds > 1 { ", first seed" } else { "" }));
+        let columns =
+            || measures.iter().flat_map(|it| self.policies.iter().enumerate().map(move |c| (it, c)));
+        let titles = columns().map(|((what, _), (index, column))| match index {
+            0 => format!("  {what}: {}", column.policy),
+            _ => column.policy.clone(),
+        });
+        let title = if self.seeds > 1 { "<Tasks, first seed" } else { "<Tasks" };
+        let mut table = Table::new(iter::once(title.into()).chain(titles));
         for pool in pools.iter().take(POOLS) {
-            let cells = self.policies.iter().map(|column| {
+            let cells = columns().map(|((_, cell), (_, column))| {
                 let report = column.report.as_ref()?;
                 cell(report, report.pools.iter().find(|own| own.name == pool.name)?)
             });
-            let members =
-                if pool.count > 1 { format!(" ({})", count(pool.count as u64)) } else { String::new() };
-            table.row(
-                iter::once(format!("  {}{members}", pool.name))
-                    .chain(cells.map(|it| it.unwrap_or("-".into()))),
-            );
+            let label = format!("  {}", report::label(&pool.name, pool.count));
+            table.row(iter::once(label).chain(cells.map(|it| it.unwrap_or("-".into()))));
         }
         if pools.len() > POOLS {
             table.row([format!("  ... and {} more", pools.len() - POOLS)]);
         }
+        write!(f, "\n{table}")
     }
 }
 

@@ -1,0 +1,66 @@
+//! Why the first policy did badly, where what a scenario measures is a wait.
+
+use std::fmt;
+
+use lagvisor_abi::{Clock, Source};
+use lagvisor_sched::{Nanos, TaskId};
+
+use super::super::sample::Sample;
+use super::Column;
+use crate::error::Result;
+use crate::experiment::Experiment;
+use crate::launch::Target;
+use crate::output::bold;
+use crate::report::table::fill;
+use crate::scenario::{Figure, Metric, Setup};
+use crate::story::RunWitness;
+
+/// Explaining lists a whole queue at each pick, which is slow with more tasks than this.
+const MOST_TASKS: usize = 512;
+
+/// The story of one wait on the host.
+pub struct Cause {
+    headline: String,
+    parts: Vec<(&'static str, String)>,
+}
+
+impl Cause {
+    /// If a wait that `setup` measures was at least twice as long in `first` as in `last`, repeats the first
+    /// run with a witness. A run on the real clock cannot be repeated.
+    pub fn find(setup: &Setup, target: Target, first: &Column, last: &Column) -> Result<Option<Self>> {
+        let is_worse = |figure: &&Figure| {
+            let value = |run: &Sample| run.all().find(|it| it.name == figure.name)?.value;
+            let [first, last] = [first, last].map(|column| column.runs.first().and_then(value));
+            matches!(figure.metric, Metric::Wait(_) | Metric::Wakeup(_))
+                && first.zip(last).is_some_and(|(first, last)| first > 2.0 * last)
+        };
+        let is_affordable = target.clock() != Clock::Real && setup.plan.host.tasks.len() <= MOST_TASKS;
+        let Some(figure) = setup.score.iter().chain(&setup.figures).find(is_worse).filter(|_| is_affordable)
+        else {
+            return Ok(None);
+        };
+        let mut experiment = Experiment::new(setup.clone(), target);
+        experiment.setup.plan.host.explain = true;
+        let (host, labels) = setup.kernel(Source::Host);
+        let is_measured = |source, task: TaskId, _| {
+            source == Source::Host
+                && figure.covers(&host.tasks[task.index()], &labels.pools[task.index()], true)
+        };
+        let mut witness = RunWitness::narrowed(setup, setup.warmup..Nanos::MAX, is_measured);
+        let outcome = experiment.run(&mut [&mut experiment.progress(), &mut witness])?;
+        let stories = witness.finish(outcome.report.elapsed_ns);
+        Ok(stories.first().filter(|_| !outcome.was_cut_short()).map(|story| Self {
+            headline: format!("Under {}, {}", first.policy, story.headline(setup)),
+            parts: story.parts(setup),
+        }))
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", bold(&fill(&self.headline, "")))?;
+        self.parts.iter().try_for_each(|(question, answer)| {
+            writeln!(f, "  {}", fill(&format!("{question}: {answer}"), "    ").trim_start())
+        })
+    }
+}
