@@ -6,6 +6,7 @@ mod analysis;
 mod commands;
 mod error;
 mod experiment;
+mod import;
 mod interrupt;
 mod launch;
 mod output;

@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod doctor;
 mod explain;
+mod import;
 mod list;
 mod manual;
 mod network;
@@ -43,6 +44,8 @@ pub enum Command {
     List(list::List),
     /// Print a scenario as TOML
     Show(show::Show),
+    /// Turn files of uperf, rt-app, libvirt, lscpu and hwloc into one scenario
+    Import(import::Import),
     /// Try each platform on this machine, and say how to get those that do not work
     Doctor(doctor::Doctor),
     /// Print a shell's completions for lagvisor
@@ -61,6 +64,7 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
+            Self::Import(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),

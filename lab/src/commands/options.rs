@@ -32,6 +32,9 @@ pub struct ScenarioOptions {
     /// The seed of the threads' random draws
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// With another tool's file: refuse what cannot be modelled, instead of warning of it
+    #[arg(long)]
+    strict: bool,
 }
 
 impl ScenarioOptions {
@@ -50,6 +53,7 @@ impl ScenarioOptions {
             guest_policy: self.guest_policy.clone(),
             variants: self.variant.clone(),
             keys: keys.collect::<Result<_>>()?,
+            strict: self.strict,
         })
     }
 }

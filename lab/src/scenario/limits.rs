@@ -10,6 +10,10 @@ pub const FILE_BYTES: u64 = 4 << 20;
 pub const NAME: usize = 64;
 /// `repeat` blocks inside each other.
 pub const NESTING: usize = 16;
+/// The XML elements or JSON values inside each other in an imported file.
+pub const DEPTH: usize = 64;
+/// The attributes of one XML element.
+pub const ATTRIBUTES: usize = 256;
 /// The CPUs of the host, and the vCPUs of all VMs together.
 pub const CPUS: usize = 4096;
 /// The highest number that a CPU may have.

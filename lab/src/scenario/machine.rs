@@ -158,6 +158,7 @@ fn counted_list(text: &str, present: Option<&[u32]>, listed: &Cell<usize>) -> Re
                     limits::CPU_NUMBER
                 )));
             }
+            None => limits::check((last - first) as usize / stride + 1, limits::CPUS, "CPUs")?,
             _ => {}
         }
         listed.set(listed.get() + (last - first) as usize / stride + 1);

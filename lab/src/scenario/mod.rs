@@ -9,11 +9,11 @@ mod figure;
 mod here;
 pub mod holdings;
 mod kernel;
-mod limits;
+pub mod limits;
 mod machine;
 mod net;
 mod overrides;
-mod place;
+pub mod place;
 pub mod sched;
 mod setup;
 mod steps;
@@ -31,6 +31,7 @@ pub use self::overrides::Override;
 pub use self::setup::{About, Post, Resolved, Setup};
 use self::tree::{Entry, Node, same_word};
 use crate::error::{Error, Result};
+use crate::import::{self, Source};
 use crate::text;
 
 /// The word for `--policy` that applies a scenario's `[baseline]`.
@@ -44,6 +45,8 @@ pub struct Scenario {
     root: Node,
     baseline: Option<Node>,
     variants: Vec<Entry>,
+    /// How many things the files that it was imported from say, and it does not.
+    unmodelled: usize,
 }
 
 /// What the command line changes.
@@ -57,6 +60,8 @@ pub struct Changes {
     pub variants: Vec<String>,
     /// Single keys, which win over those.
     pub keys: Vec<Override>,
+    /// Whether to refuse a scenario that was imported with warnings.
+    pub strict: bool,
 }
 
 impl Changes {
@@ -76,7 +81,7 @@ impl Changes {
 }
 
 impl Scenario {
-    /// The built-in scenario called `name`, or else the file.
+    /// The built-in scenario called `name`, or else the file, which may be another tool's.
     pub fn load(name: &str) -> Result<Self> {
         if let Some((_, text)) = builtin::ALL.iter().find(|(builtin, _)| *builtin == name) {
             return Self::parse(name, text);
@@ -87,7 +92,20 @@ impl Scenario {
             let known = builtin::ALL.iter().map(|(name, _)| name.to_string()).chain(with_extension);
             return Err(Error::input(format!("there is no scenario or file `{name}`")).suggest(name, known));
         }
-        Self::parse(name, &text::read(path, limits::FILE_BYTES)?)
+        let text = text::read(path, limits::FILE_BYTES)?;
+        match Self::parse(name, &text) {
+            Err(_) if import::recognises(&text) => Self::import(&[Source::new(name, text)]),
+            parsed => parsed,
+        }
+    }
+
+    /// The scenario that other tools' files make. What it cannot model goes to standard error.
+    pub fn import(sources: &[Source]) -> Result<Self> {
+        let imported = import::import(sources, &|name| std::env::var(name).ok())?;
+        imported.warn();
+        let name = sources.iter().map(Source::name).collect::<Vec<_>>().join(" + ");
+        let scenario = Self::parse(&format!("{name}, as imported"), &imported.text)?;
+        Ok(Self { name, unmodelled: imported.warnings.len(), ..scenario })
     }
 
     /// The scenario in `text`, which messages call `name`.
@@ -103,7 +121,7 @@ impl Scenario {
         Fields::new(&root, "a scenario", &setup::KEYS)?;
         let baseline = root.remove("baseline");
         let variants = root.remove("variant").map_or(Ok(Vec::new()), |it| it.entries().map(<[_]>::to_vec))?;
-        Ok(Self { name: name.to_owned(), text, root, baseline, variants })
+        Ok(Self { name: name.to_owned(), text, root, baseline, variants, unmodelled: 0 })
     }
 
     /// What it says of itself.
@@ -123,6 +141,10 @@ impl Scenario {
 
     /// Applies `changes`, and checks the result.
     pub fn resolve(&self, changes: &Changes) -> Result<Setup> {
+        if changes.strict && self.unmodelled > 0 {
+            let cause = format!("--strict refuses {}: not all of it can be modelled", self.name);
+            return Err(Error::input(cause).help("the warnings above say what, and where"));
+        }
         let baseline = changes.policy.as_deref().is_some_and(|policy| same_word(policy, BASELINE));
         let mut overrides = Vec::new();
         if baseline {
