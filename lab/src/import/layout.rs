@@ -14,10 +14,10 @@ use crate::scenario::limits;
 #[derive(Clone, Copy, Default)]
 pub struct Cpu {
     pub number: u16,
-    /// Its number need only be unique within the other parts.
+    /// Its number need only be unique within its socket and node.
     pub core: Option<usize>,
     pub cache: Option<usize>,
-    /// Likewise, within its book and drawer.
+    /// Its number need only be unique within its book and drawer.
     pub socket: Option<usize>,
     pub book: Option<usize>,
     pub drawer: Option<usize>,
@@ -76,10 +76,11 @@ impl Layout {
 
     pub fn parts(&self) -> Parts {
         let socket = |cpu: &Cpu| (cpu.drawer, cpu.book, cpu.socket);
-        let core = |cpu: &Cpu| (socket(cpu), cpu.node, cpu.cache, cpu.core.ok_or(cpu.number));
+        let core = |cpu: &Cpu| (socket(cpu), cpu.node, cpu.core.ok_or(cpu.number));
         let (cores, sockets) = (self.group(core), self.group(socket));
-        // A cache that no two cores share is not the one that placing a task goes by.
-        let caches = self.level(|cpu| cpu.cache).filter(|caches| caches.len() < cores.len());
+        // Placing a task goes by a cache that holds whole cores, and more than one.
+        let keeps_cores = self.group(|cpu| (core(cpu), cpu.cache)).len() == cores.len();
+        let caches = self.level(|cpu| cpu.cache).filter(|caches| keeps_cores && caches.len() < cores.len());
         let nodes = self.above_sockets().into_iter().next().map(|(_, parts)| parts);
         Parts {
             caches: caches.unwrap_or_else(|| sockets.clone()),

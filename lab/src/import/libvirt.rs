@@ -97,6 +97,11 @@ fn layout(domain: &Element<'_>, most: usize, active: &CpuSet) -> Result<Layout> 
             .filter(|cpu| members.contains(CpuId(cpu.number)))
             .for_each(|cpu| cpu.node = Some(node));
     }
+    if let Some(cpu) = cpu.filter(|_| {
+        cpus.windows(2).any(|it| it[0].core.is_some() && it[0].core == it[1].core && it[0].node != it[1].node)
+    }) {
+        cpu.at.warn("a core that lies in several NUMA cells becomes one core in each");
+    }
     Layout::new(cpus, domain.at)
 }
 

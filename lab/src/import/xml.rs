@@ -1,7 +1,7 @@
 //! XML as a tree of elements that know their places.
 //!
-//! It is as forgiving as uperf, whose profiles need not be well formed: names have any letter case, and
-//! values need no quotes. Only XML's own entities are known, so none is ever fetched or expanded.
+//! It is as forgiving as uperf, whose profiles need not be well formed: names have any letter case, values
+//! need no quotes, and its own elements no end tags. Only XML's own entities are known, so none is ever fetched or expanded.
 
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, escape};
@@ -87,7 +87,13 @@ pub fn parse(source: &Source, start: usize) -> Result<Element<'_>> {
             Ok(Event::Start(tag)) if !tag.name().0.eq_ignore_ascii_case("flowop") => {
                 limits::check(open.len() + 1, limits::DEPTH, "nested elements")
                     .map_err(|it| at.locate(it))?;
-                open.push(Element::open(&tag, at)?);
+                let element = Element::open(&tag, at)?;
+                match element.name.as_str() {
+                    "transaction" => end_implied(&mut open, &["transaction"]),
+                    "group" => end_implied(&mut open, &["transaction", "group"]),
+                    _ => {}
+                }
+                open.push(element);
                 None
             }
             Ok(Event::Start(tag) | Event::Empty(tag)) => Some(Element::open(&tag, at)?),
@@ -114,6 +120,11 @@ pub fn parse(source: &Source, start: usize) -> Result<Element<'_>> {
 
 /// The element that an end tag closes.
 fn close<'a>(open: &mut Vec<Element<'a>>, name: &str, at: At<'a>) -> Result<Option<Element<'a>>> {
+    match name {
+        "group" => end_implied(open, &["transaction"]),
+        "profile" => end_implied(open, &["transaction", "group"]),
+        _ => {}
+    }
     match (open.iter().rposition(|element| element.name == name), open.last()) {
         (Some(depth), Some(inner)) if depth + 1 < open.len() => {
             Err(at.error(format!("the <{}> of line {} is still open here", inner.name, inner.at.line())))
@@ -124,6 +135,16 @@ fn close<'a>(open: &mut Vec<Element<'a>>, name: &str, at: At<'a>) -> Result<Opti
             at.warn(format!("</{name}> closes nothing, and is left out"));
             Ok(None)
         }
+    }
+}
+
+/// Closes the innermost elements, for as long as they have one of these `names`.
+fn end_implied(open: &mut Vec<Element<'_>>, names: &[&str]) {
+    while open.len() > 1
+        && let Some(element) = open.pop_if(|element| names.contains(&element.name.as_str()))
+    {
+        let parent = open.len() - 1;
+        open[parent].children.push(element);
     }
 }
 

@@ -88,8 +88,7 @@ impl<'a> Summary<'a> {
         let mut siblings = self.siblings(&slots, threads, cores, &nodes);
         siblings.sort_by_key(|core| core.iter().find_map(|cpu| nodes.get(cpu)).copied());
         let (per_socket, caches) = (cores.div_ceil(sockets), self.caches()?);
-        let per_cache =
-            caches.filter(|&caches| caches > sockets && cores % caches == 0).map(|caches| cores / caches);
+        let per_cache = caches.filter(|&caches| cores % caches == 0).map(|caches| cores / caches);
         let mut cpus = Vec::new();
         for (core, members) in siblings.iter().enumerate() {
             let book = per_book.map(|per_book| core / per_socket / per_book);

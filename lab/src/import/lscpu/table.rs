@@ -1,6 +1,6 @@
 //! The table of `lscpu -p` and `lscpu -e`: a row a CPU, with whichever columns were asked for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::super::json::Json;
 use super::super::layout::{Cpu, UNEQUAL};
@@ -38,6 +38,12 @@ pub struct Table<'a> {
 struct Row<'a> {
     cells: HashMap<String, String>,
     at: At<'a>,
+}
+
+impl Row<'_> {
+    fn core(&self) -> [Option<&String>; 5] {
+        ["drawer", "book", "socket", "cluster", "core"].map(|column| self.cells.get(column))
+    }
 }
 
 fn split(line: &str, separator: Option<char>) -> Vec<&str> {
@@ -138,13 +144,17 @@ impl<'a> Table<'a> {
         let online: Vec<&Row<'_>> = self.rows.iter().filter(is_online).collect();
         check_speeds(&online);
         let last_level = online.iter().flat_map(|row| row.cells.keys()).filter_map(|name| level(name)).max();
+        // Core numbers start again for each model of CPU. A number that returns is the same core only if it
+        // has the same caches and speed; but s390 gives adjacent threads caches of their own.
+        let runs = online.chunk_by(|a, b| a.core() == b.core()).count();
+        let returns = runs > online.iter().map(|row| row.core()).collect::<HashSet<_>>().len();
         let mut cores = HashMap::new();
         let cpu = |(index, row): (usize, &&Row<'_>)| {
             let id =
                 |name: &str| row.cells.get(name).map(|id| row.at.integer(id, 0..=usize::MAX)).transpose();
             let cache = |level: u8| Ok(id(&format!("l{level}"))?.or(id(&format!("l{level}d"))?));
-            // Core numbers start again for each model of CPU, but a core's threads share its caches.
-            let core = (id("core")?, id("cluster")?, cache(2)?.or(cache(1)?));
+            let model = (cache(2)?.or(cache(1)?), row.cells.get("maxmhz").cloned());
+            let core = (id("core")?, id("cluster")?, returns.then_some(model));
             let next = cores.len();
             Ok(Cpu {
                 number: match row.cells.get("cpu") {

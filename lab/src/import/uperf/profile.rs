@@ -138,6 +138,7 @@ struct Variables<'e>(Environment<'e>);
 impl Variables<'_> {
     /// uperf puts the whole profile in lower case first, the names of variables too.
     fn get(&self, name: &str) -> Option<String> {
+        let name = name.trim_matches(['{', '}']);
         [&name.to_lowercase(), name].into_iter().find_map(|name| self.0(name).filter(|it| !it.is_empty()))
     }
 
@@ -155,7 +156,7 @@ impl Variables<'_> {
             let values = if key == "options" { options(value) } else { vec![(key.clone(), value.clone())] };
             for name in values.iter().filter_map(|(_, value)| value.strip_prefix('$')) {
                 if self.get(name).is_none() {
-                    unset.0.insert(name.to_owned());
+                    unset.0.insert(name.trim_matches(['{', '}']).to_owned());
                     unset.1.get_or_insert(element.at);
                 }
             }

@@ -1,0 +1,69 @@
+//! libvirt's domains.
+
+use serde_json::json;
+
+use super::{assert_says, exact, fixture, import, parsed, simulate};
+use crate::support::{named, number};
+
+#[test]
+fn a_domain_gives_its_active_vcpus_their_topology_pins_and_limits() {
+    let vm = &exact(&[&fixture("db.xml"), &fixture("host.txt")])["vm"][0];
+    let expected = json!({
+        "name": "db", "vcpus": 3, "topology": { "cpus": "0-2", "cores": ["0-1"] },
+        "shares": 2048, "quota": "75ms", "period": "50ms", "pin": ["1-2,8-9", "9", "1-2,8-9"],
+        "net": { "queues": 2, "mtu": 9000, "worker_cpus": "8" },
+        "thread": [{ "name": "busy", "count": 3, "steps": ["run forever"] }],
+    });
+    assert_eq!(*vm, expected);
+}
+
+#[test]
+fn alone_it_gets_a_host_that_has_its_pins() {
+    let report = simulate(&fixture("db.xml"), "--duration 10ms");
+    assert_eq!(report["cpus"].as_array().unwrap().len(), 10);
+    assert!(number(&report["cpus"][9]["busy_ns"]) >= number(&named(&report["tasks"], "db/vcpu1")["run_ns"]));
+}
+
+#[test]
+fn a_pin_loses_offline_cpus_and_is_never_moved() {
+    let [domain, host] = ["db.xml", "host.txt"].map(fixture);
+    let (scenario, warnings) = parsed(import(&[&host, &domain.replace("cpuset='9'", "cpuset='4-8'")]));
+    assert_eq!(scenario["vm"][0]["pin"][1], "8");
+    assert_says(&warnings, &["1:12: the host has no CPU 4-7"]);
+    assert_says(
+        &import(&[&host, &domain.replace("cpuset='9'", "cpuset='5'")]).refusal(),
+        &["1:12:", "1-3,8-9"],
+    );
+}
+
+#[test]
+fn what_a_vm_cannot_have_is_named_with_its_line() {
+    let domain = "<domain><vcpu current='2'>4</vcpu>
+        <vcpus><vcpu id='0' enabled='yes'/><vcpu id='1' enabled='no'/><vcpu id='3' enabled='yes'/></vcpus>
+        <cputune><shares>0</shares><quota>20000</quota>
+        <vcpusched vcpus='0' scheduler='fifo'/></cputune>
+        <devices><interface type='network'><model type='e1000'/></interface>
+        <interface type='bridge'><model type='virtio'/><mtu size='1400'/></interface></devices></domain>";
+    let (scenario, warnings) = parsed(import(&[domain]));
+    assert_says(
+        &warnings,
+        &[
+            "0:3: shares of 0 become 2",
+            "0:3: a quota for each",
+            "0:4: <vcpusched>",
+            "0:5: a VM has one",
+            "0:6: an MTU",
+        ],
+    );
+    let vm = &scenario["vm"][0];
+    assert_eq!([&vm["topology"]["cpus"], &vm["quota"], &vm["period"]], ["0,3", "40ms", "100ms"]);
+}
+
+#[test]
+fn no_entity_or_include_is_fetched() {
+    let domain = "<!DOCTYPE domain [<!ENTITY other SYSTEM '1'><!ENTITY a '&other;&other;'>]>
+        <domain xmlns:xi='http://www.w3.org/2001/XInclude'><name>&other;&a;&lt;</name><xi:include href='1'/></domain>";
+    let (scenario, warnings) = parsed(super::with(&[domain.as_bytes(), b"secret"], "import 0"));
+    assert_eq!(scenario["vm"][0]["name"], "&other;&a;<");
+    assert_says(&warnings, &["0:2: an include is never fetched", "&other; is never expanded"]);
+}

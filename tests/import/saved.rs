@@ -1,0 +1,59 @@
+//! Files as people really save them, and files that are not what they should be.
+
+use super::{assert_says, exact, fixture, import, parsed, with};
+
+#[test]
+fn every_way_of_saving_a_file_gives_the_same_scenario() {
+    for name in ["stream.xml", "player.json", "db.xml", "host.txt", "host-e.txt", "summary.txt", "host-1.xml"]
+    {
+        let clean = fixture(name);
+        let expected = parsed(import(&[&clean]));
+        let pasted = format!("\n[me@box ~]$ cat {name}\n\n{}[me@box ~]$ \n", clean.replace('\n', " \n\n"));
+        let windows = format!("\u{feff}PS C:\\> type {name}\n{clean}").replace('\n', "\r\n");
+        let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [pasted.as_bytes(), windows.as_bytes(), &utf16] {
+            let (scenario, warnings) = parsed(with(&[saved], "import 0"));
+            assert_eq!(
+                (&scenario, warnings.lines().count()),
+                (&expected.0, expected.1.lines().count()),
+                "{name}"
+            );
+        }
+        let shouted = parsed(import(&[&clean.to_uppercase()])).0;
+        assert_eq!(shouted.to_string().to_lowercase(), expected.0.to_string().to_lowercase(), "{name}");
+    }
+}
+
+#[test]
+fn every_spelling_of_a_time_and_a_size_is_the_same() {
+    let profile = |time: &str, size: &str| {
+        let text = fixture("stream.xml")
+            .replace("30k\"/>", &format!("{size}\"/><flowop type='think' options='duration={time}'/>"));
+        exact(&[&text])
+    };
+    for (time, size) in [("1500 us", "30K"), ("1500µs", "30KiB"), ("0.0015", "30 kB"), ("1500000NS", "30720")]
+    {
+        assert_eq!(profile(time, size), profile("1.5ms", "30k"), "{time} {size}");
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_short_or_of_another_kind_is_refused() {
+    let cut = |name| fixture(name)[..300].to_owned();
+    let cases = [
+        (cut("db.xml"), "XML"),
+        (cut("player.json"), "JSON"),
+        (String::new(), "0 is empty"),
+        ("Dear diary".into(), "not a kind of file"),
+        ("<html></html>".into(), "<html>"),
+        ("<domain>".repeat(10_000), "over the limit of 64"),
+        (format!("{{\"tasks\": {}", "[".repeat(10_000)), "over the limit of 64"),
+    ];
+    cases.iter().for_each(|(text, cause)| assert_says(&import(&[text]).refusal(), &[cause]));
+}
+
+#[test]
+fn a_scenario_with_a_mistake_is_not_taken_for_json() {
+    let scenario = "[[thread]]\nname = \"a\"\nsteps = [\n  { repeat = 2, steps = [run] },\n]";
+    assert_says(&with(&[scenario.as_bytes()], "run 0 --platform sim").refusal(), &["not valid TOML"]);
+}
