@@ -41,7 +41,7 @@ fn every_spelling_of_a_time_and_a_size_is_the_same() {
 fn a_file_that_is_cut_short_or_of_another_kind_is_refused() {
     let cut = |name| fixture(name)[..300].to_owned();
     let cases = [
-        (cut("db.xml"), "XML"),
+        (cut("db.xml"), "ends before this <cputune>"),
         (cut("player.json"), "JSON"),
         (String::new(), "0 is empty"),
         ("Dear diary".into(), "not a kind of file"),
