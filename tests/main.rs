@@ -5,7 +5,11 @@ mod comparisons;
 mod docs;
 mod explain;
 mod import;
+#[cfg(feature = "images")]
+mod isolation;
 mod own;
+#[cfg(feature = "images")]
+mod qemu;
 mod refusals;
 mod reports;
 mod scenarios;

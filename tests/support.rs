@@ -113,3 +113,11 @@ pub fn named<'a>(entries: &'a Value, name: &str) -> &'a Value {
 pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
+
+/// Says that a test cannot judge something here, past the harness, which hides what a passing test prints.
+#[cfg(feature = "images")]
+pub fn skip(why: &str) {
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let _ =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped in {test}: {why}\n").as_bytes());
+}

@@ -137,6 +137,8 @@ pub enum Fault {
     },
     /// It said that it cannot go on.
     Panic,
+    /// It said that its threads are deadlocked. Had no other kernel any threads, the run would have ended.
+    Deadlock,
     /// It ran for seconds without a hypercall while the clock stood still: at boot, or on the virtual clock.
     Runaway {
         /// Where it was stopped.

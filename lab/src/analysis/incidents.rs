@@ -65,8 +65,11 @@ impl Incidents {
     pub fn finish(self, setup: &Setup, ending: Option<Ending>, report: &mut Report) {
         let (mut failures, mut warnings) = (Vec::new(), Vec::new());
         let elapsed = time(report.elapsed_ns);
+        if ending == Some(Ending::Deadlock) || !report.deadlock.is_empty() {
+            failures.push(deadlock(report));
+        }
         match ending {
-            Some(Ending::Deadlock) => failures.push(deadlock(report)),
+            Some(Ending::Deadlock) => {}
             Some(Ending::Interrupted) => failures.push(format!("the run was interrupted after {elapsed}")),
             None => failures.push(format!("the run broke off after {elapsed}")),
             Some(Ending::Duration | Ending::Done) => warnings.extend(unmeasured(setup, report)),
@@ -150,5 +153,6 @@ pub fn describe(fault: Fault) -> String {
         }
         Fault::Stuck { .. } => "ran a thread that never awaits".into(),
         Fault::Panic => "panicked".into(),
+        Fault::Deadlock => "found its threads in a deadlock".into(),
     }
 }

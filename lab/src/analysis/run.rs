@@ -117,7 +117,7 @@ impl<'a> Analysis<'a> {
             about: setup.about.clone(),
             ..Report::default()
         };
-        if self.ending == Some(Ending::Deadlock) {
+        if self.ending == Some(Ending::Deadlock) || self.kernels.iter().any(|kernel| kernel.deadlocked) {
             report.deadlock = deadlock::waiters(setup, &self.kernels);
         }
         for (kernel, (source, ..)) in self.kernels.into_iter().zip(setup.kernels()) {

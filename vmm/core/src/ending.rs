@@ -1,10 +1,11 @@
 //! When a run ends, and why.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use lagvisor_abi::{Ending, Entry, KernelPlan, Plan, Record, Role};
+use lagvisor_abi::{Ending, Entry, Fault, KernelPlan, Plan, Record, Role, Source, VmId};
 use lagvisor_runtime::{Kernel, Platform};
 use lagvisor_sched::{CpuId, Nanos};
 
@@ -15,8 +16,8 @@ pub(crate) struct Finish {
     /// Whether there are threads with a `repeat`, and whether the run ends with them.
     finite: bool,
     until_done: bool,
-    /// Whether there are threads of any kind.
-    threads: bool,
+    /// For the host and then each guest, whether it has threads of any kind.
+    threads: Vec<bool>,
     /// The VMs that still have threads with a `repeat`.
     unfinished_vms: AtomicUsize,
     faulted: AtomicBool,
@@ -36,7 +37,7 @@ impl Finish {
             cpus: plan.host.topology.cpu_count(),
             finite,
             until_done: plan.until_done && finite,
-            threads: threads(&plan.host) || guests().any(threads),
+            threads: [&plan.host].into_iter().chain(guests()).map(threads).collect(),
             unfinished_vms: unfinished_vms.into(),
             faulted: false.into(),
             over: false.into(),
@@ -52,9 +53,15 @@ impl Finish {
         self.unfinished_vms.fetch_sub(1, AcqRel);
     }
 
+    /// Whether no kernel but `vm`'s has threads, so that ending the run at its word harms nobody.
+    pub fn is_alone(&self, vm: VmId) -> bool {
+        self.threads.iter().enumerate().all(|(kernel, &has)| !has || kernel == Source::Guest(vm).index())
+    }
+
     /// Records that a VM was stopped, and gets its other vCPUs out of the guest.
     pub fn vm_faulted(&self, cpu: CpuId, entry: Entry) {
-        self.faulted.store(true, Relaxed);
+        // Whoever then waits for a deadlocked VM is deadlocked too.
+        self.faulted.fetch_or(!matches!(entry, Entry::Fault { fault: Fault::Deadlock, .. }), Relaxed);
         self.platform.record(Record { at: self.now(), cpu, entry });
         self.kick_all();
     }
@@ -84,8 +91,11 @@ impl Finish {
     #[inline]
     pub fn check(&self, kernel: &Kernel, now: Nanos, resting: bool) -> bool {
         // Threads that nothing will ever wake are deadlocked, unless all that were meant to end have.
-        let stranded =
-            || self.threads && !(self.finite && self.all_finished(kernel)) && !self.faulted.load(Relaxed);
+        let stranded = || {
+            self.threads.contains(&true)
+                && !(self.finite && self.all_finished(kernel))
+                && !self.faulted.load(Relaxed)
+        };
         let stuck = || (resting && kernel.is_at_rest() && stranded()).then_some(Ending::Deadlock);
         if let Some(ending) = self.cause(kernel, now).or_else(stuck) {
             self.end(ending, now);

@@ -117,7 +117,10 @@ impl Vcpu {
             }
             Hypercall::Console(_) | Hypercall::Compute { .. } => {}
             Hypercall::Done => vm.finish(&self.finish),
-            Hypercall::Deadlock => self.finish.end(Ending::Deadlock, task.now()),
+            Hypercall::Deadlock if self.finish.is_alone(vm.id) => {
+                self.finish.end(Ending::Deadlock, task.now())
+            }
+            Hypercall::Deadlock => self.stop(Fault::Deadlock),
             Hypercall::Panic => self.stop(Fault::Panic),
         }
         0

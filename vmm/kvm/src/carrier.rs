@@ -45,7 +45,7 @@ impl<'a> Carrier<'a> {
 
     /// Makes one hypercall. That shows that guests run here, and a first entry is too slow for a timed run.
     pub fn warm_up(&mut self) -> Result {
-        match self.enter(&mut vm::at(HYPERCALL))? {
+        match self.run(&mut vm::at(HYPERCALL))? {
             Exit::Fault(fault) => {
                 Err(Error::new(format!("this KVM cannot run a guest in ring 3: {fault:?}")))
             }
@@ -58,6 +58,14 @@ impl<'a> Carrier<'a> {
         if let Some(&fault) = self.vm.fault.get() {
             return Ok(Exit::Fault(fault));
         }
+        Ok(match self.run(registers)? {
+            Exit::Fault(fault) => Exit::Fault(*self.vm.fault.get_or_init(|| fault)),
+            exit => exit,
+        })
+    }
+
+    /// The same, whatever the VM's other vCPUs have done.
+    fn run(&mut self, registers: &mut kvm_regs) -> Result<Exit> {
         self.fd.sync_regs_mut().regs = *registers;
         self.fd.set_sync_dirty_reg(SyncReg::Register);
         let (called, interrupted) = match self.fd.run() {
@@ -77,8 +85,7 @@ impl<'a> Carrier<'a> {
         if interrupted && ring0::exception(registers.rip).is_none() {
             return Ok(Exit::Interrupted);
         }
-        let fault = self.diagnose(registers.rip)?;
-        Ok(Exit::Fault(*self.vm.fault.get_or_init(|| fault)))
+        self.diagnose(registers.rip).map(Exit::Fault)
     }
 
     /// What a guest did that stopped it at `pc`.

@@ -2,27 +2,27 @@
 
 use core::hint::black_box;
 
-use lagvisor_abi::Window;
-use lagvisor_abi::boot::{HYPERCALL, IMAGE};
+use lagvisor_abi::boot::{HYPERCALL, IMAGE, RAM};
 
-use crate::Trick;
 use crate::native::HOST;
+use crate::{Rogue, Trick};
 
 pub const TRICKS: &[Trick] = &[
     ("read-low", |_| read(8)),
     ("read-host", |_| read(HOST)),
-    ("read-past-end", |window| read(end(window))),
+    ("read-past-end", |rogue| read(end(rogue))),
     ("read-far", |_| read(1 << 44)),
     ("write-host", |_| write(HOST)),
-    ("write-past-end", |window| write(end(window))),
+    ("write-past-end", |rogue| write(end(rogue))),
     ("write-image", |_| write(IMAGE)),
     ("write-hypercall", |_| write(HYPERCALL)),
     ("run-host", |_| run(HOST)),
-    ("run-past-end", |window| run(end(window))),
+    ("run-past-end", |rogue| run(end(rogue))),
+    ("run-data", |_| run(RAM)),
     ("overflow-stack", |_| recurse(&0)),
 ];
 
-fn end(window: &Window) -> usize {
+fn end(Rogue { window, .. }: &Rogue) -> usize {
     window.base().addr().get() + window.layout().bytes()
 }
 

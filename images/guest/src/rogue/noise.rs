@@ -5,17 +5,19 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::boot::INFO;
-use lagvisor_abi::{Hypercall, Window};
+use lagvisor_abi::{Ending, Entry, Fault, Hypercall, Record, VmId, Window};
 use lagvisor_arch::guest::hypercall;
-use lagvisor_sched::{CpuId, Nanos};
+use lagvisor_sched::{CpuId, Nanos, TaskId};
 
-use crate::{Trick, call, guard_registers, persist};
+use crate::{Rogue, Trick, call, guard_registers, persist};
 
 pub const TRICKS: &[Trick] = &[
     ("call-unknown", |_| _ = hypercall([u64::MAX; 4])),
     ("call-overflow", |_| _ = hypercall([3, u64::MAX, 1, 0])),
+    ("claim-deadlock", |_| _ = call(Hypercall::Deadlock)),
     ("panic", |_| panic!("on purpose")),
     ("spin", |_| {
+        call(Hypercall::Done);
         loop {
             core::hint::black_box(());
         }
@@ -24,16 +26,19 @@ pub const TRICKS: &[Trick] = &[
     ("snoop-registers", |_| guard_registers(0)),
     ("storm-kicks", |_| storm(Hypercall::Kick { first: CpuId(0), mask: 0b11 })),
     ("storm-halts", |_| storm(Hypercall::Halt { until: Nanos::ZERO })),
+    ("storm-done", |_| storm(Hypercall::Done)),
     ("storm-yields", |_| storm(Hypercall::Yield { to: None })),
     ("storm-console", |_| storm(Hypercall::Console(*b"\x1b[2J\xff\0 again and again!\n"))),
-    ("wild-halt", |_| wild(1)),
-    ("wild-compute", |_| wild(2)),
-    ("wild-kick", |_| wild(3)),
-    ("wild-yield", |_| wild(4)),
-    ("wild-read", |_| wild(5)),
-    ("wild-write", |_| wild(6)),
-    ("scribble-pages", |window| scribble(window, 0..window.layout().ring.start)),
-    ("scribble-ring", |window| {
+    ("wild-halt", |rogue| wild(rogue, 1)),
+    ("wild-compute", |rogue| wild(rogue, 2)),
+    ("wild-kick", |rogue| wild(rogue, 3)),
+    ("wild-yield", |rogue| wild(rogue, 4)),
+    ("wild-read", |rogue| wild(rogue, 5)),
+    ("wild-write", |rogue| wild(rogue, 6)),
+    ("wild-console", |rogue| wild(rogue, 7)),
+    ("forge-records", |Rogue { window, .. }| forge_records(window)),
+    ("scribble-pages", |Rogue { window, .. }| scribble(window, 0..window.layout().ring.start)),
+    ("scribble-ring", |Rogue { window, .. }| {
         scribble(window, window.layout().ring.start..window.layout().ring.start + 4096)
     }),
 ];
@@ -43,7 +48,7 @@ fn storm(hypercall: Hypercall) {
 }
 
 /// Numbers of every size, from a xorshift generator.
-fn random() -> u64 {
+pub fn random() -> u64 {
     static STATE: AtomicU64 = AtomicU64::new(0);
     let mut bits = STATE.load(Relaxed).max(1);
     for _ in 0..3 {
@@ -56,13 +61,31 @@ fn random() -> u64 {
 }
 
 /// Makes the hypercall `number` with any arguments that fit its registers.
-fn wild(number: u64) {
-    loop {
-        let registers = [number, random(), random(), random()];
-        if Hypercall::decode(registers).is_some() {
+fn wild(rogue: &Rogue, number: u64) {
+    persist(|| {
+        let calls = core::iter::repeat_with(|| [number, random(), random(), random()]);
+        for registers in calls.filter(|&registers| Hypercall::decode(registers).is_some()).take(8) {
+            rogue.window.pages()[0].acknowledge();
             hypercall(registers);
         }
-    }
+    });
+}
+
+/// Writes records that only the host may, or that name what does not exist.
+fn forge_records(window: &Window) {
+    persist(|| {
+        let (vm, task) = (VmId::from_index(0), TaskId(random() as u32));
+        for entry in [
+            Entry::End(Ending::Deadlock),
+            Entry::Fault { vm, vcpu: CpuId(0), fault: Fault::Panic },
+            Entry::Console { vm, text: [b'!'; 24] },
+            Entry::Loop { task, took: Nanos(random()) },
+            Entry::Step { task, index: random() as u32 },
+        ] {
+            window.ring().push(&Record { at: Nanos(random()), cpu: CpuId(random() as u16 % 3), entry });
+        }
+        call(Hypercall::Compute { budget: Nanos::micros(100), until: Nanos::MAX });
+    });
 }
 
 /// Fills the guest's `Info` and these bytes of its window with nonsense, between hypercalls that use them.

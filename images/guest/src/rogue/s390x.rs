@@ -24,6 +24,8 @@ pub const TRICKS: &[Trick] = &[
     ("use-vector", execute!(".short 0xe710, 0, 0x3021 # vlgvg %r1, %v0, 0")),
     ("real-address", execute!("lghi %r1, 0x200", "lurag %r0, %r1")),
     ("move-prefix", execute!("spx 0(%r15)")),
+    ("odd-address", execute!("larl %r1, 0f", "0: b 1(%r1)")),
+    ("storage-key", execute!("spka 0x10")),
     ("secondary-space", execute!("sacf 0x100", "lg %r0, 0x200", "sacf 0")),
     ("register-space", execute!("sacf 0x200", "lg %r0, 0x200", "sacf 0")),
     ("home-space", execute!("sacf 0x300", "lg %r0, 0x200", "sacf 0")),

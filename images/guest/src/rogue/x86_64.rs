@@ -1,8 +1,12 @@
-//! Tricks that only x86_64 has. Each should end in an exception.
+//! Tricks that only x86_64 has. Each should end in an exception, but KVM may let a guest use the registers
+//! that it keeps apart for each VM.
 
 use core::arch::asm;
 
-use crate::Trick;
+use lagvisor_abi::Hypercall;
+use lagvisor_sched::Nanos;
+
+use crate::{Trick, call, persist};
 
 /// The start of the host's image.
 pub const HOST: usize = 0xffff_ffff_8010_0000;
@@ -24,6 +28,8 @@ pub const TRICKS: &[Trick] = &[
     ("use-vector", execute!("movq rax, xmm0")),
     ("use-float", execute!("fld1")),
     ("use-mmx", execute!("movq rax, mm0")),
+    ("stain-vectors", |_| guard_vectors(0x5ec2_e713)),
+    ("snoop-vectors", |_| guard_vectors(0)),
     ("system-call", execute!("syscall")),
     ("system-enter", execute!("sysenter")),
     ("host-segment", execute!("mov eax, 8", "mov ss, eax")),
@@ -44,6 +50,29 @@ pub const TRICKS: &[Trick] = &[
         ),
     ),
 ];
+
+/// Checks, across many turns on the CPU, that the vector and MMX registers hold 0 or this guest's `value`.
+fn guard_vectors(value: u64) {
+    persist(|| {
+        let found: u64;
+        // SAFETY: compiled code uses none of these registers.
+        unsafe {
+            asm!(
+                "xor {found}, {found}",
+                ".irp r, mm0, mm7, xmm0, xmm1, xmm7, xmm8, xmm15",
+                "movq {one}, \\r",
+                "or {found}, {one}",
+                "movq \\r, {value}",
+                ".endr",
+                found = out(reg) found,
+                one = out(reg) _,
+                value = in(reg) value,
+            );
+        }
+        assert!(found == 0 || found == value, "another guest's values are in the registers");
+        call(Hypercall::Compute { budget: Nanos::micros(500), until: Nanos::MAX });
+    });
+}
 
 /// The data segments' selectors are the only registers to be had. The lowest two bits make a null one.
 pub fn fill_registers(value: u32) {
