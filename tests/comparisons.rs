@@ -63,10 +63,7 @@ fn the_page_says_what_is_simulated_what_differs_and_what_is_the_posts() {
 fn one_policy_is_held_against_the_default_and_several_against_each_other() {
     let policies = |options| json!(each(&lagvisor("compare", options).json()["policies"], "policy"));
     assert_eq!(policies("--json --policy cfs"), json!(["cfs", "lagvisor"]));
-    assert_eq!(
-        policies("--json --policy fifo --policy cfs --policy baseline"),
-        json!(["fifo", "cfs", "baseline"])
-    );
+    assert_eq!(policies("--json --policy fifo --policy cfs,baseline"), json!(["fifo", "cfs", "baseline"]));
 }
 
 #[test]

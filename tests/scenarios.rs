@@ -57,6 +57,7 @@ fn the_warm_up_is_left_out() {
     "#;
     let report = simulate(&format!("{scenario}{FREE}"), "");
     assert_eq!((millis(&report, "tick", "run_ns"), number(&report["score"]["value"]).round()), (6.0, 10.0));
+    assert_eq!(simulate(scenario, "--duration 40ms")["warmup_ns"], 4_000_000);
 }
 
 #[test]
@@ -82,6 +83,80 @@ fn each_instance_has_its_own_objects() {
     assert_eq!(["server/0", "server/1"].map(|task| millis(&report, task, "finished_ns")), [2.0, 12.0]);
     assert_eq!((&report["score"]["unit"], &report["score"]["better"]), (&json!("x"), &json!("lower")));
     assert!((number(&report["score"]["value"]) - 6.0).abs() < 1e-3);
+}
+
+#[test]
+fn each_way_to_wait_ends_on_time_and_only_spinning_burns_cpu() {
+    let holder = r#""lock m", "run 3ms", "unlock m", "post s 2", "barrier b""#;
+    let cases = [
+        (r#""wait s", "wait s""#, 0.0),
+        (r#""spin s""#, 2.0),
+        (r#""lock m", "unlock m""#, 0.0),
+        (r#""spinlock m", "unlock m""#, 2.0),
+        (r#""barrier b""#, 0.0),
+        (r#""every 3ms""#, 0.0),
+    ];
+    for (steps, spun) in cases {
+        let scenario = format!(
+            r#"host.topology = 2
+            thread = [
+              {{ name = "holder", steps = [{holder}], repeat = 1 }},
+              {{ name = "waiter", start = "1ms", steps = [{steps}], repeat = 1 }},
+            ]
+            {FREE}"#
+        );
+        let report = simulate(&scenario, "");
+        let times = ["finished_ns", "run_ns", "spin_ns"].map(|key| millis(&report, "waiter", key));
+        assert_eq!(times, [3.0, spun, spun], "{steps}");
+    }
+}
+
+#[test]
+fn a_thread_changes_its_own_cpus_and_weight_and_gives_up_its_turn() {
+    let scenario = r#"
+        duration = "400ms"
+        host.topology = 2
+        thread = [
+          { name = "hog", cpus = 1, steps = ["run forever"] },
+          { name = "t", cpus = 0, setup = ["cpus 1", "nice 5"], steps = ["run 100us"] },
+        ]"#;
+    let report = simulate(scenario, "");
+    assert!(in_millis(&report["cpus"][0]["busy_ns"]) < 0.1);
+    assert!((millis(&report, "t", "run_ns") - 400.0 * 335.0 / 1359.0).abs() < 3.0);
+
+    let report = simulate(scenario, r#"--policy global-rr --set thread.t.steps=["run\u00201ms","yield"]"#);
+    assert!(in_millis(&named(&report["tasks"], "t")["turn_ns"]["max"]) < 1.1);
+}
+
+#[test]
+fn a_connect_waits_for_its_accept_and_a_thread_ends_with_its_peer() {
+    let scenario = r#"
+        host.topology = 4
+        until = "duration"
+        duration = "50ms"
+        [[vm]]
+        name = "client"
+        net = { queues = 2, worker_cpus = 3 }
+        cpus = 0
+        thread = [{ name = "t", steps = ["connect server:80", "send 100k", "close"], repeat = 1 }]
+        [[vm]]
+        name = "server"
+        net = { worker_cpus = 3 }
+        pin = [1]
+        thread = [{ name = "t", start = "20ms", setup = ["accept 80"], steps = ["recv 30k"] }]
+    "#;
+    let report = simulate(scenario, "");
+    assert!(["client/t", "server/t"].iter().all(|it| (20.0..25.0).contains(&millis(
+        &report,
+        it,
+        "finished_ns"
+    ))));
+    assert_eq!(
+        (&named(&report["tasks"], "server/t")["loops"], &report["net"]["bytes"]),
+        (&json!(3), &json!(102_400))
+    );
+    let busy = report["cpus"].as_array().unwrap().iter().map(|cpu| cpu["busy_ns"] != 0);
+    assert_eq!(busy.collect::<Vec<_>>(), [true, true, false, true]);
 }
 
 #[test]

@@ -117,6 +117,9 @@ pub struct OutputFile {
 impl OutputFile {
     /// Starts the file `name`. Do so before a run, so that a wrong name costs no time.
     pub fn create(name: &Path) -> Result<Self> {
+        if name == Path::new("-") {
+            return Err(Error::input("cannot write -: standard output is for the report").help("name a file"));
+        }
         let open = || {
             let existing = fs::metadata(name).ok();
             let is_descriptor =

@@ -15,7 +15,7 @@ use crate::interrupt;
 use crate::launch::Target;
 use crate::output::{self, Progress};
 use crate::report::Report;
-use crate::scenario::{Changes, Override, Scenario, Setup};
+use crate::scenario::{Changes, Override, Scenario, Setup, values};
 
 /// The most runs of one command.
 pub const MOST_RUNS: usize = 100_000;
@@ -23,6 +23,11 @@ pub const MOST_RUNS: usize = 100_000;
 const BYTES_AT_ONCE: usize = 1 << 30;
 /// About what a task of the host takes, with its statistics.
 const TASK_BYTES: usize = 8 << 10;
+
+/// The value of `--seeds` or `--runs`.
+pub fn runs(text: &str) -> Result<usize, String> {
+    values::integer(1..=MOST_RUNS)(text).map_err(|error| error.to_string())
+}
 
 /// One way to run the scenario, with seeds that count up from its own.
 struct Point {

@@ -1,12 +1,11 @@
 //! `lagvisor sweep`: one scenario at every combination of some keys' values.
 
 use std::collections::BTreeSet;
-use std::num::NonZero;
 
 use clap::Args;
 use serde_json::json;
 
-use super::batch::{Batch, MOST_RUNS, Results};
+use super::batch::{Batch, MOST_RUNS, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::sample::{self, Sample, Spread};
 use crate::error::{Error, Result};
@@ -26,8 +25,8 @@ pub struct Sweep {
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
     /// Run each point N times, with seeds that count up
-    #[arg(long, value_name = "N", default_value = "1", alias = "seeds")]
-    runs: NonZero<usize>,
+    #[arg(long, value_name = "N", default_value = "1", alias = "seeds", value_parser = runs)]
+    runs: usize,
     /// Print CSV, one line a run
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -59,16 +58,16 @@ impl Sweep {
             );
         }
         let count = axes.iter().map(Vec::len).fold(1, usize::saturating_mul);
-        if count.saturating_mul(self.runs.get()) > MOST_RUNS {
+        if count.saturating_mul(self.runs) > MOST_RUNS {
             return Err(Error::input(format!("this sweep is over the limit of {MOST_RUNS} runs")));
         }
 
-        let (mut batch, mut values) = (Batch::new(&scenario, self.runs.get()), Vec::new());
+        let (mut batch, mut values) = (Batch::new(&scenario, self.runs), Vec::new());
         for index in 0..count {
             let point = point(&axes, index);
             let mut changes = self.changes.changes(self.policy.as_deref())?;
             for &change in &point {
-                match change.key() {
+                match change.key().to_lowercase().as_str() {
                     "policy" => changes.policy = Some(change.value()),
                     "variant" => {
                         changes.variants.extend(Some(change.value()).filter(|name| name != "default"))
@@ -93,7 +92,7 @@ impl Sweep {
         match self {
             Self { json: true, .. } => output::print_json(&findings.json(&scenario.name)),
             Self { csv: true, .. } => output::print(findings.csv()),
-            _ => output::print(findings.text(&scenario.about()?.heading(&scenario.name), self.runs.get())),
+            _ => output::print(findings.text(&scenario.about()?.heading(&scenario.name), self.runs)),
         }?;
         verdict
     }

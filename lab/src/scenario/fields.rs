@@ -2,6 +2,7 @@
 //! so that a misspelt key is not reported as a missing one.
 
 use super::tree::{Node, same_word};
+use super::{net, sched};
 use crate::error::{Error, Result};
 
 /// A table whose keys are all known. It may be absent, and then has none.
@@ -21,9 +22,9 @@ impl<'a> Fields<'a> {
             let key = entry.key.as_str();
             if !known.iter().any(|known| same_word(known, key)) {
                 let error = Error::input(format!("{title} has no key `{key}`")).at(&entry.place);
-                return Err(match ["duration", "until", "warmup", "seed"].contains(&key) {
-                    true => error.help(format!("`{key}` belongs at the top, above the first table")),
-                    false => error.suggest(key, known),
+                return Err(match home(key) {
+                    Some(home) => error.help(format!("`{key}` belongs {}", home.replace("KEY", key))),
+                    None => error.suggest(key, known),
                 });
             }
             if entries[..index].iter().any(|earlier| same_word(&earlier.key, key)) {
@@ -86,4 +87,17 @@ impl<'a> Fields<'a> {
             None => error,
         }
     }
+}
+
+/// Where `key` would be at home, for a user who has put it elsewhere.
+fn home(key: &str) -> Option<&'static str> {
+    let homes: [(&[&str], _); 6] = [
+        (&["duration", "until", "warmup", "seed"], "at the top, above the first table"),
+        (&["topology"], "in [host], as host.topology"),
+        (&sched::keys(), "in [sched], as sched.KEY"),
+        (&net::KEYS, "in a [vm.net], as vm.NAME.net.KEY"),
+        (&["vcpus", "shares", "period", "pin", "net"], "in a [[vm]], as vm.NAME.KEY"),
+        (&["nice", "weight", "start", "stagger", "setup", "steps"], "in a [[thread]], as thread.NAME.KEY"),
+    ];
+    homes.iter().find(|(keys, _)| keys.iter().any(|known| same_word(known, key))).map(|&(_, home)| home)
 }

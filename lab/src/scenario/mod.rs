@@ -28,6 +28,7 @@ use self::fields::Fields;
 pub use self::figure::{Figure, Metric, matches as names_task};
 pub use self::machine::{Machine, list as cpu_list};
 pub use self::overrides::Override;
+use self::place::Place;
 pub use self::setup::{About, Post, Resolved, Setup};
 use self::tree::{Entry, Node, same_word};
 use crate::error::{Error, Result};
@@ -87,7 +88,7 @@ impl Scenario {
             return Self::parse(name, text);
         }
         let path = Path::new(name);
-        if name != "-" && !name.contains(['/', '.']) && !path.exists() {
+        if name != "-" && !name.contains('/') && !path.exists() {
             let with_extension = Some(format!("{name}.toml")).filter(|file| Path::new(file).exists());
             let known = builtin::ALL.iter().map(|(name, _)| name.to_string()).chain(with_extension);
             return Err(Error::input(format!("there is no scenario or file `{name}`")).suggest(name, known));
@@ -172,10 +173,25 @@ impl Scenario {
         if let Some(policy) = &changes.guest_policy {
             set_guest_policy(&mut root, policy, &format!("--guest-policy {policy}"))?;
         }
+        fit_warmup(&mut root)?;
         let thinned = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
         let mut setup = Setup::read(&self.name, root, &self.variants(), thinned)?;
         (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
         Ok(setup)
+    }
+}
+
+/// If the command line has made a run no longer than its file's warm-up, a tenth of the run stands in.
+fn fit_warmup(root: &mut Node) -> Result<()> {
+    let time = |key, in_file| {
+        let node = root.get(key).filter(|node| matches!(node.place, Place::File(..)) == in_file);
+        node?.parse(values::time).ok()
+    };
+    match (time("warmup", true), time("duration", false)) {
+        (Some(warmup), Some(duration)) if warmup >= duration => {
+            Override::new("warmup", &(duration / 10).to_string(), "--duration")?.apply(root)
+        }
+        _ => Ok(()),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 const DEFAULT_PORT: u16 = 5001;
 const PROTOCOLS: [(&str, Protocol); 3] =
     [("tcp", Protocol::Tcp), ("udp", Protocol::Udp), ("raw", Protocol::Raw)];
-const KEYS: [&str; 17] = [
+pub(super) const KEYS: [&str; 17] = [
     "queues",
     "mtu",
     "verify",

@@ -1,5 +1,7 @@
 //! Changes one key of a scenario: what `--set`, `[baseline]` and a variant are made of.
 
+use std::borrow::Cow;
+
 use super::limits;
 use super::place::Place;
 use super::tree::{Entry, Node, Value, same_word};
@@ -96,6 +98,10 @@ impl Override {
 
     /// Makes the change. Whether the last part of the key exists is left to the scenario's reader.
     pub(super) fn apply(&self, scenario: &mut Node) -> Result<()> {
+        if ["version", "baseline", "variant"].iter().any(|key| same_word(key, &self.key)) {
+            let error = Error::input(format!("`{}` cannot be changed", self.key)).at(&self.place);
+            return Err(error.help("--policy baseline and --variant NAME apply those tables"));
+        }
         self.descend(scenario, &self.key, false).map_err(|error| error.at(&self.place))
     }
 
@@ -109,9 +115,16 @@ impl Override {
             };
         }
         if !TABLES.iter().any(|known| same_word(known, key)) {
-            return Err(self
-                .no_match(&format!("there is no table `{key}`"))
-                .suggest(key, NAMED.iter().chain(&TABLES)));
+            let error = self.no_match(&format!("there is no table `{key}`"));
+            let has =
+                |kind: &&str| table.get(kind).is_some_and(|it| it.items().iter().any(|it| name(it) == key));
+            return Err(match NAMED.into_iter().find(has) {
+                Some(kind) => {
+                    let before = &self.key[..self.key.len() - path.len()];
+                    error.help(format!("did you mean `{before}{kind}.{path}`?"))
+                }
+                None => error.suggest(key, NAMED.iter().chain(&TABLES)),
+            });
         }
         if wild && same_word(key, "net") && table.get(key).is_none() {
             return Err(self.no_match("no such VM has a [vm.net]"));
@@ -125,9 +138,6 @@ impl Override {
 
     /// Follows `NAME.REST` into each of `tables` whose name matches. One must lead somewhere.
     fn each_named(&self, tables: &mut [Node], kind: &str, path: &str, wild: bool) -> Result<()> {
-        let name = |table: &Node| {
-            table.get("name").and_then(|name| name.text().ok()).unwrap_or_default().into_owned()
-        };
         let mut outcome: Option<Result<()>> = None;
         for table in tables.iter_mut() {
             // A name may have dots in it, so try each dot as its end.
@@ -178,4 +188,9 @@ impl Override {
     fn no_match(&self, why: &str) -> Error {
         Error::input(format!("`{}` matches nothing: {why}", self.key))
     }
+}
+
+/// What a `[[thread]]` or a `[[vm]]` is called.
+fn name(table: &Node) -> Cow<'_, str> {
+    table.get("name").and_then(|name| name.text().ok()).unwrap_or_default()
 }

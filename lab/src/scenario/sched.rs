@@ -44,11 +44,15 @@ pub fn interval(text: &str) -> Result<Nanos> {
     values::time_in(Config::SHORTEST..=Config::LONGEST_SLICE)(text)
 }
 
+/// The keys of `[sched]`.
+pub(super) fn keys() -> Vec<&'static str> {
+    let switches = Mechanism::ALL.iter().map(|mechanism| mechanism.name());
+    ["policy"].into_iter().chain(TIMES.map(|(key, _)| key)).chain(switches).collect()
+}
+
 /// A policy's name, and its preset after the changes in the table `node`.
 pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
-    let switches = Mechanism::ALL.iter().map(|mechanism| mechanism.name());
-    let known: Vec<_> = ["policy"].into_iter().chain(TIMES.map(|(key, _)| key)).chain(switches).collect();
-    let table = Fields::new(node, "[sched]", &known)?;
+    let table = Fields::new(node, "[sched]", &keys())?;
     let Policy { name, mut config, .. } = table.read("policy", policy)?.unwrap_or(Policy::LAGVISOR);
     for (key, field) in TIMES {
         let least = if matches!(key, "min_turn_time" | "halt_poll") { Nanos::ZERO } else { Config::SHORTEST };

@@ -5,7 +5,6 @@ mod cause;
 mod page;
 
 use std::mem;
-use std::num::NonZero;
 
 use clap::Args;
 use lagvisor_sched::Policy;
@@ -13,7 +12,7 @@ use serde::Serialize;
 
 use self::ablation::Ablation;
 use self::cause::Cause;
-use super::batch::{Batch, Results};
+use super::batch::{Batch, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::sample::{Sample, Spread};
 use crate::error::Result;
@@ -29,11 +28,11 @@ pub struct Compare {
     /// A built-in scenario, a file, or - for standard input
     scenario: String,
     /// A policy to compare; repeatable. One alone is compared with lagvisor. Default: baseline and lagvisor
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
     policy: Vec<String>,
     /// Run each with N seeds, and show the spread
-    #[arg(long, value_name = "N", default_value = "1", alias = "runs")]
-    seeds: NonZero<usize>,
+    #[arg(long, value_name = "N", default_value = "1", alias = "runs", value_parser = runs)]
+    seeds: usize,
     /// Also take each mechanism alone from the last policy, and add it alone to the first
     #[arg(long)]
     ablate: bool,
@@ -81,7 +80,7 @@ struct Column {
 impl Compare {
     pub fn run(self) -> Result<()> {
         let scenario = Scenario::load(&self.scenario)?;
-        let mut batch = Batch::new(&scenario, self.seeds.get());
+        let mut batch = Batch::new(&scenario, self.seeds);
         let (mut sides, mut points) = (Vec::new(), Vec::new());
         for policy in self.policies(&scenario) {
             let changes = self.changes.changes(Some(policy))?;
@@ -109,7 +108,7 @@ impl Compare {
             version: report::VERSION,
             name: scenario.name.clone(),
             platform: target.into(),
-            seeds: self.seeds.get(),
+            seeds: self.seeds,
             relative_to: last.1.relative_to.clone().filter(|_| has_reference),
             policies: columns.collect(),
             ablation: trials.map(|trials| trials.finish(|index| take(index).samples)),
