@@ -55,7 +55,7 @@ struct Job {
     run: fn() -> Result,
 }
 
-/// Runs the jobs called `names`, or all of them. Any other word lists the jobs.
+/// Runs the jobs called `names`, or all of them, even after a failure. Any other word lists the jobs.
 fn run_jobs(jobs: &[Job], names: &[OsString]) -> Result<ExitCode> {
     if let Some(unknown) = names.iter().find(|name| jobs.iter().all(|job| *name != job.name)) {
         let list: String = jobs.iter().map(|job| format!("\n  {:<10} {}", job.name, job.about)).collect();
@@ -66,11 +66,18 @@ fn run_jobs(jobs: &[Job], names: &[OsString]) -> Result<ExitCode> {
         eprintln!("error: `{}` is not one of:{list}", unknown.display());
         return Ok(ExitCode::from(2));
     }
+    let mut failed = Vec::new();
     for job in jobs.iter().filter(|job| names.is_empty() || names.iter().any(|name| name == job.name)) {
         let start = std::time::Instant::now();
         lagvisor_images::status("Starting", &format!("{}: {}", job.name, job.about));
-        (job.run)()?;
-        lagvisor_images::status("Done", &format!("{} in {} s", job.name, start.elapsed().as_secs()));
+        let outcome = (job.run)().inspect_err(|error| eprintln!("error: {error}"));
+        let verb = if outcome.is_ok() { "Done" } else { "Failed" };
+        lagvisor_images::status(verb, &format!("{} in {} s", job.name, start.elapsed().as_secs()));
+        failed.extend(outcome.err().map(|_| job.name));
     }
-    Ok(ExitCode::SUCCESS)
+    if failed.is_empty() {
+        Ok(ExitCode::SUCCESS)
+    } else {
+        Err(format!("failed: {}", failed.join(", ")).into())
+    }
 }

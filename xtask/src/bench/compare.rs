@@ -101,12 +101,21 @@ impl Report {
 
     /// The number that follows the first of these strings, then the next after that, and so on.
     pub fn number(&self, path: &[&str]) -> Result<f64> {
-        let rest =
-            path.iter().try_fold(&*self.0, |rest, word| Some(rest.split_once(&format!("\"{word}\""))?.1));
+        let rest = self.after(path);
         let digits =
             rest.and_then(|rest| rest.trim_start_matches([':', ' ', '"']).split([',', '\n', '\\']).next());
         Ok(digits
             .and_then(|it| it.parse().ok())
             .ok_or_else(|| format!("the report has no number at {path:?}"))?)
+    }
+
+    /// What is between the brackets of a list without lists in it, found in the same way.
+    pub fn list(&self, path: &[&str]) -> Result<&str> {
+        let list = self.after(path).and_then(|rest| rest.strip_prefix(": [")?.split_once(']'));
+        Ok(list.ok_or_else(|| format!("the report has no list at {path:?}"))?.0.trim())
+    }
+
+    fn after(&self, path: &[&str]) -> Option<&str> {
+        path.iter().try_fold(&*self.0, |rest, word| Some(rest.split_once(&format!("\"{word}\""))?.1))
     }
 }

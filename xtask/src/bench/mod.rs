@@ -1,6 +1,6 @@
 //! `cargo xtask bench`: lagvisor beside its peers, as ratios taken in one run. One module a topic.
 
-mod compare;
+pub mod compare;
 mod linux;
 mod network;
 mod waker;
