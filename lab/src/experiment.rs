@@ -40,9 +40,18 @@ impl Experiment {
 
     /// Runs it. An error means that there is nothing at all to report.
     pub fn run(&self, observers: &mut [&mut dyn Observer]) -> Result<Outcome> {
+        self.analyse(observers, |sink| launch::run(self.target, &self.setup.plan, sink))
+    }
+
+    /// Likewise, with the records that `source` gives its sink in place of a launch.
+    pub fn analyse(
+        &self,
+        observers: &mut [&mut dyn Observer],
+        source: impl FnOnce(&mut launch::Sink<'_>) -> Result<()>,
+    ) -> Result<Outcome> {
         let mut analysis = Analysis::new(&self.setup);
         let (mut started, mut error) = (false, None);
-        let launched = launch::run(self.target, &self.setup.plan, &mut |source, record| {
+        let launched = source(&mut |source, record| {
             started = true;
             if analysis.observe(source, &record) && error.is_none() {
                 error = observers.iter_mut().try_for_each(|it| it.observe(source, &record, &analysis)).err();

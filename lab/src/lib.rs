@@ -10,18 +10,24 @@ mod import;
 mod interrupt;
 mod launch;
 mod output;
+mod page;
 mod pcap;
 mod promises;
 mod report;
 mod scenario;
 mod story;
 mod text;
+mod timeline;
 mod trace;
 mod trials;
+mod views;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+
+#[doc(hidden)]
+pub use self::trace::read::exercise as exercise_trace_reader;
 
 /// Runs the command that the process's arguments ask for.
 pub fn main() -> ExitCode {

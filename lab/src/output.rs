@@ -146,6 +146,18 @@ impl OutputFile {
         })
     }
 
+    /// Likewise, unless it would replace one of the files that the command also `uses`.
+    pub fn create_beside(name: &Path, uses: &[&Path]) -> Result<Self> {
+        let resolve = |path: &Path| fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
+        let is_device = fs::metadata(name).is_ok_and(|it| !it.is_file());
+        if !is_device && uses.iter().any(|used| resolve(used) == resolve(name)) {
+            let cause =
+                format!("{} is given for two things, and one would overwrite the other", name.display());
+            return Err(Error::input(cause));
+        }
+        Self::create(name)
+    }
+
     /// Adds to it. A pipe whose reader has gone takes anything.
     pub fn write(&mut self, produce: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
         if self.failure.is_none() {

@@ -1,13 +1,13 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
 use lagvisor_abi::{Clock, Ending, Entry, NetEvent, Record, Role, Source};
-use lagvisor_sched::{Event, Nanos};
+use lagvisor_sched::{Event, Nanos, TaskId};
 
 use super::incidents::Incidents;
 use super::kernel::Kernel;
 use super::net::NetTally;
 use super::{deadlock, figures};
-use crate::promises::Checker;
+use crate::promises::{Checker, Standing};
 use crate::report::{self, Cpu, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use crate::scenario::Setup;
 
@@ -45,6 +45,11 @@ impl<'a> Analysis<'a> {
     /// How far the run has come.
     pub fn now(&self) -> Nanos {
         self.now
+    }
+
+    /// The lag of a task as of its queue's last event, with its bounds.
+    pub fn standing(&self, source: Source, task: TaskId) -> Standing {
+        self.checker.standing(source, task)
     }
 
     /// Takes a record. Returns whether it counts: it is sound, and not from after the end.
@@ -191,6 +196,7 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
         }
         report.tasks.push(Task {
             name: task.name.clone(),
+            pid: None,
             kind,
             guest: guest.clone(),
             pool: pool.to_string(),

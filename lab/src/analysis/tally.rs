@@ -47,6 +47,18 @@ impl Tally {
         self.tasks.len() - 1
     }
 
+    /// Keeps to `precision` from now on, if that is coarser, and frees what the finer one took.
+    pub fn coarsen(&mut self, precision: Precision) {
+        if precision < self.precision {
+            self.precision = precision;
+            for Task { stats, .. } in &mut self.tasks {
+                [&mut stats.wait_ns, &mut stats.wakeup_ns, &mut stats.loop_ns, &mut stats.turn_ns]
+                    .into_iter()
+                    .for_each(|histogram| histogram.coarsen(precision));
+            }
+        }
+    }
+
     /// Adds an idle CPU, and returns its index.
     pub fn add_cpu(&mut self) -> usize {
         self.cpus.push(Cpu::default());

@@ -16,6 +16,7 @@ use crate::launch::Target;
 use crate::output::{self, Progress};
 use crate::report::Report;
 use crate::scenario::{Changes, Override, Scenario, Setup, values};
+use crate::views::Views;
 
 /// The most runs of one command.
 pub const MOST_RUNS: usize = 100_000;
@@ -76,13 +77,25 @@ impl<'a> Batch<'a> {
     }
 
     /// Makes every run, until one cannot be made or the user interrupts. Returns what there is of each
-    /// point, and whether all was well.
-    pub fn run(&self, target: Target) -> Result<(Vec<Results>, Result<()>)> {
+    /// point, and whether all was well. The runs whose reports are kept are drawn in `views`.
+    pub fn run(&self, target: Target, views: &mut Views) -> Result<(Vec<Results>, Result<()>)> {
         interrupt::catch();
         let total = self.points.len() * self.runs;
         let slots: Vec<OnceLock<(Sample, Option<Report>)>> = (0..total).map(|_| OnceLock::new()).collect();
         let (next, done, stop, progress) =
             (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new(), Progress::new());
+        if views.are_wanted() {
+            for (index, point) in self.points.iter().enumerate().filter(|(_, point)| point.keep_report) {
+                match self.run_one(point, 0, target, views) {
+                    Ok(result) => _ = slots[index * self.runs].set(result),
+                    Err(error) => {
+                        _ = stop.set(error);
+                        break;
+                    }
+                }
+                done.fetch_add(1, Relaxed);
+            }
+        }
         // Every point gets its first run before any its second, so that a slow spell hits them alike.
         let work = || {
             while stop.get().is_none()
@@ -90,7 +103,10 @@ impl<'a> Batch<'a> {
                 && job < total
             {
                 let (point, run) = (job % self.points.len(), job / self.points.len());
-                match self.run_one(&self.points[point], run, target) {
+                if slots[point * self.runs + run].get().is_some() {
+                    continue;
+                }
+                match self.run_one(&self.points[point], run, target, &mut Views::default()) {
                     Ok(result) => _ = slots[point * self.runs + run].set(result),
                     Err(error) => _ = stop.set(error),
                 }
@@ -125,9 +141,17 @@ impl<'a> Batch<'a> {
         }
     }
 
-    fn run_one(&self, point: &Point, run: usize, target: Target) -> Result<(Sample, Option<Report>)> {
+    fn run_one(
+        &self,
+        point: &Point,
+        run: usize,
+        target: Target,
+        views: &mut Views,
+    ) -> Result<(Sample, Option<Report>)> {
         let changes = point.changes.with(Override::seed(point.seed.wrapping_add(run as u64))?);
-        let outcome = Experiment::new(self.scenario.resolve(&changes)?, target).run(&mut [])?;
+        let mut experiment = Experiment::new(self.scenario.resolve(&changes)?, target);
+        views.prepare(&mut experiment);
+        let outcome = views.run(&experiment, Vec::new())?;
         match outcome.error {
             _ if interrupt::requested() => {
                 Err(Error::failed("interrupted; the runs that had not ended are left out"))

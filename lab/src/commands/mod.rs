@@ -10,6 +10,8 @@ mod list;
 mod manual;
 mod network;
 mod options;
+mod pictures;
+mod report;
 mod run;
 mod sample;
 mod show;
@@ -40,6 +42,8 @@ pub enum Command {
     Explain(explain::Explain),
     /// Grade a policy against the five promises and the six cases
     Check(check::Check),
+    /// Give the same tables and page for a trace, lagvisor's own or Linux's
+    Report(report::Report),
     /// List the built-in scenarios, policies and switches
     List(list::List),
     /// Print a scenario as TOML
@@ -62,6 +66,7 @@ impl Command {
             Self::Sweep(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Check(command) => command.run(),
+            Self::Report(command) => command.run(),
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
             Self::Import(command) => command.run(),

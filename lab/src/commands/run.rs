@@ -7,11 +7,13 @@ use clap::Args;
 
 use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
+use super::pictures::PictureOptions;
 use crate::error::{Error, Result};
 use crate::experiment::{Experiment, Observer};
 use crate::interrupt;
 use crate::output::OutputFile;
 use crate::pcap::PcapWriter;
+use crate::report::Summary;
 use crate::scenario::Scenario;
 use crate::text::shell_word;
 use crate::trace::TraceWriter;
@@ -34,6 +36,8 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     #[command(flatten)]
+    pictures: PictureOptions,
+    #[command(flatten)]
     network: NetworkOptions,
 }
 
@@ -43,9 +47,12 @@ impl Run {
             Scenario::load(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
         self.network.apply(&mut setup, target)?;
-        let experiment = Experiment::new(setup, target);
+        let mut experiment = Experiment::new(setup, target);
 
         interrupt::catch();
+        let files = [Some(Path::new(&self.scenario)), self.trace.as_deref(), self.network.pcap()];
+        let mut views = self.pictures.create(&files.into_iter().flatten().collect::<Vec<_>>())?;
+        views.prepare(&mut experiment);
         let mut trace =
             self.trace.as_ref().map(|path| TraceWriter::new(self.create(path)?, &experiment)).transpose()?;
         let snaplen = experiment.setup.plan.switch.capture;
@@ -55,13 +62,15 @@ impl Run {
         let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
         observers.extend(pcap.as_mut().map(|pcap| pcap as &mut dyn Observer));
-        let mut outcome = experiment.run(&mut observers)?;
+        let mut outcome = views.run(&experiment, observers)?;
 
         let written = trace.map_or(Ok(()), |trace| trace.finish(outcome.was_cut_short()));
         let written = written.and(pcap.map_or(Ok(()), |pcap| pcap.finish(outcome.was_cut_short())));
         if outcome.report.about.next.is_empty() {
             outcome.report.about.next = self.next_steps();
         }
+        let tables = Summary { report: &outcome.report, all: false };
+        let written = written.and(views.finish(tables, outcome.was_cut_short()));
         self.report.print(&outcome.report)?;
         outcome.verdict().and(written)
     }

@@ -13,6 +13,7 @@ use crate::output::{self, bold};
 use crate::report::table::{Table, csv_line};
 use crate::report::{self, Figure};
 use crate::scenario::{Override, Scenario};
+use crate::views::Views;
 
 #[derive(Args)]
 pub struct Sweep {
@@ -86,7 +87,7 @@ impl Sweep {
         }
 
         let target = self.platform.target(Platform::Sim, batch.cpus)?;
-        let (results, verdict) = batch.run(target)?;
+        let (results, verdict) = batch.run(target, &mut Views::default())?;
         let findings =
             Findings { keys, points: values.into_iter().zip(results).collect(), platform: target.into() };
         match self {

@@ -149,14 +149,17 @@ impl Fluid {
         self.release_debtors(queue);
     }
 
-    pub fn standing(&self, task: usize) -> Option<Standing> {
+    pub fn standing(&self, task: usize) -> Standing {
         let task = &self.tasks[task];
-        let queue = &self.queues[task.place?.0];
-        Some(Standing {
+        let Some((queue, _)) = task.place else {
+            return Standing { lag: task.lag, lower: -self.longest_turn, upper: self.longest_turn };
+        };
+        let queue = &self.queues[queue];
+        Standing {
             lag: task.lag + task.weight * (queue.totals.level() - task.seen.level()),
             lower: -self.longest_turn - task.lost - task.weight * (queue.totals.lost - task.seen.lost),
             upper: self.longest_turn + queue.carried,
-        })
+        }
     }
 
     /// Judges those that still wait, and returns each task's range of lag.
@@ -338,7 +341,7 @@ impl Fluid {
         // The queue might as well have begun now, with every task that is owed anything carrying that in.
         queue.carries += 1;
         if queue.carried > 0.0 && queue.carries >= queue.members.len() {
-            let owed = |&member: &usize| self.standing(member).map_or(0.0, |standing| standing.lag.max(0.0));
+            let owed = |&member: &usize| self.standing(member).lag.max(0.0);
             let owed = self.queues[at].members.iter().map(owed).sum();
             (self.queues[at].carried, self.queues[at].carries) = (self.queues[at].carried.min(owed), 0);
         }

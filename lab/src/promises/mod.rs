@@ -99,9 +99,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// The lag of a task as of its queue's last event, with its bounds; `None` while it is on no queue.
-    #[allow(dead_code, reason = "the page draws it")]
-    pub fn standing(&self, source: Source, task: TaskId) -> Option<Standing> {
+    /// The lag of a task as of its queue's last event, with its bounds. On no queue, what it keeps.
+    pub fn standing(&self, source: Source, task: TaskId) -> Standing {
         self.kernels[source.index()].0.standing(task.index())
     }
 

@@ -9,7 +9,7 @@ use lagvisor_sched::Nanos;
 use serde::{Serialize, Serializer};
 
 /// The binary places that tell two buckets apart. A percentile is high by at most one part in 2^this.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub struct Precision(u32);
 
 impl Precision {
@@ -73,6 +73,11 @@ impl Histogram {
         self.sum += other.sum;
         self.min = self.min.into_iter().chain(other.min).min();
         other.buckets.iter().for_each(|&bucket| self.add(bucket, Precision::for_tasks(1)));
+    }
+
+    /// Merges the buckets that `precision` does not tell apart.
+    pub fn coarsen(&mut self, precision: Precision) {
+        std::mem::take(&mut self.buckets).into_iter().for_each(|bucket| self.add(bucket, precision));
     }
 
     pub fn count(&self) -> u64 {

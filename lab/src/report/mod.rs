@@ -10,6 +10,7 @@ mod summary;
 pub mod table;
 mod task;
 mod tasks;
+mod trace;
 pub mod units;
 
 use lagvisor_abi::KernelPlan;
@@ -21,6 +22,7 @@ pub use self::promises::{Verdict, Violation};
 pub use self::summary::{Summary, machine};
 pub use self::task::{Kind, LagRange, Pool, Stats, Task, Wait};
 pub use self::tasks::label;
+pub use self::trace::{LongWait, TraceFacts};
 use crate::launch::Target;
 use crate::scenario::{About, Resolved, sched};
 
@@ -66,11 +68,18 @@ pub struct Report {
     pub failures: Vec<String>,
     pub warnings: Vec<String>,
     pub scenario: Option<Resolved>,
+    /// The trace that it was read from, if it was.
+    pub trace: Option<TraceFacts>,
     #[serde(skip)]
     pub about: About,
 }
 
 impl Report {
+    /// When it begins, on the clock of its instants.
+    pub fn start(&self) -> Nanos {
+        self.trace.as_ref().map_or(Nanos::ZERO, |trace| trace.start_ns)
+    }
+
     /// The time that the statistics cover.
     pub fn measured(&self) -> Nanos {
         self.elapsed_ns - self.warmup_ns

@@ -60,7 +60,8 @@ impl Summary<'_> {
             facts.push(format!("first {} left out", time(report.warmup_ns)));
         }
         let facts = format!("{} on {}; {}", time(report.elapsed_ns), report.platform.text, facts.join(", "));
-        writeln!(f, "{}", printable(&facts))
+        writeln!(f, "{}", printable(&facts))?;
+        report.trace.iter().try_for_each(|trace| writeln!(f, "{trace}"))
     }
 
     fn figures(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -39,6 +39,8 @@ impl Kind {
 #[derive(Clone, Debug, Serialize)]
 pub struct Task {
     pub name: String,
+    /// In a trace of Linux.
+    pub pid: Option<u32>,
     pub kind: Kind,
     /// The VM whose guest schedules it; `None` if the host does.
     pub guest: Option<String>,

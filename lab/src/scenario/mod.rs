@@ -125,6 +125,11 @@ impl Scenario {
         Ok(Self { name: name.to_owned(), text, root, baseline, variants, unmodelled: 0 })
     }
 
+    /// The run whose scenario, once resolved, was `text`.
+    pub fn restore(name: &str, text: &str) -> Result<Setup> {
+        Setup::read(name, Self::parse(name, text)?.root, &[], true)
+    }
+
     /// What it says of itself.
     pub fn about(&self) -> Result<About> {
         About::read(&Fields::new(&self.root, "a scenario", &setup::KEYS)?)

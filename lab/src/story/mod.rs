@@ -25,6 +25,10 @@ pub trait Names {
     fn task(&self, source: Source, task: TaskId) -> String;
     /// As in `CPU 3`, or `db/vcpu0`.
     fn cpu(&self, source: Source, cpu: CpuId) -> String;
+    /// As in `1200.035 ms`.
+    fn instant(&self, at: Nanos) -> String {
+        words::instant(at)
+    }
 }
 
 /// One wait, from runnable to running.

@@ -21,7 +21,6 @@ pub struct RunWitness<'a> {
 
 impl<'a> RunWitness<'a> {
     /// A witness to every wait after the warm-up.
-    #[allow(dead_code)]
     pub fn new(setup: &'a Setup) -> Self {
         Self::narrowed(setup, setup.warmup..Nanos::MAX, |_, _, _| true)
     }

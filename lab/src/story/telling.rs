@@ -4,7 +4,7 @@ use lagvisor_abi::Source;
 use lagvisor_sched::{Nanos, TaskId};
 
 use super::history::Scene;
-use super::words::{instant, verdict};
+use super::words::verdict;
 use super::{Beginning, End, Names, Story};
 use crate::output::bold;
 use crate::report::table::fill;
@@ -18,7 +18,8 @@ impl Story {
     /// Who waited, for how long, where and when.
     pub fn headline(&self, names: &dyn Names) -> String {
         let (task, cpu) = (names.task(self.source, self.task), names.cpu(self.source, self.cpu));
-        let (length, from, to) = (time(self.to - self.from), instant(self.from), instant(self.to));
+        let (length, from, to) =
+            (time(self.to - self.from), names.instant(self.from), names.instant(self.to));
         format!("{task} waited {length} for {cpu}, from {from} to {to}")
     }
 
@@ -132,7 +133,7 @@ impl Story {
         let why = self.account.moves.1.map_or(String::new(), |cause| format!(" ({cause})"));
         let moved = match self.account.moves.0 {
             0 => String::new(),
-            1 => format!("It was moved to {cpu} at {}{why}. ", instant(self.account.arrived)),
+            1 => format!("It was moved to {cpu} at {}{why}. ", names.instant(self.account.arrived)),
             moves => format!("It was moved {} times, last to {cpu}{why}. ", count(moves)),
         };
         match self.end {

@@ -67,7 +67,6 @@ struct Cpu {
 }
 
 /// For a trace of one kernel, which records no reasons.
-#[allow(dead_code)]
 impl Witness<'_> {
     pub fn new() -> Self {
         Self::of(Nanos::ZERO..Nanos::MAX, |_, _, _| true)

@@ -18,6 +18,7 @@ pub struct Decoder<R> {
     taken: usize,
     /// Whether the last character was `\r`, so that a `\n` now ends no further line.
     after_return: bool,
+    keeps_zeros: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -30,7 +31,21 @@ enum Encoding {
 
 impl<R: Read> Decoder<R> {
     pub fn new(source: R) -> Self {
-        Self { source, encoding: None, raw: Vec::new(), text: String::new(), taken: 0, after_return: false }
+        Self {
+            source,
+            encoding: None,
+            raw: Vec::new(),
+            text: String::new(),
+            taken: 0,
+            after_return: false,
+            keeps_zeros: false,
+        }
+    }
+
+    /// Has it pass on bytes of zero, which otherwise show that a file is not text.
+    #[must_use]
+    pub fn keeping_zeros(self) -> Self {
+        Self { keeps_zeros: true, ..self }
     }
 
     /// Replaces `text` with that of the next chunk. Returns whether more may follow.
@@ -47,7 +62,7 @@ impl<R: Read> Decoder<R> {
             Encoding::Utf8 => Some(utf8(&self.raw, more, &mut self.text)),
             Encoding::Utf16(unit) => utf16(&self.raw, unit, more, &mut self.text),
         };
-        let used = used.filter(|_| !self.text.contains('\0')).ok_or_else(|| {
+        let used = used.filter(|_| self.keeps_zeros || !self.text.contains('\0')).ok_or_else(|| {
             io::Error::new(io::ErrorKind::InvalidData, "it is not text in UTF-8, UTF-16 or Latin-1")
         })?;
         self.raw.drain(..used);

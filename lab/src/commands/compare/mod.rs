@@ -14,11 +14,12 @@ use self::ablation::Ablation;
 use self::cause::Cause;
 use super::batch::{Batch, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use super::pictures::PictureOptions;
 use super::sample::{Sample, Spread};
 use crate::error::Result;
-use crate::output;
 use crate::report::{self, Report};
 use crate::scenario::{About, BASELINE, Post, Scenario};
+use crate::{interrupt, output};
 
 /// What stands in for the baseline of a scenario that has none.
 const STAND_IN: &str = "eevdf-6.6";
@@ -43,6 +44,8 @@ pub struct Compare {
     changes: ScenarioOptions,
     #[command(flatten)]
     platform: PlatformOptions,
+    #[command(flatten)]
+    pictures: PictureOptions,
 }
 
 /// What a comparison found. Serialised, this is its `--json`.
@@ -98,7 +101,9 @@ impl Compare {
         let trials = self.ablate.then(|| ablation::plan(&mut batch, first, last)).transpose()?;
 
         let target = self.platform.target(Platform::Sim, batch.cpus)?;
-        let (mut results, verdict) = batch.run(target)?;
+        interrupt::catch();
+        let mut views = self.pictures.create(&[self.scenario.as_ref()])?;
+        let (mut results, verdict) = batch.run(target, &mut views)?;
         let mut take = |index: usize| mem::take(&mut results[index]);
         let has_reference = points.iter().any(|(.., reference)| reference.is_some());
         let columns = points.into_iter().map(|(policy, own, reference)| {
@@ -119,8 +124,10 @@ impl Compare {
         if let ([worse, .., better], Ok(()), false) = (&comparison.policies[..], &verdict, self.json) {
             comparison.cause = Cause::find(&first.1, target, worse, better)?;
         }
+        let cut_short = comparison.policies.iter().any(|column| column.report.is_none());
+        let written = views.finish(&comparison, cut_short);
         if self.json { output::print_json(&comparison) } else { output::print(&comparison) }?;
-        verdict
+        verdict.and(written)
     }
 
     /// At least two.

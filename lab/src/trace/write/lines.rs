@@ -1,14 +1,15 @@
 //! The lines of a trace. The host's switches, wake-ups and migrations are Linux's events, field for field.
-//! Everything else is an event whose name starts with `lagvisor_`.
+//! Each record is also one event whose name starts with `lagvisor_`, from which `read::replay` restores it.
 
-use std::fmt::Arguments;
+use std::cell::Cell;
+use std::fmt::{self, Arguments};
 use std::io::{self, Write};
 
 use lagvisor_abi::{Entry, NetEvent, Record, Role, Source};
 use lagvisor_sched::{Block, CpuId, Event, Nanos, TaskId, Weight};
+use serde_json::json;
 
 use crate::analysis::{describe, ending_name};
-use crate::report::{self, Kind, Platform};
 use crate::scenario::Setup;
 
 /// What a line must know of the ones before it.
@@ -18,6 +19,8 @@ pub struct Lines<'a> {
     kernels: Vec<Kernel<'a>>,
     /// For each VM, the host's task of each vCPU.
     vcpus: Vec<Vec<TaskId>>,
+    /// How many records have been written.
+    records: Cell<u64>,
 }
 
 struct Kernel<'a> {
@@ -62,38 +65,7 @@ impl<'a> Lines<'a> {
                 vcpus[vm.index()].push(TaskId::from_index(index));
             }
         }
-        Self { setup, kernels, vcpus }
-    }
-
-    /// The comments at the top: ftrace's own, and what a reader needs to know of the run and its tasks.
-    pub fn header(&self, out: &mut impl Write, on: &Platform) -> io::Result<()> {
-        let setup = self.setup;
-        let [platform, arch, clock] =
-            [&on.platform, &on.arch, &on.clock].map(|it| it.as_deref().unwrap_or("-"));
-        writeln!(out, "# tracer: nop\n#")?;
-        writeln!(
-            out,
-            "# lagvisor: version={} platform={platform} arch={arch} clock={clock} policy={} seed={} cpus={} warmup_ns={}",
-            report::VERSION,
-            setup.policy(),
-            setup.plan.host.seed,
-            self.kernels[0].numbers.len(),
-            setup.warmup.0,
-        )?;
-        for ((task, pool, source), pid) in setup.tasks().zip(1..) {
-            write!(
-                out,
-                "# task: comm={} pid={pid} kind={} pool={pool}",
-                task.name,
-                Kind::of(task.role).name()
-            )?;
-            match source {
-                Source::Host => writeln!(out),
-                Source::Guest(vm) => writeln!(out, " guest={}", setup.plan.vms[vm.index()].name),
-            }?;
-        }
-        writeln!(out, "#\n#           TASK-PID     CPU#  |||||     TIMESTAMP  FUNCTION")?;
-        writeln!(out, "#              | |         |   |||||        |         |")
+        Self { setup, kernels, vcpus, records: Cell::new(0) }
     }
 
     /// The lines of one sound record.
@@ -108,28 +80,34 @@ impl<'a> Lines<'a> {
             Entry::Step { task, index } => line.own("step", task, format_args!(" index={index}"))?,
             Entry::Spun { task, time } => line.own("spun", task, format_args!(" time_ns={}", time.0))?,
             Entry::Deadlocked(Some(task)) => line.own("deadlocked", task, format_args!(""))?,
-            Entry::Deadlocked(None) => line.write("lagvisor_deadlocked", format_args!("all=1"))?,
+            Entry::Deadlocked(None) => line.record("deadlocked", format_args!("pid=0"))?,
             Entry::Stuck { task, time } => line.own("stuck", task, format_args!(" time_ns={}", time.0))?,
             Entry::Exits { task, count } => line.own("exits", task, format_args!(" count={count}"))?,
             Entry::Net { task, event } => line.net(task, event)?,
-            Entry::Late(late) => line.write("lagvisor_late", format_args!("time_ns={}", late.0))?,
+            Entry::Late(late) => line.record("late", format_args!("time_ns={}", late.0))?,
             Entry::Console { vm, text } => {
                 let (vm, text) =
                     (&self.setup.plan.vms[vm.index()].name, text.split(|&byte| byte == 0).next());
                 // Bytes in hex, because a guest could otherwise write what looks like an event.
                 let hex: String = text.unwrap_or_default().iter().map(|byte| format!("{byte:02x}")).collect();
-                line.write("lagvisor_console", format_args!("vm={vm} hex={hex}"))?;
+                line.record("console", format_args!("vm={vm} hex={hex}"))?;
             }
             Entry::Fault { vm, vcpu, fault } => {
                 let vm = &self.setup.plan.vms[vm.index()].name;
-                line.write(
-                    "lagvisor_fault",
-                    format_args!("vm={vm} vcpu={} cause={:?}", vcpu.0, describe(fault)),
+                line.record(
+                    "fault",
+                    format_args!("vm={vm} vcpu={} raw={} cause={:?}", vcpu.0, json!(fault), describe(fault)),
                 )?;
             }
-            Entry::Lost(lost) => writeln!(out, "CPU:{number} [LOST {lost} EVENTS]")?,
+            Entry::Lost(lost) => {
+                if source == Source::Host {
+                    writeln!(line.out, "CPU:{number} [LOST {lost} EVENTS]")?;
+                }
+                line.record("lost", format_args!("count={lost}"))?;
+            }
             Entry::End(ending) => {
-                line.write("lagvisor_end", format_args!("ending={}", ending_name(Some(ending))))?
+                line.write("lagvisor_count", format_args!("records={}", self.records.get()))?;
+                line.record("end", format_args!("ending={}", ending_name(Some(ending))))?
             }
         }
         if let Entry::Sched(event) = record.entry {
@@ -165,7 +143,7 @@ struct Line<'a, W> {
 
 impl<W: Write> Line<'_, W> {
     /// Writes an event. A guest's is shown as its vCPU's doing, on the host CPU where that last ran.
-    fn write(&mut self, event: &str, fields: Arguments<'_>) -> io::Result<()> {
+    fn write(&mut self, event: impl fmt::Display, fields: Arguments<'_>) -> io::Result<()> {
         let host = &self.lines.kernels[0];
         let (cpu, task) = match self.source {
             Source::Host => (self.cpu, host.current[self.cpu.index()]),
@@ -181,10 +159,23 @@ impl<W: Write> Line<'_, W> {
         writeln!(self.out, "{comm:>16}-{pid:<7} [{cpu:03}] d..2. {seconds:5}.{nanos:09}: {event}: {fields}")
     }
 
-    /// Writes one of lagvisor's own events about `task`.
+    /// Writes the event that stands for a record.
+    fn record(&mut self, event: &str, fields: Arguments<'_>) -> io::Result<()> {
+        self.lines.records.update(|records| records + 1);
+        let event = format_args!("lagvisor_{event}");
+        match self.source {
+            Source::Host => self.write(event, fields),
+            Source::Guest(vm) => {
+                let vm = &self.lines.setup.plan.vms[vm.index()].name;
+                self.write(event, format_args!("guest={vm} {fields}"))
+            }
+        }
+    }
+
+    /// Likewise, for a record about `task`.
     fn own(&mut self, event: &str, task: TaskId, fields: Arguments<'_>) -> io::Result<()> {
         let Task { comm, pid, .. } = self.lines.kernels[self.source.index()].tasks[task.index()];
-        self.write(&format!("lagvisor_{event}"), format_args!("comm={comm} pid={pid}{fields}"))
+        self.record(event, format_args!("comm={comm} pid={pid}{fields}"))
     }
 
     /// Writes one of Linux's events, or its double in a guest.
@@ -195,19 +186,23 @@ impl<W: Write> Line<'_, W> {
     fn sched(&mut self, kernel: &Kernel<'_>, event: Event) -> io::Result<()> {
         let cpu = kernel.numbers[self.cpu.index()];
         let task = |task: TaskId| kernel.tasks[task.index()];
+        let pid = |id: Option<TaskId>| id.map_or(0, |id| task(id).pid);
         match event {
-            Event::Wake { task: id, .. } if task(id).state == Some('R') => {
-                self.own("release", id, format_args!(""))
-            }
             Event::Wake { task: id, by, placement } => {
-                let Task { comm, pid, prio, .. } = task(id);
-                // As in Linux, the line belongs to the waker.
-                self.cpu = by.map_or(self.cpu, |by| task(by).cpu);
-                let fields = format_args!("comm={comm} pid={pid} prio={prio} target_cpu={cpu:03}");
-                self.linux(["sched_wakeup", "lagvisor_guest_wakeup"], fields)?;
-                self.own("placement", id, format_args!(" target_cpu={cpu:03} reason={placement:?}"))
+                let (Task { comm, pid: wakee, prio, state, .. }, here) = (task(id), self.cpu);
+                if state != Some('R') {
+                    // As in Linux, the line belongs to the waker.
+                    self.cpu = by.map_or(here, |by| task(by).cpu);
+                    let fields = format_args!("comm={comm} pid={wakee} prio={prio} target_cpu={cpu:03}");
+                    self.linux(["sched_wakeup", "lagvisor_guest_wakeup"], fields)?;
+                    self.cpu = here;
+                }
+                let fields = format_args!(" target_cpu={cpu:03} waker_pid={} reason={placement:?}", pid(by));
+                self.own(if state == Some('R') { "release" } else { "placement" }, id, fields)
             }
-            Event::Switch { prev, next, donor, .. } => {
+            Event::Switch { prev, next, donor, reason } => {
+                let [a, b, donor] = [prev, next, donor].map(pid);
+                self.record("pick", format_args!("prev={a} next={b} donor={donor} reason={reason:?}"))?;
                 if prev != next {
                     let swapper = format!("swapper/{cpu}");
                     let idle = Task { comm: &swapper, pid: 0, prio: 120, state: None, cpu: self.cpu };
@@ -217,24 +212,29 @@ impl<W: Write> Line<'_, W> {
                     let fields = format_args!("{prev} prev_state={} ==> {next}", a.state.unwrap_or('R'));
                     self.linux(["sched_switch", "lagvisor_guest_switch"], fields)?;
                 }
-                let Some((next, donor)) = next.zip(donor) else { return Ok(()) };
-                self.own("hand_off", next, format_args!(" donor_pid={}", task(donor).pid))
+                Ok(())
             }
-            Event::Arrive { task: id, from, cause } if task(id).state.is_some() => {
-                let (Task { comm, pid, prio, .. }, from) = (task(id), kernel.numbers[from.index()]);
-                let fields = format_args!("comm={comm} pid={pid} prio={prio} orig_cpu={from} dest_cpu={cpu}");
-                self.linux(["sched_migrate_task", "lagvisor_guest_migrate"], fields)?;
-                self.own("moved", id, format_args!(" reason={cause:?}"))
+            Event::Arrive { task: id, from, cause } => {
+                let (Task { comm, pid, prio, state, .. }, from) = (task(id), kernel.numbers[from.index()]);
+                if state.is_some() {
+                    let fields =
+                        format_args!("comm={comm} pid={pid} prio={prio} orig_cpu={from} dest_cpu={cpu}");
+                    self.linux(["sched_migrate_task", "lagvisor_guest_migrate"], fields)?;
+                }
+                self.own("moved", id, format_args!(" orig_cpu={from} reason={cause:?}"))
             }
-            Event::Block { task, cause: Block::Throttle } => self.own("throttle", task, format_args!("")),
+            Event::Depart { task } => self.own("depart", task, format_args!("")),
+            Event::Block { task, cause } => self.own("block", task, format_args!(" reason={cause:?}")),
             Event::Yield { task } => self.own("yield", task, format_args!("")),
-            Event::Reweight { task, weight } => {
-                self.own("reweight", task, format_args!(" weight={:.3}", weight.to_f64()))
-            }
+            Event::Reweight { task, weight } => self.own(
+                "reweight",
+                task,
+                format_args!(" weight={:.3} raw={}", weight.to_f64(), json!(weight)),
+            ),
             Event::Acted { mechanism, task } => {
                 self.own("mechanism", task, format_args!(" name={}", mechanism.name()))
             }
-            Event::Stolen { time } => self.write("lagvisor_stolen", format_args!("time_ns={}", time.0)),
+            Event::Stolen { time } => self.record("stolen", format_args!("time_ns={}", time.0)),
             _ => Ok(()),
         }
     }
@@ -246,18 +246,16 @@ impl<W: Write> Line<'_, W> {
                 task,
                 format_args!(" bytes={bytes} verified={verified} corrupt={corrupt}"),
             ),
-            NetEvent::Moved(it) => {
-                let frames = format_args!(
-                    " frames={} bytes={} dropped={} held={}",
-                    it.frames, it.bytes, it.dropped, it.held
-                );
-                self.own(
-                    "virtqueue",
-                    task,
-                    format_args!("{frames} kicks={} interrupts={}", it.kicks, it.interrupts),
-                )
+            NetEvent::Moved(moved) => {
+                let counters = json!(moved);
+                let counters = counters.as_object().into_iter().flatten();
+                let fields = counters.map(|(name, count)| format!(" {name}={count}"));
+                self.own("virtqueue", task, format_args!("{}", fields.collect::<String>()))
             }
-            NetEvent::Broken { fault, .. } => self.own("net_broken", task, format_args!(" cause={fault:?}")),
+            NetEvent::Broken { vm, fault } => {
+                let vm = self.lines.setup.plan.vms.get(vm.index()).map_or("", |vm| &vm.name);
+                self.own("net_broken", task, format_args!(" vm={vm} cause={fault:?}"))
+            }
             _ => Ok(()),
         }
     }

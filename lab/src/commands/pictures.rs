@@ -1,0 +1,34 @@
+//! `--html` and `--perfetto`, which `run`, `compare` and `report` share.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::error::Result;
+use crate::output::OutputFile;
+use crate::page::Page;
+use crate::timeline::Perfetto;
+use crate::views::Views;
+
+/// Which pictures to draw.
+#[derive(Args)]
+#[command(next_help_heading = "Pictures")]
+pub struct PictureOptions {
+    /// Write a timeline to FILE, as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a timeline to FILE, as JSON for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    perfetto: Option<PathBuf>,
+}
+
+impl PictureOptions {
+    /// Starts the files. Neither may be the other, or one that the command also `uses`.
+    pub fn create(&self, uses: &[&Path]) -> Result<Views> {
+        let page = self.html.as_deref().map(|path| OutputFile::create_beside(path, uses)).transpose()?;
+        let uses: Vec<_> = uses.iter().copied().chain(self.html.as_deref()).collect();
+        let export =
+            self.perfetto.as_deref().map(|path| OutputFile::create_beside(path, &uses)).transpose()?;
+        Ok(Views::new(page.map(Page::new), export.map(Perfetto::new).transpose()?))
+    }
+}

@@ -1,0 +1,91 @@
+//! What happened where and when, as stretches of time: what `--html` and `--perfetto` both draw.
+//!
+//! Events become [`Mark`]s, each of which can be drawn without the others. Tasks and lanes are numbered
+//! across all kernels, the host's first, so a task's number is its place in the report.
+
+mod cast;
+mod marker;
+mod perfetto;
+mod reel;
+mod run;
+mod series;
+
+use std::fmt;
+
+use lagvisor_sched::{Block, Migration, Nanos, Placement, Reason};
+
+pub use self::cast::{Actor, Cast, Lane};
+pub use self::marker::{Standings, Timeline};
+pub use self::perfetto::Perfetto;
+pub use self::reel::Reel;
+pub use self::run::RunTimeline;
+pub use self::series::Trends;
+
+/// One task's turn on one lane, wait for it, or move to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mark {
+    pub kind: Kind,
+    pub from: Nanos,
+    pub to: Nanos,
+    pub lane: u32,
+    pub task: u32,
+    /// Why it began, and why it ended.
+    pub why: Why,
+    pub end: Why,
+    /// Who woke the task, or who handed it the turn.
+    pub other: Option<u32>,
+    /// Where the waker ran, or where the task came from.
+    pub other_lane: Option<u32>,
+    /// Of a turn: whether another task was runnable on the lane when it began.
+    pub contested: bool,
+    /// The task's lag at either end, then its lower and upper bound, in nanoseconds. NaN if unknown.
+    pub lag: [f32; 4],
+}
+
+/// What a [`Mark`] shows. The page knows these by their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// A migration, which takes no time.
+    Move,
+    /// A wait that follows a sleep.
+    Wakeup,
+    /// Any other wait. One that moves is a mark on each lane.
+    Wait,
+    Turn,
+}
+
+/// A reason, as far as it was recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Why {
+    Unknown,
+    Picked(Reason),
+    Placed(Placement),
+    Moved(Option<Migration>),
+    Stopped(Block),
+    /// It lost the CPU while it was runnable.
+    Preempted,
+    /// It got the CPU.
+    Served,
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => Ok(()),
+            Self::Picked(reason) => reason.fmt(f),
+            Self::Placed(placement) => placement.fmt(f),
+            Self::Moved(Some(cause)) => cause.fmt(f),
+            Self::Moved(None) => f.write_str("it changed CPUs"),
+            Self::Stopped(cause) => cause.fmt(f),
+            Self::Preempted => f.write_str("it lost the CPU while it was still runnable"),
+            Self::Served => f.write_str("it got the CPU"),
+        }
+    }
+}
+
+/// All that a page needs of one run, beside its report.
+pub struct Recording {
+    pub cast: Cast,
+    pub reel: Reel,
+    pub trends: Trends,
+}

@@ -1,0 +1,107 @@
+// The followed task's lag over time, in each run, inside the bounds that promise 1 sets for it.
+//
+// Lag is exact where a turn or a wait begins and ends, and drawn straight between those.
+
+import { drawGuides, strokeCurve, surface, withinAxis, write } from "./chart.js";
+import { byId } from "./dom.js";
+import { roundUp, signed } from "./format.js";
+import { MOVE } from "./run.js";
+import { runs, state } from "./state.js";
+import { theme } from "./theme.js";
+import { bisect } from "./track.js";
+
+/** More marks than this for each column are sampled. */
+const MARKS_A_COLUMN = 64;
+
+/**
+ * For each column of two pixels: the least and the most lag, NaN while the task sleeps, and its bounds.
+ * @param {import("./run.js").Run} run
+ * @param {number} task
+ */
+function columnsOf(run, task) {
+  const count = Math.ceil((theme.right - theme.left) / 2) + 1;
+  const [least, most, lower, upper] = [0, 0, 0, 0].map(() => new Float64Array(count).fill(NaN));
+  const marks = run.byTask[task] ?? [];
+  const scale = (count - 1) / (state.to - state.from);
+  const first = Math.max(0, bisect(0, marks.length, (index) => run.from[marks[index]] > state.from) - 2);
+  const last = bisect(first, marks.length, (index) => run.from[marks[index]] > state.to);
+  // An odd stride, since turns and waits alternate.
+  const stride = Math.floor((last - first) / count / MARKS_A_COLUMN) | 1;
+  for (let index = first; index < last; index += stride) {
+    const mark = marks[index];
+    const [from, to] = [(run.from[mark] - state.from) * scale, (run.to[mark] - state.from) * scale];
+    const [begins, ends] = [run.lags[4 * mark], run.lags[4 * mark + 1]];
+    if (run.kind(mark) === MOVE || Number.isNaN(ends)) continue;
+    const slope = to > from ? (ends - begins) / (to - from) : 0;
+    for (let column = Math.max(0, Math.floor(from)); column <= to && column < count; column++) {
+      const a = begins + slope * (Math.max(from, column) - from);
+      const b = begins + slope * (Math.min(to, column + 1) - from);
+      if (!(least[column] <= Math.min(a, b))) least[column] = Math.min(a, b);
+      if (!(most[column] >= Math.max(a, b))) most[column] = Math.max(a, b);
+      if (!(lower[column] <= run.lags[4 * mark + 2])) lower[column] = run.lags[4 * mark + 2];
+      if (!(upper[column] >= run.lags[4 * mark + 3])) upper[column] = run.lags[4 * mark + 3];
+    }
+  }
+  // A sleeper has no bounds of its own, so those nearest are carried across.
+  for (const bound of [lower, upper]) {
+    let known = bound.find((it) => !Number.isNaN(it)) ?? NaN;
+    bound.forEach((it, column) => (bound[column] = known = Number.isNaN(it) ? known : it));
+  }
+  return { least, most, lower, upper };
+}
+
+export function drawLag() {
+  const isShown = runs.some((run) => run.hasLag);
+  byId("lag-chart").hidden = !isShown;
+  if (!isShown) return;
+  const names = new Set(runs.flatMap((run, index) => run.data.tasks[state.followed[index]]?.name ?? []));
+  const pool = runs[0].data.tasks[state.followed[0]]?.pool;
+  byId("lag-title").textContent = `Lag of ${names.size === 1 ? [...names][0] : (pool ?? "no task")}`;
+
+  const { context, height } = surface(byId("lag"));
+  const all = runs.map((run, index) => columnsOf(run, state.followed[index]));
+  const extreme = (/** @type {Float64Array[]} */ arrays) =>
+    Math.max(...arrays.map((array) => array.reduce((far, it) => Math.max(far, Math.abs(it) || 0), 1000)));
+  const reach = roundUp(1.05 * extreme(all.flatMap(Object.values)), [1, 1.5, 2, 3, 4, 5, 6, 8]);
+  const y = (/** @type {number} */ lag) => height / 2 - (lag / reach) * (height / 2 - 3);
+  const x = (/** @type {number} */ column) => theme.left + 2 * column + 1;
+
+  withinAxis(context, () => {
+    all.forEach(({ lower, upper }, run) => {
+      const band = new Path2D();
+      const corners = (/** @type {Float64Array} */ bound) =>
+        [...bound.entries()].filter(([at, it]) => it !== bound[at - 1] || it !== bound[at + 1]);
+      for (const [column, bound] of [...corners(upper), ...corners(lower).reverse()]) {
+        band.lineTo(x(column) + (column === 0 ? -3 : 0), y(bound));
+      }
+      context.fillStyle = context.strokeStyle = theme.lines[run].colour;
+      context.globalAlpha = 0.09;
+      context.fill(band);
+      context.globalAlpha = 0.7;
+      strokeCurve(context, band, run, 0.07);
+    });
+    context.globalAlpha = 1;
+    context.fillStyle = theme.rule;
+    context.fillRect(theme.left, Math.round(y(0)), theme.right - theme.left, 1);
+    all.forEach(({ least, most }, run) => {
+      const thickness = 0.15 * theme.rem;
+      context.fillStyle = theme.lines[run].colour;
+      context.beginPath();
+      least.forEach((low, column) => {
+        const isGap = theme.lines[run].isDashed && column % 5 === 4;
+        if (Number.isNaN(low) || isGap) return;
+        context.rect(x(column) - 1, y(most[column]) - thickness / 2, 2, y(low) - y(most[column]) + thickness);
+      });
+      context.fill();
+    });
+    const bound = Math.max(...all.map(({ upper }) => upper[upper.length - 1] || 0));
+    if (bound > 0)
+      write(context, `bound ${signed(bound)}`, theme.right - 4, y(bound) + 0.6 * theme.rem, {
+        align: "right",
+      });
+  });
+  const left = theme.left - 0.5 * theme.rem;
+  write(context, "0", left, y(0), { align: "right" });
+  write(context, signed(-reach), left, height - 0.6 * theme.rem, { align: "right" });
+  drawGuides(context, 0, height);
+}

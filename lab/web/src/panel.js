@@ -1,0 +1,59 @@
+// The words around the timeline: the headline, the findings, the reason for what was clicked, and the legend.
+
+import { describe } from "./describe.js";
+import { byId, make, terms } from "./dom.js";
+import { data, state, update } from "./state.js";
+import { legend, theme } from "./theme.js";
+
+/** @param {(finding: import("./data.js").Finding) => void} open */
+export function fillFindings(open) {
+  const ofRun = (/** @type {number} */ run, /** @type {string} */ text) =>
+    data.runs.length > 1 ? `${data.runs[run].name}: ${text}` : text;
+  const buttons = data.findings.map((finding) => {
+    const button = make("button", "", ofRun(finding.run, finding.label));
+    button.ariaPressed = String(finding === state.finding);
+    button.onclick = () => open(finding);
+    return button;
+  });
+  byId("findings").replaceChildren(...buttons);
+  byId("headline").textContent = ofRun(state.finding.run, state.finding.headline);
+  byId("story").replaceChildren(...terms(state.finding.parts));
+}
+
+/** @type {typeof state.picked} */
+let described = null;
+
+export function drawDetails() {
+  if (described === state.picked) return;
+  described = state.picked;
+  const details = byId("details");
+  details.hidden = !described;
+  if (!described) return;
+  const { title, summary, parts } = describe(described);
+  const close = make("button", "", "×");
+  close.ariaLabel = "Close";
+  close.onclick = () => update({ picked: null });
+  const body = parts.length > 0 ? make("dl", "", ...terms(parts)) : make("p", "", summary);
+  details.replaceChildren(close, make("h2", "", title), body);
+  details.scrollIntoView({ block: "nearest" });
+}
+
+/** @param {() => void} restyle */
+export function fillLegend(restyle) {
+  const swatch = (/** @type {string} */ colour) => {
+    const made = make("i", "");
+    made.style.background = colour;
+    return made;
+  };
+  const keys = legend.keys.map((key, index) => {
+    const button = make("button", "key", swatch(theme.palette[index]), key);
+    button.ariaPressed = String(state.spotlight === key);
+    button.onclick = () => {
+      update({ spotlight: state.spotlight === key ? null : key });
+      restyle();
+    };
+    return button;
+  });
+  const others = legend.isWhole ? [] : [make("span", "key", swatch("var(--other)"), "others")];
+  byId("legend").replaceChildren(...keys, ...others);
+}
