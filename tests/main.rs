@@ -7,6 +7,8 @@ mod explain;
 mod import;
 #[cfg(feature = "images")]
 mod isolation;
+mod kvm;
+mod manual;
 mod own;
 #[cfg(feature = "images")]
 mod qemu;

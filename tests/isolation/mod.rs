@@ -28,10 +28,7 @@ mod kvm {
         ($($test:ident),+ $(,)?) => {$(
             #[test]
             fn $test() {
-                match std::fs::File::options().read(true).write(true).open("/dev/kvm") {
-                    Ok(_) => super::$test("kvm"),
-                    Err(error) => crate::support::skip(&format!("/dev/kvm: {error}")),
-                }
+                super::$test("kvm");
             }
         )+};
     }
@@ -47,6 +44,10 @@ mod kvm {
 }
 
 fn rogue_image(machine: &str) -> PathBuf {
+    // Where the tests of KVM run under QEMU, there is no cargo to build it.
+    if let Some(image) = std::env::var_os("LAGVISOR_TEST_ROGUE") {
+        return image.into();
+    }
     static IMAGES: LazyLock<Images> = LazyLock::new(|| {
         let images = Images::prepare(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()).unwrap();
         images.build(&["rogue"]).unwrap();

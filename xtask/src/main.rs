@@ -2,7 +2,9 @@
 
 mod bench;
 mod cargo;
+mod dist;
 mod docs;
+mod kvm;
 mod lagvisor;
 mod soak;
 mod test;
@@ -22,6 +24,7 @@ Gets the tools that are missing, builds, and then:
   cargo xtask test [STAGE...]                         runs every check and test
   cargo xtask docs [--sim] [PAGE...]                  rewrites the output that the docs show
   cargo xtask bench [GROUP...]                        measures lagvisor beside its peers
+  cargo xtask dist                                    makes a release archive under target/dist
   cargo xtask soak [SOAK...]                          runs for a long time, looking for rare faults";
 
 fn main() -> ExitCode {
@@ -43,6 +46,10 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         Some("test") => run_jobs(test::STAGES, &arguments[1..]),
         Some("docs") => docs::rewrite(&arguments[1..]).map(|()| ExitCode::SUCCESS),
         Some("bench") => run_jobs(bench::GROUPS, &arguments[1..]),
+        Some("dist") if arguments.len() == 1 => dist::archive().map(|_| ExitCode::SUCCESS),
+        Some("dist") => {
+            Err("`cargo xtask dist` takes no arguments: it makes an archive for this host".into())
+        }
         Some("soak") => run_jobs(soak::SOAKS, &arguments[1..]),
         _ => Err(lagvisor::exec(arguments)),
     }
@@ -58,7 +65,7 @@ struct Job {
 /// Runs the jobs called `names`, or all of them, even after a failure. Any other word lists the jobs.
 fn run_jobs(jobs: &[Job], names: &[OsString]) -> Result<ExitCode> {
     if let Some(unknown) = names.iter().find(|name| jobs.iter().all(|job| *name != job.name)) {
-        let list: String = jobs.iter().map(|job| format!("\n  {:<10} {}", job.name, job.about)).collect();
+        let list: String = jobs.iter().map(|job| format!("\n  {:<12} {}", job.name, job.about)).collect();
         if unknown == "--help" || unknown == "-h" {
             println!("Runs all of these, or those named:\n{list}");
             return Ok(ExitCode::SUCCESS);

@@ -3,7 +3,7 @@
 use lagvisor_images::{Arch, Images, Result, run};
 
 use crate::cargo::{cargo, target_dir};
-use crate::{Job, lagvisor, tools};
+use crate::{Job, kvm, lagvisor, tools};
 
 pub const STAGES: &[Job] = &[
     Job { name: "format", about: "rustfmt", run: format },
@@ -28,7 +28,12 @@ fn lint() -> Result {
 
 fn tests() -> Result {
     tools::qemu(&Arch::ALL)?;
-    run(&mut cargo("test --workspace --no-fail-fast"))
+    let mut test = cargo("test --workspace --no-fail-fast");
+    if kvm::prepare()? {
+        run(test.args(["--", "--skip", kvm::FILTER])).and_then(|()| kvm::test_under_qemu())
+    } else {
+        run(&mut test)
+    }
 }
 
 fn package() -> Result {

@@ -1,6 +1,7 @@
 //! Gets missing programs from the system's package manager, or says what to type.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::process::Command;
 
@@ -67,7 +68,14 @@ pub fn require(program: &str, package: impl Fn(Manager) -> &'static str) -> Resu
 
 /// Whether `program` is on the path.
 pub fn exists(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
+    env::split_paths(&path()).any(|folder| folder.join(program).is_file())
+}
+
+/// The path, and the folders that Debian leaves out of it for all but root.
+pub fn path() -> OsString {
+    let mut path = env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin:/sbin");
+    path
 }
 
 /// Asks the user, if there is one.

@@ -1,7 +1,9 @@
 //! `cargo xtask bench`: lagvisor beside its peers, as ratios taken in one run. One module a topic.
 
 pub mod compare;
-mod linux;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod kvm;
+pub mod linux;
 mod network;
 mod waker;
 
@@ -18,4 +20,10 @@ pub const GROUPS: &[Job] = &[
     },
     Job { name: "scaling", about: "TCP with other connections, queues and MTUs", run: network::scaling },
     Job { name: "waker", about: "hogs and a periodic waker, against Linux and rt-app", run: waker::run },
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Job { name: "kvm-tcp", about: "TCP between guests on KVM, against this machine's Linux", run: kvm::tcp },
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Job { name: "kvm-costs", about: "a VM's start-up time and memory on KVM", run: kvm::costs },
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Job { name: "kvm-fair", about: "200 vCPUs on 2 threads", run: kvm::fairness },
 ];

@@ -8,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use lagvisor_images::{Arch, Result, run, status};
 
 use crate::bench::compare::Lagvisor;
-use crate::{Job, lagvisor, tools};
+use crate::{Job, dist, kvm, lagvisor, tools};
 
 pub const SOAKS: &[Job] = &[
     Job { name: "trials", about: "10,000 random scenarios in the simulator", run: trials },
@@ -20,6 +20,12 @@ pub const SOAKS: &[Job] = &[
     },
     Job { name: "s390x", about: "10 minutes of streaming under QEMU", run: || stream::on_qemu(Arch::S390x) },
     Job { name: "kvm", about: "10 minutes of streaming on KVM", run: stream::on_kvm },
+    Job { name: "kvm-in-qemu", about: "the tests of KVM, in Linux under QEMU", run: kvm::test_under_qemu },
+    Job {
+        name: "install",
+        about: "the archive and `cargo install`, from nothing",
+        run: dist::try_installing,
+    },
 ];
 
 /// New scenarios each time. One that breaks a promise is shrunk, and written to a file.

@@ -74,10 +74,14 @@ impl Iperf {
 
     /// What the receiver took, in Gb/s.
     pub fn measure(&self) -> Result<f64> {
-        let printed = self.root.boot(&self.initramfs, self.cpus)?;
-        let total = printed.lines().rfind(|line| line.trim_end().ends_with("receiver"));
-        let rate =
-            total.and_then(|line| line.split(" Mbits/sec").next()?.rsplit(' ').next()?.parse::<f64>().ok());
-        Ok(rate.ok_or_else(|| format!("iperf3 gave no result:\n{printed}"))? / 1000.0)
+        received(&self.root.boot(&self.initramfs, self.cpus)?)
     }
+}
+
+/// The rate in Gb/s at the end of what iperf3 has `printed`.
+pub fn received(printed: &str) -> Result<f64> {
+    let total = printed.lines().rfind(|line| line.trim_end().ends_with("receiver"));
+    let rate =
+        total.and_then(|line| line.split(" Mbits/sec").next()?.rsplit(' ').next()?.parse::<f64>().ok());
+    Ok(rate.ok_or_else(|| format!("iperf3 gave no result:\n{printed}"))? / 1000.0)
 }

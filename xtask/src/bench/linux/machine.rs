@@ -63,7 +63,7 @@ impl Root {
 
     /// Copies in a program that is on the path, and its libraries.
     pub fn add_program(&self, program: &str) -> Result {
-        let path = output(Command::new("which").arg(program))?;
+        let path = output(Command::new("which").arg(program).env("PATH", tools::path()))?;
         self.add(path.as_ref(), &format!("bin/{program}"))?;
         let libraries = output(Command::new("ldd").arg(&path))?;
         let mut libraries = libraries.split_whitespace().filter(|word| word.starts_with('/'));
@@ -111,9 +111,7 @@ fn unpacked() -> Result<PathBuf> {
         return Ok(folder);
     }
     if !tools::exists("apt-get") || std::env::consts::ARCH != "x86_64" {
-        return Err(
-            "the Linux peers come from Debian's packages, so this group needs Debian on x86_64".into()
-        );
+        return Err("Linux under QEMU comes from Debian's packages, so this needs Debian on x86_64".into());
     }
     let listing = output(Command::new("apt-cache").arg("depends").args(KERNELS))?;
     let kernel = listing

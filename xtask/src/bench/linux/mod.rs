@@ -1,5 +1,5 @@
 //! What lagvisor is measured against: Linux 6.12, on the same QEMU and as many CPUs.
 
 pub mod iperf;
-mod machine;
+pub mod machine;
 pub mod rt_app;
