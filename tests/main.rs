@@ -9,6 +9,7 @@ mod import;
 mod isolation;
 mod kvm;
 mod manual;
+mod network;
 mod own;
 #[cfg(feature = "images")]
 mod qemu;

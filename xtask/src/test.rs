@@ -3,6 +3,7 @@
 use lagvisor_images::{Arch, Images, Result, run};
 
 use crate::cargo::{cargo, target_dir};
+use crate::tools::Manager;
 use crate::{Job, kvm, lagvisor, tools};
 
 pub const STAGES: &[Job] = &[
@@ -28,6 +29,11 @@ fn lint() -> Result {
 
 fn tests() -> Result {
     tools::qemu(&Arch::ALL)?;
+    tools::require("tshark", |manager| match manager {
+        Manager::Apt => "tshark",
+        Manager::Dnf => "wireshark-cli",
+        Manager::Homebrew => "wireshark",
+    })?;
     let mut test = cargo("test --workspace --no-fail-fast");
     if kvm::prepare()? {
         run(test.args(["--", "--skip", kvm::FILTER])).and_then(|()| kvm::test_under_qemu())

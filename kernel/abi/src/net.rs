@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{KernelPlan, Role, Step, VmId};
 
-/// One virtio-net device on the switch. Each field is the `[vm.net]` key of that name.
+/// One virtio-net device on the switch. Each field but `written` is the `[vm.net]` key of that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetPlan {
     /// Its queue pairs. Pair `q` interrupts vCPU `q % vcpus`.
@@ -19,6 +19,8 @@ pub struct NetPlan {
     pub mtu: u16,
     /// How much of the payload its receivers check.
     pub verify: Verify,
+    /// How much of it its senders write: all that any receiver on the switch may check.
+    pub written: Verify,
     /// The descriptors in each ring.
     pub queue_size: u16,
     /// The most frames that a worker or a poller handles before it tells the other side.
@@ -49,7 +51,7 @@ pub struct NetPlan {
 pub enum Verify {
     /// Every byte.
     All,
-    /// Both ends of each piece that it takes.
+    /// The first 64 bytes of every 16 KiB of a connection.
     Sample,
 }
 
@@ -69,6 +71,7 @@ impl Default for NetPlan {
             queues: 1,
             mtu: 1500,
             verify: Verify::All,
+            written: Verify::All,
             queue_size: 256,
             batch: 64,
             poll: Nanos::ZERO,

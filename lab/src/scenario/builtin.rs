@@ -16,6 +16,12 @@ pub const ALL: &[(&str, &str)] = embed![
     "halted-vcpus",
     "oltp-vs-hogs",
     "schbench",
+    "two-way",
+    "ping-pong",
+    "small-packets",
+    "raw-frames",
+    "stream-vs-hogs",
+    "echo",
 ];
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use lagvisor_abi::{KernelPlan, Plan, Role, Source, SwitchPlan, TaskPlan};
+use lagvisor_abi::{KernelPlan, Plan, Role, Source, SwitchPlan, TaskPlan, Verify};
 use lagvisor_sched::{Nanos, TaskSpec, Weight};
 use serde::Serialize;
 
@@ -144,6 +144,8 @@ impl Setup {
         if self.tasks().any(|(task, ..)| task.name == NAME) {
             return Err(Error::input(format!("two tasks are called `{NAME}`")));
         }
+        // The outside may look at every byte.
+        self.plan.vms.iter_mut().flat_map(|vm| &mut vm.guest.net).for_each(|net| net.written = Verify::All);
         let spec = TaskSpec::new(Weight::NORMAL);
         self.plan.host.tasks.push(TaskPlan { name: NAME.into(), spec, role: Role::Uplink });
         self.labels[0].pools.push(NAME.into());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lagvisor_abi::{Costs, GuestPlan, Role, Signal, TaskPlan, VmId, VmPlan};
+use lagvisor_abi::{Costs, GuestPlan, Role, Signal, TaskPlan, Verify, VmId, VmPlan};
 use lagvisor_sched::{Config, CpuId, CpuSet, GroupSpec, Nanos, TaskSpec, Weight};
 
 use super::fields::Fields;
@@ -80,6 +80,9 @@ pub fn build(
         })?;
         plans.push(VmPlan { name: vm.name.clone(), group: vm.group()?, guest });
         labels.push(guest_labels);
+    }
+    if plans.iter().flat_map(|vm| &vm.guest.net).all(|net| net.verify == Verify::Sample) {
+        plans.iter_mut().flat_map(|vm| &mut vm.guest.net).for_each(|net| net.written = Verify::Sample);
     }
     if !helper_slices.is_empty() {
         add_helpers(host, helper_slices.into_iter().flatten().min())?;

@@ -28,6 +28,8 @@ use lagvisor_runtime::{Kernel, Mutex, Next, Outcome, Platform, Workload};
 use lagvisor_sched::{CpuId, Nanos, TaskId};
 pub use net::Link;
 use net::Network;
+#[cfg(any(test, feature = "checks"))]
+pub use net::checks;
 use publisher::Publisher;
 use vcpu::Vcpu;
 use vm::Vm;

@@ -17,6 +17,9 @@ use crate::{FIRST, lab};
 
 /// How often the first CPU looks at the mailbox.
 const PATROL: Nanos = Nanos::millis(50);
+/// QEMU's TLB starts with 256 entries, and doubles only when it is found well used at a flush. So a CPU
+/// that keeps to one guest flushes it after an eighth of the time that has passed, within these limits.
+const TLB_FLUSH: [Nanos; 2] = [Nanos::millis(20), Nanos::millis(500)];
 /// A wait shorter than this is spun: QEMU's timers are about this late.
 const SHORTEST_SLEEP: Nanos = Nanos::micros(30);
 
@@ -76,7 +79,7 @@ impl RealRun {
 
         let doorbell = &self.machine.doorbells[id.index()];
         let patrol = if id == FIRST { Nanos::ZERO } else { Nanos::MAX };
-        let mut server = Server { run: self, cpu, doorbell, alarm: Nanos::MAX, patrol };
+        let mut server = Server { run: self, cpu, doorbell, alarm: Nanos::MAX, patrol, flush: Nanos::ZERO };
         server.serve();
         if self.serving.fetch_sub(1, SeqCst) == 1 {
             lab::finish();
@@ -104,6 +107,8 @@ struct Server<'a> {
     alarm: Nanos,
     /// When to look at the mailbox.
     patrol: Nanos,
+    /// When to flush the TLB.
+    flush: Nanos,
 }
 
 impl Server<'_> {
@@ -152,6 +157,10 @@ impl Server<'_> {
             if lab::interrupted() {
                 self.run.vmm.interrupt();
             }
+        }
+        if now >= self.flush {
+            self.flush = now + (now / 8).clamp(TLB_FLUSH[0], TLB_FLUSH[1]);
+            self.cpu.flush_tlb();
         }
         (now < until && !self.doorbell.has_rung()).then_some(now)
     }

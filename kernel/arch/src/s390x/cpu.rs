@@ -103,6 +103,11 @@ impl Cpu {
         acknowledge()
     }
 
+    /// Empties the TLB before the next vCPU runs.
+    pub fn flush_tlb(&mut self) {
+        self.space = 0;
+    }
+
     /// Runs a vCPU until it traps.
     pub fn enter(&mut self, space: &'static AddressSpace, context: &mut Context) -> Trap {
         // A change of space empties QEMU's TLB, which costs ten times as much as the exit.

@@ -1,6 +1,6 @@
 //! One connection: its state, and what its thread can do with it without waiting.
 
-use lagvisor_abi::Verify;
+use lagvisor_abi::NetPlan;
 use lagvisor_sched::TaskId;
 use smoltcp::socket::tcp::State;
 
@@ -10,8 +10,10 @@ use super::outlet::{Outlet, Peer};
 use super::payload::{Stream, Tally};
 use super::tcp::Socket;
 
-/// The most that a thread writes or reads between two chances of preemption.
+/// The most that a thread writes or reads at once.
 const PIECE: usize = 64 << 10;
+/// However short a piece is, it is about as much work as this many bytes.
+pub const PIECE_OVERHEAD: usize = 1 << 10;
 
 pub enum Carrier {
     Tcp(Socket),
@@ -49,6 +51,8 @@ pub struct Connection {
     pub has_reader: bool,
     /// What its thread has read since the peer was last told.
     pub unannounced: usize,
+    /// What it has written, with each piece's overhead, and not yet passed on.
+    pub corked: usize,
     /// Whether its thread has closed it.
     pub is_closing: bool,
     /// Whether it is in the line at the outlet, and in its pair's list of timers.
@@ -70,6 +74,7 @@ impl Connection {
             waiter: None,
             has_reader: false,
             unannounced: 0,
+            corked: 0,
             is_closing: false,
             is_in_line: false,
             is_timed: false,
@@ -77,7 +82,31 @@ impl Connection {
         }
     }
 
-    /// Whether `act` would get on, or find that it never can. A thread is not woken for a few bytes: it
+    /// Whether to wake a thread that waits for this. A writer sleeps until it can fill half its buffer.
+    pub fn is_worth_waking(&self, want: Want, outlet: &Outlet) -> bool {
+        self.is_ready(if let Want::Send(_) = want { Want::Send(u64::MAX) } else { want }, outlet)
+    }
+
+    /// Whether its thread, which has just moved `bytes`, may go on without anything being sent.
+    ///
+    /// One that `is_corked` does nothing but use the network, so it will soon wait, and all is sent then.
+    pub fn holds_back(&mut self, want: Want, bytes: u64, is_corked: bool, plan: &NetPlan) -> bool {
+        let half = plan.socket_buffer as usize / 2;
+        match (want, &self.carrier) {
+            (Want::Send(_), _) => {
+                self.corked += bytes as usize + PIECE_OVERHEAD;
+                is_corked && self.corked < half
+            }
+            // One acknowledgement, with the window that it opens, serves for several reads.
+            (Want::Receive(_), Carrier::Tcp(socket)) => {
+                is_corked || socket.get().can_recv() && self.unannounced < half
+            }
+            (Want::Receive(_), Carrier::Datagrams(_)) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether `act` would get on, or find that it never can. A thread does not act on a few bytes: it
     /// waits for all that it wants, or for half a buffer.
     pub fn is_ready(&self, want: Want, outlet: &Outlet) -> bool {
         match &self.carrier {
@@ -113,7 +142,7 @@ impl Connection {
     }
 
     /// Does some of what it is ready for, and returns how many bytes that was. `None` if the peer is gone.
-    pub fn act(&mut self, want: Want, verify: Verify, outlet: &mut Outlet, taken: &mut Tally) -> Option<u64> {
+    pub fn act(&mut self, want: Want, plan: &NetPlan, outlet: &mut Outlet, taken: &mut Tally) -> Option<u64> {
         let piece = |bytes: u64, available: usize| bytes.min(available.min(PIECE) as u64) as usize;
         self.is_closing |= want == Want::Close;
         match &mut self.carrier {
@@ -125,7 +154,7 @@ impl Connection {
                     Want::Send(bytes) => {
                         let write = |room: &mut [u8]| {
                             let length = piece(bytes, room.len());
-                            self.outgoing.write(&mut room[..length], Verify::All);
+                            self.outgoing.write(&mut room[..length], plan.written);
                             (length, length)
                         };
                         socket.send(write).ok().inspect(|length| outlet.work.bytes += length)?
@@ -133,7 +162,7 @@ impl Connection {
                     Want::Receive(bytes) => {
                         let read = |arrived: &mut [u8]| {
                             let length = piece(bytes, arrived.len());
-                            (length, self.incoming.check(&arrived[..length], verify))
+                            (length, self.incoming.check(&arrived[..length], plan.verify))
                         };
                         let tally = socket.recv(read).ok()?;
                         *taken += tally;
@@ -172,7 +201,7 @@ impl Connection {
                     Want::Receive(_) | Want::Echo => return None,
                     _ if datagrams.is_closed => return None,
                     Want::Greet => Message::Greeting,
-                    Want::Send(bytes) => Message::Payload(&mut self.outgoing, bytes, verify),
+                    Want::Send(bytes) => Message::Payload(&mut self.outgoing, bytes, plan.written),
                     Want::Close => Message::Farewell,
                 };
                 Some(datagram::send(outlet, self.peer, &self.key, message) as u64)

@@ -17,13 +17,10 @@ use super::payload::{Stream, Tally};
 
 /// On an empty datagram: the connection is closed.
 const CLOSE: u16 = 0xffff;
-/// On a raw frame: only the sample of its payload was written.
-const SAMPLED: u16 = 1;
 
 /// A datagram that has arrived.
 pub struct Datagram<'a> {
     mark: u16,
-    is_sampled: bool,
     payload: &'a [u8],
 }
 
@@ -32,15 +29,10 @@ impl<'a> Datagram<'a> {
     pub fn parse(protocol: Protocol, packet: &'a [u8]) -> Option<Self> {
         if protocol == Protocol::Raw {
             let header = UdpPacket::new_checked(packet).ok()?;
-            let mark = header.checksum();
-            return Some(Self { mark, is_sampled: mark == SAMPLED, payload: header.payload() });
+            return Some(Self { mark: header.checksum(), payload: header.payload() });
         }
         let ip = Ipv4Packet::new_unchecked(packet);
-        Some(Self {
-            mark: ip.ident(),
-            is_sampled: false,
-            payload: UdpPacket::new_checked(ip.payload()).ok()?.payload(),
-        })
+        Some(Self { mark: ip.ident(), payload: UdpPacket::new_checked(ip.payload()).ok()?.payload() })
     }
 
     /// Whether it opens a connection.
@@ -65,7 +57,7 @@ impl Datagrams {
     pub fn input(&mut self, datagram: &Datagram<'_>, stream: &mut Stream, verify: Verify) -> usize {
         self.is_open = true;
         self.is_closed |= datagram.payload.is_empty() && !datagram.is_greeting();
-        let tally = stream.check(datagram.payload, if datagram.is_sampled { Verify::Sample } else { verify });
+        let tally = stream.check(datagram.payload, verify);
         self.arrived += tally;
         tally.verified as usize
     }
@@ -94,7 +86,6 @@ pub fn send(outlet: &mut Outlet, peer: Peer, key: &Key, message: Message<'_>) ->
     let most = (outlet.mtu - ip_header - UDP_HEADER_LEN) as u64;
     let (length, mark) = match message {
         Message::Greeting => (0, 0),
-        Message::Payload(_, bytes, Verify::Sample) if is_raw => (bytes.min(most) as usize, SAMPLED),
         Message::Payload(_, bytes, _) => (bytes.min(most) as usize, 0),
         Message::Farewell => (0, CLOSE),
     };
@@ -105,8 +96,8 @@ pub fn send(outlet: &mut Outlet, peer: Peer, key: &Key, message: Message<'_>) ->
         header.set_dst_port(key.remote_port);
         header.set_len(payload_len as u16);
         header.set_checksum(mark);
-        if let Message::Payload(stream, ..) = message {
-            stream.write(header.payload_mut(), if mark == SAMPLED { Verify::Sample } else { Verify::All });
+        if let Message::Payload(stream, _, how_much) = message {
+            stream.write(header.payload_mut(), how_much);
         }
         if !is_raw {
             let mut ip = Ipv4Packet::new_unchecked(packet);

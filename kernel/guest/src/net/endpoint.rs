@@ -11,7 +11,7 @@ use lagvisor_abi::{Entry, KernelPlan, NetEvent, Protocol, Role, Step, VmId, wire
 use lagvisor_runtime::Task;
 use lagvisor_sched::Nanos;
 
-use super::connection::Want;
+use super::connection::{PIECE_OVERHEAD, Want};
 use super::ethernet::Key;
 use super::outlet::ConnectionId;
 use super::pair::Outcome;
@@ -23,6 +23,8 @@ use super::{Remainder, Stack};
 const EPHEMERAL: u16 = 1 << 15;
 /// A thread that never waits still reports what it has received this often.
 const REPORT: Nanos = Nanos::millis(1);
+/// It lets the scheduler preempt it after this many bytes.
+const TURN: usize = 128 << 10;
 
 /// A connection: its queue pair, and its place there.
 #[derive(Clone, Copy)]
@@ -35,6 +37,10 @@ pub struct Endpoint {
     stack: Arc<Stack>,
     task: Task,
     buffers: [usize; 2],
+    /// Whether it does nothing but use one connection. If so its writes are gathered, as with `MSG_MORE`.
+    is_corked: bool,
+    /// What it has moved since it last let the scheduler preempt it.
+    unpaused: usize,
     open: Option<Handle>,
     /// The last connection, which stays to answer its peer until the next one closes.
     lingering: Option<Handle>,
@@ -124,6 +130,8 @@ impl Endpoint {
             stack,
             task: task.clone(),
             buffers,
+            is_corked: steps.iter().all(never_lingers),
+            unpaused: 0,
             open: None,
             lingering: None,
             current: 0,
@@ -193,20 +201,38 @@ impl Endpoint {
             let now = task.now();
             let (outcome, remainder) = {
                 let pair = &mut *lock.lock();
-                (pair.attempt(id, want, task.id(), &mut meter.received, now), Remainder::of(pair))
+                let outcome = pair.attempt(id, want, task.id(), self.is_corked, &mut meter.received, now);
+                let remainder = Remainder::of(pair, !matches!(outcome, Outcome::Held(_)));
+                (outcome, remainder)
             };
             self.stack.finish(task, index, remainder).await;
-            if !matches!(outcome, Outcome::Moved(_)) || now >= meter.reported_at + REPORT {
+            if matches!(outcome, Outcome::Wait | Outcome::Gone) || now >= meter.reported_at + REPORT {
                 meter.report(task, now);
             }
             match outcome {
-                Outcome::Wait => task.park(Nanos::MAX).await,
+                Outcome::Wait => {
+                    self.unpaused = 0;
+                    task.park(Nanos::MAX).await;
+                }
                 Outcome::Gone => return None,
-                Outcome::Moved(bytes) => {
-                    task.pause().await;
+                Outcome::Moved(bytes) | Outcome::Held(bytes) => {
+                    self.unpaused += bytes as usize + PIECE_OVERHEAD;
+                    if self.unpaused >= TURN {
+                        self.unpaused = 0;
+                        task.pause().await;
+                    }
                     return Some(bytes);
                 }
             }
         }
     }
+}
+
+/// Whether a step keeps its thread from its connection for no time to speak of.
+fn never_lingers(step: &Step) -> bool {
+    use Step::*;
+    matches!(
+        step,
+        Connect { .. } | Accept { .. } | Send(_) | Recv(_) | Echo | Close | Repeat(_) | For(_) | End
+    )
 }

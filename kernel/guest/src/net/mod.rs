@@ -62,10 +62,10 @@ struct Remainder {
 }
 
 impl Remainder {
-    fn of(pair: &mut Pair) -> Self {
+    fn of(pair: &mut Pair, may_kick: bool) -> Self {
         let (work, wake_poller) =
             (core::mem::take(&mut pair.outlet.work), core::mem::take(&mut pair.needs_poller));
-        Self { work, kick: pair.outlet.sender.needs_kick(), wake_poller }
+        Self { work, kick: may_kick && pair.outlet.sender.needs_kick(), wake_poller }
     }
 }
 

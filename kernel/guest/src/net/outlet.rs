@@ -23,6 +23,8 @@ pub struct Peer(usize);
 struct Share {
     vm: Option<VmId>,
     slots: usize,
+    /// Whether its room has been left to a thread, until the poller's next round.
+    is_promised: bool,
     /// Connections that have more to send, in the order of their turns.
     waiting: VecDeque<ConnectionId>,
 }
@@ -59,7 +61,7 @@ impl Outlet {
         let vm = wire::owner(mac);
         Peer(self.shares.iter().position(|share| share.vm == vm).unwrap_or_else(|| {
             if self.shares.len() < MOST {
-                self.shares.push(Share { vm, slots: 0, waiting: VecDeque::new() });
+                self.shares.push(Share { vm, slots: 0, is_promised: false, waiting: VecDeque::new() });
             }
             self.shares.len() - 1
         }))
@@ -112,10 +114,21 @@ impl Outlet {
         self.shares[peer.0].waiting.push_back(id);
     }
 
-    /// The next connection that has room now. The peer that holds the fewest slots goes first.
+    /// Serves nobody else in the line for `peer` until `forget_promises`.
+    pub fn promise(&mut self, peer: Peer) {
+        self.shares[peer.0].is_promised = true;
+    }
+
+    pub fn forget_promises(&mut self) {
+        self.shares.iter_mut().for_each(|share| share.is_promised = false);
+    }
+
+    /// The next connection that has room for a burst. The peer that holds the fewest slots goes first.
     pub fn next_in_line(&mut self) -> Option<ConnectionId> {
         let free = self.sender.free();
-        let ready = self.shares.iter_mut().filter(|share| share.slots < free && !share.waiting.is_empty());
+        let is_ready =
+            |share: &&mut Share| 2 * share.slots < free && !share.is_promised && !share.waiting.is_empty();
+        let ready = self.shares.iter_mut().filter(is_ready);
         ready.min_by_key(|share| share.slots)?.waiting.pop_front()
     }
 }

@@ -6,7 +6,7 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use lagvisor_abi::{Protocol, Verify, wire};
+use lagvisor_abi::{NetPlan, Protocol, wire};
 use lagvisor_runtime::Mutex;
 use lagvisor_sched::{Nanos, TaskId};
 use lagvisor_virtio::net::{Checksum, ETHERNET_HEADER};
@@ -26,7 +26,7 @@ const TICK: Nanos = Nanos::millis(20);
 pub struct Pair {
     pub outlet: Outlet,
     tcp: Tcp,
-    verify: Verify,
+    plan: NetPlan,
     connections: Vec<Option<Connection>>,
     vacant: Vec<ConnectionId>,
     by_key: BTreeMap<Key, ConnectionId>,
@@ -44,6 +44,8 @@ pub struct Pair {
 pub enum Outcome {
     /// It moved this many bytes.
     Moved(u64),
+    /// Likewise, and the device need not hear of it yet.
+    Held(u64),
     /// It will be woken.
     Wait,
     /// The peer has closed or refused the connection.
@@ -51,11 +53,11 @@ pub enum Outcome {
 }
 
 impl Pair {
-    pub fn new(mut outlet: Outlet, verify: Verify, seed: u64) -> Self {
+    pub fn new(mut outlet: Outlet, plan: NetPlan, seed: u64) -> Self {
         Self {
             tcp: Tcp::new(&mut outlet, seed),
             outlet,
-            verify,
+            plan,
             connections: Vec::new(),
             vacant: Vec::new(),
             by_key: BTreeMap::new(),
@@ -113,6 +115,7 @@ impl Pair {
         id: ConnectionId,
         want: Want,
         thread: TaskId,
+        is_corked: bool,
         taken: &mut Tally,
         now: Nanos,
     ) -> Outcome {
@@ -120,19 +123,19 @@ impl Pair {
         let connection = self.connections[id].as_mut().expect("only its thread removes a connection");
         (connection.waiter, connection.has_reader) = (None, false);
         let outcome = if connection.is_ready(want, &self.outlet) {
-            connection.act(want, self.verify, &mut self.outlet, taken).map_or(Outcome::Gone, Outcome::Moved)
+            connection.act(want, &self.plan, &mut self.outlet, taken).map_or(Outcome::Gone, Outcome::Moved)
         } else {
             connection.waiter = Some((thread, want));
             Outcome::Wait
         };
+        if let Outcome::Moved(bytes) = outcome
+            && connection.holds_back(want, bytes, is_corked, &self.plan)
+        {
+            self.time(id, now);
+            return Outcome::Held(bytes);
+        }
+        connection.corked = 0;
         match (&connection.carrier, want, &outcome) {
-            // One acknowledgement, with the window that it opens, serves for several reads.
-            (Carrier::Tcp(socket), Want::Receive(_), Outcome::Moved(_))
-                if socket.get().can_recv() && connection.unannounced < socket.get().recv_capacity() / 2 =>
-            {
-                self.time(id, now);
-            }
-            (Carrier::Tcp(_), Want::Send(_), Outcome::Wait) => {}
             (Carrier::Tcp(_), ..) => self.output(id, false, now),
             (Carrier::Datagrams(_), Want::Greet | Want::Send(_) | Want::Close, Outcome::Wait) => {
                 self.line_up(id)
@@ -183,7 +186,8 @@ impl Pair {
             }
             Carrier::Datagrams(datagrams) => {
                 let Some(datagram) = datagram() else { return };
-                self.outlet.work.bytes += datagrams.input(&datagram, &mut connection.incoming, self.verify);
+                self.outlet.work.bytes +=
+                    datagrams.input(&datagram, &mut connection.incoming, self.plan.verify);
             }
         }
         if self.touched.last() != Some(&id) {
@@ -202,8 +206,15 @@ impl Pair {
     }
 
     /// Ends a batch of input: wakes the threads that can go on, and sends what the others owe.
-    pub fn settle(&mut self, now: Nanos, wake: &mut Vec<TaskId>) {
-        for index in 0..self.touched.len() {
+    ///
+    /// If more frames wait, the last connection's burst may go on, as far as its window lets it. So it is
+    /// left for the next batch.
+    pub fn settle(&mut self, has_more: bool, now: Nanos, wake: &mut Vec<TaskId>) {
+        let is_tcp = |&id: &ConnectionId| {
+            self.connections[id].as_ref().is_some_and(|it| it.key.protocol == Protocol::Tcp)
+        };
+        let settled = self.touched.len() - usize::from(has_more && self.touched.last().is_some_and(is_tcp));
+        for index in 0..settled {
             let id = self.touched[index];
             self.wake(id, wake);
             if let Some(Connection { carrier: Carrier::Tcp(socket), has_reader, .. }) = &self.connections[id]
@@ -214,7 +225,7 @@ impl Pair {
                 self.time(id, now);
             }
         }
-        self.touched.clear();
+        self.touched.drain(..settled);
     }
 
     /// Gives the next connection in line its turn. False if none has room.
@@ -222,6 +233,12 @@ impl Pair {
         let Some(id) = self.outlet.next_in_line() else { return false };
         if let Some(connection) = &mut self.connections[id] {
             connection.is_in_line = false;
+            // Datagrams are sent by their thread, which may want all the room that there is. If it sends
+            // nothing after all, no slot comes back to start the next round, so a tick must.
+            if let Connection { carrier: Carrier::Datagrams(_), waiter: Some(_), peer, .. } = connection {
+                self.outlet.promise(*peer);
+                self.next_tick = self.next_tick.min(now + TICK);
+            }
             self.output(id, true, now);
             self.wake(id, wake);
         }
@@ -256,7 +273,7 @@ impl Pair {
     fn wake(&mut self, id: ConnectionId, wake: &mut Vec<TaskId>) {
         if let Some(connection) = &mut self.connections[id]
             && let Some((thread, want)) = connection.waiter
-            && connection.is_ready(want, &self.outlet)
+            && connection.is_worth_waking(want, &self.outlet)
         {
             (connection.waiter, connection.has_reader) = (None, matches!(want, Want::Receive(_)));
             wake.push(thread);

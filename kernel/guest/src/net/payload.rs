@@ -4,12 +4,15 @@
 //! direction of each connection has its own seed, so bytes that are lost, repeated, reordered or
 //! delivered to the wrong connection all show. Making a word takes one addition and no load.
 
+use core::ops::Range;
+
 use lagvisor_abi::Verify;
 
 /// 2^64 over the golden ratio: odd, so no word repeats, and every byte of it changes.
 const STEP: u64 = 0x9e37_79b9_7f4a_7c15;
-/// How much of each end of a piece is a sample.
+/// The sample is the first bytes of each period of a stream, however that is cut into pieces.
 const SAMPLE: usize = 64;
+const PERIOD: usize = 16 << 10;
 /// Words a turn of the loop. An emulator pays for every branch.
 const UNROLL: usize = 32;
 
@@ -41,9 +44,9 @@ impl Stream {
         Self { seed, offset: 0 }
     }
 
-    /// Writes the next `piece.len()` bytes, or only those that make its sample.
+    /// Writes the next `piece.len()` bytes, or only those that are in the sample.
     pub fn write(&mut self, piece: &mut [u8], how_much: Verify) {
-        for part in parts(piece.len(), how_much) {
+        for part in self.parts(piece.len(), how_much) {
             self.plus(part.start).fill(&mut piece[part]);
         }
         *self = self.plus(piece.len());
@@ -52,12 +55,24 @@ impl Stream {
     /// Takes `piece` as the next bytes, and compares them, or its sample, with what they should be.
     pub fn check(&mut self, piece: &[u8], how_much: Verify) -> Tally {
         let mut tally = Tally { bytes: piece.len() as u64, ..Tally::default() };
-        for part in parts(piece.len(), how_much) {
+        for part in self.parts(piece.len(), how_much) {
             tally.verified += part.len() as u64;
             tally.corrupt |= u32::from(!self.plus(part.start).matches(&piece[part]));
         }
         *self = self.plus(piece.len());
         tally
+    }
+
+    /// The parts of the next `length` bytes that are written or checked.
+    fn parts(self, length: usize, how_much: Verify) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (past, period, part) = match how_much {
+            Verify::All => (0, usize::MAX, length),
+            Verify::Sample => (self.offset as usize % PERIOD, PERIOD, SAMPLE),
+        };
+        let periods = (0..past + length).step_by(period);
+        let parts =
+            periods.map(move |at| at.saturating_sub(past)..(at + part).saturating_sub(past).min(length));
+        parts.filter(|part| !part.is_empty())
     }
 
     fn plus(self, bytes: usize) -> Self {
@@ -114,13 +129,6 @@ impl Stream {
     }
 }
 
-/// The parts of a piece that are written or checked.
-fn parts(length: usize, how_much: Verify) -> impl Iterator<Item = core::ops::Range<usize>> {
-    let is_sampled = how_much == Verify::Sample && length > 2 * SAMPLE;
-    let parts = if is_sampled { [0..SAMPLE, length - SAMPLE..length] } else { [0..length, 0..0] };
-    parts.into_iter().filter(|part| !part.is_empty())
-}
-
 #[cfg(test)]
 mod tests {
     use alloc::vec::Vec;
@@ -144,14 +152,25 @@ mod tests {
     }
 
     #[test]
-    fn any_wrong_byte_is_found_and_a_sample_sees_only_the_ends() {
+    fn any_wrong_byte_is_found_and_a_sample_sees_only_its_own() {
         for wrong in 0..700 {
             let mut piece = expected(7)[3..703].to_vec();
             piece[wrong] ^= 0x10;
             assert_eq!(Stream::new(7).plus(3).check(&piece, Verify::All).corrupt, 1);
-            let corrupt = u32::from(!(64..636).contains(&wrong));
             let sampled = Stream::new(7).plus(3).check(&piece, Verify::Sample);
-            assert_eq!(sampled, Tally { bytes: 700, verified: 128, corrupt });
+            assert_eq!(sampled, Tally { bytes: 700, verified: 61, corrupt: u32::from(wrong < 61) });
+        }
+    }
+
+    #[test]
+    fn the_sample_is_the_same_however_each_side_cuts_the_stream() {
+        let mut bytes = alloc::vec![0; 3 * PERIOD + 10];
+        for (written, read) in [(30 << 10, 1460), (37, 40_000), (PERIOD, PERIOD + 1)] {
+            let (mut writer, mut reader, mut tally) =
+                (Stream::new(read as u64), Stream::new(read as u64), Tally::default());
+            bytes.chunks_mut(written).for_each(|piece| writer.write(piece, Verify::Sample));
+            bytes.chunks(read).for_each(|piece| tally += reader.check(piece, Verify::Sample));
+            assert_eq!((tally.verified, tally.corrupt), (3 * 64 + 10, 0));
         }
     }
 }

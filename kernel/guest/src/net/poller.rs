@@ -38,7 +38,7 @@ impl Stack {
             let (remainder, sleep) = {
                 let pair = &mut *queue.pair.lock();
                 let sleep = self.round(pair, &mut receiver, task.now(), &mut wake);
-                (Remainder { wake_poller: false, ..Remainder::of(pair) }, sleep)
+                (Remainder { wake_poller: false, ..Remainder::of(pair, true) }, sleep)
             };
             self.finish(task, index, remainder).await;
             if receiver.needs_kick() {
@@ -57,7 +57,7 @@ impl Stack {
         let me = Host { mac, ip: wire::ip(self.vm) };
         let queues = pairs.into_iter().zip(0..).map(|((receiver, sender), index)| {
             let outlet = Outlet::new(sender, me, self.plan.mtu, self.plan.checksum_offload);
-            let pair = Pair::new(outlet, self.plan.verify, u64::from(self.vm.0) << 16 | index);
+            let pair = Pair::new(outlet, self.plan.clone(), u64::from(self.vm.0) << 16 | index);
             Queue { pair: Mutex::new(pair), receiver: Mutex::new(Some(receiver)) }
         });
         self.queues.call_once(|| queues.collect());
@@ -76,19 +76,22 @@ impl Stack {
         receiver.disarm();
         pair.outlet.sender.disarm();
         pair.outlet.reclaim();
-        for _ in 0..self.plan.batch {
+        pair.outlet.forget_promises();
+        let (mut frames, mut has_more) = (0, true);
+        while has_more && frames < self.plan.batch && pair.outlet.work.bytes < BATCH_BYTES {
             let input = |checksum, frame: &[u8]| pair.input(frame, checksum, &self.listeners, now, wake);
-            let received = receiver.receive(input).unwrap_or_else(|error| panic!("{error}"));
-            if received.is_none() || pair.outlet.work.bytes >= BATCH_BYTES {
-                break;
-            }
+            has_more = receiver.receive(input).unwrap_or_else(|error| panic!("{error}")).is_some();
+            frames += 1;
         }
-        pair.settle(now, wake);
+        pair.settle(has_more, now, wake);
         pair.tick(now);
         let limit = pair.outlet.work.bytes + BATCH_BYTES;
         let is_served =
             (0..self.plan.batch).any(|_| pair.outlet.work.bytes < limit && !pair.serve(now, wake));
-        let is_idle = is_served && (!pair.outlet.is_wanted() || pair.outlet.sender.arm()) && receiver.arm();
+        let is_idle = !has_more
+            && is_served
+            && (!pair.outlet.is_wanted() || pair.outlet.sender.arm())
+            && receiver.arm();
         is_idle.then_some(pair.next_tick)
     }
 }

@@ -17,7 +17,7 @@ use super::ethernet::Key;
 use super::outlet::{Outlet, Peer};
 
 /// A connection's turn at the outlet ends after this many bytes.
-const TURN: usize = 128 << 10;
+const TURN: usize = 256 << 10;
 
 /// One connection's socket.
 pub struct Socket {

@@ -6,6 +6,8 @@
 //! Only this file, `worker` and `signal` know the kernel. The rest is synchronous, and says what it
 //! needs done in an [`Effects`].
 
+#[cfg(any(test, feature = "checks"))]
+pub mod checks;
 mod device;
 mod effects;
 mod frame;

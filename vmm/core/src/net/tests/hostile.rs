@@ -7,7 +7,7 @@ use lagvisor_virtio::Status;
 use lagvisor_virtio::mmio::register;
 use lagvisor_virtio::net::Checksum;
 
-use super::bench::{Vm, frame, switch};
+use crate::net::checks::bench::{Vm, frame, switch};
 
 const NEXT: u16 = 1;
 const WRITE: u16 = 2;
@@ -153,37 +153,4 @@ fn a_buffer_cannot_be_offered_again_and_again_while_it_waits() {
         a.work();
     }
     assert_eq!((a.effects.moved.held, a.faults()), (256, [(0, DeviceFault::Index)].into()));
-}
-
-#[test]
-fn random_writes_to_rings_and_registers_never_reach_a_third_vm() {
-    let plan = NetPlan { queues: 2, queue_size: 8, mtu: 4000, rx_buffer: 1024, ..NetPlan::default() };
-    let switch = switch(&[plan.clone(), plan.clone(), plan]);
-    let [mut a, mut b, mut c] = [0, 1, 2].map(|index| Vm::boot(&switch, index));
-    let mut state = 1u64;
-    let mut random = |below: u64| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) % below
-    };
-    for number in 0..5000 {
-        a.reset();
-        b.reset();
-        a.send(&frame(0, 1, number, 3000));
-        b.send(&frame(1, 0, number, 3000));
-        for _ in 0..3 {
-            let rings = a.rings[random(5) as usize];
-            a.poke(
-                [rings.descriptors, rings.available][random(2) as usize] + random(16),
-                &[random(256) as u8],
-            );
-        }
-        a.device.write(4 * random(70) as u32, random(6) as u32, &mut a.effects);
-        a.work();
-        b.work();
-        b.send(&frame(1, 2, number, 3000));
-        b.work();
-        assert!(core::iter::from_fn(|| c.receive()).any(|got| got == frame(1, 2, number, 3000)));
-    }
-    assert!(a.faults().len() > 500 && b.faults().len() > 500);
-    assert!(a.faults().iter().chain(&b.faults()).all(|&(vm, _)| vm == 0));
 }

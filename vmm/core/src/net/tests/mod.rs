@@ -1,6 +1,4 @@
 //! The device and the switch against our driver, without a kernel.
 
-mod bench;
-mod field;
 mod hostile;
 mod switching;

@@ -7,8 +7,8 @@ use lagvisor_abi::NetPlan;
 use lagvisor_sched::{Nanos, TaskId};
 use lagvisor_virtio::net::Checksum;
 
-use super::bench::{Vm, frame, switch};
 use crate::net::Link;
+use crate::net::checks::bench::{Vm, frame, switch};
 use crate::net::effects::Effects;
 use crate::net::uplink::Inlet;
 

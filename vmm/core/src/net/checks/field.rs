@@ -13,6 +13,28 @@ use crate::net::Link;
 use crate::net::effects::Effects;
 use crate::net::uplink::Inlet;
 
+/// Lists the cases, and makes a test of each.
+macro_rules! cases {
+    ($($case:ident,)*) => {
+        /// Each case, and its name.
+        pub const FIELD_CASES: &[(&str, fn())] = &[$((stringify!($case), $case)),*];
+
+        #[cfg(test)]
+        mod tests {
+            $(#[test] fn $case() { super::$case() })*
+        }
+    };
+}
+
+cases![
+    every_transmit_buffer_returns_though_nothing_comes_back,
+    a_receiver_without_buffers_holds_its_sender_back_and_loses_nothing,
+    a_frame_that_the_far_side_refuses_is_delivered_once_and_in_order,
+    a_buffer_added_while_notifications_are_turned_on_is_not_missed,
+    mergeable_buffers_are_counted_and_filled_exactly,
+    ring_indices_are_little_endian_and_wrap,
+];
+
 /// Small rings, with and without `EVENT_IDX`.
 fn both_ways() -> [NetPlan; 2] {
     [true, false].map(|event_idx| NetPlan { queue_size: 8, event_idx, ..NetPlan::default() })
@@ -35,7 +57,6 @@ fn stream(a: &mut Vm<'_>, b: &mut Vm<'_>, count: u32) {
     }
 }
 
-#[test]
 fn every_transmit_buffer_returns_though_nothing_comes_back() {
     let switch = switch(&[NetPlan::default(), NetPlan::default()]);
     let (mut a, mut b) = (Vm::boot(&switch, 0), Vm::boot(&switch, 1));
@@ -44,7 +65,6 @@ fn every_transmit_buffer_returns_though_nothing_comes_back() {
     assert_eq!(a.sender().free(), 256);
 }
 
-#[test]
 fn a_receiver_without_buffers_holds_its_sender_back_and_loses_nothing() {
     for plan in both_ways() {
         let switch = switch(&[plan.clone(), plan]);
@@ -92,7 +112,6 @@ impl Link for Reluctant {
     }
 }
 
-#[test]
 fn a_frame_that_the_far_side_refuses_is_delivered_once_and_in_order() {
     let (switch, sent) = (switch(&[NetPlan::default()]), Arc::default());
     switch.uplink.attach(Box::new(Reluctant {
@@ -116,7 +135,6 @@ fn a_frame_that_the_far_side_refuses_is_delivered_once_and_in_order() {
     assert_eq!(*sent.lock(), frames);
 }
 
-#[test]
 fn a_buffer_added_while_notifications_are_turned_on_is_not_missed() {
     for plan in both_ways() {
         let switch = switch(&[plan.clone(), plan]);
@@ -145,7 +163,6 @@ fn a_buffer_added_while_notifications_are_turned_on_is_not_missed() {
     }
 }
 
-#[test]
 fn mergeable_buffers_are_counted_and_filled_exactly() {
     for (length, buffers, last) in [(4084, 1, 4096), (4085, 2, 1), (30720, 8, 2060)] {
         let plan = NetPlan { mtu: 32768, rx_buffer: 4096, ..NetPlan::default() };
@@ -160,7 +177,6 @@ fn mergeable_buffers_are_counted_and_filled_exactly() {
     }
 }
 
-#[test]
 fn ring_indices_are_little_endian_and_wrap() {
     for (frames, index) in [(258, [0x02, 0x01]), (200_000, 3392u16.to_le_bytes())] {
         let switch = switch(&[NetPlan::default(), NetPlan::default()]);

@@ -1,0 +1,97 @@
+//! What only the emulated machines can show: QEMU's own device as a peer, and the other byte order.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use lagvisor_images::{Arch, Images};
+
+use super::capture::{COMPLAINTS, tshark};
+use crate::qemu::on_both;
+use crate::support::{Scratch, command, lagvisor, output};
+
+/// One VM echoes two connections. The other sends a stream of its own.
+const SERVERS: &str = r#"
+    duration = "120s"
+    [[vm]]
+    name = "mirror"
+    net = { queues = 2 }
+    thread = [{ name = "echo", count = 2, steps = ["accept 7", "echo"], repeat = 1 }]
+    [[vm]]
+    name = "source"
+    net = { mtu = 32768 }
+    thread = [{ name = "send", steps = ["accept 19", "send 200000"], repeat = 1 }]
+"#;
+
+fn listen() -> TcpListener {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap()
+}
+
+/// Writes `bytes` to a port that is about to be published, and returns all that comes back.
+fn talk(port: u16, bytes: &[u8]) -> Vec<u8> {
+    let patience = Duration::from_secs(120);
+    let connect = |_| {
+        TcpStream::connect((Ipv4Addr::LOCALHOST, port)).inspect_err(|_| thread::sleep(patience / 1200)).ok()
+    };
+    let stream = (0..1200).find_map(connect).expect("the port is published");
+    stream.set_read_timeout(Some(patience)).unwrap();
+    let mut answer = Vec::new();
+    thread::scope(|scope| {
+        scope.spawn(|| (&stream).write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write)));
+        (&stream).read_to_end(&mut answer).unwrap();
+    });
+    answer
+}
+
+/// The stream that a guest sends to the outside, as docs/network.md gives it.
+fn payload(bytes: u64) -> Vec<u8> {
+    (0..bytes / 8).flat_map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes()).collect()
+}
+
+fn the_hosts_sockets_talk_to_guests(arch: &str) {
+    let [echo, source] = [listen(), listen()].map(|listener| listener.local_addr().unwrap().port());
+    let scratch = Scratch::with("s.toml", SERVERS);
+    let line = format!(
+        "run s.toml --arch {arch} --clock real --json --publish {echo}:mirror:7 --publish {source}:source:19 \
+         --pcap s.pcap --snaplen 80"
+    );
+    let (long, short) = (payload(1_000_000), payload(80_000).repeat(3));
+    let report = thread::scope(|scope| {
+        let run = scope.spawn(|| scratch.lagvisor(&line));
+        assert!(talk(source, &[]) == payload(200_000));
+        let other = scope.spawn(|| talk(echo, &short) == short);
+        assert!(talk(echo, &long) == long && other.join().unwrap());
+        run.join().unwrap().json()
+    });
+    assert_eq!([&report["net"]["bytes"], &report["net"]["dropped"]], [1_240_000, 0]);
+    if report["lost_records"] == 0 {
+        assert_eq!(tshark(&scratch.path("s.pcap"), COMPLAINTS, "frame.number"), [""; 0]);
+    }
+}
+
+on_both!(the_hosts_sockets_talk_to_guests);
+
+#[test]
+fn a_port_that_is_taken_is_refused() {
+    let listener = listen();
+    let port = listener.local_addr().unwrap().port();
+    let error = lagvisor(&format!("run echo --clock real --publish {port}:server:7")).refusal();
+    assert!(error.contains(&format!("cannot listen on 127.0.0.1:{port}")), "{error}");
+}
+
+/// The same cases are unit tests of the device, on the byte order of the machine that builds it.
+#[test]
+fn the_field_cases_hold_on_a_big_endian_machine() {
+    let images = Images::prepare(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()).unwrap();
+    images.build(&["probe"]).unwrap();
+    // A guest's heap is sized by its threads.
+    let scenario = "[[vm]]\nname = 'probe'\nthread = [{ name = 'field-cases', count = 2000, steps = ['run 1s'], repeat = 1 }]";
+    let scratch = Scratch::with("s.toml", scenario);
+    let mut run = command("run --arch s390x --clock real --json");
+    run.arg(scratch.path("s.toml")).env("LAGVISOR_IMAGE_probe", images.path(Arch::S390x, "probe"));
+    let report = output(&mut run).json();
+    let console = report["vms"][0]["console"].as_str().unwrap();
+    assert_eq!(console.matches("passed: ").count(), 6, "{console}");
+}

@@ -1,0 +1,158 @@
+//! The network: guests against each other in the simulator, and against QEMU's own device.
+
+mod capture;
+#[cfg(feature = "images")]
+mod machines;
+
+use serde_json::Value;
+
+use crate::support::{lagvisor, named, number, run, simulate};
+
+/// Six connections, each of which carries [`EXCHANGED`] bytes, in pieces that fit no frame or buffer.
+const EXCHANGE: &str = r#"
+    host.topology = 3
+    [[vm]]
+    name = "a"
+    vcpus = 2
+    net = {}
+    thread = [{ name = "t", count = 6, setup = ["accept tcp"], steps = ["recv 100003", "send 777"], repeat = 5 }]
+    [[vm]]
+    name = "b"
+    net = {}
+    [[vm.thread]]
+    name = "t"
+    count = 6
+    setup = ["connect a tcp"]
+    steps = ["send 3", "run 1us", "send 100000", "recv 777"]
+    repeat = 5
+"#;
+const EXCHANGED: u64 = 6 * 5 * (100_003 + 777);
+
+/// `--set` for each of `keys`, in every `[vm.net]`.
+fn everywhere(keys: &str) -> String {
+    keys.split_whitespace().map(|key| format!(" --set vm.*.net.{key}")).collect()
+}
+
+fn built_in(line: &str) -> Value {
+    lagvisor(&format!("run --platform sim --json --set duration=120ms --set warmup=40ms {line}")).json()
+}
+
+#[track_caller]
+fn assert_intact(report: &Value, bytes: u64, context: &str) {
+    let counts = ["bytes", "verified_bytes", "corrupt", "dropped"].map(|key| &report["net"][key]);
+    assert_eq!(counts, [bytes, bytes, 0, 0], "{context}");
+}
+
+#[test]
+fn every_byte_arrives_by_every_protocol_whatever_the_device_is_like() {
+    for keys in [
+        "",
+        "queues=4 mtu=9000",
+        "mtu=65535 rx_buffer=1k",
+        "mtu=32768 mergeable=false indirect=true",
+        "queue_size=8 batch=1 socket_buffer=4k",
+        "queue_size=8 event_idx=false checksum_offload=false",
+        "signal=deferred queues=2 socket_buffer=1m",
+        "poll=200us queue_size=4096",
+    ] {
+        for protocol in ["tcp", "udp", "raw"] {
+            let report = simulate(&EXCHANGE.replace("tcp", protocol), &everywhere(keys));
+            assert_intact(&report, EXCHANGED, &format!("{protocol} {keys}"));
+            // Nothing waited for one of TCP's timers.
+            assert!(number(&report["elapsed_ns"]) < 40e6, "{protocol} {keys}: {}", report["elapsed_ns"]);
+        }
+    }
+}
+
+#[test]
+fn a_run_that_verifies_a_sample_says_so_and_may_have_a_peer_that_verifies_all() {
+    let text = run(EXCHANGE, &format!("--platform sim {}", everywhere("verify=sample"))).text();
+    // Each way, 64 bytes for every 16 KiB that a connection has begun.
+    assert!(text.contains("3,023,400 bytes received, only 12,288 verified; 0 corrupt"), "{text}");
+    let net = &simulate(EXCHANGE, "--set vm.b.net.verify=sample")["net"];
+    assert_eq!([&net["verified_bytes"], &net["corrupt"]], [6 * (5 * 100_003 + 64), 0]);
+}
+
+#[test]
+fn a_write_leaves_at_once_if_its_thread_goes_on_to_something_else() {
+    for protocol in ["tcp", "udp"] {
+        let scenario = format!(
+            r#"host.topology = 4
+            vm = [
+              {{ name = "a", net = {{}}, thread = [{{ name = "t", steps = ["accept {protocol}", "recv 1"], repeat = 1 }}] }},
+              {{ name = "b", net = {{}}, thread = [{{ name = "t", steps = ["connect a {protocol}", "send 1", "run 1s"] }}] }},
+            ]"#
+        );
+        let report = simulate(&scenario, "--duration 2ms");
+        assert_eq!(report["net"]["bytes"], 1, "{protocol}");
+    }
+}
+
+#[test]
+fn the_figures_of_a_stream_agree_with_each_other_and_its_connections_are_served_alike() {
+    for scenario in ["stream", "two-way"] {
+        let report = built_in(&format!("{scenario} --duration 300ms"));
+        let (net, gbps) = (&report["net"], number(&report["net"]["gbps"]));
+        let each: Vec<_> =
+            net["connections"].as_array().unwrap().iter().map(|it| number(&it["gbps"])).collect();
+        assert!(each.len() == 50 && (each.iter().sum::<f64>() / gbps - 1.0).abs() < 1e-9);
+        assert!(each.iter().all(|rate| (rate * 50.0 / gbps - 1.0).abs() < 0.25), "{scenario}: {each:?}");
+        let series = net["over_time"]["gbps"].as_array().unwrap();
+        let late = series[12..].iter().map(number).sum::<f64>() / 12.0;
+        assert!(series.len() == 24 && (late / gbps - 1.0).abs() < 0.05, "{scenario}: {series:?}");
+        let cpu: f64 = report["vms"].as_array().unwrap().iter().map(|vm| number(&vm["run_ns"])).sum();
+        assert!((number(&net["cpu_ns_per_byte"]) * number(&net["bytes"]) / cpu - 1.0).abs() < 1e-9);
+        for key in ["kicks_per_frame", "interrupts_per_frame", "exits_per_frame"] {
+            assert!((0.001..0.3).contains(&number(&net[key])), "{scenario}: {key} is {}", net[key]);
+        }
+    }
+}
+
+#[test]
+fn the_modelled_cost_of_a_byte_does_not_grow_with_connections_or_queues() {
+    let cost =
+        |options| number(&built_in(&format!("stream --duration 300ms {options}"))["net"]["cpu_ns_per_byte"]);
+    let usual = cost("");
+    for options in ["--set vm.*.thread.*.count=500 --set warmup=150ms", "--set vm.*.net.queues=4"] {
+        assert!(cost(options) < 1.1 * usual, "{options}: {} ns, against {usual}", cost(options));
+    }
+}
+
+#[test]
+fn batches_and_polling_save_notifications() {
+    let figure =
+        |scenario, keys, key| number(&built_in(&format!("{scenario} {}", everywhere(keys)))["net"][key]);
+    let rate = |keys| figure("small-packets", keys, "frames_per_second");
+    assert!(rate("batch=64") > rate("batch=1"));
+    let kicks = |keys| figure("ping-pong --variant alone --set host.topology=4", keys, "kicks_per_frame");
+    assert!(kicks("") > 0.9 && kicks("poll=100us") < 0.01);
+}
+
+#[test]
+fn hog_vms_do_not_double_a_round_trip() {
+    let [beside, alone] = ["ping-pong", "ping-pong --variant alone"].map(built_in);
+    assert!(number(&beside["score"]["value"]) <= 2.0 * number(&alone["score"]["value"]));
+    assert!(number(&named(&beside["vms"], "hog0")["run_ns"]) > 0.48 * 80e6, "and they get their share");
+}
+
+#[test]
+fn streaming_wins_a_vm_no_more_than_its_share() {
+    let report = built_in("stream-vs-hogs --duration 1040ms");
+    let share = |vm| number(&named(&report["vms"], vm)["run_ns"]) / 2e9;
+    assert!(share("server") + share("client") < 0.52 && share("server") > 0.2, "{}", report["vms"]);
+}
+
+#[test]
+fn a_port_that_cannot_be_published_is_refused_with_the_reason() {
+    for (option, reason) in [
+        ("0.0.0.0:7000:server:7", "the address is always 127.0.0.1"),
+        ("7000,x=y:server:7", "7000,x=y"),
+        ("0:server:7", "65535"),
+        ("7000:sever:7", "did you mean `server`?"),
+        ("7000:server:8", "no thread of `server` accepts TCP at port 8"),
+        ("7000:server:7", "use --platform qemu --clock real"),
+    ] {
+        let error = lagvisor(&format!("run echo --platform sim --publish {option}")).refusal();
+        assert!(error.contains(reason), "{error}");
+    }
+}
