@@ -97,7 +97,7 @@ fn wrong_options_name_themselves() {
         ("--duration 5", &["--duration 5", "no unit"]),
         ("--duration 1ms --set warmup=1ms", &["leaves nothing"]),
         ("--arch s390x", &["--platform qemu"]),
-        ("--trace s.toml", &["would be overwritten"]),
+        ("--trace s.toml", &["would overwrite"]),
         ("--trace missing/t.txt", &["cannot write missing/t.txt"]),
     ];
     cases.iter().for_each(|(options, parts)| refused(HOG, options, parts));

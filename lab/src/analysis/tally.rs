@@ -54,7 +54,7 @@ impl Tally {
             for Task { stats, .. } in &mut self.tasks {
                 [&mut stats.wait_ns, &mut stats.wakeup_ns, &mut stats.loop_ns, &mut stats.turn_ns]
                     .into_iter()
-                    .for_each(|histogram| histogram.coarsen(precision));
+                    .for_each(|histogram| histogram.regroup(precision));
             }
         }
     }

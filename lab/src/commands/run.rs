@@ -1,6 +1,5 @@
 //! `lagvisor run`: one scenario, once.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -8,7 +7,7 @@ use clap::Args;
 use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
 use super::pictures::PictureOptions;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::experiment::{Experiment, Observer};
 use crate::interrupt;
 use crate::output::OutputFile;
@@ -50,14 +49,15 @@ impl Run {
         let mut experiment = Experiment::new(setup, target);
 
         interrupt::catch();
-        let files = [Some(Path::new(&self.scenario)), self.trace.as_deref(), self.network.pcap()];
-        let mut views = self.pictures.create(&files.into_iter().flatten().collect::<Vec<_>>())?;
+        let (scenario, trace, pcap) = (Path::new(&self.scenario), self.trace.as_deref(), self.network.pcap());
+        let files: Vec<_> = [Some(scenario), trace, pcap].into_iter().flatten().collect();
+        let mut views = self.pictures.create(&files)?;
         views.prepare(&mut experiment);
-        let mut trace =
-            self.trace.as_ref().map(|path| TraceWriter::new(self.create(path)?, &experiment)).transpose()?;
-        let snaplen = experiment.setup.plan.switch.capture;
+        let trace = trace.map(|path| OutputFile::create_beside(path, &files[..1])).transpose()?;
+        let pcap = pcap.map(|path| OutputFile::create_beside(path, &files[..files.len() - 1])).transpose()?;
+        let mut trace = trace.map(|file| TraceWriter::new(file, &experiment)).transpose()?;
         let mut pcap =
-            self.network.pcap().map(|path| PcapWriter::new(self.create(path)?, snaplen)).transpose()?;
+            pcap.map(|file| PcapWriter::new(file, experiment.setup.plan.switch.capture)).transpose()?;
         let mut progress = experiment.progress();
         let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
@@ -77,24 +77,12 @@ impl Run {
 
     /// What to try after a scenario that suggests nothing itself.
     fn next_steps(&self) -> Vec<String> {
-        let (name, commands) = (
-            shell_word(&self.scenario),
-            [("compare", ""), ("explain", ""), ("sweep", " --vary sched.slice=1ms,3ms,10ms")],
-        );
-        let lines = commands.map(|(command, options)| format!("lagvisor {command} {name}{options}"));
+        let name = shell_word(&self.scenario);
+        let lines = [
+            format!("lagvisor compare {name}"),
+            format!("lagvisor explain {name} --worst"),
+            format!("lagvisor sweep {name} --vary sched.slice=1ms,3ms,10ms"),
+        ];
         if self.scenario == "-" { Vec::new() } else { lines.into() }
-    }
-
-    /// Starts an output file, unless it would replace the scenario.
-    fn create(&self, path: &Path) -> Result<OutputFile> {
-        if fs::canonicalize(path)
-            .is_ok_and(|path| fs::canonicalize(&self.scenario).is_ok_and(|it| it == path))
-        {
-            return Err(Error::input(format!(
-                "{} is the scenario, and would be overwritten",
-                path.display()
-            )));
-        }
-        OutputFile::create(path)
     }
 }

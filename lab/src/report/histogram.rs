@@ -1,15 +1,14 @@
 //! A distribution of times, small enough to keep four for each of 100,000 tasks.
 //!
 //! Buckets are spaced as floating-point numbers are, and exist only once they hold a sample. Each keeps its
-//! largest sample, so a percentile is always a time that occurred, and never below the true one.
-
-use std::ops::RangeInclusive;
+//! largest sample, so a percentile is always a time that occurred, and never below the true one. A
+//! bitmap finds a sample's bucket: a search would miss the cache at every step, four times a switch.
 
 use lagvisor_sched::Nanos;
 use serde::{Serialize, Serializer};
 
 /// The binary places that tell two buckets apart. A percentile is high by at most one part in 2^this.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Precision(u32);
 
 impl Precision {
@@ -23,9 +22,11 @@ impl Precision {
         })
     }
 
-    fn bucket(self, value: u64) -> RangeInclusive<u64> {
-        let below = u64::MAX.unbounded_shr(value.leading_zeros() + 1 + self.0);
-        value & !below..=value | below
+    /// The number of the bucket that holds `value`: its exponent, and then its leading bits.
+    #[inline]
+    fn bucket(self, value: u64) -> usize {
+        let shift = (value | 1).ilog2().saturating_sub(self.0);
+        (u64::from(shift << self.0) + (value >> shift)) as usize
     }
 }
 
@@ -35,11 +36,21 @@ struct Bucket {
     count: u64,
 }
 
+/// Of 64 buckets in a row: which exist, and how many exist before them.
+#[derive(Clone, Copy, Debug)]
+struct Group {
+    present: u64,
+    before: usize,
+}
+
 /// Some times.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     /// In rising order.
     buckets: Vec<Bucket>,
+    groups: Vec<Group>,
+    /// That by which the groups number the buckets.
+    precision: Precision,
     count: u64,
     sum: Nanos,
     min: Option<Nanos>,
@@ -57,13 +68,24 @@ impl Histogram {
 
     #[inline]
     fn add(&mut self, new: Bucket, precision: Precision) {
-        let range = precision.bucket(new.largest);
-        let index = self.buckets.partition_point(|bucket| bucket.largest < *range.start());
-        match self.buckets.get_mut(index) {
-            Some(old) if old.largest <= *range.end() => {
-                *old = Bucket { largest: old.largest.max(new.largest), count: old.count + new.count };
-            }
-            _ => self.buckets.insert(index, new),
+        if precision != self.precision {
+            self.regroup(precision);
+        }
+        let number = precision.bucket(new.largest);
+        let (group, bit) = (number / 64, 1 << (number % 64));
+        if group >= self.groups.len() {
+            self.groups.reserve_exact(group + 1 - self.groups.len());
+            self.groups.resize(group + 1, Group { present: 0, before: self.buckets.len() });
+        }
+        let Group { present, before } = self.groups[group];
+        let index = before + (present & (bit - 1)).count_ones() as usize;
+        if present & bit != 0 {
+            let old = &mut self.buckets[index];
+            *old = Bucket { largest: old.largest.max(new.largest), count: old.count + new.count };
+        } else {
+            self.buckets.insert(index, new);
+            self.groups[group].present |= bit;
+            self.groups[group + 1..].iter_mut().for_each(|later| later.before += 1);
         }
     }
 
@@ -76,7 +98,9 @@ impl Histogram {
     }
 
     /// Merges the buckets that `precision` does not tell apart.
-    pub fn coarsen(&mut self, precision: Precision) {
+    #[cold]
+    pub fn regroup(&mut self, precision: Precision) {
+        (self.precision, self.groups) = (precision, Vec::new());
         std::mem::take(&mut self.buckets).into_iter().for_each(|bucket| self.add(bucket, precision));
     }
 
