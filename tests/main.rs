@@ -13,6 +13,7 @@ mod network;
 mod own;
 #[cfg(feature = "images")]
 mod qemu;
+mod field;
 mod refusals;
 mod reports;
 mod scenarios;

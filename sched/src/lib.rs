@@ -1,5 +1,4 @@
-//! An SMP scheduler that decides, and leaves the doing to the kernel around it.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
 #![forbid(unsafe_code)]
 

@@ -2,22 +2,37 @@
 //! goes to an idle CPU, a waiter is pushed to one, and a CPU pulls before it idles.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::domains::Mask;
 use super::local::{Cpu, Resident};
 use super::{Request, Scheduler};
-use crate::Mechanism::{GlobalQueue, Pull, Push, VmShares};
+use crate::Mechanism::{GlobalQueue, PeriodicBalance, Pull, Push, Rotation, VmShares};
 use crate::queue::State;
 use crate::{CpuId, Entity, Event, Machine, Migration, Nanos, Placement, Slot, TaskId, VirtualTime};
+
+/// Where a task goes, and why.
+struct Route {
+    to: CpuId,
+    cause: Migration,
+    /// The rest of a chain of moves, the last first. Each task sets out only once the one before it has
+    /// arrived, so that no CPU is idle in between and fetches another.
+    then: Vec<(TaskId, CpuId)>,
+}
+
+impl Route {
+    fn new(to: CpuId, cause: Migration) -> Self {
+        Self { to, cause, then: Vec::new() }
+    }
+}
 
 /// A task between two queues.
 pub(super) struct Parcel {
     entity: Entity,
     resident: Resident,
     from: CpuId,
-    to: CpuId,
-    cause: Migration,
+    route: Route,
     /// For a sleeper: who woke it, and why it goes where it does.
     wake: Option<(Option<TaskId>, Placement)>,
 }
@@ -26,8 +41,7 @@ pub(super) struct Parcel {
 pub(super) struct Eviction {
     task: TaskId,
     /// `None` for wherever its mask allows.
-    to: Option<CpuId>,
-    cause: Migration,
+    route: Option<Route>,
     /// The task, once it is off the CPU and until the switch has been recorded.
     taken: Option<Parcel>,
 }
@@ -43,7 +57,8 @@ impl<M: Machine> Scheduler<M> {
                 cpu.wake(slot, by, placement);
                 return cpu.settle(from);
             }
-            let parcel = Parcel { wake: Some((by, placement)), ..cpu.send(slot, to, Migration::Wake) };
+            let parcel =
+                Parcel { wake: Some((by, placement)), ..cpu.send(slot, Route::new(to, Migration::Wake)) };
             cpu.rearm(from);
             Some(parcel)
         });
@@ -52,10 +67,11 @@ impl<M: Machine> Scheduler<M> {
 
     /// Puts a task in its new queue, and then any that this displaces. `from` is the calling CPU.
     pub(super) fn deliver(&self, from: CpuId, mut parcel: Option<Parcel>) {
-        while let Some(next) = parcel {
-            parcel = self.with(next.to, |cpu| {
+        while let Some(mut next) = parcel {
+            parcel = self.with(next.route.to, |cpu| {
+                let (mut then, cause) = (core::mem::take(&mut next.route.then), next.route.cause);
                 cpu.receive(next);
-                cpu.settle(from)
+                cpu.follow(from, &mut then, cause).or_else(|| cpu.settle(from))
             });
         }
     }
@@ -101,9 +117,7 @@ impl<M: Machine> Scheduler<M> {
     fn steal(&self, thief: CpuId, victim: CpuId, cause: Migration, wanted: impl Fn(&Entity) -> bool) -> bool {
         let parcel = self.with(victim, |cpu| {
             let local = &*cpu.local;
-            // Its runner is on the way here, and taking its waiter too would undo a swap.
-            let promised = local.eviction.as_ref().is_some_and(|eviction| eviction.to == Some(thief));
-            local.movable().find(|mask| mask.cpus.contains(thief) && !promised)?;
+            local.movable().find(|mask| mask.cpus.contains(thief))?;
             let may =
                 |waiter: &&Entity| wanted(waiter) && local.resident(waiter.slot()).mask.cpus.contains(thief);
             let (slot, task) =
@@ -113,7 +127,7 @@ impl<M: Machine> Scheduler<M> {
                 Migration::GlobalQueue => cpu.acted(GlobalQueue, task),
                 _ => {}
             }
-            let parcel = cpu.send(slot, thief, cause);
+            let parcel = cpu.send(slot, Route::new(thief, cause));
             cpu.rearm(thief);
             Some(parcel)
         });
@@ -141,7 +155,7 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Takes out a task that is not on the CPU.
-    fn send(&mut self, slot: Slot, to: CpuId, cause: Migration) -> Parcel {
+    fn send(&mut self, slot: Slot, route: Route) -> Parcel {
         let (task, runnable) =
             (self.local.queue.entity(slot).task(), self.local.queue.entity(slot).is_runnable());
         if runnable {
@@ -156,14 +170,14 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let entity = self.local.queue.remove(slot);
         self.report(task);
-        Parcel { entity, resident, from: self.local.id, to, cause, wake: None }
+        Parcel { entity, resident, from: self.local.id, route, wake: None }
     }
 
-    fn receive(&mut self, Parcel { entity, resident, from, cause, wake, .. }: Parcel) {
+    fn receive(&mut self, Parcel { entity, resident, from, route, wake }: Parcel) {
         let (task, state, counted) = (entity.task(), entity.state(), resident.counted);
         // A task's first CPU is no migration.
         if resident.slept_at.is_some() {
-            self.record(Event::Arrive { task, from, cause });
+            self.record(Event::Arrive { task, from, cause: route.cause });
         }
         let slot = self.local.house(entity, resident);
         self.sched.tasks[task.index()].set_home(self.local.id, slot);
@@ -176,6 +190,9 @@ impl<M: Machine> Cpu<'_, M> {
         self.tally(slot, true);
         self.report(task);
         self.refresh_groups();
+        if route.cause == Migration::Rotation {
+            self.catch_up();
+        }
         if state == State::Woken {
             self.judge_wakee(slot);
         }
@@ -213,20 +230,39 @@ impl<M: Machine> Cpu<'_, M> {
         let (slot, task) =
             waiter.map(|waiter| (waiter.slot(), waiter.task())).expect("a movable mask has a waiter");
         self.acted(Push, task);
-        let parcel = self.send(slot, to, Migration::Push);
+        let parcel = self.send(slot, Route::new(to, Migration::Push));
         self.publish();
         Some(parcel)
     }
 
+    /// The slot of `task`, if it is runnable here.
+    fn find(&self, task: TaskId) -> Option<Slot> {
+        let (home, slot) = self.sched.tasks[task.index()].home();
+        let here = home == self.local.id && self.holds(slot, task);
+        (here && self.local.queue.entity(slot).is_runnable()).then_some(slot)
+    }
+
+    /// Makes the last of the `moves` that a survey has planned, unless things have changed since.
+    pub fn follow(
+        &mut self,
+        from: CpuId,
+        moves: &mut Vec<(TaskId, CpuId)>,
+        cause: Migration,
+    ) -> Option<Parcel> {
+        let (task, to) = moves.pop()?;
+        let slot = self.find(task).filter(|&slot| self.local.resident(slot).mask.cpus.contains(to))?;
+        self.acted(if cause == Migration::Rotation { Rotation } else { PeriodicBalance }, task);
+        self.expel(from, slot, Some(Route { to, cause, then: core::mem::take(moves) }))
+    }
+
     /// Moves a runnable task: at once if it waits, and otherwise as soon as its CPU has been kicked.
-    pub fn expel(&mut self, from: CpuId, slot: Slot, to: Option<CpuId>, cause: Migration) -> Option<Parcel> {
+    fn expel(&mut self, from: CpuId, slot: Slot, route: Option<Route>) -> Option<Parcel> {
         let entity = self.local.queue.entity(slot);
         let parcel = if entity.is_waiting() {
-            let to = to.unwrap_or_else(|| self.place(slot, None, false).0);
-            Some(self.send(slot, to, cause))
+            Some(self.send_along(slot, route))
         } else {
-            if to.is_none() || self.local.eviction.is_none() {
-                self.local.eviction = Some(Eviction { task: entity.task(), to, cause, taken: None });
+            if route.is_none() || self.local.eviction.is_none() {
+                self.local.eviction = Some(Eviction { task: entity.task(), route, taken: None });
             }
             None
         };
@@ -234,15 +270,20 @@ impl<M: Machine> Cpu<'_, M> {
         parcel
     }
 
+    fn send_along(&mut self, slot: Slot, route: Option<Route>) -> Parcel {
+        let anywhere = || Route::new(self.place(slot, None, false).0, Migration::Affinity);
+        self.send(slot, route.unwrap_or_else(anywhere))
+    }
+
     /// Before a pick: takes out the task that must move, if it is still runnable.
     pub fn evict(&mut self) {
-        let Some(eviction @ Eviction { task, to, cause, .. }) = self.local.eviction.take() else { return };
-        let (home, slot) = self.sched.tasks[task.index()].home();
-        if home == self.local.id && self.holds(slot, task) && self.local.queue.entity(slot).is_waiting() {
-            let to = to.unwrap_or_else(|| self.place(slot, None, false).0);
+        if let Some(eviction) = self.local.eviction.take()
+            && let Some(slot) = self.find(eviction.task)
+        {
             // The trace shows it leaving the CPU before it leaves the queue.
             self.show_vacant();
-            self.local.eviction = Some(Eviction { taken: Some(self.send(slot, to, cause)), ..eviction });
+            let taken = Some(self.send_along(slot, eviction.route));
+            self.local.eviction = Some(Eviction { task: eviction.task, route: None, taken });
         }
     }
 
@@ -258,6 +299,6 @@ impl<M: Machine> Cpu<'_, M> {
         runnable.then(|| self.tally(slot, false));
         self.local.resident_mut(slot).mask = mask;
         runnable.then(|| self.tally(slot, true))?;
-        if may_stay { self.settle(from) } else { self.expel(from, slot, None, Migration::Affinity) }
+        if may_stay { self.settle(from) } else { self.expel(from, slot, None) }
     }
 }

@@ -80,7 +80,11 @@ impl<M: Machine> Cpu<'_, M> {
             (local.cut, local.tick) = (None, None);
             return (Nanos::MAX, Reason::SliceEnd);
         };
-        let mut slice = sched.rule.turn(runner, &local.queue);
+        let longest = local.resident(runner.slot()).account.longest_turn(runner.slice());
+        let mut slice = sched
+            .rule
+            .turn(runner, &local.queue)
+            .min(longest.map_or(Nanos::MAX, |it| it - local.queue.ran()));
         if !sched.on(Tickless) {
             // The CPUs' ticks are spread evenly over the period.
             let skew = sched.config.tick * local.id.0.into() / sched.cpus.len() as u64;

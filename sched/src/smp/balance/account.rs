@@ -10,7 +10,7 @@
 //! Its lag counts as service because its own queue will pay that anyway.
 
 use super::shares::{ONE, Rate};
-use crate::{Lag, Nanos, Weight};
+use crate::{Config, Lag, Nanos, Weight};
 
 /// The furthest that a task can be behind or ahead, in nanoseconds.
 const LIMIT: i64 = 300_000_000;
@@ -18,6 +18,9 @@ const LIMIT: i64 = 300_000_000;
 const LIMIT_AT_CHANGE: i64 = 35_000_000;
 /// Each step of this size behind its queue makes a task a fourth root of two heavier.
 const BOOST_STEP: i64 = 6_000_000;
+/// Beyond this, the steps come five times as fast. A task that is due a whole CPU can never make up for
+/// what it loses, so from some point on it must lose next to nothing.
+const STEEP_FROM: i64 = 30_000_000;
 
 /// `value × 2^(exponent / 256)`, with a straight line between the powers of two.
 pub(super) fn exp2(value: u64, exponent: i64) -> u64 {
@@ -77,23 +80,39 @@ impl Account {
         (busy, receipt)
     }
 
-    /// Takes over the outcome of a survey, and returns whether its boost changed.
-    pub(super) fn update(&mut self, behind: i64, behind_queue: i64) -> bool {
-        self.behind = behind;
+    /// The longest turn of a task that is ahead of its queue, which shrinks as its weight does.
+    #[inline]
+    pub fn longest_turn(&self, slice: Nanos) -> Option<Nanos> {
+        (self.boost < 0).then(|| Nanos(exp2(slice.0, i64::from(self.boost) * 64)).max(Config::SHORTEST))
+    }
+
+    /// Whether the last survey found it busy.
+    pub(super) fn is_busy(&self) -> bool {
+        self.survey != 0
+    }
+
+    /// Sets its boost by how far it is behind its queue, and returns whether that changed it.
+    pub(super) fn stand(&mut self, behind_queue: i64) -> bool {
+        let steep = behind_queue + 4 * (behind_queue - behind_queue.clamp(-STEEP_FROM, STEEP_FROM));
         // It changes only by whole steps, so that a task on the edge of one is left alone.
-        let steps = (behind_queue - i64::from(self.boost) * BOOST_STEP) / BOOST_STEP;
-        let boost = (i64::from(self.boost) + steps).clamp(-24, 24) as i8;
+        let steps = (steep - i64::from(self.boost) * BOOST_STEP) / BOOST_STEP;
+        let boost = (i64::from(self.boost) + steps).clamp(-48, 48) as i8;
         core::mem::replace(&mut self.boost, boost) != boost
     }
 }
 
-/// How far a task is behind after a `period` in which it was due `rate`.
-pub(super) fn reckon(behind: i64, receipt: Option<Receipt>, rate: Rate, period: Nanos, changed: bool) -> i64 {
-    let due = |slept| (u128::from((period - slept).0) * u128::from(rate) / u128::from(ONE)) as i64;
+impl Receipt {
+    /// By how much it falls short of `rate` over a `period`.
+    pub(super) fn shortfall(self, rate: Rate, period: Nanos) -> i64 {
+        let due = u128::from((period - self.slept).0) * u128::from(rate) / u128::from(ONE);
+        (due as i64).saturating_sub(self.got)
+    }
+}
+
+/// Brings `behind` within its limit, which is less if the runnable tasks have `changed`.
+pub(super) fn limited(behind: i64, changed: bool) -> i64 {
     let limit = if changed { LIMIT_AT_CHANGE } else { LIMIT };
-    receipt
-        .map_or(behind, |Receipt { slept, got }| (behind + due(slept)).saturating_sub(got))
-        .clamp(-limit, limit)
+    behind.clamp(-limit, limit)
 }
 
 /// One CPU's side of the accounts.

@@ -6,6 +6,7 @@
 
 mod account;
 mod plan;
+mod rescue;
 mod shares;
 
 use alloc::collections::BTreeMap;
@@ -17,7 +18,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use account::Receipt;
 pub(super) use account::{Account, Ledger};
-use plan::Piece;
+use plan::{Chain, Piece};
 use shares::ONE;
 
 use super::Scheduler;
@@ -97,19 +98,29 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
-    /// Writes back how far its tasks are behind, and weighs the busy ones by how they stand among themselves.
-    fn catch_up(&mut self, tasks: &[Seen]) {
-        let busy =
-            || tasks.iter().filter(|seen| seen.busy).map(|seen| (i128::from(seen.weight.raw()), seen.behind));
-        let weight: i128 = busy().map(|(weight, _)| weight).sum();
-        let mean = busy().map(|(weight, behind)| weight * i128::from(behind)).sum::<i128>() / weight.max(1);
+    /// Weighs the busy tasks by how they stand among themselves.
+    pub fn catch_up(&mut self) {
+        let (local, queue) = (&*self.local, &self.local.queue);
+        let slots = queue.runner().into_iter().chain(queue.waiters()).map(Entity::slot);
+        let slots: Vec<_> = slots.filter(|_| self.sched.on(CatchUp)).collect();
+        let (mut weight, mut moment) = (0, 0);
+        for &slot in slots.iter().filter(|&&slot| local.resident(slot).account.is_busy()) {
+            let own = i128::from(self.fair_weight(slot).raw());
+            (weight, moment) = (weight + own, moment + own * i128::from(local.resident(slot).account.behind));
+        }
+        let mean = (moment / weight.max(1)) as i64;
+        for slot in slots {
+            let account = &mut self.local.resident_mut(slot).account;
+            if account.stand(if account.is_busy() { account.behind - mean } else { 0 }) {
+                self.apply_weight(slot, Some(CatchUp));
+            }
+        }
+    }
+
+    fn write_back(&mut self, tasks: &[Seen]) {
         for seen in tasks {
-            let behind_queue =
-                if seen.busy && self.sched.on(CatchUp) { seen.behind - mean as i64 } else { 0 };
-            if self.holds(seen.slot, seen.task)
-                && self.local.resident_mut(seen.slot).account.update(seen.behind, behind_queue)
-            {
-                self.apply_weight(seen.slot, Some(CatchUp));
+            if self.holds(seen.slot, seen.task) {
+                self.local.resident_mut(seen.slot).account.behind = seen.behind;
             }
         }
     }
@@ -140,7 +151,8 @@ impl<M: Machine> Scheduler<M> {
             let rates = self.reckon(&mut seen, &lost, period, changed);
             for tasks in seen.chunk_by(|a, b| a.cpu == b.cpu) {
                 let parcel = self.with(tasks[0].cpu, |cpu| {
-                    cpu.catch_up(tasks);
+                    cpu.write_back(tasks);
+                    cpu.catch_up();
                     cpu.settle(from)
                 });
                 self.deliver(from, parcel);
@@ -181,25 +193,26 @@ impl<M: Machine> Scheduler<M> {
         let capacity: Vec<_> = lost.iter().map(|lost| ONE - lost).collect();
         let mut rates = shares::water_fill(&claimants, &masks, &capacity).into_iter();
 
-        let reckon = |seen: &mut Seen| {
-            let rate = if seen.shares() { rates.next().unwrap_or(0) } else { 0 };
-            seen.behind = account::reckon(seen.behind, seen.receipt, rate, period, changed);
-            rate
-        };
-        seen.iter_mut().map(reckon).collect()
+        let rates: Vec<_> =
+            seen.iter().map(|seen| seen.receipt.and_then(|_| rates.next()).unwrap_or(0)).collect();
+        let shortfall = |seen: &Seen, rate| seen.receipt.map_or(0, |receipt| receipt.shortfall(rate, period));
+
+        // What sleepers took is known only roughly. Were the error left in, a task could arrange for it to
+        // be in its favour, so those that compete share it, and the shortfalls sum to zero.
+        let shortfalls = seen.iter().zip(&rates).map(|(seen, &rate)| shortfall(seen, rate));
+        let error: i64 = if changed { shortfalls.sum() } else { 0 };
+        let competing = |rate| i128::from(if rate < ONE { rate } else { 0 });
+        let all = rates.iter().copied().map(competing).sum::<i128>().max(1);
+        for (seen, &rate) in seen.iter_mut().zip(&rates) {
+            let part = (i128::from(error) * competing(rate) / all) as i64;
+            seen.behind = account::limited(seen.behind + shortfall(seen, rate) - part, changed);
+        }
+        rates
     }
 
     fn rearrange(&self, from: CpuId, pieces: Vec<Piece<'_>>, background: &[u64], cause: Migration) {
-        for (task, source, to) in plan::plan(&pieces, background, &self.domains) {
-            let parcel = self.with_task(task, |cpu, slot| {
-                let as_seen = cpu.local.id == source
-                    && cpu.local.queue.entity(slot).is_runnable()
-                    && cpu.local.resident(slot).mask.cpus.contains(to);
-                as_seen.then(|| {
-                    cpu.acted(if cause == Migration::Rotation { Rotation } else { PeriodicBalance }, task)
-                })?;
-                cpu.expel(from, slot, Some(to), cause)
-            });
+        for Chain { from: source, mut moves } in plan::plan(&pieces, background, &self.domains) {
+            let parcel = self.with(source, |cpu| cpu.follow(from, &mut moves, cause));
             self.deliver(from, parcel);
         }
     }

@@ -1,24 +1,25 @@
 //! Which tasks change CPUs after a survey.
 //!
 //! Each task has a plain load, its rate `r`, and a pressing one, `r × 2^(behind / DOUBLING)`. Tasks move
-//! only from a CPU with more plain load to one with less, and for one of three reasons:
+//! only from a CPU with more plain load to one with less, and for one of two reasons:
 //!
 //! 1. the move evens out the plain loads, which is all that a balancer without memory can see;
-//! 2. those that stay are well behind those that it joins, which makes nine threads on eight CPUs take turns;
-//! 3. it is far behind a task of its own size there, and the two swap.
+//! 2. those that stay are well behind those that it joins, which makes nine threads on eight CPUs take turns.
+//!
+//! What such single moves cannot mend is left to [`rescue`].
 
 use alloc::vec;
 use alloc::vec::Vec;
 
 use super::account::exp2;
+use super::rescue::rescue;
 use crate::smp::domains::{Domains, Mask};
 use crate::{CpuId, TaskId};
 
-/// In nanoseconds, as are the next two.
+/// In nanoseconds, as is the next.
 const DOUBLING: i64 = 14_000_000;
 /// How far behind is worth a move. A quarter more is asked for a move to another cache.
 const TO_MOVE: i64 = 24_000_000;
-const TO_SWAP: i64 = 40_000_000;
 /// The most destinations that are tried for one task, lightest first.
 const TRIED: usize = 8;
 
@@ -36,25 +37,29 @@ impl Piece<'_> {
         exp2(self.load, self.behind * 256 / DOUBLING)
     }
 
-    fn may_use(&self, cpu: CpuId) -> bool {
+    pub fn may_use(&self, cpu: CpuId) -> bool {
         self.mask.is_some_and(|mask| mask.cpus.contains(cpu))
     }
 }
 
-#[derive(Clone, Copy)]
-struct Pile<'a> {
-    plain: u64,
-    pressing: u64,
-    pieces: &'a [Piece<'a>],
+/// Moves of which each begins where the one before it ended.
+pub(super) struct Chain {
+    pub from: CpuId,
+    /// Each task and its destination, the last first.
+    pub moves: Vec<(TaskId, CpuId)>,
 }
 
-/// At most one move to or from each CPU, or one swap. `pieces` are in the order of their CPUs, and
+/// What one CPU holds.
+#[derive(Clone, Copy)]
+pub(super) struct Pile<'a> {
+    pub plain: u64,
+    pressing: u64,
+    pub pieces: &'a [Piece<'a>],
+}
+
+/// At most one chain through each CPU. `pieces` are in the order of their CPUs, and
 /// `background` is each CPU's other load.
-pub(super) fn plan(
-    pieces: &[Piece<'_>],
-    background: &[u64],
-    domains: &Domains,
-) -> Vec<(TaskId, CpuId, CpuId)> {
+pub(super) fn plan(pieces: &[Piece<'_>], background: &[u64], domains: &Domains) -> Vec<Chain> {
     let mut piles: Vec<_> =
         background.iter().map(|&load| Pile { plain: load, pressing: load, pieces: &[] }).collect();
     for pieces in pieces.chunk_by(|a, b| a.cpu == b.cpu) {
@@ -66,7 +71,8 @@ pub(super) fn plan(
     let mut lightest_first: Vec<_> = (0..piles.len()).map(CpuId::from_index).collect();
     lightest_first.sort_unstable_by_key(|cpu| (piles[cpu.index()].pressing, *cpu));
 
-    let (mut moves, mut used) = (Vec::new(), vec![false; piles.len()]);
+    let mut used = vec![false; piles.len()];
+    let mut chains = rescue(&piles, &mut used);
     let mut lightest = 0;
     for (rank, &from) in lightest_first.iter().enumerate().rev() {
         lightest += lightest_first[lightest..].iter().take_while(|cpu| used[cpu.index()]).count();
@@ -74,7 +80,7 @@ pub(super) fn plan(
             continue;
         }
         let source = piles[from.index()];
-        let (mut best_move, mut best_swap) = (None, None);
+        let mut best = None;
         for piece in source.pieces.iter().filter(|piece| piece.mask.is_some_and(|mask| !mask.pinned)) {
             let open = |to: &&CpuId| !used[to.index()] && piece.may_use(**to);
             let lighter = |to: &&CpuId| piles[to.index()].plain + piece.load / 64 < source.plain;
@@ -88,30 +94,14 @@ pub(super) fn plan(
                 if evens || stays > exp2(target.pressing, worth(TO_MOVE) * 256 / DOUBLING) {
                     // This is by how much the sum of the squares of the pressing loads falls.
                     let gain = u128::from(piece.pressing()) * u128::from(stays - target.pressing);
-                    best_move = best_move.max(Some((if near { gain * 2 } else { gain }, piece.task, to)));
-                } else if piece.behind > 0 && best_move.is_none() {
-                    let fits = |other: &&Piece<'_>| {
-                        other.may_use(from) && other.load <= piece.load && other.load * 2 > piece.load
-                    };
-                    let lead = |other: &Piece<'_>| (piece.behind - other.behind - worth(TO_SWAP), other.task);
-                    let partner =
-                        target.pieces.iter().filter(fits).map(lead).max().filter(|(lead, _)| *lead > 0);
-                    best_swap = best_swap.max(partner.map(|(lead, other)| (lead, piece.task, to, other)));
+                    best = best.max(Some((if near { gain * 2 } else { gain }, piece.task, to)));
                 }
             }
         }
-        let to = match (best_move, best_swap) {
-            (Some((_, task, to)), _) => {
-                moves.push((task, from, to));
-                to
-            }
-            (None, Some((_, task, to, other))) => {
-                moves.extend([(task, from, to), (other, to, from)]);
-                to
-            }
-            (None, None) => continue,
-        };
-        (used[from.index()], used[to.index()]) = (true, true);
+        if let Some((_, task, to)) = best {
+            chains.push(Chain { from, moves: vec![(task, to)] });
+            (used[from.index()], used[to.index()]) = (true, true);
+        }
     }
-    moves
+    chains
 }

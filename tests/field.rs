@@ -1,0 +1,166 @@
+//! Faults that other schedulers have had, each reduced to a small scenario. Those that one queue can show
+//! are tests of `lagvisor-sched`. A run that broke a promise would fail by itself.
+
+use serde_json::Value;
+
+use crate::support::{named, number, simulate};
+
+/// A `[[thread]]` table of threads that never stop.
+fn hogs(name: &str, count: u32, keys: &str) -> String {
+    format!("[[thread]]\nname = '{name}'\ncount = {count}\nsteps = ['run forever']\n{keys}\n")
+}
+
+/// A `[[vm]]` table with a thread on each vCPU.
+fn vm(name: &str, vcpus: u32, keys: &str, steps: &str) -> String {
+    format!(
+        "[[vm]]\nname = '{name}'\nvcpus = {vcpus}\n{keys}\n[[vm.thread]]\nname = 't'\ncount = {vcpus}\nsteps = [{steps}]\n"
+    )
+}
+
+fn on(topology: &str, tables: &[String], options: &str) -> Value {
+    simulate(&format!("[host]\ntopology = '{topology}'\n{}", tables.concat()), options)
+}
+
+/// The part of one CPU that the task, pool or VM called `name` had, in percent.
+fn percent(report: &Value, list: &str, name: &str) -> f64 {
+    let measured = number(&report["elapsed_ns"]) - number(&report["warmup_ns"]);
+    100.0 * number(&named(&report[list], name)["run_ns"]) / measured
+}
+
+fn each(report: &Value, key: &str) -> Vec<f64> {
+    report["tasks"].as_array().unwrap().iter().map(|task| number(&task[key])).collect()
+}
+
+#[test]
+fn a_heavy_task_does_not_make_its_socket_look_full() {
+    let report =
+        on("2x4x1", &[hogs("heavy", 1, "weight = 8192"), hogs("light", 7, "weight = 128")], "--duration 1s");
+    assert!(each(&report, "run_ns").iter().all(|&ran| ran >= 0.99e9), "{:?}", each(&report, "run_ns"));
+}
+
+#[test]
+fn a_wakee_whose_socket_is_busy_runs_on_the_other_at_once() {
+    let sleeper = "[[thread]]\nname = 'sleeper'\nsteps = ['sleep 10ms', 'run 1ms']\nrepeat = 1\n".to_owned();
+    let tables = [sleeper, hogs("hog", 2, "cpus = '0-1'\nstart = '5ms'")];
+    let wait = |options| number(&named(&on("2x2x1", &tables, options)["tasks"], "sleeper")["wait_ns"]["max"]);
+    assert!(wait("") <= 2000.0);
+    assert!(wait("--set sched.wide_search=false --set sched.push=false") > 100_000.0);
+}
+
+#[test]
+fn two_threads_that_wake_each_other_settle_in_one_cache_domain() {
+    let thread = |name, cpu, steps| {
+        format!("[[thread]]\nname = '{name}'\nsetup = ['cpus {cpu}', 'cpus 0-7']\nsteps = [{steps}]\n")
+    };
+    let tables =
+        [thread("a", 0, "'run 50us', 'post b', 'wait a'"), thread("b", 7, "'wait b', 'run 50us', 'post a'")];
+    let busy_sockets = |options: &str| {
+        let report = on("2x4x1", &tables, &format!("--duration 100ms --set warmup=10ms {options}"));
+        let sockets = report["cpus"].as_array().unwrap().chunks(4);
+        sockets.filter(|cpus| cpus.iter().any(|cpu| number(&cpu["busy_ns"]) > 0.0)).count()
+    };
+    assert_eq!((busy_sockets(""), busy_sockets("--set sched.wake_affine=false")), (1, 2));
+}
+
+#[test]
+fn hogs_that_all_start_on_one_cpu_spread_over_their_mask() {
+    let report =
+        on("24", &[hogs("hog", 16, "cpus = '3'\nsetup = ['cpus 3-18']")], "--duration 1s --set warmup=100ms");
+    for (cpu, entry) in report["cpus"].as_array().unwrap().iter().enumerate() {
+        assert_eq!(number(&entry["busy_ns"]), if (3..=18).contains(&cpu) { 0.9e9 } else { 0.0 }, "CPU {cpu}");
+    }
+    assert_eq!(each(&report, "run_ns"), [0.9e9; 16]);
+}
+
+#[test]
+fn vms_of_equal_shares_get_half_each_whatever_their_vcpus() {
+    let vms = |keys| [vm("one", 1, "cpus = '0'", "'run forever'"), vm("eight", 8, keys, "'run forever'")];
+    let report = on("1", &vms(""), "--duration 2s");
+    assert!((percent(&report, "vms", "one") - 50.0).abs() < 1.0);
+
+    // While CPU 1 is free, the eight move over to it. Then it is taken by a far heavier thread.
+    let mut tables = vms("").to_vec();
+    tables.insert(0, hogs("heavy", 1, "cpus = '1'\nweight = 262144\nstart = '500ms'"));
+    let report = on("2", &tables, "--duration 5s --set warmup=1s");
+    assert!(number(&named(&on("2", &tables, "--duration 1s")["pools"], "eight/vcpu*")["migrations"]) >= 8.0);
+    for vm in ["one", "eight"] {
+        assert!((percent(&report, "vms", vm) - 50.0).abs() < 2.0, "{vm}: {}", percent(&report, "vms", vm));
+    }
+}
+
+#[test]
+fn a_thread_that_stops_yielding_gets_its_half() {
+    let yielder = hogs("yielder", 1, "setup = [{ repeat = 100, steps = ['run 1us', 'yield'] }]");
+    let report = on("1", &[yielder, hogs("hog", 1, "")], "--duration 2s --set warmup=1s");
+    assert!((percent(&report, "tasks", "yielder") - 50.0).abs() < 0.5);
+}
+
+#[test]
+fn slices_of_100_ms_and_1_ms_get_equal_shares() {
+    let report =
+        on("1", &[hogs("long", 1, "slice = '100ms'"), hogs("short", 1, "slice = '1ms'")], "--duration 20s");
+    for task in ["long", "short"] {
+        assert!((percent(&report, "tasks", task) - 50.0).abs() < 0.5);
+        let lag = &named(&report["tasks"], task)["lag_ns"];
+        assert!(number(&lag["min"]) >= -1e8 && number(&lag["max"]) <= 1e8, "{lag}");
+    }
+}
+
+#[test]
+fn threads_that_wake_often_leave_a_running_task_its_minimum_turn() {
+    let wakers =
+        "[[thread]]\nname = 'waker'\ncount = 50\nsteps = ['run 5us', 'sleep 200us..600us']\n".to_owned();
+    let mean_turn = |options: &str| {
+        let report = on("2", &[wakers.clone(), hogs("hog", 2, "")], &format!("--duration 300ms {options}"));
+        let hogs = named(&report["pools"], "hog");
+        number(&hogs["run_ns"]) / number(&hogs["switches"])
+    };
+    assert!(mean_turn("") >= 99_000.0, "{}", mean_turn(""));
+    assert!(mean_turn("--set sched.min_turn=false") < 50_000.0);
+}
+
+#[test]
+fn nice_19_beside_nice_minus_20_gets_its_tiny_share_and_its_long_wait_is_no_breach() {
+    let report = on("1", &[hogs("strong", 1, "nice = -20"), hogs("weak", 1, "nice = 19")], "--duration 600s");
+    assert!(
+        (percent(&report, "tasks", "weak") - 0.0169).abs() < 0.0006,
+        "{}",
+        percent(&report, "tasks", "weak")
+    );
+    assert!(number(&named(&report["tasks"], "weak")["wait_ns"]["max"]) > 10e9);
+    assert_eq!(report["violations"], serde_json::json!([]));
+}
+
+#[test]
+fn halt_polling_stops_as_soon_as_another_task_is_runnable() {
+    let sleeper = "[[thread]]\nname = 'other'\nnice = 19\nsteps = ['sleep 1ms..2ms', 'run 1us']\n".to_owned();
+    let report = on("1", &[sleeper, vm("vm", 1, "", "'run 5us', 'sleep 150us'")], "--duration 1s");
+    assert!(number(&report["mechanisms"]["halt_polling"]) > 1000.0 && percent(&report, "vms", "vm") > 50.0);
+    // It is light and often in debt, so it could not preempt. It waits at most for a burst of the guest.
+    assert!(number(&named(&report["tasks"], "other")["wait_ns"]["max"]) < 15_000.0);
+}
+
+#[test]
+fn a_guest_with_a_spinlock_and_two_vcpus_a_cpu_hardly_spins_and_keeps_its_share() {
+    let locker = vm("locker", 8, "", "'run 200us..400us', 'spinlock m', 'run 10us', 'unlock m'");
+    let measure = |options: &str| {
+        let tables = [locker.clone(), vm("hog", 4, "", "'run forever'")];
+        let report = on("4", &tables, &format!("--duration 3s {options}"));
+        let threads = named(&report["pools"], "locker/t");
+        (
+            100.0 * number(&threads["spin_ns"]) / number(&threads["run_ns"]),
+            percent(&report, "vms", "locker") / 4.0,
+        )
+    };
+    let (spinning, share) = measure("");
+    assert!(spinning < 5.0 && (45.0..=50.5).contains(&share), "{spinning}% spinning, {share}% of the host");
+    assert!(measure("--set vm.locker.sched.spin_yield=false").0 > 20.0);
+}
+
+#[test]
+fn a_vm_is_throttled_only_if_it_wants_more_than_its_quota() {
+    let run = |steps| on("4", &[vm("vm", 4, "quota = '50ms'\nperiod = '100ms'", steps)], "--duration 2s");
+    let modest = run("'run 1ms', 'every 10ms'");
+    assert_eq!((number(&modest["mechanisms"]["quota"]), percent(&modest, "vms", "vm").round()), (0.0, 40.0));
+    assert!((percent(&run("'run forever'"), "vms", "vm") - 50.0).abs() < 0.5);
+}
