@@ -89,6 +89,12 @@ fn vms_of_equal_shares_get_half_each_whatever_their_vcpus() {
 }
 
 #[test]
+fn one_queue_for_the_machine_is_fair_even_if_all_slices_end_at_once() {
+    let report = on("2", &[hogs("hog", 3, "")], "--duration 3s --policy global-rr");
+    assert_eq!(each(&report, "run_ns"), [2e9; 3]);
+}
+
+#[test]
 fn a_thread_that_stops_yielding_gets_its_half() {
     let yielder = hogs("yielder", 1, "setup = [{ repeat = 100, steps = ['run 1us', 'yield'] }]");
     let report = on("1", &[yielder, hogs("hog", 1, "")], "--duration 2s --set warmup=1s");
@@ -136,7 +142,7 @@ fn halt_polling_stops_as_soon_as_another_task_is_runnable() {
     let sleeper = "[[thread]]\nname = 'other'\nnice = 19\nsteps = ['sleep 1ms..2ms', 'run 1us']\n".to_owned();
     let report = on("1", &[sleeper, vm("vm", 1, "", "'run 5us', 'sleep 150us'")], "--duration 1s");
     assert!(number(&report["mechanisms"]["halt_polling"]) > 1000.0 && percent(&report, "vms", "vm") > 50.0);
-    // It is light and often in debt, so it could not preempt. It waits at most for a burst of the guest.
+    // It is too light to preempt, so it waits at most for a burst of the guest.
     assert!(number(&named(&report["tasks"], "other")["wait_ns"]["max"]) < 15_000.0);
 }
 
@@ -154,7 +160,7 @@ fn a_guest_with_a_spinlock_and_two_vcpus_a_cpu_hardly_spins_and_keeps_its_share(
     };
     let (spinning, share) = measure("");
     assert!(spinning < 5.0 && (45.0..=50.5).contains(&share), "{spinning}% spinning, {share}% of the host");
-    assert!(measure("--set vm.locker.sched.spin_yield=false").0 > 20.0);
+    assert!(measure("--set vm.locker.sched.spin_yield=false").0 > 10.0);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod check;
 mod comparisons;
 mod docs;
 mod explain;
+mod field;
 mod import;
 #[cfg(feature = "images")]
 mod isolation;
@@ -13,7 +14,6 @@ mod network;
 mod own;
 #[cfg(feature = "images")]
 mod qemu;
-mod field;
 mod refusals;
 mod reports;
 mod scenarios;

@@ -203,7 +203,7 @@ impl Kernel {
         last.inspect(|task| mailboxes[task.index()].on_cpu.store(false, Relaxed));
         let decision = self.shared.sched.schedule(cpu, request);
         (seat.task, seat.due) = (decision.task, now + decision.time);
-        seat.polling = request == Request::Poll && seat.task == last;
+        seat.polling = decision.polling;
         seat.fresh |= seat.task != last;
         if let Some(mailbox) = seat.task.map(|task| &mailboxes[task.index()]) {
             mailbox.cpu.store(cpu.0, Relaxed);

@@ -138,11 +138,7 @@ mod tests {
 
     #[test]
     fn random_scenarios_keep_all_five_promises() {
-        let seeds = std::env::var("SEEDS").map_or(0..300, |it| {
-            let (a, b) = it.split_once("..").unwrap();
-            a.parse().unwrap()..b.parse().unwrap()
-        });
-        let misses = subject("lagvisor", &[]).misses(seeds).unwrap();
+        let misses = subject("lagvisor", &[]).misses(0..300).unwrap();
         let told: Vec<_> =
             misses.iter().map(|(_, miss)| format!("# seed {}\n{}", miss.seed, miss.scenario())).collect();
         assert!(told.is_empty(), "{}", told.join("\n"));

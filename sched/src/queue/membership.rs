@@ -13,6 +13,10 @@ impl RunQueue {
         let slot = self.free.pop().unwrap_or(Slot(self.entities.len() as u32));
         let state = core::mem::replace(&mut entity.state, State::Asleep);
         entity.slot = slot;
+        // Whoever begins to wait here from now on stands behind it.
+        if state != State::Asleep && self.ticket.is_before(entity.ticket) {
+            self.ticket = entity.ticket;
+        }
         entity.vruntime = Point::new(self.fluid.now().plus(entity.vruntime().since(VirtualTime::default())));
         match self.entities.get_mut(slot.index()) {
             Some(vacant) => *vacant = entity,

@@ -38,6 +38,8 @@ pub struct Decision {
     pub task: Option<TaskId>,
     /// How long until it must ask again; [`Nanos::MAX`] if only when it is kicked.
     pub time: Nanos,
+    /// Whether a [`Request::Poll`] was granted, and is to be repeated for as long as the task polls.
+    pub polling: bool,
 }
 
 /// Work that needs another lock, after which the CPU decides again.
@@ -214,6 +216,6 @@ impl<M: Machine> Cpu<'_, M> {
         let time = self.time_to_decision();
         // With a chore in hand the CPU is about to decide again, and needs no kick.
         self.local.due = if matches!(chore, None | Some(Chore::Pull)) { now + time } else { Nanos::ZERO };
-        (Decision { task: self.local.shown.0, time }, chore)
+        (Decision { task: self.local.shown.0, time, polling: self.local.polling }, chore)
     }
 }

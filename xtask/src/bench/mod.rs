@@ -5,11 +5,18 @@ pub mod compare;
 mod kvm;
 pub mod linux;
 mod network;
+mod scheduler;
 mod waker;
 
 use crate::Job;
 
 pub const GROUPS: &[Job] = &[
+    Job {
+        name: "sched",
+        about: "the runqueue and wake-ups, against the axsched crate",
+        run: scheduler::sched,
+    },
+    Job { name: "sim", about: "the simulator's speed and memory", run: scheduler::sim },
     Job { name: "tcp", about: "TCP between guests, against Linux with no VMs", run: network::tcp },
     Job { name: "vhost", about: "TCP between guests, against KVM and vhost-net", run: network::vhost },
     Job { name: "frames", about: "raw frames, against a bare copy loop", run: network::frames },

@@ -1,12 +1,13 @@
 //! Which tasks change CPUs after a survey.
 //!
 //! Each task has a plain load, its rate `r`, and a pressing one, `r × 2^(behind / DOUBLING)`. Tasks move
-//! only from a CPU with more plain load to one with less, and for one of two reasons:
+//! only from a CPU with more plain load to one with less, and for one of three reasons:
 //!
 //! 1. the move evens out the plain loads, which is all that a balancer without memory can see;
-//! 2. those that stay are well behind those that it joins, which makes nine threads on eight CPUs take turns.
+//! 2. those that stay are well behind those that it joins, which makes nine threads on eight CPUs take turns;
+//! 3. it is far behind a task of its own size there, and the two swap, as when sleepers use much of its CPU.
 //!
-//! What such single moves cannot mend is left to [`rescue`].
+//! What such moves cannot mend is left to [`rescue`].
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -16,10 +17,11 @@ use super::rescue::rescue;
 use crate::smp::domains::{Domains, Mask};
 use crate::{CpuId, TaskId};
 
-/// In nanoseconds, as is the next.
+/// In nanoseconds, as are the next two.
 const DOUBLING: i64 = 14_000_000;
 /// How far behind is worth a move. A quarter more is asked for a move to another cache.
 const TO_MOVE: i64 = 24_000_000;
+const TO_SWAP: i64 = 32_000_000;
 /// The most destinations that are tried for one task, lightest first.
 const TRIED: usize = 8;
 
@@ -80,7 +82,7 @@ pub(super) fn plan(pieces: &[Piece<'_>], background: &[u64], domains: &Domains) 
             continue;
         }
         let source = piles[from.index()];
-        let mut best = None;
+        let (mut best_move, mut best_swap) = (None, None);
         for piece in source.pieces.iter().filter(|piece| piece.mask.is_some_and(|mask| !mask.pinned)) {
             let open = |to: &&CpuId| !used[to.index()] && piece.may_use(**to);
             let lighter = |to: &&CpuId| piles[to.index()].plain + piece.load / 64 < source.plain;
@@ -94,14 +96,27 @@ pub(super) fn plan(pieces: &[Piece<'_>], background: &[u64], domains: &Domains) 
                 if evens || stays > exp2(target.pressing, worth(TO_MOVE) * 256 / DOUBLING) {
                     // This is by how much the sum of the squares of the pressing loads falls.
                     let gain = u128::from(piece.pressing()) * u128::from(stays - target.pressing);
-                    best = best.max(Some((if near { gain * 2 } else { gain }, piece.task, to)));
+                    best_move = best_move.max(Some((if near { gain * 2 } else { gain }, piece.task, to)));
+                } else if piece.behind > 0 && best_move.is_none() {
+                    let fits = |other: &&Piece<'_>| {
+                        let roomier = source.plain - piece.load > target.plain - other.load + piece.load / 64;
+                        let alike = other.load <= piece.load && other.load * 2 > piece.load;
+                        roomier && alike && other.may_use(from)
+                    };
+                    let lead = |other: &Piece<'_>| (piece.behind - other.behind - worth(TO_SWAP), other.task);
+                    let partner =
+                        target.pieces.iter().filter(fits).map(lead).max().filter(|(lead, _)| *lead > 0);
+                    best_swap = best_swap.max(partner.map(|(lead, other)| (lead, piece.task, to, other)));
                 }
             }
         }
-        if let Some((_, task, to)) = best {
-            chains.push(Chain { from, moves: vec![(task, to)] });
-            (used[from.index()], used[to.index()]) = (true, true);
-        }
+        let (to, moves) = match (best_move, best_swap) {
+            (Some((_, task, to)), _) => (to, vec![(task, to)]),
+            (None, Some((_, task, to, other))) => (to, vec![(other, from), (task, to)]),
+            (None, None) => continue,
+        };
+        chains.push(Chain { from, moves });
+        (used[from.index()], used[to.index()]) = (true, true);
     }
     chains
 }

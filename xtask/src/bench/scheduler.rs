@@ -1,0 +1,71 @@
+//! The scheduler by itself, and the simulator.
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use lagvisor_images::{Result, output};
+
+use super::compare::{Goal, Lagvisor, Report, contender, interleave, ratio};
+use crate::cargo::{cargo, target_dir};
+
+/// The measurements are in sched/benches/speed.rs.
+pub fn sched() -> Result {
+    let timed = |name: &str, what: &'static str| {
+        let command = format!("bench --quiet --package lagvisor-sched --bench speed -- {what}");
+        contender(name, move || Ok(output(&mut cargo(&command))?.trim().parse()?))
+    };
+    let turns = [
+        timed("100 tasks", "queue 100"),
+        timed("1,000 tasks", "queue 1000"),
+        timed("100,000 tasks", "queue 100000"),
+        timed("axsched's CFS, 1,000 tasks", "axsched 1000"),
+    ];
+    let nanos = interleave("Charge, requeue and pick", "ns", &turns)?;
+    ratio("1,000 tasks, to 100 ns", nanos[1] / 100.0, Goal::AtMost(1.0));
+    ratio("1,000 tasks, to axsched", nanos[1] / nanos[3], Goal::AtMost(1.0));
+    ratio("100,000 tasks, to 100", nanos[2] / nanos[0], Goal::AtMost(6.0));
+
+    let wakes =
+        [timed("no CPU busy", "wake 0"), timed("200 busy", "wake 200"), timed("all busy", "wake 256")];
+    let nanos = interleave("A whole wake-up on 256 CPUs", "ns", &wakes)?;
+    ratio("the slowest, to 200 ns", nanos.into_iter().fold(0.0, f64::max) / 200.0, Goal::AtMost(1.0));
+    Ok(())
+}
+
+/// Threads that run and sleep, and want about all of the machine. Each run includes its start and its report.
+pub fn sim() -> Result {
+    let (lagvisor, scenario) = (Lagvisor::build()?, target_dir()?.join("sleepers.toml"));
+    fs::write(&scenario, "[[thread]]\nname = 'sleeper'\nsteps = ['run 50us..450us', 'sleep 100us..1500us']")?;
+    let command = |threads: u32, topology: &str, duration: &str| {
+        let size = format!("--set thread.sleeper.count={threads} --set host.topology={topology}");
+        let mut command = lagvisor.command(&format!("--platform sim --duration {duration} {size}"));
+        command.arg(&scenario);
+        command
+    };
+    let rate = |threads, topology, duration| {
+        let start = Instant::now();
+        let report = Report::of(&mut command(threads, topology, duration))?;
+        Ok(report.number(&["pools", "switches"])? / start.elapsed().as_secs_f64() / 1e6)
+    };
+    let sizes = [
+        contender("100 threads on 24 CPUs", || rate(100, "1x12x2", "10s")),
+        contender("1,000 threads on 240 CPUs", || rate(1000, "2x60x2", "1s")),
+    ];
+    let rates = interleave("The simulator, with every promise checked", "million switches a second", &sizes)?;
+    ratio("to 1 million", rates[0], Goal::AtLeast(1.0));
+    ratio("the cost of a switch, at ten times the size", rates[0] / rates[1], Goal::AtMost(2.0));
+
+    let peak = || {
+        let (mut child, mut peak) = (command(10_000, "8x64x2", "200ms").stdout(Stdio::null()).spawn()?, 0);
+        while child.try_wait()?.is_none() {
+            let resident = Command::new("ps").args(["-o", "rss=", "-p", &child.id().to_string()]).output()?;
+            peak = peak.max(String::from_utf8(resident.stdout)?.trim().parse::<u32>().unwrap_or(0));
+            thread::sleep(Duration::from_millis(10));
+        }
+        Ok(child.wait()?.success().then_some(f64::from(peak) / 1024.0).ok_or("the run failed")?)
+    };
+    let peak = interleave("Its peak memory", "MiB", &[contender("10,000 threads on 1,024 CPUs", peak)])?;
+    ratio("to 512 MiB", peak[0] / 512.0, Goal::AtMost(1.0));
+    Ok(())
+}
