@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn cores_get_cores_and_threads_get_siblings() {
-        let real = Machine { topology: Topology::regular(2, 2, 2), numbers: (10..18).collect() };
+        let real =
+            Machine { topology: Topology::regular(2, 2, 2), numbers: (10..18).collect(), listed: 0.into() };
         let pins = |sockets, cores, threads| choose(&Topology::regular(sockets, cores, threads), &real).ok();
         assert_eq!(pins(1, 3, 1), Some(vec![10, 12, 14]));
         assert_eq!(pins(2, 1, 2), Some(vec![10, 11, 14, 15]));
