@@ -60,6 +60,7 @@ fn wrong_files_name_their_cause() {
         ("[[vm]]\nname = \"v\"\ncount = 2\n[[vm]]\nname = \"v1\"", &["two VMs are called `v1`"]),
     ];
     cases.iter().for_each(|(tail, parts)| refused(&format!("{HOG}{tail}"), "", parts));
+    refused("<idle>-0 [000] 1.0: sched_switch: prev_comm=a", "", &["is a trace", "lagvisor report s.toml"]);
     refused("", "", &["nothing to run"]);
     refused("version = 2\nnovelty = 1", "", &["version 1"]);
 }

@@ -145,21 +145,39 @@ fn a_trace_that_cannot_be_written_whole_leaves_the_old_one() {
     assert_eq!((scratch.read("t.txt").as_str(), fs::read_dir(scratch.path("")).unwrap().count()), ("old", 1));
 }
 
-#[test]
-fn an_interrupted_run_reports_what_it_has_and_replaces_no_file() {
-    let scratch = Scratch::with("t.txt", "old");
-    let mut command = command("run three-hogs --platform sim --duration 300d --json --trace t.txt");
+/// Runs `lagvisor LINE` in `scratch` until it has begun a second file of `bytes` or more, and then interrupts
+/// it as `timeout` does: twice at once.
+fn interrupted(scratch: &Scratch, line: &str, bytes: u64) -> std::process::Output {
+    let mut command = command(line);
     let child =
         command.current_dir(scratch.path("")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let has_grown = |entry: fs::DirEntry| entry.metadata().is_ok_and(|it| it.len() > 1000);
+    let has_grown = |entry: fs::DirEntry| {
+        entry.file_name() != "t.txt" && entry.metadata().is_ok_and(|it| it.len() >= bytes)
+    };
     for _ in 0..6000 {
         if fs::read_dir(scratch.path("")).unwrap().flatten().any(has_grown) {
             break;
         }
         thread::sleep(time::Duration::from_millis(5));
     }
-    Command::new("sh").args(["-c", "kill -INT $0", &child.id().to_string()]).status().unwrap();
-    let output = child.wait_with_output().unwrap();
+    Command::new("sh").args(["-c", "kill -INT $0 $0", &child.id().to_string()]).status().unwrap();
+    child.wait_with_output().unwrap()
+}
+
+#[test]
+fn an_interrupted_comparison_says_so_and_replaces_no_file() {
+    let scratch = Scratch::with("t.txt", "old");
+    let output = interrupted(&scratch, "compare three-hogs --duration 300d --html t.txt", 0);
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("error: interrupted"), "{output:?}");
+    assert_eq!(scratch.read("t.txt"), "old");
+}
+
+#[test]
+fn an_interrupted_run_reports_what_it_has_and_replaces_no_file() {
+    let scratch = Scratch::with("t.txt", "old");
+    let output =
+        interrupted(&scratch, "run three-hogs --platform sim --duration 300d --json --trace t.txt", 1000);
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((output.status.code(), report["ending"].as_str()), (Some(1), Some("interrupted")));
     assert!(number(&report["tasks"][0]["run_ns"]) > 0.0);

@@ -17,7 +17,6 @@ const NEGLIGIBLE: f64 = 0.3;
 
 /// A task's lag and its bounds, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
-#[allow(dead_code, reason = "the page draws it")]
 pub struct Standing {
     pub lag: f64,
     pub lower: f64,

@@ -95,6 +95,10 @@ impl Scenario {
         }
         let text = text::read(path, limits::FILE_BYTES)?;
         match Self::parse(name, &text) {
+            Err(_) if text.contains("sched_switch: ") => {
+                Err(Error::input(format!("{name} is a trace, not a scenario"))
+                    .help(format!("use `lagvisor report {}`", text::shell_word(name))))
+            }
             Err(_) if import::recognises(&text) => Self::import(&[Source::new(name, text)]),
             parsed => parsed,
         }
