@@ -51,7 +51,8 @@ impl Rule for LeastServed {
         "it has had the least CPU time for its weight"
     }
 
-    /// How much longer the runner may go on while others wait. It is asked again whenever the queue changes.
+    /// How much longer the runner may go on while others wait. It is asked again and again, so a turn of
+    /// fixed length is `Nanos::millis(5) - queue.ran()`.
     fn turn(&self, runner: &Entity, _queue: &RunQueue) -> Nanos {
         runner.slice_left()
     }

@@ -45,6 +45,18 @@ fn under_qemu() {
     }
 }
 
+#[cfg(all(feature = "images", target_os = "linux", target_arch = "x86_64"))]
+mod kvm {
+    #[test]
+    fn the_examples_and_the_watchdog_work() {
+        if let Err(error) = std::fs::File::options().read(true).write(true).open("/dev/kvm") {
+            return crate::support::skip(&format!("/dev/kvm: {error}"));
+        }
+        super::examples_run("--platform kvm");
+        super::a_greedy_thread_is_named("--platform kvm");
+    }
+}
+
 #[test]
 fn the_example_policy_decides_by_its_own_rule() {
     let text = Scratch::with("s.toml", calling("primes")).lagvisor("explain s.toml --policy example").text();

@@ -105,6 +105,7 @@ impl<'a> Shell<'a> {
             .args(["600", "bash", "-o", "pipefail", "-c", &format!("{PRELUDE}{command}")])
             .env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap_or_default()))
             .env("LC_ALL", "C")
+            .env_remove("LAGVISOR_COMMAND")
             .current_dir(self.folder.path())
             .stdin(Stdio::null())
             .output()

@@ -100,7 +100,7 @@ fn signal(name: &str, process: &str) {
 
 fn a_panic_of_the_hypervisor_is_told(arch: &str) {
     Rig::start(arch, r#"exec "$QEMU" "$@" -smp 1,cores=1"#, "--clock real")
-        .fails(&["the hypervisor panicked at", "the plan has 2 CPUs, but the machine has 1"]);
+        .fails(&["the hypervisor panicked", "the plan has 2 CPUs, but the machine has 1"]);
 }
 
 fn ctrl_c_reports_what_there_is(arch: &str) {

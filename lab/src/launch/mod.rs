@@ -6,6 +6,7 @@ mod images;
 mod kvm;
 #[cfg(feature = "images")]
 mod merge;
+mod panics;
 #[cfg(feature = "images")]
 mod qemu;
 mod sim;
@@ -29,7 +30,7 @@ pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     match target {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
-        Target::Kvm => kvm::run(plan, sink),
+        Target::Kvm => panics::Panic::catch_in_threads(|| kvm::run(plan, sink), &plan.host),
         Target::Sim => sim::run(plan, sink),
         #[cfg(not(feature = "images"))]
         Target::Qemu { .. } => Err(crate::error::Error::input(format!("this build cannot run on {target}"))

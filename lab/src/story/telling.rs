@@ -1,7 +1,7 @@
 //! A story, as answers to the questions that one asks of a stall.
 
 use lagvisor_abi::Source;
-use lagvisor_sched::{Nanos, TaskId};
+use lagvisor_sched::{Nanos, Reason, TaskId};
 
 use super::history::Scene;
 use super::words::verdict;
@@ -137,6 +137,7 @@ impl Story {
             moves => format!("It was moved {} times, last to {cpu}{why}. ", count(moves)),
         };
         match self.end {
+            End::Ran(Some(Reason::Arrival)) => format!("{moved}{cpu} came out of idle, and picked it."),
             End::Ran(Some(reason)) => format!("{moved}It ran when {reason}."),
             End::Ran(None) => format!("{moved}It ran."),
             End::StillWaiting => format!("{moved}It was still waiting at the end."),

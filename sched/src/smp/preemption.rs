@@ -5,7 +5,7 @@
 
 use super::local::Cpu;
 use crate::Mechanism::{DeferredPreemption, GlobalQueue, MinTurn, Tickless, UrgentWakeup, WakePreemption};
-use crate::{Entity, Event, Machine, Nanos, Preemption, Reason, Slot};
+use crate::{Config, Entity, Event, Machine, Nanos, Preemption, Reason, Slot};
 
 /// How many wakees, first in line, are asked. The others' turn comes as these run.
 const ASKED: usize = 4;
@@ -85,6 +85,10 @@ impl<M: Machine> Cpu<'_, M> {
             .rule
             .turn(runner, &local.queue)
             .min(longest.map_or(Nanos::MAX, |it| it - local.queue.ran()));
+        if slice + local.queue.ran() == Nanos::ZERO {
+            // Under a rule that grants no time at all, the CPU would do nothing but pick.
+            slice = Config::SHORTEST;
+        }
         if !sched.on(Tickless) {
             // The CPUs' ticks are spread evenly over the period.
             let skew = sched.config.tick * local.id.0.into() / sched.cpus.len() as u64;

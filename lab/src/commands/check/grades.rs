@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::launch::Target;
-use crate::output::bold;
+use crate::output::{as_typed, bold};
 use crate::report::table::{Table, fill};
 use crate::report::units::{count, percent, quantity};
 use crate::report::{self, Platform};
-use crate::text::printable;
+use crate::text::{printable, shell_word};
 use crate::trials::{Limit, Reading};
 
 pub struct Grades {
@@ -83,11 +83,7 @@ impl Grades {
 
     /// The options that make a run like the check's, for a shell.
     pub fn options(&self) -> String {
-        let is_plain = |set: &str| set.chars().all(|c| c.is_ascii_alphanumeric() || "._=-".contains(c));
-        let quoted = |set: &String| match is_plain(set) {
-            true => format!(" --set {set}"),
-            false => format!(" --set '{}'", printable(set).replace('\'', r"'\''").replace('\n', " ")),
-        };
+        let quoted = |set: &String| format!(" --set {}", shell_word(&printable(set).replace('\n', " ")));
         format!("--policy {}{}", self.policy, self.set.iter().map(quoted).collect::<String>())
     }
 
@@ -156,6 +152,9 @@ impl Grades {
             };
             promises.row([format!("{number} {}", grade.name), mark(grade.misses == 0), tally]);
         }
+        if self.breakdown.is_some() {
+            promises.row(["all five".into(), mark(false), "a run failed".into()]);
+        }
         let mut cases = Table::new(["<Case", "<", "<figure", "measured", "<must be"]);
         for grade in &self.cases {
             for (index, reading) in grade.readings.iter().enumerate() {
@@ -197,7 +196,7 @@ impl fmt::Display for Grades {
         write!(f, "\n{}", bold(&format!("Passed {passed} of {all}.")))?;
         match misses.is_empty() {
             true => writeln!(f),
-            false => writeln!(f, " To see why: lagvisor explain FILE {}", self.options()),
+            false => writeln!(f, " To see why: {} {}", as_typed("lagvisor explain FILE"), self.options()),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::experiment::Experiment;
 use crate::interrupt;
 use crate::output::{self, bold};
-use crate::report::units::count;
+use crate::report::units::plural;
 use crate::scenario::Scenario;
 use crate::story::RunWitness;
 
@@ -72,9 +72,9 @@ impl Explain {
         let stopped_it = narrator.has_stopped();
         let told = narrator.finish()?;
         if let Some(next) = told.next {
-            let (limit, next) = (count(limit), Nanos(next.0 / 1000 * 1000));
+            let (limit, next) = (plural(limit as usize, "decision"), Nanos(next.0 / 1000 * 1000));
             let more = format!("--from {next} goes on, and --limit 0 shows all");
-            output::say("note", format_args!("stopped after {limit} decisions; {more}"));
+            output::say("note", format_args!("stopped after {limit}; {more}"));
         } else if told.count == 0 {
             output::say("note", "no decision was taken there and then");
         }

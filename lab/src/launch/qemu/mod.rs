@@ -15,6 +15,7 @@ use lagvisor_abi::{Plan, Window};
 use self::process::Qemu;
 use self::ram::Ram;
 use super::merge::Merge;
+use super::panics::Panic;
 use super::{Arch, Sink, images};
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -35,13 +36,19 @@ pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let ram = Ram::new(plan, &images::guests(arch, plan)?)?;
     let mut qemu = Qemu::start(arch, plan, images::host(arch), &ram)?;
     let mut merge = Merge::new(ram.ring(), ram.windows().iter().map(Window::ring));
-    let outcome = watch(&mut qemu, ram.mailbox(), &mut merge, sink);
+    let outcome = watch(plan, &mut qemu, ram.mailbox(), &mut merge, sink);
     drop(qemu);
     merge.finish(sink);
     outcome
 }
 
-fn watch(qemu: &mut Qemu, mailbox: Mailbox<'_>, merge: &mut Merge<'_>, sink: &mut Sink<'_>) -> Result<()> {
+fn watch(
+    plan: &Plan,
+    qemu: &mut Qemu,
+    mailbox: Mailbox<'_>,
+    merge: &mut Merge<'_>,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
     let (mut pulse, mut silence) = (0, Duration::ZERO);
     loop {
         let round = Instant::now();
@@ -50,7 +57,7 @@ fn watch(qemu: &mut Qemu, mailbox: Mailbox<'_>, merge: &mut Merge<'_>, sink: &mu
         if mailbox.get(Word::Finished) != 0 {
             return Ok(());
         } else if mailbox.get(Word::Panicked) != 0 {
-            return Err(Error::failed(format!("the hypervisor {}", mailbox.console())));
+            return Err(Panic::printed(&mailbox.console()).blame(&plan.host));
         } else if let Some(death) = death {
             return Err(death);
         }
