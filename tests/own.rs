@@ -49,9 +49,6 @@ fn under_qemu() {
 mod kvm {
     #[test]
     fn the_examples_and_the_watchdog_work() {
-        if let Err(error) = std::fs::File::options().read(true).write(true).open("/dev/kvm") {
-            return crate::support::skip(&format!("/dev/kvm: {error}"));
-        }
         super::examples_run("--platform kvm");
         super::a_greedy_thread_is_named("--platform kvm");
     }
