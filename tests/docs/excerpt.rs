@@ -11,7 +11,8 @@ pub fn follow(shown: &[&str], printed: &str) -> Result<Vec<String>, String> {
     let parts: Vec<_> = shown.split(|&line| line == GAP).collect();
     let (mut fresh, mut from) = (Vec::new(), 0);
     for (index, part) in parts.iter().enumerate() {
-        let missing = || format!("nothing in its output is like `{}`", part.first().unwrap_or(&GAP));
+        let missing =
+            || format!("nothing in its output is like the lines from `{}`", part.first().unwrap_or(&GAP));
         let last = printed.len().checked_sub(part.len()).filter(|&last| last >= from).ok_or_else(missing)?;
         let likeness = |&start: &usize| {
             let pairs = || part.iter().zip(&printed[start..]).filter(|(old, _)| !old.is_empty());
@@ -26,7 +27,7 @@ pub fn follow(shown: &[&str], printed: &str) -> Result<Vec<String>, String> {
             _ => (from..=last)
                 .rev()
                 .max_by_key(likeness)
-                .filter(|it| likeness(it).0 > 0)
+                .filter(|it| 2 * likeness(it).0 > part.iter().filter(|line| !line.is_empty()).count())
                 .ok_or_else(missing)?,
         };
         from = start + part.len();
@@ -63,5 +64,6 @@ fn an_excerpt_follows_its_lines_as_they_move_and_their_figures_change() {
     let fresh = follow(&["old title", GAP, "hog/1  1.50 us", GAP, "old end"], printed).unwrap();
     assert_eq!(fresh, ["title", GAP, "hog/1  2.00 ms", GAP, "end"]);
     assert!(follow(&[GAP, "hog/2  1.50 us", GAP], printed).is_err());
+    assert!(follow(&[GAP, "gone", "lost", "more", GAP], printed).is_err());
     assert!(quote(&["  title", GAP, "more"], printed).is_ok() && quote(&["title", "more"], printed).is_err());
 }
