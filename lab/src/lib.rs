@@ -3,6 +3,8 @@
 //! Data flows one way: scenario, checked plan, platform, records, analysis, report.
 
 mod analysis;
+#[doc(hidden)]
+pub mod checks;
 mod commands;
 mod error;
 mod experiment;
@@ -25,9 +27,6 @@ mod views;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-#[doc(hidden)]
-pub use self::trace::read::exercise as exercise_trace_reader;
 
 /// Runs the command that the process's arguments ask for.
 pub fn main() -> ExitCode {

@@ -90,10 +90,17 @@ fn s390_has_books_and_drawers_and_threads_with_caches_of_their_own() {
 }
 
 #[test]
+fn a_table_may_have_tabs_and_no_line_of_it_is_lost_silently() {
+    assert_eq!(topology("# CPU\tCore\t\tL2\n0\t0\t\t0\n1\t0\t\t0"), "1x1x2");
+    assert_says(&import(&["CPU CORE SOCKET\n0 0 0\n[...]\n7 7 0"]).stderr, &["0:3: this line"]);
+}
+
+#[test]
 fn an_impossible_machine_is_refused() {
     let cases = [
         ("# CPU,Core\n0,0\n0,1", "CPU 0 is listed twice"),
         ("# CPU,Core\n0,0\n1,x", "0:3:1"),
+        ("# CPU,Core\n0,0\nn/a,1", "`n/a` is not a whole number"),
         ("# CPU,Core", "no CPU is online"),
         ("CPU(s): 1000000", "to 4096"),
         ("<topology><object type='PU'/></topology>", "needs `os_index`"),

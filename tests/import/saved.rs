@@ -38,8 +38,11 @@ fn every_spelling_of_a_time_and_a_size_is_the_same() {
 }
 
 #[test]
-fn a_file_that_is_cut_short_or_of_another_kind_is_refused() {
+fn a_file_that_is_cut_short_too_large_or_of_another_kind_is_refused() {
     let cut = |name| fixture(name)[..300].to_owned();
+    let (cpus, phases) = (Vec::from_iter(0..4000), r#""p": {"run": 1},"#.repeat(300));
+    let pinned =
+        format!(r#"{{"tasks": {{"t": {{"cpus": {cpus:?}, "phases": {{{phases} "q": {{"cpus": [0]}}}}}}}}}}"#);
     let cases = [
         (cut("db.xml"), "ends before this <cputune>"),
         (cut("player.json"), "JSON"),
@@ -47,6 +50,8 @@ fn a_file_that_is_cut_short_or_of_another_kind_is_refused() {
         ("Dear diary".into(), "not a kind of file"),
         ("<html></html>".into(), "<html>"),
         ("<domain>".repeat(10_000), "over the limit of 64"),
+        (format!("<profile>{}</profile>", "<group/>".repeat(2000)), "over the limit of 1024"),
+        (pinned, "steps are over the limit"),
         (format!("{{\"tasks\": {}", "[".repeat(10_000)), "over the limit of 64"),
     ];
     cases.iter().for_each(|(text, cause)| assert_says(&import(&[text]).refusal(), &[cause]));

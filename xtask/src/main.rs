@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod dist;
 mod docs;
+mod fuzz;
 mod kvm;
 mod lagvisor;
 mod soak;
@@ -25,6 +26,7 @@ Gets the tools that are missing, builds, and then:
   cargo xtask docs [--sim] [PAGE...]                  rewrites the output that the docs show
   cargo xtask bench [GROUP...]                        measures lagvisor beside its peers
   cargo xtask dist                                    makes a release archive under target/dist
+  cargo xtask fuzz [TARGET...] [--minutes N]          fuzzes the device, the hypercalls and every parser
   cargo xtask soak [SOAK...]                          runs for a long time, looking for rare faults";
 
 fn main() -> ExitCode {
@@ -50,6 +52,7 @@ fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
         Some("dist") => {
             Err("`cargo xtask dist` takes no arguments: it makes an archive for this host".into())
         }
+        Some("fuzz") => fuzz::fuzz(&arguments[1..]).map(|()| ExitCode::SUCCESS),
         Some("soak") => run_jobs(soak::SOAKS, &arguments[1..]),
         _ => Err(lagvisor::exec(arguments)),
     }

@@ -15,13 +15,17 @@ pub const STAGES: &[Job] = &[
 
 fn format() -> Result {
     let check = |manifest| run(cargo("fmt --all --check --manifest-path").arg(manifest));
-    ["Cargo.toml", "images/Cargo.toml", "images/std/Cargo.toml"].into_iter().try_for_each(check)
+    ["Cargo.toml", "images/Cargo.toml", "images/std/Cargo.toml", "fuzz/Cargo.toml"]
+        .into_iter()
+        .try_for_each(check)
 }
 
 fn lint() -> Result {
     const STRICT: [&str; 3] = ["--", "-D", "warnings"];
     run(Images::prepare(&target_dir()?)?.cargo("clippy").arg("--locked").args(STRICT))?;
     run(cargo("clippy --manifest-path images/std/Cargo.toml --target-dir").arg(target_dir()?).args(STRICT))?;
+    let fuzz = "clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir";
+    run(cargo(fuzz).arg(target_dir()?).args(STRICT))?;
     lagvisor::first_images()?;
     run(cargo("clippy --locked --workspace --all-targets").args(STRICT))?;
     run(cargo("clippy --workspace --no-default-features").args(STRICT))

@@ -59,10 +59,10 @@ impl Source {
         })
     }
 
-    /// Warns of any text around a `document`, but for what a copy from a terminal or a web page brings.
+    /// Warns of any text around a `document`.
     pub(super) fn check_around(&self, document: Range<usize>) {
         for (line, at) in self.lines(0..document.start).chain(self.lines(document.end..self.text().len())) {
-            if !text::is_prompt(line) && !line.starts_with("```") && !line.starts_with('#') {
+            if !is_aside(line) {
                 at.warn("this text is outside the document, and is left out");
             }
         }
@@ -85,6 +85,11 @@ impl Source {
         let sorted: BTreeSet<_> = self.warnings.borrow().iter().filter_map(describe).collect();
         sorted.into_iter().map(|(_, warning)| warning).collect()
     }
+}
+
+/// Whether `line` is a comment, or what a copy from a terminal or a web page brings along.
+pub fn is_aside(line: &str) -> bool {
+    text::is_prompt(line) || line.starts_with("```") || line == "#" || line.starts_with("# ")
 }
 
 impl At<'_> {

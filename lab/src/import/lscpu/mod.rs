@@ -9,9 +9,8 @@ use self::summary::Summary;
 use self::table::Table;
 use super::json::Json;
 use super::layout::{Host, Layout};
-use super::source::{At, Source};
+use super::source::{At, Source, is_aside};
 use crate::error::Result;
-use crate::text;
 
 /// Whether only lscpu would print `line`.
 pub fn recognises(line: &str) -> bool {
@@ -22,13 +21,16 @@ pub fn recognises(line: &str) -> bool {
 pub fn read(source: &Source) -> Result<Host<'_>> {
     let (mut summary, mut tables) = (Summary::default(), Vec::<(Table<'_>, At<'_>)>::new());
     for (line, at) in source.lines(0..source.text().len()) {
-        let is_row =
-            line.trim_start_matches('"').starts_with(|c: char| c.is_ascii_digit() || "-,;".contains(c));
         match (Table::from_header(line), tables.last_mut()) {
             (Some(table), _) => tables.push((table, at)),
-            (None, Some((table, _))) if is_row => table.add_line(line, at)?,
-            _ if text::is_prompt(line) && !line.contains(": ") => {}
-            _ => summary.extend(line.split_once(':').map(|(field, value)| (field, value, at))),
+            _ if is_aside(line) && !line.contains(": ") => {}
+            (None, Some((table, _))) if table.fits(line) => table.add_line(line, at)?,
+            (None, table) => match line.split_once(':') {
+                Some((field, value)) => summary.extend([(field, value, at)]),
+                // A long value of the summary goes on over several lines.
+                None if table.is_none() => {}
+                None => at.warn("this line is neither a row of the table nor a field, and is left out"),
+            },
         }
     }
     // The table of `--physical` may follow, with the same CPUs under the platform's own numbers.

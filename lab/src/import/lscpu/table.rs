@@ -61,8 +61,8 @@ fn level(column: &str) -> Option<u8> {
 impl<'a> Table<'a> {
     /// An empty table, if `line` is the header of one.
     pub fn from_header(line: &str) -> Option<Self> {
-        let line = line.trim().trim_start_matches('#').to_lowercase();
-        let separator = line.chars().find(|c| ",;".contains(*c));
+        let (line, is_parsable) = (line.trim().trim_start_matches('#').to_lowercase(), line.contains('#'));
+        let separator = line.trim().chars().find(|&c| ",;".contains(c) || is_parsable && c == '\t');
         let name = |cell: &str| cell.trim_start_matches(['#', ' ']).to_owned();
         let columns: Vec<String> = split(&line, separator).into_iter().map(name).collect();
         let is_cache = |name: &str| name.split(':').all(|name| level(name.trim_end_matches('i')).is_some());
@@ -84,6 +84,12 @@ impl<'a> Table<'a> {
             table.add(cells.collect::<Result<_>>()?, row.at)?;
         }
         Ok(table)
+    }
+
+    /// Whether `line` is meant for one of its rows.
+    pub fn fits(&self, line: &str) -> bool {
+        line.trim_start_matches('"').starts_with(|c: char| c.is_ascii_digit() || "-,;".contains(c))
+            || split(line, self.separator).len() == self.columns.len() && !line.contains(": ")
     }
 
     pub fn add_line(&mut self, line: &str, at: At<'a>) -> Result<()> {

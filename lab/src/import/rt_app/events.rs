@@ -9,6 +9,7 @@ use super::super::json::{Json, Value};
 use super::super::source::At;
 use super::micros;
 use crate::error::Result;
+use crate::scenario::limits;
 
 /// A key is an event if it starts with one of these, so that `run1` and `run2` can stand in one object.
 const EVENTS: [&str; 20] = [
@@ -30,12 +31,19 @@ pub struct Shared<'n> {
     /// What any `resume` names, and any `lock`.
     resumed: HashSet<String>,
     locked: HashSet<String>,
+    /// The steps so far that the file implies, without spelling each out.
+    implied: usize,
 }
 
 impl<'n> Shared<'n> {
     pub fn new(tasks: &Json<'_>, names: &'n mut Names) -> Self {
-        let mut shared =
-            Self { names, given: HashMap::new(), resumed: HashSet::new(), locked: HashSet::new() };
+        let mut shared = Self {
+            names,
+            given: HashMap::new(),
+            resumed: HashSet::new(),
+            locked: HashSet::new(),
+            implied: 0,
+        };
         shared.survey(tasks);
         shared
     }
@@ -49,6 +57,11 @@ impl<'n> Shared<'n> {
                 _ => self.survey(member),
             }
         }
+    }
+
+    /// Counts steps that are implied `at` some place, so that a small file cannot make a vast scenario.
+    pub fn imply(&mut self, steps: usize, at: At<'_>) -> Result<()> {
+        limits::spend(&mut self.implied, steps, limits::STEPS, "steps").map_err(|error| at.locate(error))
     }
 
     /// The scenario's name for one of the file's.

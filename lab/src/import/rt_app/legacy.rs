@@ -18,11 +18,17 @@ pub const KEYS: [&str; 5] = ["exec", "period", "sleep", "lock_order", "resources
 /// The members of a `resources` object. The oldest files only count their resources, which are mutexes.
 pub type Resources<'j, 'a> = HashMap<&'j str, &'j Json<'a>>;
 
-pub fn resources<'j, 'a>(parent: &'j Json<'a>) -> Resources<'j, 'a> {
-    match parent.get("resources").map(|resources| &resources.value) {
-        Some(Value::Object(members)) => members.iter().map(|(name, value)| (name.as_str(), value)).collect(),
-        _ => Resources::new(),
-    }
+pub fn resources<'j, 'a>(parent: &'j Json<'a>) -> Result<Resources<'j, 'a>> {
+    let Some(Value::Object(members)) = parent.get("resources").map(|it| &it.value) else {
+        return Ok(Resources::new());
+    };
+    let resource = |(name, resource): &'j (String, Json<'a>)| {
+        let needs = resource.read("access", Json::items)?.unwrap_or_default();
+        limits::check(resource.members()?.len() + needs.len(), limits::NESTING, "parts of a resource")
+            .map_err(|error| resource.at.locate(error))?;
+        Ok((name.as_str(), resource))
+    };
+    members.iter().map(resource).collect()
 }
 
 /// Adds the steps of one period of `phase`, which runs for `exec`.
@@ -32,7 +38,7 @@ pub fn add<'a>(
     declared: &Resources<'_, 'a>,
     events: &mut Events<'_, '_, 'a>,
 ) -> Result<()> {
-    let (uses, mut left) = (resources(phase), exec);
+    let (uses, mut left) = (resources(phase)?, exec);
     for entry in phase.read("lock_order", Json::items)?.unwrap_or_default() {
         let name = entry.text()?;
         let time = uses.get(name).and_then(|it| it.get("duration")).map_or(Ok(Nanos::ZERO), micros)?;
@@ -40,6 +46,7 @@ pub fn add<'a>(
         let mut chain = vec![name];
         needs(entry, &uses, &mut chain)?;
         chain.rotate_left(1);
+        events.shared.imply(2 * chain.len(), entry.at)?;
         let (mut held, mut word) = (Vec::new(), "run");
         for name in chain {
             let field = |key| declared.get(name).and_then(|it| it.get(key)).map(Json::text).transpose();
@@ -66,7 +73,6 @@ pub fn add<'a>(
             left -= time;
         }
         held.iter().rev().for_each(|name| events.on("unlock", &[name]));
-        limits::check(events.steps.len(), limits::STEPS, "steps").map_err(|error| entry.at.locate(error))?;
     }
     events.timed("run", left);
     let sleeps = phase.read("sleep", |it| values::switch(it.text()?).map_err(|error| it.at.locate(error)))?;

@@ -54,7 +54,7 @@ pub fn read<'a>(root: &Json<'a>, draft: &mut Draft<'a>) -> Result<()> {
     }
     let global = Global {
         default_policy: settings.and_then(|it| it.get("default_policy")),
-        resources: legacy::resources(root),
+        resources: legacy::resources(root)?,
     };
     let objects = root.get("tasks").unwrap_or(root);
     let mut shared = Shared::new(objects, &mut draft.objects);
@@ -131,7 +131,7 @@ fn forks(tasks: &[(&str, Task<'_>)]) -> Result<Vec<u64>> {
                 at.warn(format!("rt-app stops after {FORKS} forks of a task: here further forks do nothing"));
             }
             counts[child] += made;
-            limits::spend(&mut total, made as usize, limits::THREADS, "threads")
+            limits::spend(&mut total, made.max(1) as usize, limits::THREADS, "forks")
                 .map_err(|error| at.locate(error))?;
             new.extend((made > 0).then_some((&tasks[child].1, made)));
         }

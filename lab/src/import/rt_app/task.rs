@@ -12,6 +12,7 @@ use super::legacy::{self, Resources};
 use super::micros;
 use super::policy::{self, Claim, Policy};
 use crate::error::Result;
+use crate::scenario::limits;
 
 /// What a whole file sets.
 pub struct Global<'j, 'a> {
@@ -70,7 +71,9 @@ pub fn read<'a>(
             );
         }
         if moves {
-            prelude.push(Step::Cpus(cpus(object)?.or(thread.cpus.clone())));
+            let pin = cpus(object)?.or(thread.cpus.clone());
+            events.shared.imply(pin.as_ref().map_or(1, |pin| pin.cpus.len()), object.at)?;
+            prelude.push(Step::Cpus(pin));
         }
         let loops = phase(object, name.is_some(), global, &mut events)?;
         let times = loops.unwrap_or(u64::MAX).saturating_mul(passes.unwrap_or(u64::MAX));
@@ -167,7 +170,11 @@ fn change(phase: &Json<'_>, policy: &mut Policy) -> Result<Option<Claim>> {
 
 fn cpus<'a>(object: &Json<'a>) -> Result<Option<Pin<'a>>> {
     let Some(list) = object.get("cpus") else { return Ok(None) };
-    let cpus = list.items()?.iter().map(|cpu| cpu.integer(0..=u16::MAX).map(CpuId)).collect::<Result<_>>()?;
+    let cpus = list
+        .items()?
+        .iter()
+        .map(|cpu| cpu.integer(0..=limits::CPUS - 1).map(CpuId::from_index))
+        .collect::<Result<_>>()?;
     Ok(Some(Pin { cpus, at: list.at }))
 }
 

@@ -10,6 +10,9 @@ use super::super::xml::Element;
 use crate::error::Result;
 use crate::scenario::{limits, values};
 
+/// The most groups in a profile.
+const GROUPS: usize = 1024;
+
 pub struct Group<'a> {
     pub name: Option<String>,
     pub threads: usize,
@@ -45,6 +48,7 @@ pub fn read<'a>(profile: &Element<'a>, environment: Environment<'_>) -> Result<V
             .error(cause)
             .help(format!("set them as for uperf: {}=... lagvisor ...", names.join("=... "))));
     }
+    limits::check(profile.children.len(), GROUPS, "groups").map_err(|error| profile.at.locate(error))?;
     let groups = parts(profile, "group", &["name"]).map(|group| {
         let count = |key| variables.attribute(group, key).map(|count| number(&count, group.at)).transpose();
         let threads = count("nthreads")?.or(count("nprocs")?).unwrap_or(1) as usize;

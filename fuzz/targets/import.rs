@@ -1,0 +1,5 @@
+//! The readers of other tools' files.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| lagvisor::checks::import(bytes));
