@@ -65,6 +65,19 @@ fn a_version_1_scenario_runs_and_its_report_and_trace_have_lost_no_field() {
 }
 
 #[test]
+fn a_version_1_trace_gives_the_figures_of_its_report() {
+    let scratch = Scratch::with("trace.txt", include_str!("fixtures/v1/trace.txt"));
+    let read = scratch.lagvisor("report trace.txt --json").json();
+    let stored: Value = serde_json::from_str(include_str!("fixtures/v1/report.json")).unwrap();
+    let figures = |report: &Value| {
+        let of =
+            |task: &Value| ["name", "run_ns", "switches", "migrations", "loops"].map(|key| task[key].clone());
+        (report["tasks"].as_array().unwrap().iter().map(of).collect::<Vec<_>>(), report["score"].clone())
+    };
+    assert_eq!(figures(&read), figures(&stored));
+}
+
+#[test]
 fn comparisons_and_sweeps_have_lost_no_field() {
     let print = |line: &str| lagvisor(&format!("{line} three-hogs --set thread.hog.count=1")).text();
     assert_none_lost(json_fields, include_str!("fixtures/v1/compare.json"), &print("compare --json"));
