@@ -1,5 +1,7 @@
 //! `cargo xtask test`: every check and test, the quickest to fail first.
 
+use std::process::Command;
+
 use lagvisor_images::{Arch, Images, Result, run};
 
 use crate::cargo::{cargo, target_dir};
@@ -10,8 +12,11 @@ pub const STAGES: &[Job] = &[
     Job { name: "format", about: "rustfmt", run: format },
     Job { name: "lint", about: "clippy, with warnings denied", run: lint },
     Job { name: "tests", about: "unit, property and end-to-end tests", run: tests },
+    Job { name: "loom", about: "the scheduler's races, in every interleaving", run: loom },
     Job { name: "package", about: "lagvisor-sched builds as it would be published", run: package },
 ];
+
+const STRICT: [&str; 3] = ["--", "-D", "warnings"];
 
 fn format() -> Result {
     let check = |manifest| run(cargo("fmt --all --check --manifest-path").arg(manifest));
@@ -21,13 +26,12 @@ fn format() -> Result {
 }
 
 fn lint() -> Result {
-    const STRICT: [&str; 3] = ["--", "-D", "warnings"];
     run(Images::prepare(&target_dir()?)?.cargo("clippy").arg("--locked").args(STRICT))?;
     run(cargo("clippy --manifest-path images/std/Cargo.toml --target-dir").arg(target_dir()?).args(STRICT))?;
     let fuzz = "clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir";
     run(cargo(fuzz).arg(target_dir()?).args(STRICT))?;
     lagvisor::first_images()?;
-    run(cargo("clippy --locked --workspace --all-targets").args(STRICT))?;
+    run(cargo("clippy --locked --workspace --all-targets --keep-going").args(STRICT))?;
     run(cargo("clippy --workspace --no-default-features").args(STRICT))
 }
 
@@ -44,6 +48,17 @@ fn tests() -> Result {
     } else {
         run(&mut test)
     }
+}
+
+fn loom() -> Result {
+    let with_loom = |subcommand: &str| -> Result<Command> {
+        let mut cargo = cargo(&format!("{subcommand} --package lagvisor-sched --test loom"));
+        // In a folder of its own, since other flags would have cargo build everything again, each time.
+        cargo.env("RUSTFLAGS", "--cfg loom").arg("--target-dir").arg(target_dir()?.join("loom"));
+        Ok(cargo)
+    };
+    run(with_loom("clippy")?.args(STRICT))?;
+    run(&mut with_loom("test")?)
 }
 
 fn package() -> Result {
