@@ -49,13 +49,33 @@ impl CpuSet {
         self.words.iter().enumerate().flat_map(|(index, &word)| members(index, word))
     }
 
-    /// The members from `start` upwards, and then those below it.
+    /// Offers `take` each member that `filter` has a bit for too, word by word, from `start` upwards and
+    /// round, until it takes one.
     #[inline]
-    pub(crate) fn iter_from(&self, start: CpuId) -> impl Iterator<Item = CpuId> + '_ {
-        let (first, bit) = locate(start);
-        let others = (first + 1..self.words.len()).chain(0..first).map(|index| (index, !0));
-        let parts = [(first, !(bit - 1))].into_iter().chain(others).chain([(first, bit - 1)]);
-        parts.flat_map(|(index, part)| members(index, self.word(index) & part))
+    pub(crate) fn find(
+        &self,
+        start: CpuId,
+        filter: impl Fn(usize) -> u64,
+        mut take: impl FnMut(CpuId) -> bool,
+    ) -> Option<CpuId> {
+        let (count, (first, bit)) = (self.words.len(), locate(start));
+        let (first, upper) = if first < count { (first, !(bit - 1)) } else { (0, !0) };
+        for turn in 0..=count {
+            let index = if first + turn < count { first + turn } else { first + turn - count };
+            let part = if turn == 0 {
+                upper
+            } else if turn == count {
+                !upper
+            } else {
+                !0
+            };
+            if let wanted @ 1.. = self.word(index) & part
+                && let Some(cpu) = members(index, wanted & filter(index)).find(|&cpu| take(cpu))
+            {
+                return Some(cpu);
+            }
+        }
+        None
     }
 
     #[inline]

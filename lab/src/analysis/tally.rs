@@ -51,11 +51,15 @@ impl Tally {
     pub fn coarsen(&mut self, precision: Precision) {
         if precision < self.precision {
             self.precision = precision;
-            for Task { stats, .. } in &mut self.tasks {
-                [&mut stats.wait_ns, &mut stats.wakeup_ns, &mut stats.loop_ns, &mut stats.turn_ns]
-                    .into_iter()
-                    .for_each(|histogram| histogram.regroup(precision));
-            }
+            self.regroup();
+        }
+    }
+
+    fn regroup(&mut self) {
+        for Task { stats, .. } in &mut self.tasks {
+            [&mut stats.wait_ns, &mut stats.wakeup_ns, &mut stats.loop_ns, &mut stats.turn_ns]
+                .into_iter()
+                .for_each(|histogram| histogram.regroup(self.precision));
         }
     }
 
@@ -181,6 +185,7 @@ impl Tally {
                 self.end_wait(at, task);
             }
         }
+        self.regroup();
         (
             self.tasks.into_iter().map(|task| task.stats).collect(),
             self.cpus.iter().map(|cpu| cpu.busy).collect(),

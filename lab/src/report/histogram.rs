@@ -1,8 +1,10 @@
 //! A distribution of times, small enough to keep four for each of 100,000 tasks.
 //!
 //! Buckets are spaced as floating-point numbers are, and exist only once they hold a sample. Each keeps its
-//! largest sample, so a percentile is always a time that occurred, and never below the true one. A
-//! bitmap finds a sample's bucket: a search would miss the cache at every step, four times a switch.
+//! largest sample, so a percentile is always a time that occurred, and never below the true one. Samples
+//! are sorted into the buckets in batches: one at a time, they would miss the cache four times a switch.
+
+use std::borrow::Cow;
 
 use lagvisor_sched::Nanos;
 use serde::{Serialize, Serializer};
@@ -36,72 +38,86 @@ struct Bucket {
     count: u64,
 }
 
-/// Of 64 buckets in a row: which exist, and how many exist before them.
-#[derive(Clone, Copy, Debug)]
-struct Group {
-    present: u64,
-    before: usize,
-}
+/// The fewest samples that are sorted at once.
+const BATCH: usize = 16;
 
 /// Some times.
 #[derive(Clone, Debug, Default)]
 pub struct Histogram {
     /// In rising order.
     buckets: Vec<Bucket>,
-    groups: Vec<Group>,
-    /// That by which the groups number the buckets.
+    /// Samples that are in no bucket yet.
+    fresh: Vec<u64>,
     precision: Precision,
     count: u64,
     sum: Nanos,
     min: Option<Nanos>,
+    max: Option<Nanos>,
+}
+
+/// Two rising lists of buckets as one, with those joined that `precision` does not tell apart.
+fn merged(old: &[Bucket], new: impl ExactSizeIterator<Item = Bucket>, precision: Precision) -> Vec<Bucket> {
+    let mut all = Vec::<Bucket>::with_capacity(old.len() + new.len());
+    let (mut old, mut last) = (old.iter().copied().peekable(), None);
+    let mut push = |bucket: Bucket| match (last.replace(precision.bucket(bucket.largest)), all.last_mut()) {
+        (before, Some(same)) if before == last => {
+            *same = Bucket { count: same.count + bucket.count, ..bucket }
+        }
+        _ => all.push(bucket),
+    };
+    for bucket in new {
+        std::iter::from_fn(|| old.next_if(|old| old.largest < bucket.largest)).for_each(&mut push);
+        push(bucket);
+    }
+    old.for_each(push);
+    all.shrink_to_fit();
+    all
 }
 
 impl Histogram {
     /// Adds one sample.
     #[inline]
     pub fn record(&mut self, time: Nanos, precision: Precision) {
-        self.count += 1;
-        self.sum += time;
-        self.min = Some(self.min.map_or(time, |min| min.min(time)));
-        self.add(Bucket { largest: time.0, count: 1 }, precision);
-    }
-
-    #[inline]
-    fn add(&mut self, new: Bucket, precision: Precision) {
-        if precision != self.precision {
+        (self.count, self.sum, self.precision) = (self.count + 1, self.sum + time, precision);
+        (self.min, self.max) = (Some(self.min.map_or(time, |min| min.min(time))), self.max.max(Some(time)));
+        self.fresh.push(time.0);
+        if self.fresh.len() >= self.buckets.len().max(BATCH) {
             self.regroup(precision);
-        }
-        let number = precision.bucket(new.largest);
-        let (group, bit) = (number / 64, 1 << (number % 64));
-        if group >= self.groups.len() {
-            self.groups.reserve_exact(group + 1 - self.groups.len());
-            self.groups.resize(group + 1, Group { present: 0, before: self.buckets.len() });
-        }
-        let Group { present, before } = self.groups[group];
-        let index = before + (present & (bit - 1)).count_ones() as usize;
-        if present & bit != 0 {
-            let old = &mut self.buckets[index];
-            *old = Bucket { largest: old.largest.max(new.largest), count: old.count + new.count };
-        } else {
-            self.buckets.insert(index, new);
-            self.groups[group].present |= bit;
-            self.groups[group + 1..].iter_mut().for_each(|later| later.before += 1);
         }
     }
 
     /// Adds every sample of `other`.
     pub fn merge(&mut self, other: &Self) {
-        self.count += other.count;
-        self.sum += other.sum;
+        (self.count, self.sum, self.max) =
+            (self.count + other.count, self.sum + other.sum, self.max.max(other.max));
         self.min = self.min.into_iter().chain(other.min).min();
-        other.buckets.iter().for_each(|&bucket| self.add(bucket, Precision::for_tasks(1)));
+        self.precision = Precision::for_tasks(1);
+        let number = |bucket: &Bucket| self.precision.bucket(bucket.largest);
+        for &new in other.settled().iter() {
+            match self.buckets.binary_search_by_key(&number(&new), number) {
+                Ok(at) => {
+                    let Bucket { largest, count } = self.buckets[at];
+                    self.buckets[at] = Bucket { largest: largest.max(new.largest), count: count + new.count };
+                }
+                Err(at) => self.buckets.insert(at, new),
+            }
+        }
     }
 
-    /// Merges the buckets that `precision` does not tell apart.
-    #[cold]
+    /// Puts every sample in a bucket, and joins the buckets that `precision` does not tell apart.
     pub fn regroup(&mut self, precision: Precision) {
-        (self.precision, self.groups) = (precision, Vec::new());
-        std::mem::take(&mut self.buckets).into_iter().for_each(|bucket| self.add(bucket, precision));
+        self.fresh.sort_unstable();
+        let fresh = self.fresh.drain(..).map(|largest| Bucket { largest, count: 1 });
+        (self.buckets, self.precision) = (merged(&self.buckets, fresh, precision), precision);
+    }
+
+    fn settled(&self) -> Cow<'_, [Bucket]> {
+        if self.fresh.is_empty() {
+            return Cow::Borrowed(&self.buckets);
+        }
+        let mut all = self.clone();
+        all.regroup(self.precision);
+        Cow::Owned(all.buckets)
     }
 
     pub fn count(&self) -> u64 {
@@ -121,7 +137,7 @@ impl Histogram {
     }
 
     pub fn max(&self) -> Option<Nanos> {
-        self.buckets.last().map(|bucket| Nanos(bucket.largest))
+        self.max
     }
 
     /// The least time that `fraction` of the samples do not exceed.
@@ -137,7 +153,8 @@ impl Histogram {
 
     /// Each bucket's largest sample and its count, rising. No bucket spans a power of two.
     pub fn samples(&self) -> impl Iterator<Item = (Nanos, u64)> {
-        self.buckets.iter().map(|bucket| (Nanos(bucket.largest), bucket.count))
+        let buckets = self.settled();
+        (0..buckets.len()).map(move |index| (Nanos(buckets[index].largest), buckets[index].count))
     }
 }
 

@@ -5,6 +5,7 @@
 mod entity;
 mod fluid;
 mod membership;
+mod node;
 mod timeline;
 mod view;
 

@@ -7,62 +7,8 @@
 use alloc::vec::Vec;
 
 use super::Slot;
+use super::node::{Entry, Node};
 use crate::VirtualTime;
-
-const FANOUT: usize = 16;
-
-/// In a leaf, one task. In an inner node, the summary of `child`.
-#[derive(Clone, Copy, Default)]
-struct Entry {
-    key: VirtualTime,
-    /// The virtual time from which the task is eligible.
-    mark: VirtualTime,
-    slot: Slot,
-    child: u32,
-}
-
-impl Entry {
-    #[inline]
-    fn follows(&self, other: &Self) -> bool {
-        let distance = self.key.since(other.key);
-        distance > 0 || distance == 0 && self.slot > other.slot
-    }
-}
-
-#[derive(Clone, Default)]
-struct Node {
-    len: usize,
-    entries: [Entry; FANOUT],
-}
-
-impl Node {
-    #[inline]
-    fn entries(&self) -> &[Entry] {
-        &self.entries[..self.len]
-    }
-
-    #[inline]
-    fn least_mark(&self) -> VirtualTime {
-        self.entries().iter().fold(self.entries[0].mark, |least, entry| least.earlier(entry.mark))
-    }
-
-    #[inline]
-    fn insert(&mut self, at: usize, entry: Entry) {
-        if at < self.len {
-            self.entries.copy_within(at..self.len, at + 1);
-        }
-        self.entries[at] = entry;
-        self.len += 1;
-    }
-
-    #[inline]
-    fn remove(&mut self, at: usize) {
-        self.len -= 1;
-        if at < self.len {
-            self.entries.copy_within(at + 1..=self.len, at);
-        }
-    }
-}
 
 /// Slots in the order of their keys, and then of themselves.
 #[derive(Clone, Default)]
@@ -79,7 +25,7 @@ impl Timeline {
         if self.height == 0 {
             (self.root, self.height) = (self.allocate(), 1);
         }
-        if let Some(right) = self.insert_below(self.root, self.height, Entry { key, mark, slot, child: 0 }) {
+        if let Some(right) = self.insert_below(self.root, self.height, Entry::new(key, mark, slot)) {
             let left = self.summary(self.root);
             (self.root, self.height) = (self.allocate(), self.height + 1);
             self.nodes[self.root as usize].insert(0, left);
@@ -89,10 +35,10 @@ impl Timeline {
 
     /// Removes `slot`, which was inserted with `key`.
     pub fn remove(&mut self, key: VirtualTime, slot: Slot) {
-        self.remove_below(self.root, self.height, &Entry { key, slot, ..Entry::default() });
-        while self.height > 1 && self.nodes[self.root as usize].len == 1 {
+        self.remove_below(self.root, self.height, &Entry::new(key, key, slot));
+        while let (2.., [only]) = (self.height, self.nodes[self.root as usize].entries()) {
             self.free.push(self.root);
-            (self.root, self.height) = (self.nodes[self.root as usize].entries[0].child, self.height - 1);
+            (self.root, self.height) = (only.child, self.height - 1);
         }
     }
 
@@ -104,13 +50,13 @@ impl Timeline {
     /// The first whose mark `now` has reached; failing that, the first of those that it will reach next.
     #[inline]
     pub fn first_eligible(&self, now: VirtualTime) -> Option<Slot> {
-        let root = self.nodes.get(self.root as usize)?;
+        let root = self.nodes.get(self.root as usize).filter(|root| !root.entries().is_empty())?;
         let search = |now: VirtualTime| {
             let reached =
                 |node: &Node| node.entries().iter().find(|entry| !now.is_before(entry.mark)).copied();
             (1..self.height).try_fold(reached(root)?, |entry, _| reached(&self.nodes[entry.child as usize]))
         };
-        search(now).or_else(|| search(root.least_mark())).map(|entry| entry.slot)
+        search(now).or_else(|| search(root.summary(self.root).mark)).map(|entry| entry.slot)
     }
 
     /// Every slot in order. Each step costs one descent, and none allocates.
@@ -135,68 +81,58 @@ impl Timeline {
 
     /// Returns the summary of a new right sibling, if `index` had to split.
     fn insert_below(&mut self, index: u32, level: u32, mut new: Entry) -> Option<Entry> {
-        let node = &mut self.nodes[index as usize];
-        let mut at = node.len - node.entries().iter().rev().take_while(|entry| entry.follows(&new)).count();
+        let entries = self.nodes[index as usize].entries();
+        let mut at = entries.len() - entries.iter().rev().take_while(|entry| entry.follows(&new)).count();
         if level > 1 {
-            let summary = &mut node.entries[at.saturating_sub(1)];
-            if at == 0 {
-                (summary.key, summary.slot, at) = (new.key, new.slot, 1);
-            }
-            summary.mark = summary.mark.earlier(new.mark);
-            let child = summary.child;
-            new = self.insert_below(child, level - 1, new)?;
-            self.nodes[index as usize].entries[at - 1] = self.summary(child);
+            at = at.max(1);
+            let child = entries[at - 1].child;
+            let sibling = self.insert_below(child, level - 1, new);
+            let summary = self.summary(child);
+            self.nodes[index as usize].set(at - 1, summary);
+            new = sibling?;
         }
-        if self.nodes[index as usize].len < FANOUT {
+        if !self.nodes[index as usize].is_full() {
             self.nodes[index as usize].insert(at, new);
             return None;
         }
-        let (right, half) = (self.allocate(), FANOUT / 2);
+        let right = self.allocate();
         let [old, sibling] =
             self.nodes.get_disjoint_mut([index as usize, right as usize]).expect("two nodes");
-        sibling.entries[..half].copy_from_slice(&old.entries[half..]);
-        (old.len, sibling.len) = (half, half);
-        if at <= half {
-            old.insert(at, new)
-        } else {
-            sibling.insert(at - half, new)
+        match old.split(sibling) {
+            kept if at <= kept => old.insert(at, new),
+            kept => sibling.insert(at - kept, new),
         }
         Some(self.summary(right))
     }
 
-    /// Returns the mark of the entry that it removed.
-    fn remove_below(&mut self, index: u32, level: u32, old: &Entry) -> VirtualTime {
-        let node = &mut self.nodes[index as usize];
-        let at = node.entries()[1..].iter().take_while(|entry| !entry.follows(old)).count();
-        let entry = node.entries[at];
-        if level == 1 {
-            debug_assert_eq!(entry.slot, old.slot, "a task is removed with the key that it came with");
-            node.remove(at);
-            return entry.mark;
+    fn remove_below(&mut self, index: u32, level: u32, old: &Entry) {
+        let entries = self.nodes[index as usize].entries();
+        let at = entries[1..].iter().take_while(|entry| !entry.follows(old)).count();
+        let Entry { child, slot, .. } = entries[at];
+        debug_assert!(level > 1 || slot == old.slot, "a task is removed with the key that it came with");
+        if level > 1 {
+            self.remove_below(child, level - 1, old);
+            if !self.nodes[child as usize].entries().is_empty() {
+                let summary = self.summary(child);
+                return self.nodes[index as usize].set(at, summary);
+            }
+            self.free.push(child);
         }
-        let gone = self.remove_below(entry.child, level - 1, old);
-        let child = &self.nodes[entry.child as usize];
-        if child.len == 0 {
-            self.free.push(entry.child);
-            self.nodes[index as usize].remove(at);
-        } else {
-            let mark = if gone == entry.mark { child.least_mark() } else { entry.mark };
-            self.nodes[index as usize].entries[at] = Entry { mark, child: entry.child, ..child.entries[0] };
-        }
-        gone
+        self.nodes[index as usize].remove(at);
     }
 
+    #[inline]
     fn summary(&self, child: u32) -> Entry {
-        let node = &self.nodes[child as usize];
-        Entry { mark: node.least_mark(), child, ..node.entries[0] }
+        self.nodes[child as usize].summary(child)
     }
 
+    /// An empty node.
     fn allocate(&mut self) -> u32 {
         let index = self.free.pop().unwrap_or_else(|| {
-            self.nodes.push(Node::default());
+            self.nodes.push(Node::new());
             self.nodes.len() as u32 - 1
         });
-        self.nodes[index as usize].len = 0;
+        self.nodes[index as usize].clear();
         index
     }
 }

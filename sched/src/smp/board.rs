@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicI64, AtomicU64};
 
 use super::atomics;
 use super::domains::Domains;
-use crate::cpuset::{locate, members};
+use crate::cpuset::locate;
 use crate::{CpuId, CpuSet};
 
 /// A set of CPUs that all of them may change.
@@ -45,20 +45,8 @@ impl Flags {
 
     /// Offers `take` each flagged CPU that is in both sets, from `start` upwards and round, until it takes one.
     #[inline]
-    pub fn find(
-        &self,
-        sets: [&CpuSet; 2],
-        start: CpuId,
-        mut take: impl FnMut(CpuId) -> bool,
-    ) -> Option<CpuId> {
-        let (first, bit) = locate(start);
-        let mut search = |word: usize, part: u64| match part & sets[0].word(word) & sets[1].word(word) {
-            0 => None,
-            wanted => members(word, wanted & self.0[word].load(Relaxed)).find(|&cpu| take(cpu)),
-        };
-        search(first, !(bit - 1))
-            .or_else(|| (first + 1..self.0.len()).chain(0..first).find_map(|word| search(word, !0)))
-            .or_else(|| search(first, bit - 1))
+    pub fn find(&self, sets: [&CpuSet; 2], start: CpuId, take: impl FnMut(CpuId) -> bool) -> Option<CpuId> {
+        sets[0].find(start, |word| sets[1].word(word) & self.0[word].load(Relaxed), take)
     }
 }
 

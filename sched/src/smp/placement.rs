@@ -13,7 +13,7 @@ use crate::Mechanism::*;
 use crate::{CpuId, CpuSet, Event, Finding, Machine, Placement, Presence, Slot, TaskId};
 
 /// The most CPUs whose loads are compared for a task that has run before.
-const COMPARED: usize = 32;
+const COMPARED: usize = 16;
 
 /// How soon an idle CPU would run a task, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,7 +74,7 @@ impl<M: Machine> Search<'_, M> {
     #[inline]
     fn nearest(&self, start: CpuId, rings: &[CpuSet]) -> Option<(CpuId, Placement)> {
         let (sched, board) = (self.cpu.sched, &self.cpu.sched.board);
-        let cores = sched.on(IdleCore) && sched.domains.has_threads;
+        let cores = board.idle.any().then(|| sched.on(IdleCore) && sched.domains.has_threads)?;
         rings.iter().enumerate().find_map(|(distance, ring)| {
             let core = cores.then(|| self.among(&board.idle_cores, ring, start, Finding::IdleCore)).flatten();
             let cpu = core.or_else(|| self.among(&board.idle, ring, start, Finding::Idle))?;
@@ -90,7 +90,10 @@ impl<M: Machine> Search<'_, M> {
     fn second_best(&self, start: CpuId, rings: &[CpuSet]) -> Option<(CpuId, Placement)> {
         let board = &self.cpu.sched.board;
         let search = |flags: &Flags, take: &dyn Fn(CpuId) -> bool| {
-            rings.iter().find_map(|ring| flags.find([ring, self.mask], start, take))
+            rings
+                .iter()
+                .take_while(|_| flags.any())
+                .find_map(|ring| flags.find([ring, self.mask], start, take))
         };
         if let Some(cpu) = search(&board.polling, &|cpu| board.polling.set(cpu, false)) {
             return Some((cpu, Placement::Polling));
@@ -209,15 +212,16 @@ impl<M: Machine> Cpu<'_, M> {
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
         let (here, sibling) = cost(start);
         let mut best = (if search.new { here } else { here - ((here + own) / 4).min(here) }, start);
-        let others = domain.iter_from(start).filter(|&cpu| cpu != start && search.mask.contains(cpu));
-        for cpu in others.take(if search.new { usize::MAX } else { COMPARED }) {
-            if best.0 == 0 {
-                break;
-            }
+        let mut left = if search.new { usize::MAX } else { COMPARED };
+        let compare = |cpu| {
             let (there, sibling) = cost(cpu);
-            search.note(cpu, if sibling { Finding::Sibling } else { Finding::Busy });
-            best = if there < best.0 { (there, cpu) } else { best };
-        }
+            if cpu != start {
+                search.note(cpu, if sibling { Finding::Sibling } else { Finding::Busy });
+            }
+            (best, left) = (if there < best.0 { (there, cpu) } else { best }, left - 1);
+            best.0 == 0 || left == 0
+        };
+        domain.find(start, |word| search.mask.word(word), compare);
         (best.1, sibling)
     }
 }

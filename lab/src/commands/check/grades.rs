@@ -143,6 +143,20 @@ impl Grades {
         })
     }
 
+    /// The cases, a row each.
+    pub fn markdown(&self) -> String {
+        let row = |grade: &CaseGrade| {
+            let side = |baseline: bool| {
+                let readings = grade.readings.iter().filter(|reading| reading.claim.of_baseline == baseline);
+                let cell = |it: &Reading| format!("{}: **{}**", it.claim.what, value(it));
+                readings.map(cell).collect::<Vec<_>>().join("<br>")
+            };
+            format!("| `{}` | {} | {} |\n", grade.name, side(true), side(false))
+        };
+        let rows: String = self.cases.iter().map(row).collect();
+        format!("| case | its baseline | `{}` |\n|---|---|---|\n{rows}", self.policy)
+    }
+
     fn tables(&self) -> [Table; 2] {
         let mut promises = Table::new(["<Promise", "<", "<in random scenarios"]);
         for (number, grade) in (1..).zip(&self.promises) {

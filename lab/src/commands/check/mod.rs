@@ -50,6 +50,9 @@ pub struct Check {
     /// Print the grades as JSON, and nothing else
     #[arg(long)]
     json: bool,
+    /// Print the cases as a Markdown table, and nothing else
+    #[arg(long, requires = "baseline", conflicts_with = "json")]
+    markdown: bool,
     #[command(flatten)]
     platform: PlatformOptions,
 }
@@ -86,6 +89,8 @@ impl Check {
 
         if self.json {
             output::print_json(&grades.json())?
+        } else if self.markdown {
+            output::print(&grades.markdown())?
         } else {
             output::print(&grades)?
         }
