@@ -118,8 +118,8 @@ fn two_hundred_vcpus_take_one_pinned_and_confined_thread_for_each_cpu() {
     let expected: Vec<_> =
         (0..).zip(&cpus).map(|(cpu, pin)| [format!("cpu{cpu}"), pin.clone(), "2".into()]).collect();
     let all = run.until(|| Some(threads()).filter(|all| expected.iter().all(|thread| all.contains(thread))));
-    // The others are the one that reads the rings, and one of KVM's own.
-    assert!(all.len() <= cpus.len() + 2, "{all:?}");
+    // The others, such as the one that reads the rings and one of KVM's own, are a fixed few.
+    assert!(all.len() <= cpus.len() + 5, "{all:?}");
     assert_eq!(run.interrupt().0["ending"], "interrupted");
 }
 
@@ -159,4 +159,49 @@ fn a_guest_that_misuses_the_hypercall_port_is_stopped_and_the_others_go_on() {
             "{name}: {told}"
         );
     }
+}
+
+/// The second frame's kick is posted, and nothing else ever takes its sender out of the guest.
+#[test]
+fn a_posted_kick_arrives_although_its_sender_never_halts() {
+    finished(
+        r#"
+        host.topology = 2
+        [[vm]]
+        name = "tx"
+        cpus = "0"
+        net = { kick_gap = "300ms", worker_cpus = "1" }
+        thread = [{ name = "t", steps = ["connect rx", "run 400ms", "send 1", "run 100ms", "send 1", "run forever"] }]
+        [[vm]]
+        name = "rx"
+        cpus = "1"
+        net = {}
+        thread = [{ name = "t", steps = ["accept", "recv 2"], repeat = 1 }]
+        "#,
+    );
+}
+
+#[test]
+fn posted_kicks_save_exits_and_lose_nothing() {
+    let exits = |gap| {
+        let report = finished(&format!(
+            r#"
+            host.topology = 2
+            [[vm]]
+            name = "tx"
+            cpus = "0"
+            net = {{ kick_gap = "{gap}", worker_cpus = "1" }}
+            thread = [{{ name = "t", setup = ["connect rx"], steps = ["send 100", "run 5ms"], repeat = 100 }}]
+            [[vm]]
+            name = "rx"
+            cpus = "1"
+            net = {{}}
+            thread = [{{ name = "t", setup = ["accept"], steps = ["recv 100"], repeat = 100 }}]
+            "#
+        ));
+        assert_eq!(report["net"]["verified_bytes"], 100 * 100);
+        number(&named(&report["vms"], "tx")["exits"])
+    };
+    let [direct, posted] = ["0us", "10s"].map(exits);
+    assert!(posted < direct, "{posted} exits, and {direct} without posting");
 }

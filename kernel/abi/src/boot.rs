@@ -48,6 +48,8 @@ pub struct Info {
     pub heap: usize,
     /// The end of the heap, and the start of the window.
     pub window: usize,
+    /// Whether the CPU is a real x86_64, on which `rep movsb` copies faster than a loop.
+    pub fast_strings: bool,
 }
 
 /// Turns the CPU's counter, which a guest reads without an exit, into the run's time.
@@ -121,6 +123,7 @@ impl Memory {
             plan_bytes: self.plan.len(),
             heap: self.heap,
             window: self.window(),
+            fast_strings: false,
         }
     }
 

@@ -27,6 +27,8 @@ pub struct NetPlan {
     pub batch: u16,
     /// How long a worker polls an empty ring before it sleeps.
     pub poll: Nanos,
+    /// How long after one kick a vCPU posts the next, rather than exit for it. `None` for the host's usual.
+    pub kick_gap: Option<Nanos>,
     /// How its workers interrupt a guest.
     pub signal: Signal,
     /// How long a worker that deferred an interrupt polls for the guest to take it.
@@ -75,6 +77,7 @@ impl Default for NetPlan {
             queue_size: 256,
             batch: 64,
             poll: Nanos::ZERO,
+            kick_gap: None,
             signal: Signal::Direct,
             signal_wait: Nanos::millis(100),
             mergeable: true,

@@ -1,7 +1,8 @@
 //! The page through which a host tells a guest about one of its vCPUs.
 //!
 //! The guest can write all of it. The host keeps its own copy of whatever it publishes, and reads back
-//! only `kicked` and `poll`, with which a guest can do no more than wake itself or have itself stopped.
+//! only `kicked`, `posted` and `poll`, with which a guest can do no more than wake itself and its own workers,
+//! or have itself stopped.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -17,6 +18,8 @@ pub struct VcpuPage {
     interrupts: AtomicU64,
     /// Steal time; or, with `FROZEN`, the vCPU's own time when it began to wait. One word cannot tear.
     steal: AtomicU64,
+    /// The queue pairs that the vCPU has kicked without an exit, one bit each.
+    posted: AtomicU64,
     /// A [`Poll`]: its number above its task plus one. Zero for none.
     poll: AtomicU64,
 }
@@ -92,6 +95,23 @@ impl VcpuPage {
     /// Whether the interrupt of a queue pair has been raised, and not yet taken.
     pub fn is_interrupted(&self, queue: u16) -> bool {
         self.interrupts.load(SeqCst) & 1 << queue != 0
+    }
+
+    /// Has the host kick the worker of a queue pair, below 64, at this vCPU's next exit.
+    pub fn post(&self, queue: u16) {
+        self.posted.fetch_or(1 << queue, Relaxed);
+    }
+
+    /// Whether any kick is posted.
+    #[inline]
+    pub fn has_posted(&self) -> bool {
+        self.posted.load(Relaxed) != 0
+    }
+
+    /// Takes the posted kicks, one bit a queue pair.
+    #[inline]
+    pub fn take_posted(&self) -> u64 {
+        if self.has_posted() { self.posted.swap(0, Relaxed) } else { 0 }
     }
 
     /// Takes the pending kick, and returns the interrupts raised, one bit a queue pair.

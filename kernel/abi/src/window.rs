@@ -91,6 +91,11 @@ impl Window {
         &self.words(0..8)[0]
     }
 
+    /// How many nanoseconds an exit takes, if the host has measured that; otherwise 0.
+    pub fn exit_cost(&self) -> &AtomicU64 {
+        &self.words(8..16)[0]
+    }
+
     /// The page of each vCPU.
     pub fn pages(&self) -> &[VcpuPage] {
         // SAFETY: the layout keeps the pages inside the window and aligned, and they are atomics alone.

@@ -3,6 +3,7 @@
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, slice};
 
 use lagvisor_abi::boot::{HYPERCALL, INFO, Info, PLAN};
@@ -15,7 +16,8 @@ use lagvisor_sched::Nanos;
 ///
 /// The image must be running as a guest. It must call this only once.
 pub unsafe fn boot() -> (GuestPlan, Window) {
-    let Info { plan_bytes, heap, window, .. } = *info();
+    let Info { plan_bytes, heap, window, fast_strings, .. } = *info();
+    crate::FAST_STRINGS.store(fast_strings, Relaxed);
     let at = |address| NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("0 is not mapped");
     // SAFETY: the protocol puts each of these regions there, and keeps them apart.
     unsafe {

@@ -20,6 +20,7 @@ mod paging;
 mod native;
 
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicBool;
 
 use lagvisor_abi::{Fault, machine};
 pub use native::{
@@ -33,6 +34,9 @@ const AREAS: usize = 8 << 20;
 /// The size of each, as a power of two.
 const AREA_SHIFT: usize = 17;
 const _: () = assert!(AREAS + (machine::MAX_CPUS << AREA_SHIFT) <= machine::MAILBOX.start);
+
+/// Set in a guest whose `memcpy` should use the string instruction, as [`lagvisor_abi::boot::Info`] says.
+static FAST_STRINGS: AtomicBool = AtomicBool::new(false);
 
 /// What ended a wait, or a guest's turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,6 +10,7 @@ extern crate alloc;
 
 mod host;
 mod net;
+mod posting;
 mod programs;
 mod vcpu;
 
@@ -23,6 +24,7 @@ use lagvisor_abi::{GuestPlan, Window};
 use lagvisor_runtime::{Kernel, Mutex, Workload};
 use lagvisor_sched::{Nanos, TaskId};
 use net::{Endpoint, Stack};
+use posting::Posting;
 use programs::Caller;
 use vcpu::Pending;
 
@@ -40,7 +42,8 @@ pub struct Guest {
     host: Arc<Host>,
     /// The task that each queue pair's interrupt wakes.
     pollers: Vec<TaskId>,
-    pending: Vec<Mutex<Pending>>,
+    pending: Vec<Mutex<(Pending, Posting)>>,
+    kick_gap: Option<Nanos>,
     /// Whether the host has yet to be told that the threads with a `repeat` have ended.
     owes_done: AtomicBool,
 }
@@ -59,6 +62,7 @@ impl Guest {
         Self {
             pollers,
             pending: plan.kernel.topology.cpus().map(|_| Mutex::default()).collect(),
+            kick_gap: plan.net.as_ref().and_then(|net| net.kick_gap),
             owes_done: AtomicBool::new(kernel.unfinished() > 0),
             kernel,
             host,

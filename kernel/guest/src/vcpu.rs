@@ -7,6 +7,7 @@ use lagvisor_runtime::{Next, Outcome, Platform};
 use lagvisor_sched::{CpuId, Nanos};
 
 use crate::Guest;
+use crate::posting::{self, Posting};
 
 /// What the reply to a vCPU's hypercall will mean to the kernel.
 #[derive(Clone, Copy, Default)]
@@ -22,8 +23,17 @@ pub(crate) enum Pending {
 impl Guest {
     /// Runs `vcpu` up to its next hypercall. `reply` is the host's answer to its last.
     pub fn resume(&self, vcpu: CpuId, reply: u64) -> Hypercall {
+        let (host, (pending, posting)) = (&*self.host, &mut *self.pending[vcpu.index()].lock());
+        let call = self.run(vcpu, reply, pending, posting);
+        let gap = || {
+            self.kick_gap.unwrap_or_else(|| posting::usual_gap(Nanos(host.window.exit_cost().load(Relaxed))))
+        };
+        posting.exit(host.page(vcpu), call, || host.now() + gap());
+        call
+    }
+
+    fn run(&self, vcpu: CpuId, reply: u64, pending: &mut Pending, posting: &Posting) -> Hypercall {
         let (host, page) = (&*self.host, self.host.page(vcpu));
-        let pending = &mut *self.pending[vcpu.index()].lock();
         host.set_away(vcpu, false);
         let (mut next, mut outcome) = match core::mem::take(pending) {
             Pending::Nothing => (None, Outcome::Plain),
@@ -44,7 +54,9 @@ impl Guest {
                     interrupts &= interrupts - 1;
                 }
                 let outcome = core::mem::replace(&mut outcome, Outcome::Plain);
-                self.kernel.step(vcpu, outcome, |_| page.is_kicked() || host.has_kicks() || must_drain())
+                self.kernel.step(vcpu, outcome, |now| {
+                    page.is_kicked() || host.has_kicks() || must_drain() || now >= posting.due(page)
+                })
             });
             if let Some(call) = host.take_kicks().or_else(|| self.news()) {
                 *pending = if next == Next::Again { Pending::Nothing } else { Pending::Deferred(next) };
@@ -54,15 +66,25 @@ impl Guest {
                 Next::Again if must_drain() => {
                     return Hypercall::Compute { budget: Nanos::ZERO, until: Nanos::ZERO };
                 }
+                Next::Again if page.has_posted() && host.now() >= posting.due(page) => {
+                    // The host may have preempted us, and taken them, in the meantime.
+                    if let Some(call) = Posting::flush(page) {
+                        return call;
+                    }
+                }
                 Next::Again => {}
                 Next::Compute { budget, until } if host.is_modelled() => {
                     host.set_away(vcpu, true);
                     *pending = Pending::TimeUsed;
                     return Hypercall::Compute { budget, until };
                 }
-                Next::Compute { budget, until } => self.burn(vcpu, budget, until),
+                Next::Compute { budget, until } => self.burn(vcpu, budget, until.min(posting.due(page))),
                 Next::Call { words, .. } => {
                     let call = Hypercall::decode(words).expect("a guest's tasks make only hypercalls");
+                    if posting.post(page, call, || host.now()) {
+                        outcome = Outcome::Answered([0; 4]);
+                        continue;
+                    }
                     host.set_away(vcpu, matches!(call, Hypercall::Yield { .. }));
                     *pending = Pending::Answer;
                     return call;

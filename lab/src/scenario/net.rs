@@ -12,13 +12,14 @@ use crate::error::{Error, Result};
 const DEFAULT_PORT: u16 = 5001;
 const PROTOCOLS: [(&str, Protocol); 3] =
     [("tcp", Protocol::Tcp), ("udp", Protocol::Udp), ("raw", Protocol::Raw)];
-pub(super) const KEYS: [&str; 17] = [
+pub(super) const KEYS: [&str; 18] = [
     "queues",
     "mtu",
     "verify",
     "queue_size",
     "batch",
     "poll",
+    "kick_gap",
     "signal",
     "signal_wait",
     "mergeable",
@@ -57,6 +58,7 @@ impl Device {
         table.update("queue_size", &mut plan.queue_size, values::integer(0..=u16::MAX))?;
         table.update("batch", &mut plan.batch, values::integer(0..=u16::MAX))?;
         table.update("poll", &mut plan.poll, values::time)?;
+        plan.kick_gap = table.read("kick_gap", values::time)?;
         table.update("signal", &mut plan.signal, values::choice("way to signal", &signal))?;
         table.update("signal_wait", &mut plan.signal_wait, values::time)?;
         table.update("mergeable", &mut plan.mergeable, values::switch)?;

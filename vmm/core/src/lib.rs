@@ -127,6 +127,11 @@ impl Vmm {
     /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
     pub fn step(&self, cpu: CpuId, exit: Option<Exit>) -> Action {
         let (finish, kernel) = (&*self.finish, &self.kernel);
+        if exit.is_some() {
+            let (vm, vcpu) = *self.entered[cpu.index()].lock();
+            let posted = self.vms[vm.index()].page(vcpu).take_posted();
+            self.network.posted(vm, posted).for_each(|worker| kernel.wake(cpu, worker));
+        }
         let mut outcome = match exit {
             Some(Exit::Hypercall(words)) => Outcome::Answered(words),
             Some(Exit::Fault(fault)) => {

@@ -43,6 +43,11 @@ impl<'a> Carrier<'a> {
         Ok(Self { fd, vm, cpu })
     }
 
+    /// Whether its VM has yet to go wrong. A carrier that has seen a fault is left in ring 0.
+    pub fn is_sound(&self) -> bool {
+        self.vm.fault.get().is_none()
+    }
+
     /// Makes one hypercall. That shows that guests run here, and a first entry is too slow for a timed run.
     pub fn warm_up(&mut self) -> Result {
         match self.run(&mut vm::at(HYPERCALL))? {

@@ -10,7 +10,7 @@ use lagvisor_vmm::{Action, Doorbell, Exit};
 use crate::Machine;
 use crate::carrier::Carrier;
 use crate::error::{Cannot, Result};
-use crate::thread::Thread;
+use crate::thread::{Thread, counter};
 
 /// A wait shorter than this is spun: Linux takes about as long to wake a thread.
 const SHORTEST_SLEEP: Nanos = Nanos::micros(50);
@@ -42,7 +42,7 @@ impl<'a> Cpu<'a> {
 
         let mut cpu = Self { machine, id, thread, doorbell: &machine.board.doorbells[id.index()], carriers };
         (0..machine.vms.len()).try_for_each(|vm| cpu.prepare(vm))?;
-        machine.arrive();
+        machine.arrive(cpu.time_exit()?);
         cpu.await_start();
         cpu.serve()
     }
@@ -67,6 +67,24 @@ impl<'a> Cpu<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The counts that an exit and an entry take, if any guest may run here.
+    fn time_exit(&mut self) -> Result<Option<u64>> {
+        const TRIES: usize = 9;
+        let Some(carrier) = self.carriers.iter_mut().flatten().find(|carrier| carrier.is_sound()) else {
+            return Ok(None);
+        };
+        let mut times = [0; TRIES];
+        for time in &mut times {
+            // A pending interrupt would end the entry before it began.
+            self.thread.acknowledge();
+            let start = counter();
+            carrier.warm_up()?;
+            *time = counter() - start;
+        }
+        times.sort_unstable();
+        Ok(Some(times[TRIES / 2]))
     }
 
     fn await_start(&mut self) {

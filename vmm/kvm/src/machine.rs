@@ -14,6 +14,7 @@ use lagvisor_vmm::{Doorbell, Vmm};
 
 use crate::cpu::Cpu;
 use crate::error::{Cannot, Error, Result};
+use crate::memory::zeroed_words;
 use crate::seccomp::Filter;
 use crate::thread::{self, Address, counter};
 use crate::vm::Vm;
@@ -30,7 +31,7 @@ pub(crate) struct Board {
     pub doorbells: Vec<Doorbell>,
     /// Each is set before its doorbell listens.
     pub threads: Vec<OnceLock<Address>>,
-    ring: Vec<AtomicU64>,
+    ring: Box<[AtomicU64]>,
 }
 
 impl Platform for Board {
@@ -58,6 +59,8 @@ pub struct Machine {
     pub(crate) filter: Filter,
     /// The length of a count of the counter, for [`Timebase::start`].
     scale: u64,
+    /// The least time that any CPU has measured for an exit, in counts.
+    exit_cost: AtomicU64,
     /// The CPUs that are still setting up.
     absent: AtomicUsize,
     started: AtomicBool,
@@ -79,7 +82,7 @@ impl Machine {
             timebase: Timebase::default(),
             doorbells: cpus().map(|_| Doorbell::default()).collect(),
             threads: cpus().map(|_| OnceLock::new()).collect(),
-            ring: (0..Ring::bytes(RING_SLOTS) / 8).map(|_| AtomicU64::new(0)).collect(),
+            ring: zeroed_words(Ring::bytes(RING_SLOTS) / 8),
         });
         let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.memory.window.clone()).collect(), board.clone());
         let filter = Filter::new(tap.as_ref().map(Tap::fd))?;
@@ -93,6 +96,7 @@ impl Machine {
             device,
             filter,
             scale,
+            exit_cost: u64::MAX.into(),
             absent: cpus().count().into(),
             started: false.into(),
             interrupted: false.into(),
@@ -159,9 +163,12 @@ impl Machine {
         self.started.load(SeqCst)
     }
 
-    /// Notes that a CPU is ready. The last one starts the clock.
-    pub(crate) fn arrive(&self) {
+    /// Notes that a CPU is ready, and how many counts an exit took it. The last one starts the clock.
+    pub(crate) fn arrive(&self, exit_cost: Option<u64>) {
+        self.exit_cost.fetch_min(exit_cost.unwrap_or(u64::MAX), SeqCst);
         if self.absent.fetch_sub(1, SeqCst) == 1 {
+            let exit_cost = self.exit_cost.load(SeqCst).saturating_mul(self.scale) >> 32;
+            self.vms.iter().for_each(|vm| vm.memory.window.exit_cost().store(exit_cost, SeqCst));
             let timebases = self.vms.iter().map(|vm| vm.memory.timebase()).chain([&self.board.timebase]);
             let origin = counter();
             timebases.for_each(|timebase| timebase.start(origin, self.scale));

@@ -6,6 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
@@ -68,7 +69,7 @@ impl Memory {
         // SAFETY: `Info` and the window are aligned, and inside a new mapping to which there is no reference.
         // The window keeps the mapping.
         let window = unsafe {
-            base.add(INFO).cast::<Info>().write(ram.info());
+            base.add(INFO).cast::<Info>().write(Info { fast_strings: true, ..ram.info() });
             Window::new(base.add(ram.window()), guest.layout(), Some(region.clone()))
         };
         let slot = kvm_userspace_memory_region {
@@ -91,6 +92,12 @@ impl Memory {
     pub fn word(&self, address: usize) -> u64 {
         self.region.get_ref(address).expect("the layout has room").load()
     }
+}
+
+/// `count` words that are 0, and cost neither time nor memory until they are used.
+pub fn zeroed_words(count: usize) -> Box<[AtomicU64]> {
+    // SAFETY: zeros make an `AtomicU64`.
+    unsafe { Box::new_zeroed_slice(count).assume_init() }
 }
 
 fn advise(region: &MmapRegion, pages: Range<usize>, advice: libc::c_int) -> io::Result<()> {

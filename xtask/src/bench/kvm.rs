@@ -15,8 +15,10 @@ use crate::tools;
 
 const KVM: &str = "--platform kvm";
 
-/// Two namespaces on a bridge, inside a third that ends with the script.
+/// Two namespaces on a bridge, inside a third that ends with the script. The bridge is spared its IP
+/// filter, which would slow Linux by a third.
 const NAMESPACES: &str = "
+    [ ! -e /proc/sys/net/bridge ] || echo 0 > /proc/sys/net/bridge/bridge-nf-call-iptables
     ip link add br0 type bridge; ip link set br0 up
     for n in 1 2; do
         unshare -n sleep 60 & eval space$n=$!; sleep 0.2

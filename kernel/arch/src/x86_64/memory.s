@@ -1,5 +1,5 @@
 # Copying and filling, as QEMU's TCG does them fastest: by unrolled 8-byte moves. It runs SSE at half
-# that speed, and `rep movsb` at a tenth.
+# that speed, and `rep movsb` at a tenth. On KVM `rep movsb` is twice as fast as the loop.
 
 .pushsection .text.memory, "ax"
 .globl memcpy, memmove, memset
@@ -12,7 +12,13 @@ memmove:                                # (%rdi: to, %rsi: from, %rdx: count)
     jb .Lbackwards
 memcpy:
     mov %rdi, %rax
-    jmp 2f
+    cmp $256, %rdx
+    jb 4f
+    cmpb $0, {fast_strings}(%rip)
+    je 1f
+    mov %rdx, %rcx
+    rep movsb
+    ret
 1:  .set .Lat, 0
     .rept 32
     mov .Lat(%rsi), %rcx
@@ -22,7 +28,7 @@ memcpy:
     add $256, %rsi
     add $256, %rdi
     sub $256, %rdx
-2:  cmp $256, %rdx
+    cmp $256, %rdx
     jae 1b
     jmp 4f
 3:  mov (%rsi), %rcx

@@ -22,7 +22,7 @@ pub(crate) const RAM: usize = 0xffff_8000_0000_0000;
 /// Where the first physical GiB is mapped for the image.
 const IMAGE: usize = 0xffff_ffff_8000_0000;
 
-global_asm!(include_str!("memory.s"), options(att_syntax));
+global_asm!(include_str!("memory.s"), fast_strings = sym crate::FAST_STRINGS, options(att_syntax));
 
 /// A count that rises steadily, is the same on every CPU, and can be read by a guest.
 #[inline]

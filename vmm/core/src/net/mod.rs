@@ -30,6 +30,8 @@ use alloc::vec::Vec;
 use lagvisor_abi::{Entry, Plan, Role, VmId};
 use lagvisor_runtime::Task;
 use lagvisor_sched::TaskId;
+use lagvisor_virtio::mmio::register::QUEUE_NOTIFY;
+use lagvisor_virtio::net::transmit_queue;
 pub use uplink::Link;
 
 use self::device::Device;
@@ -84,6 +86,14 @@ impl Network {
         device.write(offset, value, &mut effects);
         self.apply(task, &mut effects);
         Some(())
+    }
+
+    /// The workers of the queue pairs whose kicks a vCPU has `posted`, one bit each.
+    pub fn posted(&self, vm: VmId, posted: u64) -> impl Iterator<Item = TaskId> {
+        let pairs = (0..u64::BITS - posted.leading_zeros()).filter(move |pair| posted & 1 << pair != 0);
+        pairs.filter_map(move |pair| {
+            self.switch.device(vm)?.kick(QUEUE_NOTIFY, transmit_queue(pair as u16).into())
+        })
     }
 
     /// Takes a stopped VM off the switch. Frames for it are dropped from now on.
