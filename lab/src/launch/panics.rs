@@ -117,6 +117,13 @@ mod tests {
     }
 
     #[test]
+    fn a_panic_on_a_thread_of_the_platform_replaces_its_vague_error() {
+        let work = || std::thread::spawn(|| panic!("oops")).join().map_err(|_| Error::failed("it broke"));
+        let error = Panic::catch_in_threads(work, &host()).unwrap_err().to_string();
+        assert!(error.starts_with("the hypervisor panicked: oops"), "{error}");
+    }
+
+    #[test]
     fn a_panic_is_an_error_with_its_place() {
         let error = Panic::catch(|| panic!("oops")).unwrap_err().blame(&host()).to_string();
         assert!(
