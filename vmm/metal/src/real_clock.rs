@@ -17,8 +17,8 @@ use crate::{FIRST, lab};
 
 /// How often the first CPU looks at the mailbox.
 const PATROL: Nanos = Nanos::millis(50);
-/// QEMU's TLB starts with 256 entries, and doubles only when it is found well used at a flush. So a CPU
-/// that keeps to one guest flushes it after an eighth of the time that has passed, within these limits.
+/// QEMU's TLB starts with 256 entries, and doubles only when it is found well used at a flush. So a CPU,
+/// which may never change guests, flushes it after an eighth of the time that has passed, within these limits.
 const TLB_FLUSH: [Nanos; 2] = [Nanos::millis(20), Nanos::millis(500)];
 /// A wait shorter than this is spun: QEMU's timers are about this late.
 const SHORTEST_SLEEP: Nanos = Nanos::micros(30);

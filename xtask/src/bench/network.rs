@@ -10,6 +10,12 @@ use crate::tools;
 /// As for iperf3, the first second is left out.
 const REAL: &str = "--clock real --duration 3s --set warmup=1s";
 
+/// As iperf3 checks nothing and is pinned, so this checks little and pins. It also batches more.
+const TUNED: &str = "stream --variant pinned --set vm.*.net.verify=sample --set vm.*.net.socket_buffer=512k \
+                     --set sched.min_turn_time=500us --set vm.*.sched.min_turn_time=500us";
+const STREAMS: [(&str, &str); 2] =
+    [("as built in, all verified", "stream"), ("tuned, a sample verified", TUNED)];
+
 fn build() -> Result<Lagvisor> {
     tools::qemu(&Arch::ALL)?;
     Lagvisor::build()
@@ -24,24 +30,27 @@ fn ours<'a>(lagvisor: &'a Lagvisor, name: &str, arch: Arch, line: &str) -> Conte
 pub fn tcp() -> Result {
     let (lagvisor, linux) = (build()?, Iperf::namespaces(50, 32768)?);
     let mut contenders = vec![contender("Linux x86_64, two namespaces", || linux.measure())];
-    contenders
-        .extend(Arch::ALL.map(|arch| ours(&lagvisor, "two guests, every byte verified", arch, "stream")));
-    let gbps = interleave("TCP", "Gb/s", &contenders)?;
-    for (arch, ours) in Arch::ALL.iter().zip(&gbps[1..]) {
-        ratio(&format!("{} to Linux", arch.name()), ours / gbps[0], Goal::AtLeast(3.0));
+    for arch in Arch::ALL {
+        contenders.extend(STREAMS.map(|(name, line)| ours(&lagvisor, name, arch, line)));
     }
-    Ok(())
+    against_first("TCP", &contenders, 3.0)
 }
 
 /// Against Linux as the hypervisor of two Linux guests.
 pub fn vhost() -> Result {
     let (lagvisor, linux) = (build()?, Iperf::guests(50, 32768)?);
-    let contenders = [
-        contender("Linux x86_64, two KVM guests on vhost-net", || linux.measure()),
-        ours(&lagvisor, "two guests, every byte verified", Arch::X86_64, "stream"),
-    ];
-    let gbps = interleave("TCP between guests", "Gb/s", &contenders)?;
-    ratio("x86_64 to Linux", gbps[1] / gbps[0], Goal::AtLeast(20.0));
+    let mut contenders = vec![contender("Linux x86_64, two KVM guests on vhost-net", || linux.measure())];
+    contenders.extend(STREAMS.map(|(name, line)| ours(&lagvisor, name, Arch::X86_64, line)));
+    against_first("TCP between guests", &contenders, 20.0)
+}
+
+/// Measures rates, each of which should be `goal` times the first.
+fn against_first(title: &str, contenders: &[Contender<'_>], goal: f64) -> Result {
+    let gbps = interleave(title, "Gb/s", contenders)?;
+    println!("Ratios to the first");
+    for ((name, _), rate) in contenders.iter().zip(&gbps).skip(1) {
+        ratio(name, rate / gbps[0], Goal::AtLeast(goal));
+    }
     Ok(())
 }
 
@@ -62,10 +71,9 @@ pub fn frames() -> Result {
         };
         let contenders = [
             contender("one CPU that copies the same 30 KiB again and again", copy),
-            ours(&lagvisor, "raw frames, 128 bytes of each verified", arch, "raw-frames"),
+            ours(&lagvisor, "a sample verified", arch, "raw-frames"),
         ];
-        let gbps = interleave(&format!("Raw frames on {}", arch.name()), "Gb/s", &contenders)?;
-        ratio("frames to the copy loop", gbps[1] / gbps[0], Goal::AtLeast(0.6));
+        against_first(&format!("Raw frames on {}", arch.name()), &contenders, 0.6)?;
     }
     Ok(())
 }

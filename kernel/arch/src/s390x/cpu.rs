@@ -103,9 +103,10 @@ impl Cpu {
         acknowledge()
     }
 
-    /// Empties the TLB before the next vCPU runs.
+    /// Empties its TLB.
     pub fn flush_tlb(&mut self) {
-        self.space = 0;
+        // SAFETY: no translation changes.
+        unsafe { asm!("ptlb", options(nostack)) };
     }
 
     /// Runs a vCPU until it traps.

@@ -105,9 +105,10 @@ impl Cpu {
         acknowledge(wait_for_interrupt())
     }
 
-    /// Empties the TLB before the next vCPU runs.
+    /// Empties its TLB.
     pub fn flush_tlb(&mut self) {
-        self.space = 0;
+        // SAFETY: the address space stays the same.
+        unsafe { asm!("mov {0}, cr3", "mov cr3, {0}", out(reg) _, options(nostack)) };
     }
 
     /// Runs a vCPU until it traps.

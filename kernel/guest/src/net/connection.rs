@@ -47,8 +47,10 @@ pub struct Connection {
     outgoing: Stream,
     /// Its thread, while that waits.
     pub waiter: Option<(TaskId, Want)>,
-    /// Whether its thread has been woken to read, and so will acknowledge what has arrived.
-    pub has_reader: bool,
+    /// What its thread has been woken for, until it comes. A reader will acknowledge what has arrived.
+    pub woken_for: Option<Want>,
+    /// What its thread has moved since it last waited, and between its last two waits.
+    pub runs: [usize; 2],
     /// What its thread has read since the peer was last told.
     pub unannounced: usize,
     /// What it has written, with each piece's overhead, and not yet passed on.
@@ -72,7 +74,8 @@ impl Connection {
             incoming,
             outgoing,
             waiter: None,
-            has_reader: false,
+            woken_for: None,
+            runs: [0; 2],
             unannounced: 0,
             corked: 0,
             is_closing: false,
@@ -80,6 +83,11 @@ impl Connection {
             is_timed: false,
             is_fresh: false,
         }
+    }
+
+    /// Whether its thread moves so much at a time that throughput matters more than latency.
+    pub fn is_stream(&self) -> bool {
+        self.runs.iter().any(|&bytes| bytes >= PIECE)
     }
 
     /// Whether to wake a thread that waits for this. A writer sleeps until it can fill half its buffer.

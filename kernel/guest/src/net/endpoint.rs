@@ -202,7 +202,7 @@ impl Endpoint {
             let (outcome, remainder) = {
                 let pair = &mut *lock.lock();
                 let outcome = pair.attempt(id, want, task.id(), self.is_corked, &mut meter.received, now);
-                let remainder = Remainder::of(pair, !matches!(outcome, Outcome::Held(_)));
+                let remainder = Remainder::of(pair, !matches!(outcome, Outcome::Held(_)), now);
                 (outcome, remainder)
             };
             self.stack.finish(task, index, remainder).await;

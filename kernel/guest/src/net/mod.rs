@@ -8,6 +8,7 @@ mod connection;
 mod datagram;
 #[allow(unsafe_code)]
 mod device;
+mod doorbell;
 mod endpoint;
 mod ethernet;
 mod listeners;
@@ -62,10 +63,10 @@ struct Remainder {
 }
 
 impl Remainder {
-    fn of(pair: &mut Pair, may_kick: bool) -> Self {
+    fn of(pair: &mut Pair, may_kick: bool, now: Nanos) -> Self {
         let (work, wake_poller) =
             (core::mem::take(&mut pair.outlet.work), core::mem::take(&mut pair.needs_poller));
-        Self { work, kick: may_kick && pair.outlet.sender.needs_kick(), wake_poller }
+        Self { work, kick: may_kick && pair.outlet.needs_kick(now), wake_poller }
     }
 }
 

@@ -9,8 +9,10 @@ use alloc::vec::Vec;
 
 use lagvisor_abi::VmId;
 use lagvisor_abi::wire::{self, Mac};
+use lagvisor_sched::Nanos;
 use lagvisor_virtio::net::{Checksum, ETHERNET_HEADER, Sender};
 
+use super::doorbell::Doorbell;
 use super::ethernet::{self, Host};
 
 /// A connection of one queue pair.
@@ -46,12 +48,14 @@ pub struct Outlet {
     /// The peer that each slot's frame is for.
     holders: Vec<Peer>,
     pub work: Work,
+    pub doorbell: Doorbell,
 }
 
 impl Outlet {
     pub fn new(sender: Sender, me: Host, mtu: u16, offload: bool) -> Self {
         let holders = alloc::vec![Peer(0); sender.slots()];
-        Self { sender, me, mtu: mtu.into(), offload, shares: Vec::new(), holders, work: Work::default() }
+        let (shares, work, doorbell) = Default::default();
+        Self { sender, me, mtu: mtu.into(), offload, shares, holders, work, doorbell }
     }
 
     /// The peer with this address.
@@ -95,8 +99,14 @@ impl Outlet {
         });
         self.holders[slot] = peer;
         self.shares[peer.0].slots += 1;
+        self.doorbell.frames += 1;
         self.work.frames += 1;
         self.work.bytes += length;
+    }
+
+    /// Whether to kick the device now.
+    pub fn needs_kick(&mut self, now: Nanos) -> bool {
+        self.doorbell.is_due(self.sender.slots() / 4, now) && self.sender.needs_kick()
     }
 
     /// Whether connections are waiting for their turn at `peer`.

@@ -121,18 +121,20 @@ impl Pair {
     ) -> Outcome {
         self.outlet.reclaim();
         let connection = self.connections[id].as_mut().expect("only its thread removes a connection");
-        (connection.waiter, connection.has_reader) = (None, false);
+        connection.waiter = None;
+        self.outlet.doorbell.expected -= usize::from(connection.woken_for.take().is_some());
         let outcome = if connection.is_ready(want, &self.outlet) {
             connection.act(want, &self.plan, &mut self.outlet, taken).map_or(Outcome::Gone, Outcome::Moved)
         } else {
-            connection.waiter = Some((thread, want));
+            (connection.waiter, connection.runs) = (Some((thread, want)), [0, connection.runs[0]]);
             Outcome::Wait
         };
-        if let Outcome::Moved(bytes) = outcome
-            && connection.holds_back(want, bytes, is_corked, &self.plan)
-        {
-            self.time(id, now);
-            return Outcome::Held(bytes);
+        if let Outcome::Moved(bytes) = outcome {
+            connection.runs[0] += bytes as usize;
+            if connection.holds_back(want, bytes, is_corked, &self.plan) {
+                self.time(id, now);
+                return Outcome::Held(bytes);
+            }
         }
         connection.corked = 0;
         match (&connection.carrier, want, &outcome) {
@@ -217,8 +219,8 @@ impl Pair {
         for index in 0..settled {
             let id = self.touched[index];
             self.wake(id, wake);
-            if let Some(Connection { carrier: Carrier::Tcp(socket), has_reader, .. }) = &self.connections[id]
-                && !(*has_reader && socket.get().send_queue() == 0)
+            if let Some(Connection { carrier: Carrier::Tcp(socket), woken_for, .. }) = &self.connections[id]
+                && !(matches!(woken_for, Some(Want::Receive(_))) && socket.get().send_queue() == 0)
             {
                 self.output(id, false, now);
             } else {
@@ -275,15 +277,17 @@ impl Pair {
             && let Some((thread, want)) = connection.waiter
             && connection.is_worth_waking(want, &self.outlet)
         {
-            (connection.waiter, connection.has_reader) = (None, matches!(want, Want::Receive(_)));
+            (connection.waiter, connection.woken_for) = (None, Some(want));
+            self.outlet.doorbell.expected += 1;
             wake.push(thread);
         }
     }
 
     /// Sends what a TCP connection has to send. Out of its turn, it goes behind those that wait.
     fn output(&mut self, id: ConnectionId, is_its_turn: bool, now: Nanos) {
-        let Some(Connection { carrier: Carrier::Tcp(socket), peer, key, unannounced, is_fresh, .. }) =
-            &mut self.connections[id]
+        let Some(connection) = &mut self.connections[id] else { return };
+        let (is_stream, before) = (connection.is_stream(), self.outlet.doorbell.frames);
+        let Connection { carrier: Carrier::Tcp(socket), peer, key, unannounced, is_fresh, .. } = connection
         else {
             return;
         };
@@ -293,6 +297,9 @@ impl Pair {
         } else {
             !self.tcp.is_due(socket, now)
         };
+        if is_stream {
+            self.outlet.doorbell.bulk_frames += self.outlet.doorbell.frames - before;
+        }
         if !is_done {
             self.line_up(id);
         }

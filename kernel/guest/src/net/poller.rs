@@ -37,8 +37,10 @@ impl Stack {
         loop {
             let (remainder, sleep) = {
                 let pair = &mut *queue.pair.lock();
-                let sleep = self.round(pair, &mut receiver, task.now(), &mut wake);
-                (Remainder { wake_poller: false, ..Remainder::of(pair, true) }, sleep)
+                let now = task.now();
+                let sleep = self.round(pair, &mut receiver, now, &mut wake);
+                pair.outlet.doorbell.is_polling = sleep.is_none();
+                (Remainder { wake_poller: false, ..Remainder::of(pair, true, now) }, sleep)
             };
             self.finish(task, index, remainder).await;
             if receiver.needs_kick() {
@@ -92,6 +94,6 @@ impl Stack {
             && is_served
             && (!pair.outlet.is_wanted() || pair.outlet.sender.arm())
             && receiver.arm();
-        is_idle.then_some(pair.next_tick)
+        is_idle.then(|| pair.next_tick.min(pair.outlet.doorbell.deadline(now)))
     }
 }

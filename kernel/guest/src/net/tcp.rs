@@ -16,8 +16,8 @@ use smoltcp::wire::{HardwareAddress, IpCidr, Ipv4Packet, TcpPacket};
 use super::ethernet::Key;
 use super::outlet::{Outlet, Peer};
 
-/// A connection's turn at the outlet ends after this many bytes.
-const TURN: usize = 256 << 10;
+/// A connection's turn at the outlet ends after as many bytes as it buffers, within these limits.
+const TURN: [usize; 2] = [128 << 10, 512 << 10];
 
 /// One connection's socket.
 pub struct Socket {
@@ -91,7 +91,8 @@ impl Tcp {
         outlet: &mut Outlet,
         now: Nanos,
     ) -> bool {
-        let mut wire = Wire { peer, to, limit: outlet.work.bytes + TURN, outlet, arrived: None };
+        let limit = outlet.work.bytes + socket.get().send_capacity().clamp(TURN[0], TURN[1]);
+        let mut wire = Wire { peer, to, limit, outlet, arrived: None };
         while self.0.poll_egress(instant(now), &mut wire, &mut socket.set) == PollResult::SocketStateChanged {
         }
         wire.is_open() || !self.is_due(socket, now)
