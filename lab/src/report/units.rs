@@ -6,7 +6,7 @@ use super::Figure;
 
 /// `value` to `digits` significant digits, with no exponent, and never rounded beyond a whole number.
 pub fn significant(value: f64, digits: i32) -> String {
-    let places = |value: f64| (digits - 1 - value.abs().log10().floor() as i32).clamp(0, 9);
+    let places = |value: f64| (f64::from(digits - 1) - value.abs().log10().floor()).clamp(0.0, 9.0) as i32;
     if value == 0.0 || !value.is_finite() {
         return format!("{}", value.abs());
     }
@@ -91,6 +91,11 @@ pub fn figure(figure: &Figure) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_value_that_rounds_to_nothing_keeps_its_places() {
+        assert_eq!(significant(1e-12, 3), "0.000000000");
+    }
 
     #[test]
     fn rounding_never_adds_a_digit_or_outgrows_its_unit() {
