@@ -170,3 +170,22 @@ fn a_vm_is_throttled_only_if_it_wants_more_than_its_quota() {
     assert_eq!((number(&modest["mechanisms"]["quota"]), percent(&modest, "vms", "vm").round()), (0.0, 40.0));
     assert!((percent(&run("'run forever'"), "vms", "vm") - 50.0).abs() < 0.5);
 }
+
+#[test]
+fn a_task_that_sleeps_gets_no_more_than_one_that_does_not() {
+    let share = |cpus, hog_keys, count, steps| {
+        let gamers = format!("[[thread]]\nname = 'gamer'\ncount = {count}\nsteps = [{steps}]\n");
+        percent(&on(cpus, &[hogs("hog", 3, hog_keys), gamers], "--duration 8s"), "pools", "gamer")
+    };
+    assert!(share("1", "", 1, "'run 2900us', 'sleep 50us'") < 25.1);
+    // These two would like a CPU to themselves, and use all of it. They are due 2048 / 8021 of three.
+    assert!(share("3", "nice = -3", 2, "'run 2900us', 'sleep 1700us'") < 78.0);
+}
+
+#[test]
+fn room_is_made_for_a_crowd_through_a_chain_of_masks() {
+    // `a` starts on CPU 0 and `b` on CPU 1. Both must move up for `c` to have its only CPU.
+    let tables = [hogs("a", 1, "cpus = '0-1'"), hogs("b", 1, "cpus = '1-2'"), hogs("c", 1, "cpus = '0'")];
+    let report = on("3", &tables, "--duration 2s");
+    assert!(each(&report, "run_ns").iter().all(|&ran| ran > 1.95e9), "{:?}", each(&report, "run_ns"));
+}

@@ -212,7 +212,7 @@ fn a_slow_reader_pauses_the_virtual_clock(arch: &str) {
 }
 
 #[track_caller]
-fn assert_same(emulated: &Value, simulated: &Value) {
+pub fn assert_same(emulated: &Value, simulated: &Value) {
     for key in ["elapsed_ns", "ending", "net", "cpus", "mechanisms", "lost_records", "violations"] {
         assert_eq!(emulated[key], simulated[key], "{key}");
     }

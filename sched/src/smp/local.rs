@@ -174,13 +174,14 @@ impl<M: Machine> Cpu<'_, M> {
         local.queue.date_tickets(local.now);
         let total = if sched.on(StealTime) { sched.machine.stolen(local.id, reading) } else { Nanos::ZERO };
         let stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
-        let Some((slot, task)) = local.queue.runner().map(|runner| (runner.slot(), runner.task())) else {
+        let Some((slot, task, weight)) = local.queue.runner().map(|it| (it.slot(), it.task(), it.weight()))
+        else {
             return;
         };
 
         local.queue.charge(time - stolen);
         let resident = local.residents[slot.index()].as_mut().expect("the runner is a resident");
-        local.ledger.enter(&mut resident.account, time - stolen, stolen);
+        local.ledger.enter(&mut resident.account, weight, local.now, time - stolen, stolen);
         if let Some(group) = resident.group {
             sched.groups[group.index()].spend(local.now, time - stolen);
         }

@@ -33,7 +33,8 @@ pub fn sched() -> Result {
     Ok(())
 }
 
-/// Threads that run and sleep, and want about all of the machine. Each run includes its start and its report.
+/// Hogs switch at the end of a slice. Sleepers want about all of the machine, and each of their switches comes
+/// with a timer, a placement and usually a migration. Each run includes its start and its report.
 pub fn sim() -> Result {
     let (lagvisor, scenario) = (Lagvisor::build()?, target_dir()?.join("sleepers.toml"));
     fs::write(&scenario, "[[thread]]\nname = 'sleeper'\nsteps = ['run 50us..450us', 'sleep 100us..1500us']")?;
@@ -43,18 +44,23 @@ pub fn sim() -> Result {
         command.arg(&scenario);
         command
     };
-    let rate = |threads, topology, duration| {
+    let rate = |command: &mut Command| {
         let start = Instant::now();
-        let report = Report::of(&mut command(threads, topology, duration))?;
-        Ok(report.number(&["pools", "switches"])? / start.elapsed().as_secs_f64() / 1e6)
+        let switches = Report::of(command)?.number(&["pools", "switches"])?;
+        Ok(switches / start.elapsed().as_secs_f64() / 1e6)
     };
+    let hogs = ["--set", "thread.sleeper.steps=['run forever']"];
     let sizes = [
-        contender("100 threads on 24 CPUs", || rate(100, "1x12x2", "10s")),
-        contender("1,000 threads on 240 CPUs", || rate(1000, "2x60x2", "1s")),
+        contender("100 hogs on 24 CPUs", || rate(command(100, "1x12x2", "200s").args(hogs))),
+        contender("1,000 hogs on 240 CPUs", || rate(command(1000, "2x60x2", "20s").args(hogs))),
+        contender("100 sleepers on 24 CPUs", || rate(&mut command(100, "1x12x2", "10s"))),
+        contender("1,000 sleepers on 240 CPUs", || rate(&mut command(1000, "2x60x2", "1s"))),
     ];
     let rates = interleave("The simulator, with every promise checked", "million switches a second", &sizes)?;
-    ratio("to 1 million", rates[0], Goal::AtLeast(1.0));
-    ratio("the cost of a switch, at ten times the size", rates[0] / rates[1], Goal::AtMost(2.0));
+    for (name, rates) in ["hogs", "sleepers"].into_iter().zip(rates.chunks(2)) {
+        ratio(&format!("{name}, to 1 million"), rates[0], Goal::AtLeast(1.0));
+        ratio(&format!("{name}: a switch at ten times the size"), rates[0] / rates[1], Goal::AtMost(2.0));
+    }
 
     let peak = || {
         let (mut child, mut peak) = (command(10_000, "8x64x2", "200ms").stdout(Stdio::null()).spawn()?, 0);

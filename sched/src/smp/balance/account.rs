@@ -7,7 +7,9 @@
 //! behind = ∫ r dt - (service + lag)
 //! ```
 //!
-//! Its lag counts as service because its own queue will pay that anyway.
+//! Its lag counts as service because its own queue will pay that anyway. A sleeper that uses more than it
+//! would be due if it were busy takes only its due off the capacity. The busy tasks then fall behind by the
+//! rest, until one of them comes to share its CPU.
 
 use super::shares::{ONE, Rate};
 use crate::{Config, Lag, Nanos, Weight};
@@ -21,6 +23,11 @@ const BOOST_STEP: i64 = 6_000_000;
 /// Beyond this, the steps come five times as fast. A task that is due a whole CPU can never make up for
 /// what it loses, so from some point on it must lose next to nothing.
 const STEEP_FROM: i64 = 30_000_000;
+
+/// How far a group may be behind or ahead before that weighs on its tasks, whose own errors may all add up.
+const GROUP_SLACK: i64 = 40_000_000;
+/// The most that a sleeper can save up of its due.
+const SAVINGS: Nanos = Nanos::millis(30);
 
 /// `value × 2^(exponent / 256)`, with a straight line between the powers of two.
 pub(super) fn exp2(value: u64, exponent: i64) -> u64 {
@@ -41,6 +48,10 @@ pub(in crate::smp) struct Account {
     /// Its lag at that survey.
     lag: Lag,
     boost: i8,
+    /// Its part in how far its whole group is behind, where that is far.
+    pub(super) for_group: i64,
+    /// What it has used beyond its due, and as of when.
+    overdrawn: (Nanos, Nanos),
 }
 
 /// What a busy task got between two surveys.
@@ -86,6 +97,11 @@ impl Account {
         (self.boost < 0).then(|| Nanos(exp2(slice.0, i64::from(self.boost) * 64)).max(Config::SHORTEST))
     }
 
+    /// How far behind it is taken to be.
+    pub(super) fn need(&self) -> i64 {
+        self.behind + self.for_group
+    }
+
     /// Whether the last survey found it busy.
     pub(super) fn is_busy(&self) -> bool {
         self.survey != 0
@@ -109,6 +125,11 @@ impl Receipt {
     }
 }
 
+/// What each task of a group is taken to be behind, beyond its own figure, if all together are `behind`.
+pub(super) fn for_group(behind: i64) -> i64 {
+    ((behind - behind.clamp(-GROUP_SLACK, GROUP_SLACK)) / 2).clamp(-GROUP_SLACK, GROUP_SLACK)
+}
+
 /// Brings `behind` within its limit, which is less if the runnable tasks have `changed`.
 pub(super) fn limited(behind: i64, changed: bool) -> i64 {
     let limit = if changed { LIMIT_AT_CHANGE } else { LIMIT };
@@ -121,14 +142,36 @@ pub(in crate::smp) struct Ledger {
     survey: u64,
     /// Time that the busy tasks could not have, since that survey.
     lost: Nanos,
+    /// What sleepers have used beyond their due, which is not counted as lost.
+    excess: Nanos,
+    /// The rate that a raw weight of 2²⁰ was due at that survey, if any tasks competed.
+    pub(super) level: Option<Rate>,
     stirred: bool,
 }
 
 impl Ledger {
+    /// Enters the `service` that a task of this `weight` has had up to `now`.
     #[inline]
-    pub fn enter(&mut self, account: &mut Account, service: Nanos, stolen: Nanos) {
+    pub fn enter(
+        &mut self,
+        account: &mut Account,
+        weight: Weight,
+        now: Nanos,
+        service: Nanos,
+        stolen: Nanos,
+    ) {
         account.service += service;
-        self.lost += if account.survey >= self.survey { stolen } else { stolen + service };
+        self.lost += stolen;
+        let (used, since) = account.overdrawn;
+        // The level is only an estimate, and its error must not be in a sleeper's favour.
+        let rate =
+            self.level.map_or(ONE, |level| ONE.min((level - level / 8).saturating_mul(weight.raw()) >> 20));
+        let used = used + service - (now - since).min(Nanos::secs(8)) * rate / ONE;
+        let excess = (used - SAVINGS).min(service);
+        account.overdrawn = (used.min(SAVINGS), now);
+        if account.survey < self.survey {
+            (self.lost, self.excess) = (self.lost + service - excess, self.excess + excess);
+        }
     }
 
     /// A survey does not see a sleeper, so what it has used counts as lost unless it is back in time.
@@ -145,9 +188,10 @@ impl Ledger {
         self.stirred = true;
     }
 
-    /// Ends a period. Returns the time lost in it, and whether anything changed.
-    pub(super) fn close(&mut self, survey: u64) -> (Nanos, bool) {
-        let Self { lost, stirred, .. } = core::mem::replace(self, Self { survey, ..Self::default() });
-        (lost, stirred)
+    /// Ends a period. Returns the time lost in it, the excess, and whether anything changed.
+    pub(super) fn close(&mut self, survey: u64) -> (Nanos, Nanos, bool) {
+        let Self { lost, excess, stirred, .. } =
+            core::mem::replace(self, Self { survey, level: self.level, ..Self::default() });
+        (lost, excess, stirred)
     }
 }

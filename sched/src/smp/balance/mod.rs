@@ -25,7 +25,7 @@ use super::Scheduler;
 use super::domains::Mask;
 use super::local::Cpu;
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation};
-use crate::{CpuId, Entity, Machine, Migration, Nanos, Slot, TaskId, Weight};
+use crate::{CpuId, Entity, GroupId, Machine, Migration, Nanos, Slot, TaskId, Weight};
 
 /// With many tasks a CPU, surveys are this far apart for each, so that their cost stays a small part.
 const INTERVAL_PER_TASK: Nanos = Nanos::micros(500);
@@ -50,6 +50,8 @@ struct Seen {
     busy: bool,
     receipt: Option<Receipt>,
     behind: i64,
+    group: Option<GroupId>,
+    for_group: i64,
 }
 
 impl<M: Machine> Cpu<'_, M> {
@@ -90,6 +92,8 @@ impl<M: Machine> Cpu<'_, M> {
             busy: false,
             receipt: None,
             behind: local.resident(entity.slot()).account.behind,
+            group: local.resident(entity.slot()).group,
+            for_group: 0,
         };
         seen.extend(queue.runner().into_iter().chain(queue.waiters()).map(see));
         for seen in &mut seen[first..] {
@@ -106,12 +110,12 @@ impl<M: Machine> Cpu<'_, M> {
         let (mut weight, mut moment) = (0, 0);
         for &slot in slots.iter().filter(|&&slot| local.resident(slot).account.is_busy()) {
             let own = i128::from(self.fair_weight(slot).raw());
-            (weight, moment) = (weight + own, moment + own * i128::from(local.resident(slot).account.behind));
+            (weight, moment) = (weight + own, moment + own * i128::from(local.resident(slot).account.need()));
         }
         let mean = (moment / weight.max(1)) as i64;
         for slot in slots {
             let account = &mut self.local.resident_mut(slot).account;
-            if account.stand(if account.is_busy() { account.behind - mean } else { 0 }) {
+            if account.stand(if account.is_busy() { account.need() - mean } else { 0 }) {
                 self.apply_weight(slot, Some(CatchUp));
             }
         }
@@ -120,7 +124,8 @@ impl<M: Machine> Cpu<'_, M> {
     fn write_back(&mut self, tasks: &[Seen]) {
         for seen in tasks {
             if self.holds(seen.slot, seen.task) {
-                self.local.resident_mut(seen.slot).account.behind = seen.behind;
+                let account = &mut self.local.resident_mut(seen.slot).account;
+                (account.behind, account.for_group) = (seen.behind, seen.for_group);
             }
         }
     }
@@ -136,21 +141,25 @@ impl<M: Machine> Scheduler<M> {
         let step = if period > Nanos(interval.load(Relaxed)) * 4 { 2 } else { 1 };
         let survey = surveys.fetch_add(step, Relaxed) + step;
 
-        let (mut seen, mut lost, mut changed) = (Vec::new(), Vec::new(), false);
+        let (mut seen, mut lost, mut excess, mut changed) = (Vec::new(), Vec::new(), Nanos::ZERO, false);
         for cpu in self.domains.all.iter() {
             self.with(cpu, |cpu| {
                 cpu.survey(survey, period, &mut seen);
-                let (time, stirred) = cpu.local.ledger.close(survey);
+                let (time, beyond, stirred) = cpu.local.ledger.close(survey);
                 let part = u128::from(time.min(period).0) * u128::from(ONE) / u128::from(period.0);
                 lost.push(if step == 1 { part as u64 } else { 0 });
-                changed |= stirred;
+                (excess, changed) = (excess + beyond.min(period), changed | stirred);
             });
         }
 
         if self.on(Rotation) || self.on(CatchUp) {
-            let rates = self.reckon(&mut seen, &lost, period, changed);
+            let rates = self.reckon(&mut seen, &lost, excess, period, changed);
+            self.reckon_groups(&mut seen);
+            let competing = seen.iter().zip(&rates).filter(|(_, rate)| (1..ONE).contains(rate));
+            let level = competing.map(|(seen, rate)| (rate << 20) / seen.weight.raw()).max();
             for tasks in seen.chunk_by(|a, b| a.cpu == b.cpu) {
                 let parcel = self.with(tasks[0].cpu, |cpu| {
+                    cpu.local.ledger.level = level;
                     cpu.write_back(tasks);
                     cpu.catch_up();
                     cpu.settle(from)
@@ -159,7 +168,8 @@ impl<M: Machine> Scheduler<M> {
             }
             if self.on(Rotation) {
                 let sharing = seen.iter().zip(rates).filter(|(seen, _)| seen.shares());
-                let pieces = sharing.map(|(seen, rate)| seen.piece(seen.busy, rate, seen.behind));
+                let pieces =
+                    sharing.map(|(seen, rate)| seen.piece(seen.busy, rate, seen.behind + seen.for_group));
                 self.rearrange(from, pieces.collect(), &lost, Migration::Rotation);
             }
         }
@@ -175,7 +185,14 @@ impl<M: Machine> Scheduler<M> {
     }
 
     /// Updates how far each task is behind, and returns their rates.
-    fn reckon(&self, seen: &mut [Seen], lost: &[u64], period: Nanos, changed: bool) -> Vec<u64> {
+    fn reckon(
+        &self,
+        seen: &mut [Seen],
+        lost: &[u64],
+        excess: Nanos,
+        period: Nanos,
+        changed: bool,
+    ) -> Vec<u64> {
         let (mut indices, mut masks) = (BTreeMap::new(), Vec::new());
         let mut last: Option<(&Arc<Mask>, usize)> = None;
         let mut claimants = Vec::with_capacity(seen.len());
@@ -198,9 +215,9 @@ impl<M: Machine> Scheduler<M> {
         let shortfall = |seen: &Seen, rate| seen.receipt.map_or(0, |receipt| receipt.shortfall(rate, period));
 
         // What sleepers took is known only roughly. Were the error left in, a task could arrange for it to
-        // be in its favour, so those that compete share it, and the shortfalls sum to zero.
+        // be in its favour, so those that compete share it, and the shortfalls sum to the excess alone.
         let shortfalls = seen.iter().zip(&rates).map(|(seen, &rate)| shortfall(seen, rate));
-        let error: i64 = if changed { shortfalls.sum() } else { 0 };
+        let error: i64 = if changed { shortfalls.sum::<i64>() - excess.0 as i64 } else { 0 };
         let competing = |rate| i128::from(if rate < ONE { rate } else { 0 });
         let all = rates.iter().copied().map(competing).sum::<i128>().max(1);
         for (seen, &rate) in seen.iter_mut().zip(&rates) {
@@ -208,6 +225,17 @@ impl<M: Machine> Scheduler<M> {
             seen.behind = account::limited(seen.behind + shortfall(seen, rate) - part, changed);
         }
         rates
+    }
+
+    fn reckon_groups(&self, seen: &mut [Seen]) {
+        let mut sums = vec![0; self.groups.len()];
+        let members =
+            seen.iter().filter(|seen| seen.shares()).filter_map(|seen| Some((seen.group?, seen.behind)));
+        members.for_each(|(group, behind)| sums[group.index()] += behind);
+        for seen in seen {
+            seen.for_group =
+                seen.group.map_or(0, |group| account::for_group(sums[group.index()] - seen.behind));
+        }
     }
 
     fn rearrange(&self, from: CpuId, pieces: Vec<Piece<'_>>, background: &[u64], cause: Migration) {

@@ -1,0 +1,34 @@
+//! Each case in a shorter form, with all its CPUs, on the virtual clock. The simulator's figures are held
+//! against the cases' targets elsewhere; here the real hypervisor must give the very same ones.
+
+use super::runs::assert_same;
+use crate::support::{command, number, output};
+
+on_both!(each_case_fails_and_is_cured_as_in_the_simulator);
+
+/// A case, the keys that shorten it, and the least by which its score must improve.
+const CASES: [(&str, &[&str], f64); 6] = [
+    ("vhost-stall", &["duration=20ms", "warmup=5ms", "vm.*.net.verify=sample"], 1.43),
+    ("nine-on-eight", &["thread.burn.steps=['run 2s']"], 1.1),
+    ("nice-hogs", &["thread.build.repeat=20"], 1.5),
+    ("halted-vcpus", &["vm.npb.thread.solve.repeat=20"], 1.4),
+    ("oltp-vs-hogs", &["duration=150ms"], 1.33),
+    ("schbench", &["duration=5s"], 60.0),
+];
+
+fn each_case_fails_and_is_cured_as_in_the_simulator(arch: &str) {
+    for (case, shorter, least) in CASES {
+        let [baseline, cured] = ["baseline", "lagvisor"].map(|policy| {
+            let run = |platform: &str| {
+                let mut command = command(&format!("run {case} --policy {policy} --json {platform}"));
+                output(command.args(shorter.iter().flat_map(|key| ["--set", key]))).json()
+            };
+            let emulated = run(&format!("--arch {arch} --clock virtual"));
+            assert_same(&emulated, &run("--platform sim"));
+            emulated["score"].clone()
+        });
+        let ratio = number(&cured["value"]) / number(&baseline["value"]);
+        let gain = if cured["better"] == "higher" { ratio } else { 1.0 / ratio };
+        assert!(gain >= least, "{case}: {baseline} became {cured}");
+    }
+}
