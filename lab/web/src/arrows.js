@@ -43,12 +43,14 @@ export function drawArrows(context, run, rows, task) {
  */
 function drawArrow(context, x, from, to, isMove) {
   const size = 0.36 * theme.rem;
-  const middle = (/** @type {{ top: number, height: number }} */ band) => band.top + band.height / 2;
-  const end = middle(isMove ? bandsOf(to).turns : bandsOf(to).waits);
-  const start = from
-    ? Math.min(middle(bandsOf(from).turns), from === to ? end - 2 * size : Infinity)
-    : end - size;
-  const down = Math.sign(end - start) || 1;
+  // Both ends keep clear of the labels in the middle of the bars.
+  const edge = (/** @type {{ top: number, height: number }} */ { top, height }, /** @type {boolean} */ isLower) =>
+    top + height * (isLower ? 0.85 : 0.15);
+  const rises = from !== undefined && from.top > to.top;
+  const end = edge(isMove ? bandsOf(to).turns : bandsOf(to).waits, rises);
+  const lowest = rises ? Infinity : end - (from ? 2.2 : 1) * size;
+  const start = Math.min(from ? edge(bandsOf(from).turns, !rises) : Infinity, lowest);
+  const down = rises ? -1 : 1;
   // The two kinds bow opposite ways, since a wake-up often is a migration too.
   const bow = from ? Math.min(Math.abs(end - start) / 3, 1.3 * theme.rem) * (isMove ? 1 : -1) : 0;
   const shaft = new Path2D();

@@ -71,7 +71,7 @@ export function nearX(time) {
 export function ticks() {
   const room = (8.5 * theme.rem) / (theme.right - theme.left);
   const step = roundUp(Math.max(1, (state.to - state.from) * room), [1, 2, 5]);
-  const first = Math.ceil(state.from / step);
+  const first = Math.max(0, Math.ceil(state.from / step));
   const length = Math.floor(state.to / step) - first + 1;
   return { step, times: Array.from({ length }, (_, index) => (first + index) * step) };
 }

@@ -60,7 +60,7 @@ function turn(run, mark) {
   const ending = phrases[run.end[mark]];
   return {
     title: `${run.name(task)} ran for ${duration(to - from)} on ${name}`,
-    summary: why ? reason : `From ${when(run, from)}.`,
+    summary: why ? `It came in when ${why}.` : `From ${when(run, from)}.`,
     parts: [
       ["The switch", `${prev} → ${run.name(task)}, at ${when(run, from)}.`],
       ["Why then", reason],
@@ -141,7 +141,8 @@ function beginning(run, mark) {
   const why = run.data.marks.phrases[run.why[mark]];
   if (run.kind(mark) !== WAKEUP) return sentence(why);
   const waker = run.other[mark] < 0 ? "A timer or an interrupt" : run.name(run.other[mark]);
-  return `${waker} woke it.${why && ` It was queued here: ${why}.`}`;
+  const isStart = why !== "" && previous(run, mark) < 0;
+  return `${isStart ? "It started" : `${waker} woke it`}.${why && ` It was queued here: ${why}.`}`;
 }
 
 /**

@@ -45,7 +45,7 @@ export function instant(nanos, origin, step) {
   const inSeconds = origin > 0 || step >= 1e8;
   const size = inSeconds ? 1e9 : 1e6;
   const places = clamp(Math.ceil(Math.log10(size / step) - 1e-9), 0, 9);
-  const [whole, fraction] = (nanos / size).toFixed(places).split(".");
+  const [whole, fraction] = (Math.max(0, nanos) / size).toFixed(places).split(".");
   return `${Number(whole) + origin}${fraction ? `.${fraction}` : ""} ${inSeconds ? "s" : "ms"}`;
 }
 
@@ -66,4 +66,12 @@ export function amount(value) {
 export function roundUp(value, steps) {
   const power = 10 ** Math.floor(Math.log10(value));
   return power * (steps.find((step) => step * power >= value) ?? 10);
+}
+
+/**
+ * A sentence of the command's, with the signs that a terminal may lack.
+ * @param {string} text
+ */
+export function typeset(text) {
+  return text.replace(/(\d) us\b/g, "$1 µs").replace(/ -(?=[\d.]+ [nµm]?s\b)/g, " −");
 }

@@ -50,7 +50,7 @@ function histogram(run, waits, highest) {
   const name = make(
     "b",
     "",
-    runs.length > 1 ? runs[run].data.name : `${waits.count.toLocaleString("en")} waits`,
+    runs.length > 1 ? runs[run].data.name : `n = ${waits.count.toLocaleString("en")}`,
   );
   const bins = make("span", "bins", ...bars);
   bins.style.color = name.style.color = theme.lines[run].colour;

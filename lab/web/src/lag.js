@@ -4,7 +4,7 @@
 
 import { drawGuides, strokeCurve, surface, withinAxis, write } from "./chart.js";
 import { byId } from "./dom.js";
-import { roundUp, signed } from "./format.js";
+import { signed } from "./format.js";
 import { MOVE } from "./run.js";
 import { runs, state } from "./state.js";
 import { theme } from "./theme.js";
@@ -60,27 +60,25 @@ export function drawLag() {
 
   const { context, height } = surface(byId("lag"));
   const all = runs.map((run, index) => columnsOf(run, state.followed[index]));
-  const extreme = (/** @type {Float64Array[]} */ arrays) =>
-    Math.max(...arrays.map((array) => array.reduce((far, it) => Math.max(far, Math.abs(it) || 0), 1000)));
-  const reach = roundUp(1.05 * extreme(all.flatMap(Object.values)), [1, 1.5, 2, 3, 4, 5, 6, 8]);
-  const y = (/** @type {number} */ lag) => height / 2 - (lag / reach) * (height / 2 - 3);
+  const values = all.flatMap((columns) => Object.values(columns).flatMap((array) => [...array.filter(isFinite)]));
+  const [lowest, highest] = [Math.min(-1000, ...values), Math.max(1000, ...values)];
+  const margin = 0.45 * theme.rem;
+  const y = (/** @type {number} */ lag) => margin + ((highest - lag) / (highest - lowest)) * (height - 2 * margin);
   const x = (/** @type {number} */ column) => theme.left + 2 * column + 1;
 
   withinAxis(context, () => {
-    all.forEach(({ lower, upper }, run) => {
+    const bands = all.map(({ lower, upper }) => {
       const band = new Path2D();
       const corners = (/** @type {Float64Array} */ bound) =>
         [...bound.entries()].filter(([at, it]) => it !== bound[at - 1] || it !== bound[at + 1]);
       for (const [column, bound] of [...corners(upper), ...corners(lower).reverse()]) {
-        band.lineTo(x(column) + (column === 0 ? -3 : 0), y(bound));
+        band.lineTo(x(column) + (column === 0 ? -3 : column === lower.length - 1 ? 3 : 0), y(bound));
       }
-      context.fillStyle = context.strokeStyle = theme.lines[run].colour;
-      context.globalAlpha = 0.09;
+      context.fillStyle = theme.idle;
       context.fill(band);
-      context.globalAlpha = 0.7;
-      strokeCurve(context, band, run, 0.07);
+      return band;
     });
-    context.globalAlpha = 1;
+    bands.forEach((band, run) => strokeCurve(context, band, run, 0.07));
     context.fillStyle = theme.rule;
     context.fillRect(theme.left, Math.round(y(0)), theme.right - theme.left, 1);
     all.forEach(({ least, most }, run) => {
@@ -88,20 +86,25 @@ export function drawLag() {
       context.fillStyle = theme.lines[run].colour;
       context.beginPath();
       least.forEach((low, column) => {
-        const isGap = theme.lines[run].isDashed && column % 5 === 4;
+        const isGap = theme.lines[run].isDashed && column % 5 === 4 && y(low) - y(most[column]) < thickness;
         if (Number.isNaN(low) || isGap) return;
         context.rect(x(column) - 1, y(most[column]) - thickness / 2, 2, y(low) - y(most[column]) + thickness);
       });
       context.fill();
     });
-    const bound = Math.max(...all.map(({ upper }) => upper[upper.length - 1] || 0));
-    if (bound > 0)
-      write(context, `bound ${signed(bound)}`, theme.right - 4, y(bound) + 0.6 * theme.rem, {
-        align: "right",
-      });
   });
-  const left = theme.left - 0.5 * theme.rem;
-  write(context, "0", left, y(0), { align: "right" });
-  write(context, signed(-reach), left, height - 0.6 * theme.rem, { align: "right" });
+  for (const [side, sign] of /** @type {const} */ ([["upper", 1], ["lower", -1]])) {
+    const bounds = all.map((columns) => sign * (columns[side].at(-1) || 0));
+    const [widest, at] = [Math.max(...bounds), y(sign * Math.max(...bounds))];
+    if (Math.abs(at - y(0)) < 1.2 * theme.rem) continue;
+    const colour = widest > Math.min(...bounds) ? theme.lines[bounds.indexOf(widest)].colour : theme.soft;
+    const label = `bound ${signed(sign * widest)}`;
+    write(context, label, theme.right - 4, at + sign * 0.6 * theme.rem, { align: "right", colour });
+  }
+  const peak = Math.max(...all.flatMap(({ most }) => [...most.filter(isFinite)]));
+  if (peak > Math.max(...all.flatMap(({ upper }) => [...upper.filter(isFinite)]))) {
+    write(context, `up to ${signed(peak)}`, theme.left + 4, y(peak) + 0.3 * theme.rem);
+  }
+  write(context, "0", theme.left - 0.5 * theme.rem, y(0), { align: "right" });
   drawGuides(context, 0, height);
 }

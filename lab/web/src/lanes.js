@@ -1,7 +1,7 @@
 // Draws the rows of one run, and finds what is under the pointer.
 
 import { nearX, withinAxis, write } from "./chart.js";
-import { duration } from "./format.js";
+import { clamp, duration } from "./format.js";
 import { bandsOf } from "./layout.js";
 import { TURN } from "./run.js";
 import { runs, state } from "./state.js";
@@ -27,6 +27,7 @@ function stripsOf(run, row) {
   };
   const waiting = {
     paint: () => theme.wait,
+isWaiting: true,
     labels: (/** @type {number} */ mark) => [`${names(mark)[0]} waits ${length(mark)}`, names(mark)[0]],
   };
   if (row.kind === "task") {
@@ -42,7 +43,7 @@ function stripsOf(run, row) {
   if (row.kind === "group") return [];
   const [bands, vcpu] = [bandsOf(row), run.data.lanes[row.id].vcpu];
   const isHalved = vcpu === null && run.guestLanes.size > 0 && bands.inside.height > 0;
-  const labelHeight = isHalved ? bands.inside.top - row.top : undefined;
+  const labelHeight = (/** @type {number} */ mark) => isHalved && run.guestLanes.has(run.task[mark]) ? bands.inside.top - row.top : bands.turns.height;
   /** @type {import("./strips.js").Strip[]} */
   const strips = [
     { track: run.track("byLane", row.id, "waits"), ...bands.waits, ...waiting },
@@ -63,11 +64,10 @@ function stripsOf(run, row) {
  * @param {Shape} shape
  */
 export function drawRows(context, run, rows, shape) {
-  const end = Math.min(theme.right, nearX(run.data.end));
+  const [start, end] = [run.data.start, run.data.end].map((time) => clamp(nearX(time), theme.left, theme.right));
   context.fillStyle = theme.idle;
   for (const row of rows) {
-    if (row.kind !== "lane" || !run.data.lanes[row.id].traced || end < theme.left) continue;
-    context.fillRect(theme.left, row.top, end - theme.left, bandsOf(row).turns.height);
+    if (row.kind !== "lane" || !run.data.lanes[row.id].traced ) continue; context.fillRect(start, row.top, end - start, bandsOf(row).turns.height);
   }
   drawStrips(
     context,
@@ -75,7 +75,7 @@ export function drawRows(context, run, rows, shape) {
   );
   drawNames(context, run, rows, shape);
   withinAxis(context, () => {
-    if (rows.length > 0)
+    if (rows.some((row) => row.kind === "lane"))
       drawGaps(context, run, rows[0].top, rows[rows.length - 1].top + rows[rows.length - 1].height);
     drawPicked(context, run, rows);
   });
@@ -101,14 +101,15 @@ function drawNames(context, run, rows, { folded, enlarged }) {
       context.fillStyle = theme.rule;
       context.fillRect(theme.left, Math.round(middle), theme.right - theme.left, 1);
     } else if (row.kind === "task") {
-      write(context, run.name(row.id), right, middle, { ...strong, align: "right", room });
+      const isFollowed = state.followed[runs.indexOf(run)] === row.id;
+write(context, run.name(row.id), right, middle, { ...(isFollowed && strong), align: "right", room });
     } else {
       const [lane, above] = [lanes[row.id], rows[index - 1]];
       if (above?.kind === "lane" && lanes[above.id].core === lane.core) {
         context.fillStyle = theme.soft;
         context.fillRect(theme.left - 5, above.top, 2, band.top + band.height - above.top);
       }
-      if (!lane.traced) write(context, "not in the trace", theme.left + 4, middle);
+      if (!lane.traced) write(context, "not in the trace", theme.left + 2 * theme.rem, middle);
       if (middle < free && !enlarged.has(row.id)) return;
       write(context, lane.name, right, middle, { ...(enlarged.has(row.id) && strong), align: "right", room });
     }

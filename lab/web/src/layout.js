@@ -10,21 +10,27 @@ import { theme } from "./theme.js";
  */
 
 /** Heights, in units of the text's size. A lane's is between the first two, unless it is enlarged. */
-const [THINNEST, THICKEST, ENLARGED, HEADING, FOLLOWED] = [0.36, 4.6, 3.5, 1.2, 1.6];
+const [THINNEST, THICKEST, ENLARGED, HEADING, FOLLOWED] = [0.4, 5.5, 3.5, 1.2, 1.6];
+
+/** A run with no more tasks and lanes than this gives every task a row, as textbooks do. */
+const FEW_ROWS = 10;
 
 /**
+ * The rows of a pane that has `height`. Those of tasks come first.
  * @param {import("./run.js").Run} run
  * @param {Shape} shape
  * @param {number} task The one that is followed, or -1.
  * @param {number} height
  * @returns {Row[]}
  */
-export function layOut({ data: { groups, lanes } }, { folded, enlarged }, task, height) {
+export function layOut({ data: { groups, lanes, tasks } }, { folded, enlarged }, task, height) {
+  const hasRoom = height / theme.rem > (FOLLOWED + 0.1) * tasks.length + 0.7 * ENLARGED * lanes.length;
+  const shown = hasRoom && tasks.length + lanes.length <= FEW_ROWS ? [...tasks.keys()] : task < 0 ? [] : [task];
   /** @type {number[][]} */
   const members = groups.map(() => []);
   lanes.forEach((lane, index) => members[lane.group].push(index));
   /** @type {(Row & { gap: number })[]} */
-  const rows = task < 0 ? [] : [{ kind: "task", id: task, top: 0, height: FOLLOWED, gap: 0.1 }];
+  const rows = shown.map((id) => ({ kind: "task", id, top: 0, height: FOLLOWED, gap: 0.1 }));
   const hasHeadings = groups.filter((group) => !group.guest).length > 1;
   members.forEach((ids, group) => {
     const isHeaded = hasHeadings || groups[group].guest;
@@ -39,7 +45,9 @@ export function layOut({ data: { groups, lanes } }, { folded, enlarged }, task, 
     });
   });
 
-  const room = height / theme.rem - rows.reduce((sum, row) => sum + row.gap, 0.3);
+  // Of the folded VMs at the end, only two need be in sight.
+  const below = Math.max(0, rows.length - rows.findLastIndex((row) => row.kind === "lane") - 3);
+  const room = height / theme.rem - rows.reduce((sum, row) => sum + row.gap, 0.3) + below * (HEADING + 0.1);
   const share = (/** @type {(row: Row) => boolean} */ isShared) => {
     const fixed = rows.reduce((sum, row) => sum + (isShared(row) ? 0 : row.height), 0);
     return (room - fixed) / rows.filter(isShared).length;
@@ -60,8 +68,7 @@ export function layOut({ data: { groups, lanes } }, { folded, enlarged }, task, 
  */
 export function bandsOf({ top, height }) {
   const used = height - (height > 1.6 * theme.rem ? 3 : 1);
-  const waits = Math.max(
-    1,
+  const waits = Math.max(used > 3 ? 2 : 1,
     Math.round(Math.min(used * (used > 2.8 * theme.rem ? 0.32 : 0.24), 1.15 * theme.rem)),
   );
   const bar = used - waits - (used > theme.rem ? 1 : 0);

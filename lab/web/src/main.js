@@ -23,7 +23,7 @@ function visit(run, { task, from, to, whole: isWhole }) {
   else frame(from, to);
   task ??= runs[run].data.pools[0]?.task ?? null;
   if (task !== null) follow(runs[run], task);
-  for (const pane of panes) pane.reveal(to);
+  for (const pane of panes) pane.reveal(isWhole ? null : to);
   update({ picked: null });
 }
 
@@ -119,7 +119,7 @@ for (const pane of panes) onFrame(() => pane.draw());
 new ResizeObserver(() => {
   refreshTheme();
   update();
-}).observe(byId("panes"));
+}).observe(byId("timeline"));
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.onchange = () => setMode("dark", prefersDark.matches);

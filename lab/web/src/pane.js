@@ -27,8 +27,8 @@ export function lineSample(run) {
 }
 
 export class Pane {
-  /** @type {import("./layout.js").Row[]} */
-  #rows = [];
+  /** @type {import("./layout.js").Row[]} Those in sight, where they are. */
+#rows = [];
   /** A lane to scroll to in the next frame, or -1. */
   #wanted = -1;
   #canvas = make("canvas", "");
@@ -36,6 +36,7 @@ export class Pane {
   #scroller = make("div", "scroller", this.#sheet);
   #heading = make("h2", "");
   #note = make("span", "note");
+#element = make("section", "pane", this.#heading, this.#scroller);
 
   /** @param {number} index */
   constructor(index) {
@@ -48,7 +49,8 @@ export class Pane {
     this.shape = { folded: new Set(folded), enlarged: new Set() };
     this.#canvas.role = "img";
     this.#canvas.ariaLabel = `The timeline of each CPU${name && ` under ${name}`}`;
-    byId("panes").append(make("section", "pane", this.#heading, this.#scroller));
+    byId("panes").append(this.#element);
+ new ResizeObserver(() => update()).observe(this.#scroller);
 
     this.#scroller.onscroll = () => update();
     steer(this.#canvas, {
@@ -71,40 +73,47 @@ export class Pane {
 
   /**
    * Enlarges the lane on which the followed task is at `time`, and brings it into sight.
-   * @param {number} time
+   * @param {number | null} time Null for no lane.
    */
   reveal(time) {
     const { run, shape } = this;
     const marks = (run.byTask[state.followed[this.index]] ?? []).filter((mark) => run.kind(mark) !== MOVE);
-    const next = bisect(0, marks.length, (index) => run.to[marks[index]] >= time);
-    this.#wanted = run.lane[marks[Math.min(next, marks.length - 1)]] ?? -1;
+    const next = bisect(0, marks.length, (index) => run.to[marks[index]] >= (time ?? 0));
+    this.#wanted = time === null ? -1 : (run.lane[marks[Math.min(next, marks.length - 1)]] ?? -1);
     shape.enlarged = new Set([this.#wanted]);
     shape.folded.delete(run.data.lanes[this.#wanted]?.group);
   }
 
   draw() {
     const [height, task] = [this.#scroller.clientHeight, state.followed[this.index]];
-    const rows = (this.#rows = layOut(this.run, this.shape, task, height));
-    const last = rows[rows.length - 1];
+    const bottom = (/** @type {import("./layout.js").Row[]} */ rows) => Math.max(0, ...rows.slice(-1).map((row) => row.top + row.height));
+    const rows = layOut(this.run, this.shape, task, height);
+    const [tasks, lanes] = [rows.filter((row) => row.kind === "task"), rows.filter((row) => row.kind !== "task")];
+    // What the pane cannot use goes to the charts.
+    const most = bottom(layOut(this.run, this.shape, task, Infinity)) + this.#heading.offsetHeight + theme.rem;
+    this.#element.style.maxHeight = `${most}px`;
     this.#canvas.style.height = `${height}px`;
-    this.#sheet.style.height = `${Math.max(height, last ? last.top + last.height : 0)}px`;
-    const wanted = rows.find((row) => row.kind === "lane" && row.id === this.#wanted);
-    if (wanted) this.#scroller.scrollTop = wanted.top + (wanted.height - height) / 2;
+    this.#sheet.style.height = `${Math.max(height, bottom(rows))}px`;
+    const wanted = lanes.find((row) => row.kind === "lane" && row.id === this.#wanted);
+    if (wanted) this.#scroller.scrollTop = bottom([wanted]) <= height ? 0 : wanted.top - height / 2;
     this.#wanted = -1;
 
+    // The tasks' rows stay at the top, over the others.
     const [{ context }, top] = [surface(this.#canvas), Math.round(this.#scroller.scrollTop)];
-    context.translate(0, -top);
-    const inSight = rows.filter((row) => row.top + row.height > top && row.top < top + height);
+    const scrolled = lanes.map((row) => ({ ...row, top: row.top - top }));
+    const inSight = scrolled.filter((row) => row.top + row.height > bottom(tasks) && row.top < height);
+    this.#rows = [...tasks, ...inSight];
     drawRows(context, this.run, inSight, this.shape);
-    drawGuides(context, top, top + height);
     withinAxis(context, () => {
-      this.#note.textContent = drawArrows(context, this.run, rows, task) ? "Zoom in for every arrow" : "";
+      this.#note.textContent = drawArrows(context, this.run, scrolled, task) ? "Zoom in for every arrow" : "";
     });
+    context.clearRect(0, 0, this.#canvas.clientWidth, bottom(tasks) + 2);
+    drawRows(context, this.run, tasks, this.shape);
+    drawGuides(context, 0, height);
   }
 
   /** @param {MouseEvent} event */
-  #find({ offsetX: x, offsetY }) {
-    const y = offsetY + this.#scroller.scrollTop;
+  #find({ offsetX: x, offsetY: y }) {
     const row = this.#rows.find((row) => row.top <= y && y < row.top + row.height);
     return { row, hit: row && x >= theme.left && x <= theme.right ? hitIn(this.run, row, x, y) : null };
   }

@@ -2,6 +2,7 @@
 
 import { describe } from "./describe.js";
 import { byId, make, terms } from "./dom.js";
+import { typeset } from "./format.js";
 import { data, state, update } from "./state.js";
 import { legend, theme } from "./theme.js";
 
@@ -9,15 +10,14 @@ import { legend, theme } from "./theme.js";
 export function fillFindings(open) {
   const ofRun = (/** @type {number} */ run, /** @type {string} */ text) =>
     data.runs.length > 1 ? `${data.runs[run].name}: ${text}` : text;
-  const buttons = data.findings.map((finding) => {
-    const button = make("button", "", ofRun(finding.run, finding.label));
-    button.ariaPressed = String(finding === state.finding);
-    button.onclick = () => open(finding);
-    return button;
-  });
-  byId("findings").replaceChildren(...buttons);
-  byId("headline").textContent = ofRun(state.finding.run, state.finding.headline);
-  byId("story").replaceChildren(...terms(state.finding.parts));
+  const list = /** @type {HTMLSelectElement} */ (byId("findings"));
+  const index = data.findings.indexOf(state.finding);
+  list.replaceChildren(...data.findings.map((finding) => make("option", "", ofRun(finding.run, finding.label))));
+  list.selectedIndex = index;
+  list.onchange = () => open(data.findings[list.selectedIndex]);
+  byId("findings-title").textContent = `Finding ${index + 1} of ${data.findings.length}`;
+  byId("headline").textContent = ofRun(state.finding.run, typeset(state.finding.headline));
+  byId("story").replaceChildren(...terms(state.finding.parts.map(([question, answer]) => [question, typeset(answer)])));
 }
 
 /** @type {typeof state.picked} */

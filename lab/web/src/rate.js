@@ -7,7 +7,9 @@ import { runs, state, update } from "./state.js";
 import { theme } from "./theme.js";
 
 /** Each step of a curve is the mean of at least this many pixels. */
-const STEP_PIXELS = 10;
+const STEP_PIXELS = 6;
+/** A count makes a rate only over this many nanoseconds. */
+const SHORTEST_COUNT = 500_000;
 
 const rateName = /** @type {HTMLSelectElement} */ (byId("rate-name"));
 const rateNames = new Set(runs.flatMap((run) => run.data.rates.map((rate) => rate.name)));
@@ -28,7 +30,8 @@ export function rateSteps({ from, to }) {
     const steps = [];
     if (!rate) return steps;
     // A power of two, so that the steps stay put while the view moves.
-    const size = 2 ** Math.max(0, Math.ceil(Math.log2((STEP_PIXELS * perPixel) / rate.width)));
+    const least = Math.max(STEP_PIXELS * perPixel, rate.unit === "%" ? 0 : SHORTEST_COUNT);
+ const size = 2 ** Math.max(0, Math.ceil(Math.log2(least / rate.width)));
     const width = size * rate.width;
     for (let step = Math.max(0, Math.floor((from - rate.start) / width)); ; step++) {
       const begins = Math.max(data.start, rate.start + step * width);

@@ -8,11 +8,11 @@ import { Run } from "./run.js";
 export const data = JSON.parse(byId("data").textContent ?? "");
 export const runs = data.runs.map((run) => new Run(run));
 
-/** The time that all runs span, on the axis that they share. */
-export const whole = {
-  from: Math.min(...data.runs.map((run) => run.start)),
-  to: Math.max(...data.runs.map((run) => Math.max(run.end, run.start + 1000))),
-};
+const earliest = Math.min(...data.runs.map((run) => run.start));
+const latest = Math.max(earliest + 1000, ...data.runs.map((run) => run.end));
+
+/** The time that all runs span, with a margin in which what happens at either end can be seen. */
+export const whole = { from: earliest - (latest - earliest) / 100, to: latest + (latest - earliest) / 100 };
 
 /** No view is shorter than this many nanoseconds. */
 const SHORTEST_VIEW = 200;

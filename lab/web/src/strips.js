@@ -1,7 +1,7 @@
 // Draws tracks at a cost that depends on the pixels shown, however many marks lie behind them.
 //
 // Each track becomes one row of pixels, which is then stretched to its height. A pixel takes the colour of the
-// stretch in its middle, and is the more opaque the more of it is covered. So nothing, however short, vanishes.
+// stretch that fills most of it, and is the more opaque the more of it is covered. A lone short one still shows.
 
 import { state } from "./state.js";
 import { theme, xOf } from "./theme.js";
@@ -13,11 +13,14 @@ import { theme, xOf } from "./theme.js";
  * @property {number} height
  * @property {(mark: number) => import("./theme.js").Paint} paint
  * @property {(mark: number) => string[]} [labels] What to write on a stretch: the first of these that fits.
- * @property {number} [labelHeight] How much of the height, from the top, the label is centred in.
+ * @property {(mark: number) => number} [labelHeight] How much of the height, from the top, a label may take.
+ * @property {boolean} [isWaiting] Whether it is hatched, so that it differs from turns in more than colour.
  */
 
-/** The opacity of a pixel that is barely covered, out of 255. */
-const FAINTEST = 80;
+/** The opacity of a pixel that is barely covered, out of 255: by turns, and by waits. */
+const [FAINTEST, FAINTEST_WAIT] = [110, 30];
+/** So many of the stretches in one pixel compete for its colour. */
+const RIVALS = 6;
 /** A stretch of this many pixels is set off from the one before it. */
 const DISTINCT = 5;
 /** What an opacity of 1 adds to a pixel, in this machine's byte order. */
@@ -31,7 +34,8 @@ const sheet = document.createElement("canvas");
  * @param {Strip} strip
  * @param {number} wide
  */
-function rasterise(row, { track, paint }, wide) {
+function rasterise(row, { track, paint, isWaiting }, wide) {
+ const faintest = isWaiting ? FAINTEST_WAIT : FAINTEST;
   const [start, step] = [state.from, (state.to - state.from) / row.length];
   const labelled = [];
   let index = track.after(start);
@@ -49,11 +53,15 @@ function rasterise(row, { track, paint }, wide) {
       index = track.after(start + x * step, index);
     } else {
       const next = track.after(from + step, index);
-      const middle = Math.min(track.after(from + step / 2, index), track.length - 1);
-      const shown = track.from[middle] < from + step ? middle : index;
+      let [colour, most] = [0, -1];
+      for (let it = index; it <= next && it < index + RIVALS && track.from[it] < from + step; it++) {
+        const { pixel, isFaded } = paint(track.mark[it]);
+        const part = isFaded ? 0 : Math.min(track.to[it], from + step) - Math.max(track.from[it], from);
+        if (part > most) { colour = pixel; most = part; }
+      }
       const covered = (track.covered(from + step, next) - track.covered(from, index)) / step;
-      const opacity = Math.min(255, Math.round(FAINTEST + (255 - FAINTEST) * covered));
-      row[x++] = paint(track.mark[shown]).pixel + opacity * ALPHA;
+      const opacity = Math.min(255, Math.round(faintest + (255 - faintest) * covered));
+      row[x++] = colour + opacity * ALPHA;
       index = next;
     }
   }
@@ -79,7 +87,8 @@ export function drawStrips(context, strips) {
   context.imageSmoothingEnabled = false;
   strips.forEach((strip, index) => {
     context.drawImage(sheet, 0, index, image.width, 1, theme.left, strip.top, width, strip.height);
-    drawLabels(context, strip, labelled[index]);
+    if (strip.isWaiting && strip.height >= 6 && labelled[index].length > 0) hatch(context, strip);
+ drawLabels(context, strip, labelled[index]);
   });
 }
 
@@ -88,15 +97,36 @@ export function drawStrips(context, strips) {
  * @param {Strip} strip
  * @param {number[]} stretches
  */
-function drawLabels(context, { track, top, height, paint, labels, labelHeight = height }, stretches) {
-  if (!labels || labelHeight < 0.78 * theme.rem) return;
-  context.font = `500 ${Math.min(0.93 * theme.rem, labelHeight - 1.5)}px ${theme.family}`;
+function drawLabels(context, { track, top, height, paint, labels, labelHeight }, stretches) {
   context.textAlign = "center";
   for (const index of stretches) {
+    const mark = track.mark[index];
+    const room = labelHeight?.(mark) ?? height;
+    if (!labels || room < 0.78 * theme.rem) continue;
+    context.font = `600 ${Math.min(0.93 * theme.rem, room - 1.5)}px ${theme.family}`;
     const left = Math.max(theme.left, xOf(track.from[index]));
     const right = Math.min(theme.right, xOf(track.to[index]));
-    const label = labels(track.mark[index]).find((it) => context.measureText(it).width < right - left - 4);
-    context.fillStyle = paint(track.mark[index]).text;
-    if (label) context.fillText(label, (left + right) / 2, top + labelHeight / 2 + 0.5);
+    const label = labels(mark).find((it) => context.measureText(it).width < right - left - 4);
+    context.fillStyle = paint(mark).text;
+    if (label) context.fillText(label, (left + right) / 2, top + room / 2 + 0.5);
   }
+}
+
+/**
+ * Rules a strip in the colour of the page, which shows only where something is drawn.
+ * @param {CanvasRenderingContext2D} context
+ * @param {Strip} strip
+ */
+function hatch(context, { top, height }) {
+  context.save();
+  context.beginPath();
+  for (let x = theme.left; x + height < theme.right; x += 0.5 * theme.rem) {
+    context.moveTo(x, top + height);
+    context.lineTo(x + height, top);
+  }
+  context.strokeStyle = theme.paper;
+  context.globalAlpha = 0.2;
+  context.lineWidth = 0.14 * theme.rem;
+  context.stroke();
+  context.restore();
 }

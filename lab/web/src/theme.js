@@ -18,18 +18,30 @@ function chooseLegend() {
       weights.set(task[by], (weights.get(task[by]) ?? 0) + data.ran[index]),
     );
   }
-  const { run, task } = state.finding;
+  const { run, task, from, to, whole } = state.finding;
+  // What runs during the finding comes before all that runs at other times.
+  
+  const found = runs[run];
+  found.from.forEach((start, mark) => {
+    const overlap = whole || found.isWait(mark) ? 0 : Math.min(to, found.to[mark]) - Math.max(from, start);
+    if (overlap <= 0) return;
+    const key = found.data.tasks[found.task[mark]][by];
+    weights.set(key, weights.get(key) + 1e9 * overlap);
+  });
   if (task !== null) weights.set(runs[run].data.tasks[task][by], Number.MAX_VALUE);
-  const all = [...weights.keys()];
-  const chosen = new Set([...all].sort((a, b) => weights.get(b) - weights.get(a)).slice(0, PALETTE_SIZE));
-  return { by, keys: all.filter((key) => chosen.has(key)), isWhole: all.length <= PALETTE_SIZE };
+  const all = [...weights.keys()].filter((key) => weights.get(key) > 0);
+  const ranked = [...all].sort((a, b) => weights.get(b) - weights.get(a)).slice(0, PALETTE_SIZE);
+  // Instances keep their order. Of pools, the finding's gets the first colour, which is the strongest.
+  const first = by === "pool" ? ranked.slice(0, 1) : [];
+  const keys = [...new Set([...first, ...all.filter((key) => ranked.includes(key))])];
+  return { by, keys, isWhole: all.length <= PALETTE_SIZE };
 }
 
 export const legend = chooseLegend();
 
 /**
- * A colour as CSS, as a pixel without its alpha, and the colour of text that stands out on it.
- * @typedef {{ css: string, pixel: number, text: string }} Paint
+ * A colour as a pixel without its alpha, and the colour of text that stands out on it.
+ * @typedef {{ pixel: number, text: string, isFaded: boolean }} Paint
  */
 
 /**
@@ -44,7 +56,7 @@ function mix(css, ground) {
   const linear = [red, green, blue].map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
   const luminance = 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2];
   const pixel = new Uint32Array(new Uint8Array([red, green, blue, 0]).buffer)[0];
-  return { css: `rgb(${red} ${green} ${blue})`, pixel, text: luminance > 0.179 ? "#000" : "#fff" };
+  return {  pixel, text: luminance > 0.179 ? "#000" : "#fff", isFaded: ground !== undefined };
 }
 
 function readTheme() {
