@@ -12,6 +12,7 @@ mod kvm;
 mod manual;
 mod network;
 mod own;
+mod pictures;
 #[cfg(feature = "images")]
 mod qemu;
 mod refusals;
@@ -20,3 +21,4 @@ mod scenarios;
 mod steps;
 mod stored;
 mod support;
+mod traces;

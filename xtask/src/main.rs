@@ -7,6 +7,7 @@ mod docs;
 mod fuzz;
 mod kvm;
 mod lagvisor;
+mod page;
 mod soak;
 mod test;
 mod tools;

@@ -6,12 +6,17 @@ use lagvisor_images::{Arch, Images, Result, run};
 
 use crate::cargo::{cargo, target_dir};
 use crate::tools::Manager;
-use crate::{Job, kvm, lagvisor, tools};
+use crate::{Job, kvm, lagvisor, page, tools};
 
 pub const STAGES: &[Job] = &[
     Job { name: "format", about: "rustfmt", run: format },
     Job { name: "lint", about: "clippy, with warnings denied", run: lint },
     Job { name: "tests", about: "unit, property and end-to-end tests", run: tests },
+    Job {
+        name: "page",
+        about: "the page's script: prettier, eslint, tsc, and tests in Chromium",
+        run: page::test,
+    },
     Job { name: "loom", about: "the scheduler's races, in every interleaving", run: loom },
     Job { name: "package", about: "lagvisor-sched builds as it would be published", run: package },
 ];

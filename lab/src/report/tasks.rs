@@ -79,6 +79,11 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
     let (mut folded, mut has_work) = (false, false);
     for (title, in_guest) in [("<On the host", false), ("<In guests", true)] {
         let mut rows = rows(report, in_guest, all);
+        if report.sched.is_none() {
+            // A trace's tasks have no order of their own, and it may only mention some.
+            rows.retain(|row| all || row.stats.turn_ns.count() + row.stats.wait_ns.count() > 0);
+            rows.sort_by_key(|row| Reverse(row.stats.wait_ns.max()));
+        }
         let extra = trim(&mut rows, all);
         let mut table = Table::new([
             title,

@@ -120,6 +120,7 @@ impl Story {
             self.scene.idle.iter().copied().partition(|&(cpu, _)| mask.is_none_or(|mask| mask.contains(cpu)));
         let listed = list(&usable, |cpu| names.cpu(self.source, cpu), |rest| plural(rest.len(), "more CPU"));
         match (usable.len(), barred.len()) {
+            (0, 0) if mask.is_none() => "None of those in the trace.".into(),
             (0, 0) => "None.".into(),
             (0, barred) => format!("None that it may use; {} that it may not.", count(barred as u64)),
             _ if mask.is_none() => format!("{listed}. The trace does not say which it may use."),

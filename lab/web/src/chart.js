@@ -26,14 +26,14 @@ export function surface(canvas) {
  * @param {string} text
  * @param {number} x
  * @param {number} y
- * @param {{ align?: CanvasTextAlign, colour?: string, size?: number, weight?: number, room?: number }} style
+ * @param {{ align?: CanvasTextAlign, colour?: string, size?: number, weight?: number, room?: number, halo?: string }} style
  */
 export function write(
   context,
   text,
   x,
   y,
-  { align = "left", colour = theme.soft, size = 0.86, weight = 400, room } = {},
+  { align = "left", colour = theme.soft, size = 0.86, weight = 400, room, halo } = {},
 ) {
   context.font = `${weight} ${size * theme.rem}px ${theme.family}`;
   context.textAlign = align;
@@ -42,7 +42,8 @@ export function write(
   while (room && text.length > 2 && context.measureText(text).width > room) {
     text = `…${text.slice(2)}`;
   }
-  context.fillText(text, x, y);
+  if (halo) { Object.assign(context, { strokeStyle: halo, lineWidth: 4, lineJoin: "round" }); context.strokeText(text, x, y); }
+context.fillText(text, x, y);
 }
 
 /**

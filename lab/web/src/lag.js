@@ -99,7 +99,7 @@ export function drawLag() {
     if (Math.abs(at - y(0)) < 1.2 * theme.rem) continue;
     const colour = widest > Math.min(...bounds) ? theme.lines[bounds.indexOf(widest)].colour : theme.soft;
     const label = `bound ${signed(sign * widest)}`;
-    write(context, label, theme.right - 4, at + sign * 0.6 * theme.rem, { align: "right", colour });
+    write(context, label, theme.right - 4, at + sign * 0.6 * theme.rem, { align: "right", colour, halo: theme.idle });
   }
   const peak = Math.max(...all.flatMap(({ most }) => [...most.filter(isFinite)]));
   if (peak > Math.max(...all.flatMap(({ upper }) => [...upper.filter(isFinite)]))) {

@@ -34,7 +34,7 @@ export function drawOverview() {
   drawSteps(context, rateSteps(whole), top + 3, bottom - 2, 0.1);
   const warmup = Math.max(...data.runs.map((run) => run.warmup));
   if (warmup > 0 && x(warmup) > theme.left + 4.5 * theme.rem) {
-    write(context, "warm-up", theme.left + 4, (top + bottom) / 2);
+    write(context, "warm-up", theme.left + 4, (top + bottom) / 2, { halo: theme.idle });
     context.fillRect(Math.round(x(warmup)), top, 1, bottom - top);
   }
   const box = /** @type {const} */ ([

@@ -6,6 +6,7 @@ mod kvm;
 pub mod linux;
 mod network;
 mod scheduler;
+mod traces;
 mod waker;
 
 use crate::Job;
@@ -27,6 +28,17 @@ pub const GROUPS: &[Job] = &[
     },
     Job { name: "scaling", about: "TCP with other connections, queues and MTUs", run: network::scaling },
     Job { name: "waker", about: "hogs and a periodic waker, against Linux and rt-app", run: waker::run },
+    Job { name: "traces", about: "reading a trace of 1 GB, against awk", run: traces::reading },
+    Job {
+        name: "page",
+        about: "drawing a million events, against a hundredth of them",
+        run: traces::drawing,
+    },
+    Job {
+        name: "accounting",
+        about: "`report` of Linux's traces, against Linux's own figures",
+        run: linux::accounting::check,
+    },
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Job { name: "kvm-tcp", about: "TCP between guests on KVM, against this machine's Linux", run: kvm::tcp },
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
