@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::support::{Scratch, number};
 
 const SCENARIO: &str = r#"
-    duration = "30ms"
+    duration = "100ms"
     host.topology = "2x1x1"
     thread = [
         { name = 'a"\<b>', steps = ["run 300us", "post s", "sleep 1ms"] },

@@ -16,7 +16,7 @@ const OTHER_LAYOUTS: [&str; 3] = [
 
 /// Guests, a network, a quota, a change of weight, and threads that end.
 const BUSY: &str = r#"
-    duration = "40ms"
+    duration = "300ms"
     warmup = "5ms"
     host.topology = "1x2x2"
     score = { metric = "throughput" }
@@ -26,7 +26,7 @@ const BUSY: &str = r#"
     ]
     [[vm]]
     name = "a"
-    quota = "4ms"
+    quota = "1ms"
     period = "10ms"
     net = {}
     thread = [{ name = "t", setup = ["accept"], steps = ["send 30k", "run 200us"] }]
@@ -283,7 +283,7 @@ fn an_edited_trace_of_lagvisors_is_not_taken_for_the_whole_run() {
 #[test]
 fn traces_with_random_damage_give_a_report_or_an_error() {
     let scratch = Scratch::with("s.toml", BUSY);
-    scratch.lagvisor("run s.toml --platform sim --duration 8ms --trace t.txt").text();
+    scratch.lagvisor("run s.toml --platform sim --duration 20ms --trace t.txt").text();
     let mut state = 1u64;
     let mut draw = |below: usize| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

@@ -44,8 +44,10 @@ export function drawArrows(context, run, rows, task) {
 function drawArrow(context, x, from, to, isMove) {
   const size = 0.36 * theme.rem;
   // Both ends keep clear of the labels in the middle of the bars.
-  const edge = (/** @type {{ top: number, height: number }} */ { top, height }, /** @type {boolean} */ isLower) =>
-    top + height * (isLower ? 0.85 : 0.15);
+  const edge = (
+    /** @type {{ top: number, height: number }} */ { top, height },
+    /** @type {boolean} */ isLower,
+  ) => top + height * (isLower ? 0.85 : 0.15);
   const rises = from !== undefined && from.top > to.top;
   const end = edge(isMove ? bandsOf(to).turns : bandsOf(to).waits, rises);
   const lowest = rises ? Infinity : end - (from ? 2.2 : 1) * size;

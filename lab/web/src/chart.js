@@ -42,8 +42,11 @@ export function write(
   while (room && text.length > 2 && context.measureText(text).width > room) {
     text = `…${text.slice(2)}`;
   }
-  if (halo) { Object.assign(context, { strokeStyle: halo, lineWidth: 4, lineJoin: "round" }); context.strokeText(text, x, y); }
-context.fillText(text, x, y);
+  if (halo) {
+    Object.assign(context, { strokeStyle: halo, lineWidth: 4, lineJoin: "round" });
+    context.strokeText(text, x, y);
+  }
+  context.fillText(text, x, y);
 }
 
 /**

@@ -60,10 +60,13 @@ export function drawLag() {
 
   const { context, height } = surface(byId("lag"));
   const all = runs.map((run, index) => columnsOf(run, state.followed[index]));
-  const values = all.flatMap((columns) => Object.values(columns).flatMap((array) => [...array.filter(isFinite)]));
+  const values = all.flatMap((columns) =>
+    Object.values(columns).flatMap((array) => [...array.filter(isFinite)]),
+  );
   const [lowest, highest] = [Math.min(-1000, ...values), Math.max(1000, ...values)];
   const margin = 0.45 * theme.rem;
-  const y = (/** @type {number} */ lag) => margin + ((highest - lag) / (highest - lowest)) * (height - 2 * margin);
+  const y = (/** @type {number} */ lag) =>
+    margin + ((highest - lag) / (highest - lowest)) * (height - 2 * margin);
   const x = (/** @type {number} */ column) => theme.left + 2 * column + 1;
 
   withinAxis(context, () => {
@@ -93,13 +96,20 @@ export function drawLag() {
       context.fill();
     });
   });
-  for (const [side, sign] of /** @type {const} */ ([["upper", 1], ["lower", -1]])) {
+  for (const [side, sign] of /** @type {const} */ ([
+    ["upper", 1],
+    ["lower", -1],
+  ])) {
     const bounds = all.map((columns) => sign * (columns[side].at(-1) || 0));
     const [widest, at] = [Math.max(...bounds), y(sign * Math.max(...bounds))];
     if (Math.abs(at - y(0)) < 1.2 * theme.rem) continue;
     const colour = widest > Math.min(...bounds) ? theme.lines[bounds.indexOf(widest)].colour : theme.soft;
     const label = `bound ${signed(sign * widest)}`;
-    write(context, label, theme.right - 4, at + sign * 0.6 * theme.rem, { align: "right", colour, halo: theme.idle });
+    write(context, label, theme.right - 4, at + sign * 0.6 * theme.rem, {
+      align: "right",
+      colour,
+      halo: theme.idle,
+    });
   }
   const peak = Math.max(...all.flatMap(({ most }) => [...most.filter(isFinite)]));
   if (peak > Math.max(...all.flatMap(({ upper }) => [...upper.filter(isFinite)]))) {

@@ -27,7 +27,7 @@ function stripsOf(run, row) {
   };
   const waiting = {
     paint: () => theme.wait,
-isWaiting: true,
+    isWaiting: true,
     labels: (/** @type {number} */ mark) => [`${names(mark)[0]} waits ${length(mark)}`, names(mark)[0]],
   };
   if (row.kind === "task") {
@@ -43,7 +43,8 @@ isWaiting: true,
   if (row.kind === "group") return [];
   const [bands, vcpu] = [bandsOf(row), run.data.lanes[row.id].vcpu];
   const isHalved = vcpu === null && run.guestLanes.size > 0 && bands.inside.height > 0;
-  const labelHeight = (/** @type {number} */ mark) => isHalved && run.guestLanes.has(run.task[mark]) ? bands.inside.top - row.top : bands.turns.height;
+  const labelHeight = (/** @type {number} */ mark) =>
+    isHalved && run.guestLanes.has(run.task[mark]) ? bands.inside.top - row.top : bands.turns.height;
   /** @type {import("./strips.js").Strip[]} */
   const strips = [
     { track: run.track("byLane", row.id, "waits"), ...bands.waits, ...waiting },
@@ -64,10 +65,13 @@ isWaiting: true,
  * @param {Shape} shape
  */
 export function drawRows(context, run, rows, shape) {
-  const [start, end] = [run.data.start, run.data.end].map((time) => clamp(nearX(time), theme.left, theme.right));
+  const [start, end] = [run.data.start, run.data.end].map((time) =>
+    clamp(nearX(time), theme.left, theme.right),
+  );
   context.fillStyle = theme.idle;
   for (const row of rows) {
-    if (row.kind !== "lane" || !run.data.lanes[row.id].traced ) continue; context.fillRect(start, row.top, end - start, bandsOf(row).turns.height);
+    if (row.kind !== "lane" || !run.data.lanes[row.id].traced) continue;
+    context.fillRect(start, row.top, end - start, bandsOf(row).turns.height);
   }
   drawStrips(
     context,
@@ -102,7 +106,7 @@ function drawNames(context, run, rows, { folded, enlarged }) {
       context.fillRect(theme.left, Math.round(middle), theme.right - theme.left, 1);
     } else if (row.kind === "task") {
       const isFollowed = state.followed[runs.indexOf(run)] === row.id;
-write(context, run.name(row.id), right, middle, { ...(isFollowed && strong), align: "right", room });
+      write(context, run.name(row.id), right, middle, { ...(isFollowed && strong), align: "right", room });
     } else {
       const [lane, above] = [lanes[row.id], rows[index - 1]];
       if (above?.kind === "lane" && lanes[above.id].core === lane.core) {

@@ -25,7 +25,8 @@ const FEW_ROWS = 10;
  */
 export function layOut({ data: { groups, lanes, tasks } }, { folded, enlarged }, task, height) {
   const hasRoom = height / theme.rem > (FOLLOWED + 0.1) * tasks.length + 0.7 * ENLARGED * lanes.length;
-  const shown = hasRoom && tasks.length + lanes.length <= FEW_ROWS ? [...tasks.keys()] : task < 0 ? [] : [task];
+  const shown =
+    hasRoom && tasks.length + lanes.length <= FEW_ROWS ? [...tasks.keys()] : task < 0 ? [] : [task];
   /** @type {number[][]} */
   const members = groups.map(() => []);
   lanes.forEach((lane, index) => members[lane.group].push(index));
@@ -68,7 +69,8 @@ export function layOut({ data: { groups, lanes, tasks } }, { folded, enlarged },
  */
 export function bandsOf({ top, height }) {
   const used = height - (height > 1.6 * theme.rem ? 3 : 1);
-  const waits = Math.max(used > 3 ? 2 : 1,
+  const waits = Math.max(
+    used > 3 ? 2 : 1,
     Math.round(Math.min(used * (used > 2.8 * theme.rem ? 0.32 : 0.24), 1.15 * theme.rem)),
   );
   const bar = used - waits - (used > theme.rem ? 1 : 0);

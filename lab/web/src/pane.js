@@ -28,7 +28,7 @@ export function lineSample(run) {
 
 export class Pane {
   /** @type {import("./layout.js").Row[]} Those in sight, where they are. */
-#rows = [];
+  #rows = [];
   /** A lane to scroll to in the next frame, or -1. */
   #wanted = -1;
   #canvas = make("canvas", "");
@@ -36,7 +36,7 @@ export class Pane {
   #scroller = make("div", "scroller", this.#sheet);
   #heading = make("h2", "");
   #note = make("span", "note");
-#element = make("section", "pane", this.#heading, this.#scroller);
+  #element = make("section", "pane", this.#heading, this.#scroller);
 
   /** @param {number} index */
   constructor(index) {
@@ -50,7 +50,7 @@ export class Pane {
     this.#canvas.role = "img";
     this.#canvas.ariaLabel = `The timeline of each CPU${name && ` under ${name}`}`;
     byId("panes").append(this.#element);
- new ResizeObserver(() => update()).observe(this.#scroller);
+    new ResizeObserver(() => update()).observe(this.#scroller);
 
     this.#scroller.onscroll = () => update();
     steer(this.#canvas, {
@@ -86,11 +86,16 @@ export class Pane {
 
   draw() {
     const [height, task] = [this.#scroller.clientHeight, state.followed[this.index]];
-    const bottom = (/** @type {import("./layout.js").Row[]} */ rows) => Math.max(0, ...rows.slice(-1).map((row) => row.top + row.height));
+    const bottom = (/** @type {import("./layout.js").Row[]} */ rows) =>
+      Math.max(0, ...rows.slice(-1).map((row) => row.top + row.height));
     const rows = layOut(this.run, this.shape, task, height);
-    const [tasks, lanes] = [rows.filter((row) => row.kind === "task"), rows.filter((row) => row.kind !== "task")];
+    const [tasks, lanes] = [
+      rows.filter((row) => row.kind === "task"),
+      rows.filter((row) => row.kind !== "task"),
+    ];
     // What the pane cannot use goes to the charts.
-    const most = bottom(layOut(this.run, this.shape, task, Infinity)) + this.#heading.offsetHeight + theme.rem;
+    const most =
+      bottom(layOut(this.run, this.shape, task, Infinity)) + this.#heading.offsetHeight + theme.rem;
     this.#element.style.maxHeight = `${most}px`;
     this.#canvas.style.height = `${height}px`;
     this.#sheet.style.height = `${Math.max(height, bottom(rows))}px`;

@@ -12,12 +12,16 @@ export function fillFindings(open) {
     data.runs.length > 1 ? `${data.runs[run].name}: ${text}` : text;
   const list = /** @type {HTMLSelectElement} */ (byId("findings"));
   const index = data.findings.indexOf(state.finding);
-  list.replaceChildren(...data.findings.map((finding) => make("option", "", ofRun(finding.run, finding.label))));
+  list.replaceChildren(
+    ...data.findings.map((finding) => make("option", "", ofRun(finding.run, finding.label))),
+  );
   list.selectedIndex = index;
   list.onchange = () => open(data.findings[list.selectedIndex]);
   byId("findings-title").textContent = `Finding ${index + 1} of ${data.findings.length}`;
   byId("headline").textContent = ofRun(state.finding.run, typeset(state.finding.headline));
-  byId("story").replaceChildren(...terms(state.finding.parts.map(([question, answer]) => [question, typeset(answer)])));
+  byId("story").replaceChildren(
+    ...terms(state.finding.parts.map(([question, answer]) => [question, typeset(answer)])),
+  );
 }
 
 /** @type {typeof state.picked} */

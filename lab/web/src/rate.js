@@ -31,7 +31,7 @@ export function rateSteps({ from, to }) {
     if (!rate) return steps;
     // A power of two, so that the steps stay put while the view moves.
     const least = Math.max(STEP_PIXELS * perPixel, rate.unit === "%" ? 0 : SHORTEST_COUNT);
- const size = 2 ** Math.max(0, Math.ceil(Math.log2(least / rate.width)));
+    const size = 2 ** Math.max(0, Math.ceil(Math.log2(least / rate.width)));
     const width = size * rate.width;
     for (let step = Math.max(0, Math.floor((from - rate.start) / width)); ; step++) {
       const begins = Math.max(data.start, rate.start + step * width);

@@ -35,7 +35,7 @@ const sheet = document.createElement("canvas");
  * @param {number} wide
  */
 function rasterise(row, { track, paint, isWaiting }, wide) {
- const faintest = isWaiting ? FAINTEST_WAIT : FAINTEST;
+  const faintest = isWaiting ? FAINTEST_WAIT : FAINTEST;
   const [start, step] = [state.from, (state.to - state.from) / row.length];
   const labelled = [];
   let index = track.after(start);
@@ -57,7 +57,10 @@ function rasterise(row, { track, paint, isWaiting }, wide) {
       for (let it = index; it <= next && it < index + RIVALS && track.from[it] < from + step; it++) {
         const { pixel, isFaded } = paint(track.mark[it]);
         const part = isFaded ? 0 : Math.min(track.to[it], from + step) - Math.max(track.from[it], from);
-        if (part > most) { colour = pixel; most = part; }
+        if (part > most) {
+          colour = pixel;
+          most = part;
+        }
       }
       const covered = (track.covered(from + step, next) - track.covered(from, index)) / step;
       const opacity = Math.min(255, Math.round(faintest + (255 - faintest) * covered));
@@ -88,7 +91,7 @@ export function drawStrips(context, strips) {
   strips.forEach((strip, index) => {
     context.drawImage(sheet, 0, index, image.width, 1, theme.left, strip.top, width, strip.height);
     if (strip.isWaiting && strip.height >= 6 && labelled[index].length > 0) hatch(context, strip);
- drawLabels(context, strip, labelled[index]);
+    drawLabels(context, strip, labelled[index]);
   });
 }
 

@@ -20,7 +20,7 @@ function chooseLegend() {
   }
   const { run, task, from, to, whole } = state.finding;
   // What runs during the finding comes before all that runs at other times.
-  
+
   const found = runs[run];
   found.from.forEach((start, mark) => {
     const overlap = whole || found.isWait(mark) ? 0 : Math.min(to, found.to[mark]) - Math.max(from, start);
@@ -56,7 +56,7 @@ function mix(css, ground) {
   const linear = [red, green, blue].map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
   const luminance = 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2];
   const pixel = new Uint32Array(new Uint8Array([red, green, blue, 0]).buffer)[0];
-  return {  pixel, text: luminance > 0.179 ? "#000" : "#fff", isFaded: ground !== undefined };
+  return { pixel, text: luminance > 0.179 ? "#000" : "#fff", isFaded: ground !== undefined };
 }
 
 function readTheme() {

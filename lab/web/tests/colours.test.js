@@ -8,11 +8,27 @@ const style = readFileSync(new URL("../src/page.css", import.meta.url), "utf8");
 
 /** From linear RGB to what each reader sees, after Viénot, Brettel and Mollon (1999). */
 const READERS = {
-  trichromat: [[1, 0, 0], [0, 1, 0], [0, 0, 1]],
-  protanope: [[0.11238, 0.88762, 0], [0.11238, 0.88762, 0], [0.00401, -0.00401, 1]],
-  deuteranope: [[0.29275, 0.70725, 0], [0.29275, 0.70725, 0], [-0.02234, 0.02234, 1]],
+  trichromat: [
+    [1, 0, 0],
+    [0, 1, 0],
+    [0, 0, 1],
+  ],
+  protanope: [
+    [0.11238, 0.88762, 0],
+    [0.11238, 0.88762, 0],
+    [0.00401, -0.00401, 1],
+  ],
+  deuteranope: [
+    [0.29275, 0.70725, 0],
+    [0.29275, 0.70725, 0],
+    [-0.02234, 0.02234, 1],
+  ],
 };
-const TO_XYZ = [[0.4339, 0.3762, 0.1899], [0.2126, 0.7152, 0.0722], [0.0178, 0.1095, 0.8727]];
+const TO_XYZ = [
+  [0.4339, 0.3762, 0.1899],
+  [0.2126, 0.7152, 0.0722],
+  [0.0178, 0.1095, 0.8727],
+];
 
 /**
  * @param {number[][]} matrix
@@ -55,7 +71,10 @@ for (const theme of [":root {", ":root.dark {"]) {
       seen.forEach((a, first) =>
         seen.slice(0, first).forEach((b, second) => {
           const distance = Math.hypot(...a.map((it, axis) => it - b[axis]));
-          assert.ok(distance >= 15, `${fills[first]} and ${fills[second]} are ${distance} apart for a ${reader}`);
+          assert.ok(
+            distance >= 15,
+            `${fills[first]} and ${fills[second]} are ${distance} apart for a ${reader}`,
+          );
         }),
       );
     }

@@ -10,12 +10,15 @@ import { chromium } from "playwright-core";
 
 /** @import { Page } from "playwright-core" */
 
-const LAGVISOR = process.env.LAGVISOR ?? fileURLToPath(new URL("../../../target/debug/lagvisor", import.meta.url));
+const LAGVISOR =
+  process.env.LAGVISOR ?? fileURLToPath(new URL("../../../target/debug/lagvisor", import.meta.url));
 
 /** A browser, and a folder for its pages. */
 export async function startLab() {
   const names = ["chromium", "chromium-browser", "google-chrome"];
-  const paths = (process.env.PATH ?? "").split(delimiter).flatMap((folder) => names.map((name) => join(folder, name)));
+  const paths = (process.env.PATH ?? "")
+    .split(delimiter)
+    .flatMap((folder) => names.map((name) => join(folder, name)));
   const executablePath = process.env.CHROMIUM ?? paths.find((path) => existsSync(path));
   if (!executablePath) throw new Error("chromium is not on the path, and CHROMIUM does not name it");
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
@@ -33,7 +36,11 @@ export async function startLab() {
       writeFileSync(join(folder, "input"), input);
       const words = [...line.split(" "), "--html", file];
       const printed = execFileSync(LAGVISOR, words, { cwd: folder, encoding: "utf8", stdio: "pipe" });
-      const page = await browser.newPage({ viewport: { width: 1400, height: 900 }, offline: true, ...options });
+      const page = await browser.newPage({
+        viewport: { width: 1400, height: 900 },
+        offline: true,
+        ...options,
+      });
       page.setDefaultTimeout(300_000);
       /** @type {string[]} */
       const problems = [];
@@ -68,8 +75,17 @@ export function settle(page) {
 export async function view(page) {
   await settle(page);
   const axis = await page.locator("#axis").evaluate((axis) => ({ ...axis.dataset }));
-  const [from, to, left, right] = [Number(axis.from) / 1e6, Number(axis.to) / 1e6, Number(axis.left), Number(axis.right)];
-  return { from, to, x: (/** @type {number} */ time) => left + ((time - from) / (to - from)) * (right - left) };
+  const [from, to, left, right] = [
+    Number(axis.from) / 1e6,
+    Number(axis.to) / 1e6,
+    Number(axis.left),
+    Number(axis.right),
+  ];
+  return {
+    from,
+    to,
+    x: (/** @type {number} */ time) => left + ((time - from) / (to - from)) * (right - left),
+  };
 }
 
 /**
@@ -104,21 +120,26 @@ export async function probe(page, time, pane = 0) {
  */
 export async function pixels(page, selector, colour, left = 0, right = Infinity) {
   await settle(page);
-  return page.locator(selector).first().evaluate(
-    (/** @type {HTMLCanvasElement} */ canvas, { colour, left, right }) => {
-      const [name, index = 0] = colour.split(" ");
-      const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`).trim().split(" ")[Number(index)];
-      const wanted = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
-      const width = Math.min(right, canvas.width) - left;
-      const data = canvas.getContext("2d")?.getImageData(left, 0, width, canvas.height).data ?? [];
-      let count = 0;
-      for (let at = 0; at < data.length; at += 4) {
-        count += Number(data[at + 3] > 200 && wanted.every((it, channel) => Math.abs(data[at + channel] - it) < 8));
-      }
-      return count;
-    },
-    { colour, left, right },
-  );
+  return page
+    .locator(selector)
+    .first()
+    .evaluate(
+      (/** @type {HTMLCanvasElement} */ canvas, { colour, left, right }) => {
+        const [name, index = 0] = colour.split(" ");
+        const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`).trim().split(" ")[Number(index)];
+        const wanted = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+        const width = Math.min(right, canvas.width) - left;
+        const data = canvas.getContext("2d")?.getImageData(left, 0, width, canvas.height).data ?? [];
+        let count = 0;
+        for (let at = 0; at < data.length; at += 4) {
+          count += Number(
+            data[at + 3] > 200 && wanted.every((it, channel) => Math.abs(data[at + channel] - it) < 8),
+          );
+        }
+        return count;
+      },
+      { colour, left, right },
+    );
 }
 
 /** A scenario with over a million of the scheduler's events, on 16 CPUs. */
