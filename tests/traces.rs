@@ -16,7 +16,8 @@ const OTHER_LAYOUTS: [&str; 3] = [
 
 /// Guests, a network, a quota, a change of weight, and threads that end.
 const BUSY: &str = r#"
-    duration = "300ms"
+    duration = "60ms"
+    until = "duration"
     warmup = "5ms"
     host.topology = "1x2x2"
     score = { metric = "throughput" }

@@ -14,6 +14,9 @@ use serde::{Serialize, Serializer};
 pub struct Precision(u32);
 
 impl Precision {
+    /// One bucket for each power of two.
+    pub const COARSEST: Self = Self(0);
+
     /// The finest that keeps the histograms of this many tasks in modest memory.
     pub fn for_tasks(tasks: usize) -> Self {
         Self(match tasks {

@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use lagvisor_images::{Result, output, run, status};
+use lagvisor_images::{Result, output, status};
 
 use super::compare::{Goal, ratio, rounds, table};
 use crate::cargo::target_dir;
@@ -29,7 +29,7 @@ pub fn reading() -> Result {
     status("Writing", "two traces");
     write_linux(&folder.join("linux.txt"))?;
     let own = "run oltp-vs-hogs --platform sim --duration 10s --json --trace own.txt";
-    run(Command::new(&lagvisor).args(own.split(' ')).current_dir(&folder).stdout(Stdio::null()))?;
+    output(Command::new(&lagvisor).args(own.split(' ')).current_dir(&folder))?;
 
     let lagvisor = lagvisor.to_str().ok_or("the target folder's name is not text")?;
     let contenders: [(&str, &[&str]); 4] = [
@@ -65,7 +65,7 @@ pub fn reading() -> Result {
 /// The speed and the memory of a command whose last word is a trace.
 fn measure(folder: &Path, words: &[&str]) -> Result<[f64; 2]> {
     let mut timed = Command::new("time");
-    run(timed.args(["-o", "used", "-f", "%U %S %M"]).args(words).current_dir(folder).stdout(Stdio::null()))?;
+    output(timed.args(["-o", "used", "-f", "%U %S %M"]).args(words).current_dir(folder))?;
     let bytes = fs::metadata(folder.join(words[words.len() - 1]))?.len();
     let [user, system, kib] = numbers(&fs::read_to_string(folder.join("used"))?)?[..] else {
         return Err("`time` is not GNU's".into());

@@ -25,7 +25,7 @@ impl<'a> Audience<'a> {
     pub fn add_task(&mut self) {
         // A trace's tasks wait for more different times than a scenario's, and each is pooled alone.
         let tasks = self.tally.add_task(Stats::default()) + 1;
-        self.tally.coarsen(Precision::for_tasks(8 * tasks));
+        self.tally.coarsen(if tasks > 8192 { Precision::COARSEST } else { Precision::for_tasks(8 * tasks) });
         let actor = Actor { name: String::new(), pool: String::new() };
         self.timeline.iter_mut().for_each(|timeline| timeline.cast.tasks.push(actor.clone()));
     }

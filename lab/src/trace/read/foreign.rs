@@ -25,7 +25,8 @@ pub fn read(name: &str, text: &mut Text<'_>, views: &mut Views) -> Result<(Repor
         followed.map_err(|error| error.at(name))?;
         follower.audience.timeline.as_mut().map_or(Ok(()), |timeline| timeline.check())?;
     }
-    let mut survey = scanner.survey;
+    drop(events);
+let mut survey = scanner.finish();
     let (Some([start, _]), true) = (follower.span, survey.has_switch) else {
         return Err(refusal(name, &survey));
     };
@@ -34,7 +35,8 @@ pub fn read(name: &str, text: &mut Text<'_>, views: &mut Views) -> Result<(Repor
     let warnings = warnings(&survey, &follower);
 
     let Follower { audience: Audience { tally, witness, mut timeline }, roster, tasks, .. } = follower;
-    let (labels, (stats, busy)) = (roster.into_labels(&survey.names), tally.finish(end, |_| Nanos::ZERO));
+    let stories = witness.finish(end);
+let (labels, (stats, busy)) = (roster.into_labels(&survey.names), tally.finish(end, |_| Nanos::ZERO));
     let is_traced = |number: u16| survey.cpus.get(usize::from(number)).is_some_and(Option::is_some);
     let cpus = labels.cpus.iter().zip(busy).filter(|&(&number, _)| is_traced(number));
     let mut cpus: Vec<_> = cpus.map(|(&number, busy_ns)| Cpu { id: number.into(), busy_ns }).collect();
@@ -74,7 +76,7 @@ pub fn read(name: &str, text: &mut Text<'_>, views: &mut Views) -> Result<(Repor
         trace: Some(survey.facts),
         ..Report::default()
     };
-    let (recording, stories) = (timeline.and_then(|timeline| timeline.finish(end, "")), witness.finish(end));
+    let recording = timeline.and_then(|timeline| timeline.finish(end, ""));
     views.add(&report, recording, &stories, &labels);
     Ok((report, stories, labels))
 }

@@ -121,7 +121,10 @@ impl Scanner {
         more
     }
 
-    fn line(&mut self, text: &str, number: u64) {
+    /// Frees all but what it has learnt.
+pub fn finish(self) -> Survey { self.survey }
+
+fn line(&mut self, text: &str, number: u64) {
         match Line::parse(text) {
             Ok(line) => {
                 self.give_up();
