@@ -105,6 +105,24 @@ fn a_trace_of_linux_gives_each_figure_and_null_for_what_it_cannot_tell() {
 }
 
 #[test]
+fn a_recording_of_linux_gives_the_kernels_own_figures() {
+    let trace = include_str!("fixtures/traces/linux-6.12.txt");
+    let report = report(trace).json();
+    let tasks: Vec<_> =
+        trace.lines().filter_map(|line| line.strip_prefix("# figures: ")?.split_once(' ')).collect();
+    assert_eq!((tasks.len(), &report["warnings"]), (5, &json!([])));
+    for (name, figures) in tasks {
+        let theirs: Vec<f64> = figures.split(' ').map(|figure| figure.parse().unwrap()).collect();
+        let task = named(&report["tasks"], name);
+        let counts = ["switches", "migrations", "preemptions"].map(|key| number(&task[key]));
+        assert_eq!(counts, [theirs[2], theirs[3], theirs[5]], "{name}");
+        let [mean, count, max] = ["mean", "count", "max"].map(|key| number(&task["wait_ns"][key]));
+        let ratios = [number(&task["run_ns"]) / theirs[0], mean * count / theirs[1], max / 1e6 / theirs[4]];
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.003), "{name}: {ratios:?}");
+    }
+}
+
+#[test]
 fn the_story_names_the_waker_the_holder_and_the_idle_cpu() {
     let text = Scratch::with("t.txt", FTRACE).lagvisor("report t.txt").text();
     let facts = [

@@ -19,6 +19,8 @@ pub struct Run {
     pub name: String,
     /// Its score, in words.
     score: Option<String>,
+    /// What makes its figures less than the whole truth.
+    warnings: Vec<String>,
     /// In whole seconds of the run's or the trace's clock.
     origin: u64,
     start: Nanos,
@@ -80,6 +82,7 @@ impl Run {
         Self {
             name: report.policy.clone().unwrap_or_default(),
             score: report.score.as_ref().map(|score| format!("{} {}", score.name, units::figure(score))),
+            warnings: report.warnings.clone(),
             origin: origin.0 / Nanos::secs(1).0,
             start,
             end: start + report.elapsed_ns,

@@ -11,6 +11,7 @@ export interface Data {
 export interface RunData {
   name: string;
   score: string | null;
+  warnings: string[];
   /** In whole seconds. */
   origin: number;
   start: number;

@@ -1,6 +1,6 @@
 // Puts the page together, and opens it on its first finding.
 
-import { byId } from "./dom.js";
+import { byId, make } from "./dom.js";
 import { steer } from "./gestures.js";
 import { fillHistograms } from "./histograms.js";
 import { drawLag } from "./lag.js";
@@ -109,6 +109,10 @@ document.title = data.title;
 byId("title").textContent = data.title;
 byId("subtitle").textContent = data.subtitle;
 byId("tables-text").textContent = data.tables;
+for (const warning of new Set(data.runs.flatMap((run) => run.warnings))) {
+  byId("warnings").append(make("p", "", make("strong", "", "Warning: "), warning));
+  byId("warnings").hidden = false;
+}
 
 onFrame(drawDetails);
 onFrame(drawLag);

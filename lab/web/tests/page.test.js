@@ -195,6 +195,7 @@ testPage(
   FTRACE.split("\n").slice(0, 3).join("\n"),
   async (page) => {
     assert.equal(await page.innerText("#headline"), "No task had to wait for a CPU");
+    assert.match(await page.innerText("#warnings"), /no wake-ups/);
     for (const key of ["]", "[", "+", "-", "f", "ArrowLeft"]) await page.keyboard.press(key);
   },
 );

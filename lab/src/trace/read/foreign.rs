@@ -26,7 +26,7 @@ pub fn read(name: &str, text: &mut Text<'_>, views: &mut Views) -> Result<(Repor
         follower.audience.timeline.as_mut().map_or(Ok(()), |timeline| timeline.check())?;
     }
     drop(events);
-let mut survey = scanner.finish();
+    let mut survey = scanner.finish();
     let (Some([start, _]), true) = (follower.span, survey.has_switch) else {
         return Err(refusal(name, &survey));
     };
@@ -36,7 +36,7 @@ let mut survey = scanner.finish();
 
     let Follower { audience: Audience { tally, witness, mut timeline }, roster, tasks, .. } = follower;
     let stories = witness.finish(end);
-let (labels, (stats, busy)) = (roster.into_labels(&survey.names), tally.finish(end, |_| Nanos::ZERO));
+    let (labels, (stats, busy)) = (roster.into_labels(&survey.names), tally.finish(end, |_| Nanos::ZERO));
     let is_traced = |number: u16| survey.cpus.get(usize::from(number)).is_some_and(Option::is_some);
     let cpus = labels.cpus.iter().zip(busy).filter(|&(&number, _)| is_traced(number));
     let mut cpus: Vec<_> = cpus.map(|(&number, busy_ns)| Cpu { id: number.into(), busy_ns }).collect();

@@ -122,9 +122,11 @@ impl Scanner {
     }
 
     /// Frees all but what it has learnt.
-pub fn finish(self) -> Survey { self.survey }
+    pub fn finish(self) -> Survey {
+        self.survey
+    }
 
-fn line(&mut self, text: &str, number: u64) {
+    fn line(&mut self, text: &str, number: u64) {
         match Line::parse(text) {
             Ok(line) => {
                 self.give_up();

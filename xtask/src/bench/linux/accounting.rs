@@ -12,11 +12,17 @@ use crate::{lagvisor, tools};
 
 const TASKS: [&str; 5] = ["hog0", "hog1", "hog2", "napper0", "napper1"];
 
+/// Time is counted in instructions. On the real clock, a pause of QEMU's can fall between the kernel's reading
+/// of its clock and its event.
+const COUNTED_TIME: &str = "-accel tcg -icount shift=3,sleep=off";
+
 /// Makes each task a script, so that it has that name, and then `work`. That starts them, stops them after
 /// a second, and saves the kernel's figures of their whole lives.
 const WORK: &str = r#"
     cd /tmp; mkfifo never; echo 1 > /proc/sys/kernel/sched_schedstats
-    mount -t tracefs tracefs /sys/kernel/tracing
+    mount -t tracefs tracefs /sys/kernel/tracing; mount -t debugfs debugfs /sys/kernel/debug
+    # With this on, Linux 6.12 counts a sleep as a wait if it migrates the sleeper while that is still queued.
+    echo NO_DELAY_DEQUEUE > /sys/kernel/debug/sched/features
     for task in $TASKS; do
         case $task in
             hog*) body=':' ;;
@@ -49,11 +55,11 @@ const TOOLS: [(&str, &str); 3] = [
 /// The figures in the order of `work`'s, with how far each may differ: by this part, and this much besides.
 /// The kernel reads its clock once for a whole switch or wake-up, a little before it writes the event.
 const FIGURES: [(&str, f64, f64); 6] = [
-    ("ran, ms", 0.02, 5.0),
-    ("waited, ms", 0.02, 5.0),
+    ("ran, ms", 0.01, 1.0),
+    ("waited, ms", 0.01, 1.0),
     ("turns", 0.0, 0.0),
     ("migrations", 0.0, 0.0),
-    ("longest wait, ms", 0.02, 1.0),
+    ("longest wait, ms", 0.01, 0.1),
     ("preemptions", 0.0, 0.0),
 ];
 
@@ -67,7 +73,7 @@ pub fn check() -> Result {
             "\n{{ {record}; }} > trace; kill -9 $(cat pids); echo @@; cat figures; echo @@; cat trace"
         );
     }
-    let printed = root.boot(&root.pack("", &script)?, 2)?.replace('\r', "");
+    let printed = root.boot_with(&root.pack("", &script)?, 2, COUNTED_TIME)?.replace('\r', "");
     let mut parts = printed.split("@@\n").skip(1);
     let mut misses = 0;
     for (tool, _) in TOOLS {

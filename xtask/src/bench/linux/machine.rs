@@ -93,9 +93,14 @@ impl Root {
 
     /// Boots an initramfs on `cpus` CPUs, and returns what it printed.
     pub fn boot(&self, initramfs: &Path, cpus: usize) -> Result<String> {
+        self.boot_with(initramfs, cpus, "-accel tcg,thread=multi")
+    }
+
+    /// Likewise, with these options for how QEMU executes it.
+    pub fn boot_with(&self, initramfs: &Path, cpus: usize, execution: &str) -> Result<String> {
         let machine = format!(
             "--foreground {TIME_LIMIT} qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot \
-             -serial file:/dev/stdout -accel tcg,thread=multi -cpu {CPU} -smp {cpus} -m 2G"
+             -serial file:/dev/stdout {execution} -cpu {CPU} -smp {cpus} -m 2G"
         );
         let mut qemu = Command::new("timeout");
         qemu.args(machine.split_whitespace()).args(["-append", COMMAND_LINE]);
