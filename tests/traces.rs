@@ -322,7 +322,7 @@ fn traces_with_random_damage_give_a_report_or_an_error() {
                     _ => lines[a] = lines[a].replacen(&digit(draw(10)), &digit(draw(4)), 1 + draw(3)),
                 }
             }
-            lagvisor::exercise_trace_reader(lines.join("\n").as_bytes());
+            lagvisor::checks::trace(lines.join("\n").as_bytes());
         }
     }
 }

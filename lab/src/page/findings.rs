@@ -71,7 +71,14 @@ impl Findings {
 
     /// All of them, the most important first. There is at least one.
     pub fn rank(mut self, runs: &[Run]) -> Vec<Finding> {
-        self.all.extend(contrast(runs));
+        if let Some(contrast) = contrast(runs) {
+            let place = |finding: &Finding| (finding.run, finding.task, finding.to);
+            match self.all.iter_mut().find(|it| it.rank == Rank::LongestWait && place(it) == place(&contrast))
+            {
+                Some(told) => told.rank = Rank::Contrast,
+                None => self.all.push(contrast),
+            }
+        }
         if self.all.is_empty() {
             let headline = "No task had to wait for a CPU".into();
             self.all.push(Finding { whole: true, ..Finding::new(Rank::Nothing, "No waits", headline) });
@@ -176,9 +183,9 @@ fn contrast(runs: &[Run]) -> Option<Finding> {
         let (best, least) = others.map(|(run, it)| (&run.name, it.to - it.from)).min_by_key(|it| it.1)?;
         let length = pool.to - pool.from;
         (length > least * CONTRAST && length > Nanos::micros(100)).then(|| {
-            let [length, least] = [length, least].map(time);
-            let headline =
-                format!("{} waited for up to {length}; under {best}, for {least} at most", pool.name);
+            let least =
+                if least == Nanos::ZERO { "never".into() } else { format!("for {} at most", time(least)) };
+            let headline = format!("{} waited for up to {}; under {best}, {least}", pool.name, time(length));
             let finding = Finding::new(Rank::Contrast, "Wait that differs", headline);
             Finding { run, task: Some(pool.task), from: pool.from, to: pool.to, ..finding }
         })

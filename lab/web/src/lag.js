@@ -10,8 +10,8 @@ import { runs, state } from "./state.js";
 import { theme } from "./theme.js";
 import { bisect } from "./track.js";
 
-/** More marks than this for each column are sampled. */
-const MARKS_A_COLUMN = 64;
+/** Of the marks that begin in one column, only so many are read, and the last, which alone can be long. */
+const MARKS_A_COLUMN = 8;
 
 /**
  * For each column of two pixels: the least and the most lag, NaN while the task sleeps, and its bounds.
@@ -25,12 +25,16 @@ function columnsOf(run, task) {
   const scale = (count - 1) / (state.to - state.from);
   const first = Math.max(0, bisect(0, marks.length, (index) => run.from[marks[index]] > state.from) - 2);
   const last = bisect(first, marks.length, (index) => run.from[marks[index]] > state.to);
-  // An odd stride, since turns and waits alternate.
-  const stride = Math.floor((last - first) / count / MARKS_A_COLUMN) | 1;
-  for (let index = first; index < last; index += stride) {
+  for (let index = first, read = 0; index < last; index++) {
     const mark = marks[index];
     const [from, to] = [(run.from[mark] - state.from) * scale, (run.to[mark] - state.from) * scale];
     const [begins, ends] = [run.lags[4 * mark], run.lags[4 * mark + 1]];
+    read = Math.floor(to) === Math.floor(from) ? read + 1 : 0;
+    if (read > MARKS_A_COLUMN) {
+      const edge = state.from + (Math.floor(from) + 1) / scale;
+      index = Math.max(index, bisect(index, last, (it) => run.from[marks[it]] >= edge) - 2);
+      read = 0;
+    }
     if (run.kind(mark) === MOVE || Number.isNaN(ends)) continue;
     const slope = to > from ? (ends - begins) / (to - from) : 0;
     for (let column = Math.max(0, Math.floor(from)); column <= to && column < count; column++) {

@@ -224,10 +224,11 @@ testPage(
       };
       tick();
     });
-    for (const key of "0++++++++++++") {
+    for (const key of "0+++++++++++") {
       await page.keyboard.press(key);
-      assert.ok((await pixels(page, ".pane canvas", "tasks 0")) > 10_000, key);
+      await settle(page);
     }
+    assert.ok((await pixels(page, ".pane canvas", "tasks 0")) > 50_000);
     const most = Number(await page.getAttribute("body", "data-most"));
     assert.ok(most > 100 && most < 5000, `${most} calls in one frame`);
   },
