@@ -318,7 +318,10 @@ fn traces_with_random_damage_give_a_report_or_an_error() {
                 match draw(4) {
                     0 => lines.swap(a, b),
                     1 => lines[a] = lines[b].clone(),
-                    2 => lines[a] = lines[a].replace(&format!("={}", draw(10)), &format!("={}", draw(10))),
+                    2 => {
+                        let [old, new] = [(); 2].map(|()| format!("={}", draw(10)));
+                        lines[a] = lines[a].replace(&old, &new);
+                    }
                     _ => lines[a] = lines[a].replacen(&digit(draw(10)), &digit(draw(4)), 1 + draw(3)),
                 }
             }
