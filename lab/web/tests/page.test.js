@@ -135,7 +135,7 @@ testPage(
       .map(Number);
     const shown = await view(page);
     assert.ok(shown.from < from && to < shown.to && shown.to - shown.from < 3 * (to - from), headline);
-    assert.match(await page.innerText("#story"), /The scheduler's verdict/);
+    assert.match(await page.innerText("#story"), /It had lag .* and deadline/);
     const [before, cured] = [await probe(page, (from + to) / 2, 0), await probe(page, (from + to) / 2, 1)];
     placeOf(before, /^helper\/\d waited [\d.]+ ms/);
     placeOf(cured, /ran for/);
