@@ -12,8 +12,8 @@ use crate::tools::{self, Manager};
 /// prettier, eslint and tsc, and then the tests.
 pub fn test() -> Result {
     let debug = target_dir()?.join("debug/lagvisor");
-    // The same features as the tests had, so that their build is this one.
-    run(&mut cargo("build --workspace --bin lagvisor"))?;
+    // As the tests built it, so that nothing is built twice.
+    run(&mut cargo("test --workspace --no-run --quiet"))?;
     run(tool("npm", &debug)?.args(["run", "--silent", "lint"]))?;
     run(tool("npm", &debug)?.args(["run", "--silent", "test"]))
 }

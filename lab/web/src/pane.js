@@ -4,7 +4,7 @@ import { drawArrows } from "./arrows.js";
 import { drawGuides, surface, withinAxis } from "./chart.js";
 import { describe } from "./describe.js";
 import { byId, make } from "./dom.js";
-import { clamp } from "./format.js";
+import { clamp, typeset } from "./format.js";
 import { steer } from "./gestures.js";
 import { drawRows, hitIn } from "./lanes.js";
 import { layOut } from "./layout.js";
@@ -68,7 +68,12 @@ export class Pane {
   restyle() {
     const { name, score } = this.run.data;
     const sample = runs.length > 1 ? [lineSample(this.index)] : [];
-    this.#heading.replaceChildren(...sample, name || "CPUs", make("span", "", score ?? ""), this.#note);
+    this.#heading.replaceChildren(
+      ...sample,
+      name || "CPUs",
+      make("span", "", typeset(score ?? "")),
+      this.#note,
+    );
   }
 
   /**
