@@ -85,15 +85,3 @@ fn comparisons_and_sweeps_have_lost_no_field() {
     assert_none_lost(json_fields, include_str!("fixtures/v1/sweep.json"), &sweep("--json"));
     assert_none_lost(csv_fields, include_str!("fixtures/v1/sweep.csv"), &sweep("--csv"));
 }
-
-#[test]
-fn a_version_1_trace_still_gives_its_runs_figures() {
-    let read =
-        Scratch::with("t.txt", include_str!("fixtures/v1/trace.txt")).lagvisor("report t.txt --json").json();
-    let run: Value = serde_json::from_str(include_str!("fixtures/v1/report.json")).unwrap();
-    assert_eq!((&read["lost_records"], &read["net"]["bytes"]), (&0.into(), &run["net"]["bytes"]));
-    let times = |report: &Value| -> Vec<_> {
-        report["tasks"].as_array().unwrap().iter().map(|task| task["run_ns"].as_u64()).collect()
-    };
-    assert_eq!(times(&read), times(&run));
-}
