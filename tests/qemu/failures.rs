@@ -18,8 +18,9 @@ struct Rig {
 impl Rig {
     /// In `script`, `$QEMU` is the real one.
     fn start(arch: &str, script: &str, options: &str) -> Self {
-        let scenario =
-            "duration = '1000s'\nhost.topology = '2'\nthread = [{ name = 'a', steps = ['sleep 100us'] }]";
+        // It must fill the trace's buffers soon, which timers would not on a busy machine.
+        let scenario = "duration = '1000s'\nhost.topology = '2'\n\
+                        thread = [{ name = 'a', count = 4, steps = ['run 1us', 'yield'] }]";
         let (scratch, program) = (Scratch::with("s.toml", scenario), format!("qemu-system-{arch}"));
         let path = env::var_os("PATH").unwrap();
         let real = env::split_paths(&path).map(|folder| folder.join(&program)).find(|file| file.exists());
