@@ -46,6 +46,11 @@ impl Root {
         let kernel = boot.map(|file| file.path()).find(|path| path.to_string_lossy().contains("vmlinuz"));
         let root = Self { folder, kernel: kernel.ok_or("the kernel's package has no kernel")? };
         root.add(&existing(busybox)?, "bin/busybox")?;
+        // This unpacks every module, which would take an emulated machine many seconds at each boot.
+        for version in fs::read_dir(root.folder.join("lib/modules"))? {
+            let mut depmod = Command::new(root.folder.join("bin/busybox"));
+            run(depmod.args(["depmod", "-b"]).arg(&root.folder).arg(version?.file_name()))?;
+        }
         for &program in programs {
             tools::require(program, |_| program)?;
             root.add_program(program)?;
@@ -79,7 +84,7 @@ impl Root {
             /bin/busybox --install -s /bin
             mkdir -p /proc /sys /dev /tmp
             mount -t proc proc /proc; mount -t sysfs sys /sys; mount -t devtmpfs dev /dev
-            depmod; for module in {modules}; do modprobe $module; done
+            for module in {modules}; do modprobe $module; done
             {script}
             poweroff -f"
         );
