@@ -117,28 +117,33 @@ fn counter() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
-/// All the memory that the machine loses to a run, the kernel's included, less the guests' own RAM.
+/// The process's resident memory but for the guests' own RAM, and what the kernel has taken since it began.
 fn overhead(lagvisor: &Lagvisor) -> Result<f64> {
     const VMS: u32 = 100;
-    let kib = |text: &str, key| text.split_once(key)?.1.split_whitespace().next()?.parse::<f64>().ok();
-    let available = || -> Result<f64> {
-        Ok(kib(&fs::read_to_string("/proc/meminfo")?, "MemAvailable:").ok_or("/proc/meminfo has changed")?)
+    const KERNEL: [&str; 6] = ["Slab", "KernelStack", "PageTables", "SecPageTables", "VmallocUsed", "Percpu"];
+    let kib = |text: &str, key| -> f64 {
+        let value =
+            text.split_once(&format!("\n{key}:")).and_then(|(_, rest)| rest.split_whitespace().next());
+        value.and_then(|value| value.parse().ok()).unwrap_or(0.0)
+    };
+    let kernel = || {
+        fs::read_to_string("/proc/meminfo").map(|text| KERNEL.map(|key| kib(&text, key)).iter().sum::<f64>())
     };
     let thread = "thread = [{ name = 'tick', steps = ['run 100us', 'sleep 50ms'] }]";
     let scenario = scenario(&format!("count = {VMS}\nnet = {{}}\n{thread}"))?;
-    let before = available()?;
-    let mut run =
-        lagvisor.command(&format!("{KVM} --duration 3s")).arg(scenario).stdout(Stdio::null()).spawn()?;
+    // Linux frees the last run's VMs at its leisure.
+    sleep(Duration::from_secs(1));
+    let before = kernel()?;
+    let mut command = lagvisor.command(&format!("{KVM} --duration 3s"));
+    let mut run = command.arg(scenario).stdout(Stdio::null()).spawn()?;
     sleep(Duration::from_secs(3));
-    let (during, mappings) = (available()?, fs::read_to_string(format!("/proc/{}/smaps", run.id()))?);
+    let (during, mappings) = (kernel()?, fs::read_to_string(format!("/proc/{}/smaps", run.id()))?);
     // A guest's RAM is writable and left out of core dumps. A mapping's flags follow its sizes.
-    let is_ram = |flags: &str| [" wr", " dd"].iter().all(|flag| flags.contains(flag));
-    let mappings = mappings
-        .split("\nSize:")
-        .filter(|it| it.lines().any(|line| line.starts_with("VmFlags:") && is_ram(line)));
-    let own: Vec<_> = mappings.filter_map(|mapping| kib(mapping, "Rss:")).collect();
+    let is_ram = |line: &str| ["VmFlags:", " wr", " dd"].iter().all(|word| line.contains(word));
+    let (own, others): (Vec<_>, Vec<_>) = mappings.split("\nSize:").partition(|it| it.lines().any(is_ram));
     if !run.wait()?.success() || own.len() != VMS as usize {
         return Err(format!("the run failed, or had {} VMs when it was measured", own.len()).into());
     }
-    Ok((before - during - own.iter().sum::<f64>()) / f64::from(VMS) / 1024.0)
+    let process: f64 = others.iter().map(|mapping| kib(mapping, "Rss")).sum();
+    Ok((process + during - before) / f64::from(VMS) / 1024.0)
 }
