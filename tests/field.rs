@@ -183,6 +183,13 @@ fn a_task_that_sleeps_gets_no_more_than_one_that_does_not() {
 }
 
 #[test]
+fn a_vm_whose_vcpus_keep_halting_for_an_instant_gets_no_more_than_its_half() {
+    let tables = [hogs("hog", 1, ""), vm("gamer", 2, "", "'run 45us..180us', 'sleep 10us'")];
+    let share = percent(&on("1", &tables, "--duration 2s"), "vms", "gamer");
+    assert!((40.0..50.5).contains(&share), "{share}");
+}
+
+#[test]
 fn room_is_made_for_a_crowd_through_a_chain_of_masks() {
     // `a` starts on CPU 0 and `b` on CPU 1. Both must move up for `c` to have its only CPU.
     let tables = [hogs("a", 1, "cpus = '0-1'"), hogs("b", 1, "cpus = '1-2'"), hogs("c", 1, "cpus = '0'")];

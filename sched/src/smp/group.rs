@@ -21,6 +21,8 @@ pub(super) struct Group {
     /// The sum of the active members' raw weights, and their number.
     active: AtomicU64,
     members: AtomicU64,
+    /// The most that `active` has been since the last survey.
+    peak: AtomicU64,
     quota: Option<i64>,
     period: Nanos,
     /// The last period that was paid in, and what is left. An overrun is owed to the next.
@@ -35,11 +37,17 @@ impl Group {
             shares: spec.shares,
             active: 0.into(),
             members: 0.into(),
+            peak: 0.into(),
             quota,
             period: spec.period.max(Config::SHORTEST),
             paid: 0.into(),
             left: quota.unwrap_or(0).into(),
         }
+    }
+
+    /// Begins a new period between two surveys.
+    pub fn forget_peak(&self) {
+        self.peak.store(self.active.load(Relaxed), Relaxed);
     }
 
     #[inline]
@@ -78,7 +86,10 @@ impl<M: Machine> Cpu<'_, M> {
         let (group, weight) = (&self.sched.groups[group.index()], resident.weight.raw());
         resident.counted = active;
         if active {
-            group.active.fetch_add(weight, Relaxed);
+            let active = group.active.fetch_add(weight, Relaxed) + weight;
+            if active > group.peak.load(Relaxed) {
+                group.peak.store(active, Relaxed);
+            }
             group.members.fetch_add(1, Relaxed);
             self.local.grouped.push(slot);
         } else {
@@ -110,14 +121,24 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
-    /// The weight by which a task's share of the machine is reckoned.
+    /// A task's weight, after its group's shares.
     pub fn fair_weight(&self, slot: Slot) -> Weight {
+        self.weight_among(slot, |group| group.active.load(Relaxed))
+    }
+
+    /// The least that this has been since the last survey, by which its share of that period is reckoned.
+    /// A sibling that sleeps at the instant of a survey must not double its due.
+    pub fn least_weight(&self, slot: Slot) -> Weight {
+        self.weight_among(slot, |group| group.peak.load(Relaxed).max(group.active.load(Relaxed)))
+    }
+
+    fn weight_among(&self, slot: Slot, active: impl Fn(&Group) -> u64) -> Weight {
         let resident = self.local.resident(slot);
         let Some(group) = self.group(slot).filter(|_| self.sched.on(VmShares)) else {
             return resident.weight;
         };
         let own = resident.weight.raw();
-        group.shares.scaled(own, group.active.load(Relaxed) + if resident.counted { 0 } else { own })
+        group.shares.scaled(own, active(group) + if resident.counted { 0 } else { own })
     }
 
     /// Gives a task the weight that it should compete with. A mechanism does not bother for under 1/128.

@@ -23,6 +23,7 @@ use shares::ONE;
 
 use super::Scheduler;
 use super::domains::Mask;
+use super::group::Group;
 use super::local::Cpu;
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation};
 use crate::{CpuId, Entity, GroupId, Machine, Migration, Nanos, Slot, TaskId, Weight};
@@ -87,7 +88,7 @@ impl<M: Machine> Cpu<'_, M> {
             cpu: local.id,
             slot: entity.slot(),
             mask: local.resident(entity.slot()).mask.clone(),
-            weight: self.fair_weight(entity.slot()),
+            weight: self.least_weight(entity.slot()),
             waiting: entity.is_waiting(),
             busy: false,
             receipt: None,
@@ -151,6 +152,8 @@ impl<M: Machine> Scheduler<M> {
                 (excess, changed) = (excess + beyond.min(period), changed | stirred);
             });
         }
+
+        self.groups.iter().for_each(Group::forget_peak);
 
         if self.on(Rotation) || self.on(CatchUp) {
             let rates = self.reckon(&mut seen, &lost, excess, period, changed);
