@@ -90,7 +90,7 @@ impl Check {
         if self.json {
             output::print_json(&grades.json())?
         } else if self.markdown {
-            output::print(&grades.markdown())?
+            output::print(grades.markdown())?
         } else {
             output::print(&grades)?
         }
