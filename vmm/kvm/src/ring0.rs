@@ -103,7 +103,7 @@ pub fn special_registers(reset: kvm_sregs, cpu: CpuId, root: usize) -> kvm_sregs
         tr: kvm_segment {
             base: area(cpu) as u64,
             limit: TASK_STATE as u32 + 1,
-            type_: 11,
+            type_: task_state_type(),
             present: 1,
             ..kvm_segment::default()
         },
@@ -115,4 +115,11 @@ pub fn special_registers(reset: kvm_sregs, cpu: CpuId, root: usize) -> kvm_sregs
         efer: bits(&[long_mode, long_mode_active, no_execute]),
         ..reset
     }
+}
+
+/// VT-x insists on a task state that is marked busy. AMD-V takes either kind, and QEMU's emulation of it reads
+/// the map of ports only from one that is not.
+fn task_state_type() -> u8 {
+    let has_amd_v = std::arch::x86_64::__cpuid(0x8000_0001).ecx & 1 << 2 != 0;
+    if has_amd_v { 9 } else { 11 }
 }
