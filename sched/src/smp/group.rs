@@ -109,9 +109,13 @@ impl<M: Machine> Cpu<'_, M> {
             }
         }
         // A weight matters only beside another.
-        if self.local.queue.runnable() < 2 {
-            return;
+        if self.local.queue.runnable() > 1 {
+            self.divide_shares();
         }
+    }
+
+    /// Brings the weights of this queue's members up to date with their groups.
+    pub fn divide_shares(&mut self) {
         for index in 0..self.local.grouped.len() {
             let slot = self.local.grouped[index];
             let active = self.group(slot).map_or(0, |group| group.active.load(Relaxed));

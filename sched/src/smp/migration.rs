@@ -146,6 +146,11 @@ impl<M: Machine> Cpu<'_, M> {
             self.local.resident_mut(slot).share_of = 0;
             self.apply_weight(slot, (!lapsed).then_some(VmShares));
         }
+        // Its lag was offset across the weights that its siblings had beside it, and must come back across the
+        // same. Otherwise every short sleep would move a part of it from the group to the others.
+        if self.local.resident(slot).counted && self.local.queue.runnable() > 0 {
+            self.divide_shares();
+        }
         self.record(Event::Wake { task, by, placement });
         self.local.queue.wake(slot);
         self.tally(slot, true);
