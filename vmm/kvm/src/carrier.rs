@@ -17,7 +17,7 @@ use lagvisor_vmm::Exit;
 use vmm_sys_util::ioctl::{_IOC_WRITE, ioctl_expr, ioctl_with_ref};
 
 use crate::error::{Cannot, Error, Result};
-use crate::ring0::{self, GENERAL_PROTECTION, HYPERCALL_RETURN, PAGE_FAULT, PORT};
+use crate::ring0::{self, GENERAL_PROTECTION, HYPERCALL_ENTRY, HYPERCALL_RETURN, PAGE_FAULT, PORT};
 use crate::vm::{self, Vm};
 use crate::{Device, thread};
 
@@ -50,7 +50,7 @@ impl<'a> Carrier<'a> {
 
     /// Makes one hypercall. That shows that guests run here, and a first entry is too slow for a timed run.
     pub fn warm_up(&mut self) -> Result {
-        match self.run(&mut vm::at(HYPERCALL))? {
+        match self.run(&mut vm::at(HYPERCALL_ENTRY))? {
             Exit::Fault(fault) => {
                 Err(Error::new(format!("this KVM cannot run a guest in ring 3: {fault:?}")))
             }

@@ -14,10 +14,12 @@ pub const PAGE_FAULT: u32 = 14;
 
 /// The only I/O port that a guest may use.
 pub const PORT: u16 = 0;
-/// The hypercall page: `out PORT, al` and `ret`.
-pub const HYPERCALL_CODE: [u8; 3] = [0xe6, PORT as u8, 0xc3];
+/// The hypercall page: `out PORT, al`, `ret`, and a `jmp` back to the `out`.
+pub const HYPERCALL_CODE: [u8; 5] = [0xe6, PORT as u8, 0xc3, 0xeb, -5i8 as u8];
 /// The address of that `ret`.
 pub const HYPERCALL_RETURN: usize = HYPERCALL + 2;
+/// The address of that `jmp`. An entry at the `out` itself may be taken for the end of the last exit.
+pub const HYPERCALL_ENTRY: usize = HYPERCALL + 3;
 
 /// The page of the segments, the gates and the handlers.
 pub const TABLES: Range<usize> = PAGE..2 * PAGE;
