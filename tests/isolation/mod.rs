@@ -72,6 +72,11 @@ fn scenario(cpus: u32, pair: &str, tricks: &[&str]) -> String {
 
 /// Runs `scenario` with a rogue in each VM of `tricks`, and checks that the pair came to no harm.
 fn run(machine: &str, clock: &str, scenario: &str, tricks: &[&str]) -> Value {
+    run_moving(PAIR_BYTES, machine, clock, scenario, tricks)
+}
+
+/// The same, for a pair that is to move `bytes`.
+fn run_moving(bytes: u64, machine: &str, clock: &str, scenario: &str, tricks: &[&str]) -> Value {
     let scratch = Scratch::with("s.toml", scenario);
     let target = match machine {
         "kvm" => "--platform kvm".into(),
@@ -84,7 +89,7 @@ fn run(machine: &str, clock: &str, scenario: &str, tricks: &[&str]) -> Value {
 
     assert_eq!(report["ending"], "done", "{}", output.stderr);
     let counts = ["bytes", "verified_bytes", "corrupt"].map(|key| &report["net"][key]);
-    assert_eq!(counts, [PAIR_BYTES, PAIR_BYTES, 0], "{}", report["net"]);
+    assert_eq!(counts, [bytes, bytes, 0], "{}", report["net"]);
     let at_fault = |vm| ["fault", "device_fault"].iter().any(|key| !named(&report["vms"], vm)[key].is_null());
     assert!(!at_fault("tx") && !at_fault("rx"));
     assert_eq!(output.status, Some(tricks.iter().any(|trick| at_fault(trick)).into()), "{}", output.stderr);
@@ -164,9 +169,11 @@ fn a_stalled_receiver_holds_up_only_its_own_frames(machine: &str) {
 fn a_storm_costs_others_no_more_than_a_hog(machine: &str) {
     let pair_share = |report: &Value| share(report, "tx") + share(report, "rx");
     let hog = "[[vm]]\nname = 'hog'\nthread = [{ name = 'hog', steps = ['run forever'] }]";
-    let due = pair_share(&support::simulate(&scenario(1, &format!("{PAIR}{hog}"), &[]), ""));
+    // The usual pair is done in 40 ms, of which one slice more or less is 7 points.
+    let pair = PAIR.replace("repeat = 500", "repeat = 4000");
+    let due = pair_share(&support::simulate(&scenario(1, &format!("{pair}{hog}"), &[]), ""));
     for storm in tricks::STORMS {
-        let report = run(machine, "virtual", &scenario(1, PAIR, &[storm]), &[storm]);
+        let report = run_moving(8 * PAIR_BYTES, machine, "virtual", &scenario(1, &pair, &[storm]), &[storm]);
         assert!(share(&report, storm) > 10.0, "{storm} was no storm");
         assert!(pair_share(&report) > due - 2.0, "{storm}: {}%, not {due}%", pair_share(&report));
     }
