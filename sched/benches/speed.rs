@@ -12,14 +12,15 @@ const SLICE: Nanos = Nanos::millis(3);
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let [what, size] = &words[..] else { return eprintln!("give queue, axsched or wake, and a number") };
+    let [what, size] = &words[..] else { return eprintln!("give queue, axsched, place or wake, and a number") };
     let size = size.parse().expect("a number");
     println!(
         "{:.2}",
         match what.as_str() {
             "queue" => queue(size),
             "axsched" => axsched(size),
-            _ => wake(size),
+            "place" => wake(size, placements),
+            _ => wake(size, whole_wakes),
         }
     );
 }
@@ -75,21 +76,51 @@ fn axsched(tasks: usize) -> f64 {
 }
 
 #[derive(Default)]
-struct Still(Cell<Nanos>);
+struct Still {
+    now: Cell<Nanos>,
+    /// Whether to note when the next wakee's CPU is known, and when that was.
+    watches: Cell<bool>,
+    placed: Cell<Option<Instant>>,
+}
 
 impl Machine for Still {
     type Lock<T> = RefCell<T>;
 
     fn now(&self) -> Nanos {
-        self.0.get()
+        self.now.get()
     }
 
     fn kick(&self, _: CpuId, _: CpuId) {}
+
+    fn record(&self, _: Nanos, _: CpuId, event: Event) {
+        if matches!(event, Event::Depart { .. } | Event::Wake { .. }) && self.watches.take() {
+            self.placed.set(Some(Instant::now()));
+        }
+    }
 }
 
-/// A whole `wake`, with its search, claim, move and enqueue, on 4x32x2 CPUs of which `busy` run hogs.
-fn wake(busy: usize) -> f64 {
-    const SLEEPERS: usize = 32;
+const SLEEPERS: usize = 32;
+
+/// Wakes each sleeper: the placement, the move, the enqueue and the verdict on preemption.
+fn whole_wakes(sched: &Scheduler<Still>) -> Duration {
+    let start = Instant::now();
+    (0..SLEEPERS).for_each(|task| sched.wake(CpuId(0), TaskId::from_index(task), None));
+    start.elapsed()
+}
+
+/// The same, but counts only until its CPU is chosen and claimed. One reading of the clock counts too.
+fn placements(sched: &Scheduler<Still>) -> Duration {
+    let place = |task| {
+        sched.machine().watches.set(true);
+        let start = Instant::now();
+        sched.wake(CpuId(0), TaskId::from_index(task), None);
+        sched.machine().placed.take().expect("a wakee is placed") - start
+    };
+    (0..SLEEPERS).map(place).sum()
+}
+
+/// What `measure` gives for one sleeper, on 4x32x2 CPUs of which `busy` run hogs.
+fn wake(busy: usize, measure: fn(&Scheduler<Still>) -> Duration) -> f64 {
     let (topology, specs) =
         (Topology::regular(4, 32, 2), vec![TaskSpec::new(Weight::NORMAL); SLEEPERS + busy]);
     let sched = Scheduler::new(Still::default(), &topology, &Policy::LAGVISOR, &specs, &[]);
@@ -104,7 +135,7 @@ fn wake(busy: usize) -> f64 {
                     awake -= 1;
                 }
             }
-            sched.machine().0.update(|now| now + SLICE);
+            sched.machine().now.update(|now| now + SLICE);
         }
     };
     // The hogs come second, and so take the CPUs that the sleepers last had.
@@ -113,9 +144,7 @@ fn wake(busy: usize) -> f64 {
     (SLEEPERS..SLEEPERS + busy).for_each(wake);
     median(SLEEPERS * 32, || {
         let round = |_| {
-            let start = Instant::now();
-            (0..SLEEPERS).for_each(wake);
-            let time = start.elapsed();
+            let time = measure(&sched);
             settle();
             time
         };

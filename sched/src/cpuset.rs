@@ -46,36 +46,29 @@ impl CpuSet {
 
     /// The members, lowest first.
     pub fn iter(&self) -> impl Iterator<Item = CpuId> + '_ {
-        self.words.iter().enumerate().flat_map(|(index, &word)| members(index, word))
+        self.round(CpuId(0), |_| !0)
     }
 
-    /// Offers `take` each member that `filter` has a bit for too, word by word, from `start` upwards and
-    /// round, until it takes one.
+    /// The members that `filter` has a bit for too, word by word, from `start` upwards and round.
     #[inline]
-    pub(crate) fn find(
-        &self,
-        start: CpuId,
-        filter: impl Fn(usize) -> u64,
-        mut take: impl FnMut(CpuId) -> bool,
-    ) -> Option<CpuId> {
+    pub(crate) fn round(&self, start: CpuId, filter: impl Fn(usize) -> u64) -> impl Iterator<Item = CpuId> {
         let (count, (first, bit)) = (self.words.len(), locate(start));
-        let (first, upper) = if first < count { (first, !(bit - 1)) } else { (0, !0) };
-        for turn in 0..=count {
-            let index = if first + turn < count { first + turn } else { first + turn - count };
-            let part = if turn == 0 {
-                upper
-            } else if turn == count {
-                !upper
-            } else {
-                !0
-            };
-            if let wanted @ 1.. = self.word(index) & part
-                && let Some(cpu) = members(index, wanted & filter(index)).find(|&cpu| take(cpu))
-            {
-                return Some(cpu);
+        let (mut index, upper) = if first < count { (first, !(bit - 1)) } else { (0, !0) };
+        let wanted = move |index, part| match self.word(index) & part {
+            0 => 0,
+            word => word & filter(index),
+        };
+        // The first word comes twice: its upper part now, and the rest at the end.
+        let (mut word, mut left) = (wanted(index, upper), count);
+        core::iter::from_fn(move || {
+            while word == 0 {
+                (left, index) = (left.checked_sub(1)?, if index + 1 < count { index + 1 } else { 0 });
+                word = wanted(index, if left == 0 { !upper } else { !0 });
             }
-        }
-        None
+            let bit = word.trailing_zeros() as usize;
+            word &= word - 1;
+            Some(CpuId::from_index(index * 64 + bit))
+        })
     }
 
     #[inline]
@@ -88,16 +81,6 @@ impl CpuSet {
 #[inline]
 pub(crate) fn locate(cpu: CpuId) -> (usize, u64) {
     (cpu.index() / 64, 1 << (cpu.index() % 64))
-}
-
-/// The CPUs in the word at `index`, lowest first.
-#[inline]
-pub(crate) fn members(index: usize, mut word: u64) -> impl Iterator<Item = CpuId> {
-    core::iter::from_fn(move || {
-        let bit = word.trailing_zeros() as usize;
-        word &= word.checked_sub(1)?;
-        Some(CpuId::from_index(index * 64 + bit))
-    })
 }
 
 impl FromIterator<CpuId> for CpuSet {

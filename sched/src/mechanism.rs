@@ -134,6 +134,11 @@ impl Switches {
     /// The mechanisms that are on.
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = Mechanism> {
-        crate::cpuset::members(0, self.0).filter_map(|bit| Mechanism::ALL.get(bit.index()).copied())
+        let mut bits = self.0;
+        core::iter::from_fn(move || {
+            let mechanism = Mechanism::ALL.get(bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(*mechanism)
+        })
     }
 }

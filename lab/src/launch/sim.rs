@@ -1,43 +1,42 @@
-//! Runs a plan in the simulator. Users' own policies and guest programs then run in this process, so one
-//! that panics or never returns must be caught here.
+//! Runs a plan in the simulator, on a thread of its own, while this one takes its records. Users' own policies and
+//! guest programs run there too, so one that panics or never returns must be caught here.
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::Duration;
 
 use lagvisor_abi::{Plan, Source, Window};
-use lagvisor_sim::Watchdog;
+use lagvisor_sim::{Batch, Watchdog};
 
 use super::Sink;
 use super::panics::Panic;
 use crate::error::{Error, Result};
 
+/// Records cross between the threads this many at a time, and this many such batches may wait.
+const BATCH: usize = 2048;
+const BATCHES: usize = 8;
+
 pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
-    if plan.has_calls() { watched(plan, &windows, sink) } else { guarded(plan, &windows, sink) }
-}
+    let ((sender, batches), stop) = (mpsc::sync_channel(BATCHES), Arc::new(AtomicBool::new(false)));
+    let own = (plan.clone(), windows.clone(), Arc::clone(&stop));
+    // It is left behind if a guest program never returns.
+    let simulator = thread::Builder::new().spawn(move || simulate(&own.0, &own.1, &sender, &own.2));
+    let simulator = simulator.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
 
-/// Runs the simulator on a thread of its own, which is left behind if a guest program never returns.
-fn watched(plan: &Plan, windows: &[Window], sink: &mut Sink<'_>) -> Result<()> {
-    let ((sender, records), stop) = (mpsc::sync_channel(4096), Arc::new(AtomicBool::new(false)));
-    let own = (plan.clone(), windows.to_vec(), Arc::clone(&stop));
-    let simulator = thread::spawn(move || {
-        let (plan, windows, stop) = own;
-        guarded(&plan, &windows, &mut |source, record| match sender.send((source, record)) {
-            Ok(()) if !stop.load(Relaxed) => ControlFlow::Continue(()),
-            _ => ControlFlow::Break(()),
-        })
-    });
     let pages =
-        plan.vms.iter().zip(windows).flat_map(|(vm, it)| it.pages().iter().map(move |page| (vm, page)));
+        plan.vms.iter().zip(&windows).flat_map(|(vm, it)| it.pages().iter().map(move |page| (vm, page)));
     let mut watches: Vec<_> = pages.map(|(vm, page)| (vm, page, Watchdog::default())).collect();
     loop {
-        match records.recv_timeout(Duration::from_nanos(Watchdog::GLANCE.0)) {
-            Ok((source, record)) => _ = stop.fetch_or(sink(source, record).is_break(), Relaxed),
+        match batches.recv_timeout(Duration::from_nanos(Watchdog::GLANCE.0)) {
+            Ok(batch) => {
+                let stops = batch.into_iter().filter(|&(source, record)| sink(source, record).is_break());
+                stop.fetch_or(stops.count() > 0, Relaxed);
+            }
             Err(RecvTimeoutError::Disconnected) => return simulator.join().expect("its panics are caught"),
             Err(RecvTimeoutError::Timeout) => {
                 for (vm, page, watchdog) in &mut watches {
@@ -52,10 +51,15 @@ fn watched(plan: &Plan, windows: &[Window], sink: &mut Sink<'_>) -> Result<()> {
     }
 }
 
-/// Runs the simulator, and makes an error of a panic.
-fn guarded(plan: &Plan, windows: &[Window], sink: &mut Sink<'_>) -> Result<()> {
-    let inside = Cell::new(Source::Host);
-    Panic::catch(|| lagvisor_sim::run(plan, windows, &inside, sink)).map_err(|panic| {
+/// Runs the simulator until it ends or is told to `stop`, and makes an error of a panic.
+fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, stop: &AtomicBool) -> Result<()> {
+    // What came before a guest program that never returns must not be lost with the thread.
+    let (inside, size) = (Cell::new(Source::Host), if plan.has_calls() { 1 } else { BATCH });
+    let mut send = |batch| match sender.send(batch) {
+        Ok(()) if !stop.load(Relaxed) => ControlFlow::Continue(()),
+        _ => ControlFlow::Break(()),
+    };
+    Panic::catch(|| lagvisor_sim::run_in_batches(plan, windows, &inside, size, &mut send)).map_err(|panic| {
         panic.blame(match inside.get() {
             Source::Host => &plan.host,
             Source::Guest(vm) => &plan.vms[vm.index()].guest.kernel,

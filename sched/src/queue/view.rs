@@ -107,6 +107,12 @@ impl RunQueue {
         self.wakees.iter().map(|slot| self.entity(slot))
     }
 
+    /// The task that the runner has lent its turn to.
+    #[inline]
+    pub(crate) fn borrower(&self) -> Option<&Entity> {
+        self.borrower.map(|slot| self.entity(slot))
+    }
+
     /// The task that is on the CPU: the runner, unless it has lent its turn.
     #[inline]
     pub(crate) fn on_cpu(&self) -> Option<&Entity> {

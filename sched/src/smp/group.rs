@@ -80,6 +80,7 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Counts a task in or out of its group's active members.
+    #[inline]
     pub fn count(&mut self, slot: Slot, active: bool) {
         let resident = self.local.resident_mut(slot);
         let Some(group) = resident.group.filter(|_| resident.counted != active) else { return };

@@ -1,5 +1,6 @@
 //! What one CPU's lock guards, and the bookkeeping that every change to it needs.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
@@ -13,7 +14,7 @@ use crate::{
     Block, CpuId, Entity, Event, GroupId, Machine, Mechanism, Nanos, RunQueue, Slot, TaskId, TaskSpec, Weight,
 };
 
-/// What a task takes from queue to queue, beside its [`Entity`].
+/// What a task takes from queue to queue, beside its [`Entity`]. It is boxed, so that a move copies none of it.
 pub(super) struct Resident {
     pub mask: Arc<Mask>,
     pub group: Option<GroupId>,
@@ -30,10 +31,10 @@ pub(super) struct Resident {
 }
 
 impl Resident {
-    pub fn new(spec: &TaskSpec, mask: Arc<Mask>) -> Self {
+    pub fn new(spec: &TaskSpec, mask: Arc<Mask>) -> Box<Self> {
         let TaskSpec { weight, group, .. } = *spec;
         let account = Account::default();
-        Self { mask, group, weight, counted: false, share_of: 0, waker: None, slept_at: None, account }
+        Box::new(Self { mask, group, weight, counted: false, share_of: 0, waker: None, slept_at: None, account })
     }
 }
 
@@ -43,7 +44,7 @@ pub(super) struct Local {
     pub id: CpuId,
     pub queue: RunQueue,
     /// By slot.
-    pub residents: Vec<Option<Resident>>,
+    pub residents: Vec<Option<Box<Resident>>>,
     pub now: Nanos,
     /// The machine's clock at `now`.
     reading: Nanos,
@@ -92,7 +93,7 @@ impl Local {
         }
     }
 
-    pub fn house(&mut self, entity: Entity, resident: Resident) -> Slot {
+    pub fn house(&mut self, entity: Entity, resident: Box<Resident>) -> Slot {
         let slot = self.queue.add(entity);
         match self.residents.get_mut(slot.index()) {
             Some(vacant) => *vacant = Some(resident),
@@ -119,18 +120,17 @@ impl Local {
     }
 
     /// The masks of the waiters that could run elsewhere.
+    #[inline]
     pub fn movable(&self) -> impl Iterator<Item = &Arc<Mask>> {
-        let held = move |mask: &Arc<Mask>| {
-            let (runner, on_cpu) = (self.queue.runner(), self.queue.on_cpu());
-            let borrower = on_cpu.filter(|on_cpu| Some(on_cpu.slot()) != runner.map(Entity::slot));
-            [runner, borrower]
-                .into_iter()
-                .flatten()
-                .filter(|task| self.resident(task.slot()).mask == *mask)
-                .count()
+        let (queue, mask) = (&self.queue, |task: Option<&Entity>| Some(&self.resident(task?.slot()).mask));
+        let (masks, held) = match queue.runnable() {
+            0 | 1 => (&[][..], [None; 2]),
+            _ => (&self.masks[..], [mask(queue.runner()), mask(queue.borrower())]),
         };
-        let masks = if self.queue.runnable() > 1 { &self.masks[..] } else { &[] };
-        masks.iter().filter(move |(mask, count)| *count > held(mask)).map(|(mask, _)| mask)
+        let waits = move |(mask, count): &&(Arc<Mask>, usize)| {
+            *count > usize::from(held[0] == Some(mask)) + usize::from(held[1] == Some(mask))
+        };
+        masks.iter().filter(waits).map(|(mask, _)| mask)
     }
 }
 
@@ -205,7 +205,7 @@ impl<M: Machine> Cpu<'_, M> {
     /// Counts a task in or out of the runnable ones, by its mask and its group.
     pub fn tally(&mut self, slot: Slot, runnable: bool) {
         let Local { residents, masks, kin, id, .. } = &mut *self.local;
-        let Resident { mask, group, .. } = residents[slot.index()].as_ref().expect("a task is a resident");
+        let Resident { mask, group, .. } = residents[slot.index()].as_deref().expect("a task is a resident");
         if !mask.pinned {
             let at = masks.iter().position(|(known, _)| known == mask).unwrap_or_else(|| {
                 masks.retain(|(_, count)| *count > 0);

@@ -1,6 +1,7 @@
 //! Moving a task from one queue to another, and the three reasons that keep CPUs from idling: a wakee
 //! goes to an idle CPU, a waiter is pushed to one, and a CPU pulls before it idles.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
@@ -30,7 +31,7 @@ impl Route {
 /// A task between two queues.
 pub(super) struct Parcel {
     entity: Entity,
-    resident: Resident,
+    resident: Box<Resident>,
     from: CpuId,
     route: Route,
     /// For a sleeper: who woke it, and why it goes where it does.
@@ -206,13 +207,18 @@ impl<M: Machine> Cpu<'_, M> {
     /// Ends a change that a waiter may suffer from: returns one that can go to an idle CPU.
     pub fn settle(&mut self, from: CpuId) -> Option<Parcel> {
         let parcel = self.push();
-        self.rearm(from);
+        self.hasten(from);
         parcel
     }
 
-    /// Kicks the CPU if it must now decide sooner than it means to.
+    /// Ends a change that leaves no task waiting that was not.
     fn rearm(&mut self, from: CpuId) {
         self.publish();
+        self.hasten(from);
+    }
+
+    /// Kicks the CPU if it must now decide sooner than it means to.
+    fn hasten(&mut self, from: CpuId) {
         let disturbed =
             self.local.eviction.is_some() || self.local.polling && self.local.queue.runnable() > 1;
         let due = if disturbed { self.local.now } else { self.local.now + self.time_to_decision() };

@@ -201,27 +201,28 @@ impl<M: Machine> Cpu<'_, M> {
         let sched = self.sched;
         let own = sched.rule.load(self.fair_weight(slot)).raw();
         let group = self.local.resident(slot).group.filter(|_| sched.on(AvoidSiblings));
-        let weighs = search.new || sched.on(LeastLoaded);
+        let (weighs, gauges) = (search.new || sched.on(LeastLoaded), &sched.board.gauges[..]);
+        let kin = group.map_or(0, |group| 1 << (group.index() % 64));
         let cost = |cpu: CpuId| {
-            let gauge = &sched.board.gauges[cpu.index()];
-            let sibling =
-                group.is_some_and(|group| gauge.groups.load(Relaxed) >> (group.index() % 64) & 1 != 0);
+            let gauge = &gauges[cpu.index()];
+            let sibling = kin != 0 && gauge.groups.load(Relaxed) & kin != 0;
             let load = if weighs { gauge.load.load(Relaxed) } else { 0 };
             (if sibling { load + own } else { load }, sibling)
         };
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
         let (here, sibling) = cost(start);
         let mut best = (if search.new { here } else { here - ((here + own) / 4).min(here) }, start);
-        let mut left = if search.new { usize::MAX } else { COMPARED };
-        let compare = |cpu| {
-            let (there, sibling) = cost(cpu);
-            if cpu != start {
-                search.note(cpu, if sibling { Finding::Sibling } else { Finding::Busy });
+        let most = if search.new { usize::MAX } else { COMPARED };
+        let compared = || domain.round(start, |word| search.mask.word(word)).take(most);
+        for cpu in compared() {
+            let (there, _) = cost(cpu);
+            best = if there < best.0 { (there, cpu) } else { best };
+        }
+        if sched.machine.explains() {
+            for cpu in compared().filter(|&cpu| cpu != start) {
+                search.note(cpu, if cost(cpu).1 { Finding::Sibling } else { Finding::Busy });
             }
-            (best, left) = (if there < best.0 { (there, cpu) } else { best }, left - 1);
-            best.0 == 0 || left == 0
-        };
-        domain.find(start, |word| search.mask.word(word), compare);
+        }
         (best.1, sibling)
     }
 }

@@ -7,10 +7,26 @@ use alloc::vec::Vec;
 
 use lagvisor_sched::{CpuId, Nanos};
 
+/// A time, and below it a CPU, so that one comparison orders two.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Due(u128);
+
+impl Due {
+    #[inline]
+    fn new(at: Nanos, cpu: CpuId) -> Self {
+        Self(u128::from(at.0) << 64 | u128::from(cpu.0))
+    }
+
+    #[inline]
+    fn parts(self) -> (Nanos, CpuId) {
+        (Nanos((self.0 >> 64) as u64), CpuId(self.0 as u16))
+    }
+}
+
 /// When each CPU is due, in a tournament tree. All are due at time 0.
 pub struct Agenda {
     /// Node `n` holds the earlier of `2n` and `2n + 1`; the second half is the CPUs.
-    tree: Vec<(Nanos, CpuId)>,
+    tree: Vec<Due>,
     now: Nanos,
     kick: Nanos,
     /// The CPU that runs, and when a kick that it has had meanwhile arrives.
@@ -20,7 +36,7 @@ pub struct Agenda {
 impl Agenda {
     /// An agenda for `cpus` CPUs, on which a kick takes `kick` to arrive.
     pub fn new(cpus: usize, kick: Nanos) -> Self {
-        let tree = vec![(Nanos::MAX, CpuId(0)); 2 * cpus.next_power_of_two()];
+        let tree = vec![Due::new(Nanos::MAX, CpuId(0)); 2 * cpus.next_power_of_two()];
         let mut agenda = Self { tree, now: Nanos::ZERO, kick, running: None };
         (0..cpus).for_each(|cpu| agenda.set(CpuId::from_index(cpu), Nanos::ZERO));
         agenda
@@ -46,7 +62,7 @@ impl Agenda {
         let arrives = self.now + self.kick;
         match &mut self.running {
             Some((running, kicked)) if *running == cpu => *kicked = arrives,
-            _ if arrives < self.tree[self.tree.len() / 2 + cpu.index()].0 => self.set(cpu, arrives),
+            _ if arrives < self.tree[self.tree.len() / 2 + cpu.index()].parts().0 => self.set(cpu, arrives),
             _ => {}
         }
     }
@@ -58,21 +74,19 @@ impl Agenda {
         if let Some((stopped, _)) = self.running.take() {
             self.set(stopped, Nanos::MAX);
         }
-        let (at, cpu) = Some(self.tree[1]).filter(|(at, _)| *at != Nanos::MAX)?;
+        let (at, cpu) = Some(self.tree[1].parts()).filter(|(at, _)| *at != Nanos::MAX)?;
         (self.now, self.running) = (at, Some((cpu, Nanos::MAX)));
         Some(cpu)
     }
 
     #[inline]
     fn set(&mut self, cpu: CpuId, at: Nanos) {
-        let (mut node, mut first) = (self.tree.len() / 2 + cpu.index(), (at, cpu));
-        while node > 0 {
+        let (mut node, mut first) = (self.tree.len() / 2 + cpu.index(), Due::new(at, cpu));
+        while node > 1 {
             self.tree[node] = first;
-            // The sibling wins a tie only from the left.
-            let sibling = self.tree[node ^ 1];
-            let wins = sibling.0 < first.0 || node & 1 == 1 && sibling.0 == first.0;
-            (first, node) = (if wins { sibling } else { first }, node / 2);
+            (first, node) = (first.min(self.tree[node ^ 1]), node / 2);
         }
+        self.tree[1] = first;
     }
 }
 

@@ -95,7 +95,7 @@ impl Vmm {
         let vms: Vec<_> =
             windows.into_iter().zip(&plan.vms).map(|(window, vm)| Vm::new(plan, vm, window)).collect();
         let groups: Vec<_> = plan.vms.iter().map(|vm| vm.group).collect();
-        let kernel = Kernel::new(&plan.host, &groups, Arc::new(Publisher::new(plan, &vms, platform)));
+        let kernel = Kernel::new(&plan.host, &groups, Publisher::before(platform, plan, &vms));
 
         let network = Arc::new(Network::new(plan, &vms));
 

@@ -45,24 +45,28 @@ struct Berth {
 /// A platform that passes everything on to the real one.
 pub(crate) struct Publisher {
     platform: Arc<dyn Platform>,
-    /// By task; empty if there are no VMs.
+    /// By task.
     vcpus: Vec<Option<Watched>>,
     berths: Vec<Mutex<Berth>>,
 }
 
 impl Publisher {
-    pub fn new(plan: &Plan, vms: &[Arc<Vm>], platform: Arc<dyn Platform>) -> Self {
+    /// Puts one in front of `platform`, if there is any guest to tell.
+    pub fn before(platform: Arc<dyn Platform>, plan: &Plan, vms: &[Arc<Vm>]) -> Arc<dyn Platform> {
+        if vms.is_empty() {
+            return platform;
+        }
         let watch = |role| match role {
             Role::Vcpu { vm, index } => {
                 Some(Watched { vm: vms[vm.index()].clone(), index, steal: Mutex::default() })
             }
             _ => None,
         };
-        Self {
+        Arc::new(Self {
             platform,
-            vcpus: plan.host.tasks.iter().filter(|_| !vms.is_empty()).map(|task| watch(task.role)).collect(),
+            vcpus: plan.host.tasks.iter().map(|task| watch(task.role)).collect(),
             berths: plan.host.topology.cpus().map(|_| Mutex::default()).collect(),
-        }
+        })
     }
 
     fn vcpu(&self, task: TaskId) -> Option<&Watched> {
@@ -113,9 +117,7 @@ impl Platform for Publisher {
     }
 
     fn record(&self, record: Record) {
-        if let Entry::Sched(event) = record.entry
-            && !self.vcpus.is_empty()
-        {
+        if let Entry::Sched(event) = record.entry {
             self.observe(record.cpu, record.at, event);
         }
         self.platform.record(record);

@@ -4,6 +4,7 @@
 //! and it uses no threads, so a run is a pure function of its plan.
 
 use std::cell::Cell;
+use std::mem;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -19,11 +20,14 @@ use lagvisor_vmm::{Action, Agenda, Exit, Vmm};
 /// Takes each record. `Break` interrupts the run.
 pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
 
-/// What the hypervisor has asked of the machine during one step.
+/// Records in the order of events.
+pub type Batch = Vec<(Source, Record)>;
+
+/// What the hypervisor has asked of the machine.
 #[derive(Default)]
 struct Outbox {
     kicks: Vec<CpuId>,
-    records: Vec<Record>,
+    records: Batch,
 }
 
 #[derive(Default)]
@@ -42,7 +46,19 @@ impl Platform for Machine {
     }
 
     fn record(&self, record: Record) {
-        self.outbox.lock().records.push(record);
+        self.outbox.lock().records.push((Source::Host, record));
+    }
+}
+
+/// Hands over the last records when the run ends, even by a panic.
+struct Delivery<'a> {
+    machine: &'a Machine,
+    sink: &'a mut dyn FnMut(Batch) -> ControlFlow<()>,
+}
+
+impl Drop for Delivery<'_> {
+    fn drop(&mut self) {
+        _ = (self.sink)(mem::take(&mut self.machine.outbox.lock().records));
     }
 }
 
@@ -50,7 +66,22 @@ impl Platform for Machine {
 ///
 /// Each VM has one of `windows`. After a panic, `inside` says which kernel was running.
 pub fn run(plan: &Plan, windows: &[Window], inside: &Cell<Source>, sink: &mut Sink<'_>) {
+    run_in_batches(plan, windows, inside, 1, &mut |batch| {
+        let stops = batch.into_iter().filter(|&(source, record)| sink(source, record).is_break());
+        if stops.count() > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+}
+
+/// The same, but `sink` gets at least `size` records at a time, until the last. That is faster.
+pub fn run_in_batches(
+    plan: &Plan,
+    windows: &[Window],
+    inside: &Cell<Source>,
+    size: usize,
+    sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
+) {
     let machine = Arc::new(Machine::default());
+    let delivery = Delivery { machine: &machine, sink };
     let boot = |(vm, window): (&lagvisor_abi::VmPlan, &Window)| Guest::new(&vm.guest, window.clone(), None);
     let guests: Vec<_> = plan.vms.iter().zip(windows).map(boot).collect();
     let mut readers: Vec<_> = guests.iter().map(|_| RingReader::default()).collect();
@@ -67,8 +98,13 @@ pub fn run(plan: &Plan, windows: &[Window], inside: &Cell<Source>, sink: &mut Si
             }
             let action = vmm.step(cpu, exit);
             let Outbox { kicks, records } = &mut *machine.outbox.lock();
-            kicks.drain(..).for_each(|cpu| agenda.kick(cpu));
-            records.drain(..).for_each(|record| interrupted |= sink(Source::Host, record).is_break());
+            while let Some(cpu) = kicks.pop() {
+                agenda.kick(cpu);
+            }
+            if records.len() >= size {
+                let full = mem::replace(records, Batch::with_capacity(size + size / 8));
+                interrupted |= (delivery.sink)(full).is_break();
+            }
             match action {
                 Action::Compute { until } | Action::Idle { until } => break until,
                 Action::Stop => return,
@@ -77,7 +113,7 @@ pub fn run(plan: &Plan, windows: &[Window], inside: &Cell<Source>, sink: &mut Si
                     exit =
                         Some(Exit::Hypercall(guests[vm.index()].resume(vcpu, reply.unwrap_or(0)).encode()));
                     inside.set(Source::Host);
-                    let take = |record| interrupted |= sink(Source::Guest(vm), record).is_break();
+                    let take = |record| records.push((Source::Guest(vm), record));
                     readers[vm.index()].drain(windows[vm.index()].ring(), take);
                 }
             }

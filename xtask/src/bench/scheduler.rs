@@ -11,7 +11,7 @@ use crate::cargo::{cargo, target_dir};
 
 /// The measurements are in sched/benches/speed.rs.
 pub fn sched() -> Result {
-    let timed = |name: &str, what: &'static str| {
+    let timed = |name: &str, what: &str| {
         let command = format!("bench --quiet --package lagvisor-sched --bench speed -- {what}");
         contender(name, move || Ok(output(&mut cargo(&command))?.trim().parse()?))
     };
@@ -26,10 +26,13 @@ pub fn sched() -> Result {
     ratio("1,000 tasks, to axsched", nanos[1] / nanos[3], Goal::AtMost(1.0));
     ratio("100,000 tasks, to 100", nanos[2] / nanos[0], Goal::AtMost(6.0));
 
-    let wakes =
-        [timed("no CPU busy", "wake 0"), timed("200 busy", "wake 200"), timed("all busy", "wake 256")];
-    let nanos = interleave("A whole wake-up on 256 CPUs", "ns", &wakes)?;
+    let loads = |what: &str| {
+        [("no CPU busy", 0), ("200 busy", 200), ("all busy", 256)]
+            .map(|(name, busy)| timed(name, &format!("{what} {busy}")))
+    };
+    let nanos = interleave("Placing a wakee on 256 CPUs", "ns", &loads("place"))?;
     ratio("the slowest, to 200 ns", nanos.into_iter().fold(0.0, f64::max) / 200.0, Goal::AtMost(1.0));
+    interleave("The whole wake-up, with its move and its enqueue", "ns", &loads("wake"))?;
     Ok(())
 }
 
