@@ -196,3 +196,31 @@ fn room_is_made_for_a_crowd_through_a_chain_of_masks() {
     let report = on("3", &tables, "--duration 2s");
     assert!(each(&report, "run_ns").iter().all(|&ran| ran > 1.95e9), "{:?}", each(&report, "run_ns"));
 }
+
+/// Every CPU has a pinned task that is due a part of it, so the heavy one must keep moving, and can never make up
+/// for a wait.
+#[test]
+fn a_task_that_is_due_a_whole_cpu_gets_it_though_it_must_keep_moving() {
+    let tables = [
+        hogs("heavy", 1, "nice = -17"),
+        hogs("left", 1, "nice = 14\ncpus = '0'"),
+        hogs("right", 1, "nice = 10\ncpus = '1'\nslice = '20ms'"),
+        hogs("free", 1, "nice = 8"),
+    ];
+    let report = on("2", &tables, "--duration 60s");
+    assert!(number(&named(&report["tasks"], "heavy")["migrations"]) > 500.0);
+    assert!(percent(&report, "tasks", "heavy") > 99.85);
+}
+
+#[test]
+fn the_check_of_lag_does_not_drift_over_thousands_of_moves() {
+    let pinned = [(1, 19), (1, 2), (2, 14), (1, 4)].into_iter().enumerate();
+    let pinned = pinned.map(|(cpu, (count, nice))| {
+        hogs(&format!("p{cpu}"), count, &format!("nice = {nice}\ncpus = '{cpu}'"))
+    });
+    let tables: Vec<_> =
+        pinned.chain([hogs("heavy", 1, "nice = -7\ncpus = '1-2'"), hogs("free", 3, "nice = -3")]).collect();
+    let report = on("4", &tables, "--duration 200s");
+    assert!(each(&report, "migrations").iter().sum::<f64>() > 2000.0);
+    assert_eq!(report["violations"], serde_json::json!([]));
+}

@@ -12,7 +12,9 @@ const SLICE: Nanos = Nanos::millis(3);
 
 fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
-    let [what, size] = &words[..] else { return eprintln!("give queue, axsched, place or wake, and a number") };
+    let [what, size] = &words[..] else {
+        return eprintln!("give queue, axsched, place or wake, and a number");
+    };
     let size = size.parse().expect("a number");
     println!(
         "{:.2}",

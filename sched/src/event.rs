@@ -115,6 +115,19 @@ pub enum Event {
         /// The answer.
         preemption: Preemption,
     },
+    /// After a `Block` or a `Depart`: the task has left its queue, and takes lag along. A model of the queues
+    /// needs this only to undo its own rounding, which every move would multiply.
+    Carry {
+        /// The task.
+        task: TaskId,
+        /// The lag, in millionths of a nanosecond.
+        femtos: i64,
+    },
+    /// A task that is far ahead of its share of the machine gave up what its queue owed it.
+    Forfeit {
+        /// The task.
+        task: TaskId,
+    },
 }
 
 macro_rules! reasons {

@@ -69,6 +69,8 @@ impl Kernel {
                 Entry::Sched(
                     Event::Block { task: id, .. }
                     | Event::Yield { task: id }
+                    | Event::Carry { task: id, .. }
+                    | Event::Forfeit { task: id }
                     | Event::Depart { task: id }
                     | Event::Reweight { task: id, .. }
                     | Event::Acted { task: id, .. }

@@ -15,6 +15,9 @@ use super::breach::{Breach, Breaches, Party, Promise};
 /// A debt of less than this many nanoseconds is no debt.
 const NEGLIGIBLE: f64 = 0.3;
 
+/// Two lags that differ by less than this many nanoseconds differ only in their rounding.
+const SAME: f64 = 10.0;
+
 /// A task's lag and its bounds, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
@@ -134,7 +137,17 @@ impl Fluid {
                     self.tasks[task].wait = None;
                 }
             }
-            Event::Yield { task } => self.alter(task.index(), |task| task.lag = task.lag.min(0.0)),
+            Event::Yield { task } | Event::Forfeit { task } => {
+                self.alter(task.index(), |task| task.lag = task.lag.min(0.0))
+            }
+            // Whatever rounding a task takes along is also left behind, so each move could double it. The
+            // scheduler's word is taken for that much, and for no more.
+            Event::Carry { task, femtos } => {
+                let (task, lag) = (&mut self.tasks[task.index()], femtos as f64 / 1e6);
+                if task.place.is_none() && (task.lag - lag).abs() < SAME {
+                    task.lag = lag;
+                }
+            }
             Event::Reweight { task, weight } => {
                 let (limit, runs) = (self.longest_slice, self.queues[queue].payer == Some(task.index()));
                 // A new weight moves its deadline, so the turn that it is in may be one that it would not get.

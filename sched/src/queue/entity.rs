@@ -133,6 +133,13 @@ impl Entity {
         !matches!(self.state, State::Asleep | State::Indebted)
     }
 
+    /// The lag that it has left a queue with, in millionths of a nanosecond, unless that is none.
+    #[inline]
+    pub(crate) fn carried_femtos(&self) -> Option<i64> {
+        let femtos = (self.carried * 1_000_000) >> VirtualTime::SHIFT;
+        femtos.try_into().ok().filter(|&femtos| femtos != 0)
+    }
+
     /// Asks for `time` more: `deadline = vruntime + time / weight`.
     #[inline]
     pub(super) fn request(&mut self, time: Nanos) {

@@ -103,6 +103,12 @@ impl RunQueue {
         self.release_debtors();
     }
 
+    /// Takes away what a member is owed.
+    pub(crate) fn forfeit(&mut self, slot: Slot) {
+        self.rejoin(slot, 0, self.entity(slot).weight);
+        self.release_debtors();
+    }
+
     /// Gives a member another lag and weight. The others get whatever lag it loses.
     fn rejoin(&mut self, slot: Slot, lag: Service, weight: Weight) {
         let state = self.step_out(slot, State::Asleep);

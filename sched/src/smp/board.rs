@@ -45,7 +45,12 @@ impl Flags {
 
     /// Offers `take` each flagged CPU that is in both sets, from `start` upwards and round, until it takes one.
     #[inline]
-    pub fn find(&self, sets: [&CpuSet; 2], start: CpuId, mut take: impl FnMut(CpuId) -> bool) -> Option<CpuId> {
+    pub fn find(
+        &self,
+        sets: [&CpuSet; 2],
+        start: CpuId,
+        mut take: impl FnMut(CpuId) -> bool,
+    ) -> Option<CpuId> {
         sets[0].round(start, |word| sets[1].word(word) & self.0[word].load(Relaxed)).find(|&cpu| take(cpu))
     }
 }

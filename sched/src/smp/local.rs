@@ -10,6 +10,7 @@ use super::balance::{Account, Ledger};
 use super::domains::Mask;
 use super::migration::Eviction;
 use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
+use crate::queue::State;
 use crate::{
     Block, CpuId, Entity, Event, GroupId, Machine, Mechanism, Nanos, RunQueue, Slot, TaskId, TaskSpec, Weight,
 };
@@ -34,7 +35,16 @@ impl Resident {
     pub fn new(spec: &TaskSpec, mask: Arc<Mask>) -> Box<Self> {
         let TaskSpec { weight, group, .. } = *spec;
         let account = Account::default();
-        Box::new(Self { mask, group, weight, counted: false, share_of: 0, waker: None, slept_at: None, account })
+        Box::new(Self {
+            mask,
+            group,
+            weight,
+            counted: false,
+            share_of: 0,
+            waker: None,
+            slept_at: None,
+            account,
+        })
     }
 }
 
@@ -157,6 +167,14 @@ impl<M: Machine> Cpu<'_, M> {
         self.local.queue.take_acted().iter().for_each(|mechanism| self.acted(mechanism, task));
     }
 
+    /// Records the lag of a task that has just stopped being a member.
+    #[inline]
+    pub fn note_carry(&self, task: &Entity) {
+        if let Some(femtos) = task.carried_femtos() {
+            self.record(Event::Carry { task: task.task(), femtos });
+        }
+    }
+
     pub fn holds(&self, slot: Slot, task: TaskId) -> bool {
         self.local.residents[slot.index()].is_some() && self.local.queue.entity(slot).task() == task
     }
@@ -197,6 +215,9 @@ impl<M: Machine> Cpu<'_, M> {
         self.record(Event::Block { task, cause });
         self.tally(slot, false);
         self.local.queue.sleep(slot);
+        if self.local.queue.entity(slot).state() == State::Asleep {
+            self.note_carry(self.local.queue.entity(slot));
+        }
         self.local.resident_mut(slot).slept_at = Some(self.local.now);
         self.local.note_presence(slot, false);
         self.report(task);

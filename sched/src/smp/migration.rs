@@ -162,9 +162,9 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Takes out a task that is not on the CPU.
     fn send(&mut self, slot: Slot, route: Route) -> Parcel {
-        let (task, runnable) =
-            (self.local.queue.entity(slot).task(), self.local.queue.entity(slot).is_runnable());
-        if runnable {
+        let entity = self.local.queue.entity(slot);
+        let (task, was_member) = (entity.task(), entity.state() != State::Asleep);
+        if entity.is_runnable() {
             self.tally(slot, false);
         }
         let resident = self.local.residents[slot.index()].take().expect("a task is a resident");
@@ -175,6 +175,9 @@ impl<M: Machine> Cpu<'_, M> {
             self.record(Event::Depart { task });
         }
         let entity = self.local.queue.remove(slot);
+        if was_member {
+            self.note_carry(&entity);
+        }
         self.report(task);
         Parcel { entity, resident, from: self.local.id, route, wake: None }
     }

@@ -134,6 +134,8 @@ impl<'a> Replay<'a> {
                 Entry::Sched(Event::Arrive { task: task()?, from, cause: fields.word("reason")? })
             }
             "yield" => Entry::Sched(Event::Yield { task: task()? }),
+            "carry" => Entry::Sched(Event::Carry { task: task()?, femtos: fields.json("lag_fs")? }),
+            "forfeit" => Entry::Sched(Event::Forfeit { task: task()? }),
             "reweight" => Entry::Sched(Event::Reweight { task: task()?, weight: fields.json("raw")? }),
             "mechanism" => Entry::Sched(Event::Acted {
                 task: task()?,

@@ -226,6 +226,8 @@ impl<W: Write> Line<'_, W> {
             Event::Depart { task } => self.own("depart", task, format_args!("")),
             Event::Block { task, cause } => self.own("block", task, format_args!(" reason={cause:?}")),
             Event::Yield { task } => self.own("yield", task, format_args!("")),
+            Event::Carry { task, femtos } => self.own("carry", task, format_args!(" lag_fs={femtos}")),
+            Event::Forfeit { task } => self.own("forfeit", task, format_args!("")),
             Event::Reweight { task, weight } => self.own(
                 "reweight",
                 task,

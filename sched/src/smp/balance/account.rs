@@ -97,6 +97,11 @@ impl Account {
         (self.boost < 0).then(|| Nanos(exp2(slice.0, i64::from(self.boost) * 64)).max(Config::SHORTEST))
     }
 
+    /// Whether it is so far ahead of its queue that it has an eighth of its weight, or less.
+    pub(super) fn is_far_ahead(&self) -> bool {
+        self.boost <= -12
+    }
+
     /// How far behind it is taken to be.
     pub(super) fn need(&self) -> i64 {
         self.behind + self.for_group

@@ -26,7 +26,7 @@ use super::domains::Mask;
 use super::group::Group;
 use super::local::Cpu;
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation};
-use crate::{CpuId, Entity, GroupId, Machine, Migration, Nanos, Slot, TaskId, Weight};
+use crate::{CpuId, Entity, Event, GroupId, Lag, Machine, Migration, Nanos, Slot, TaskId, Weight};
 
 /// With many tasks a CPU, surveys are this far apart for each, so that their cost stays a small part.
 const INTERVAL_PER_TASK: Nanos = Nanos::micros(500);
@@ -114,10 +114,18 @@ impl<M: Machine> Cpu<'_, M> {
             (weight, moment) = (weight + own, moment + own * i128::from(local.resident(slot).account.need()));
         }
         let mean = (moment / weight.max(1)) as i64;
-        for slot in slots {
+        for &slot in &slots {
             let account = &mut self.local.resident_mut(slot).account;
             if account.stand(if account.is_busy() { account.need() - mean } else { 0 }) {
                 self.apply_weight(slot, Some(CatchUp));
+            }
+        }
+        // No weight is so low that a task is not paid its lag, and whoever is due a whole CPU could never make
+        // that up. The account keeps the claim.
+        for slot in slots {
+            if self.local.resident(slot).account.is_far_ahead() && self.local.queue.lag(slot) > Lag(0) {
+                self.record(Event::Forfeit { task: self.local.queue.entity(slot).task() });
+                self.local.queue.forfeit(slot);
             }
         }
     }
