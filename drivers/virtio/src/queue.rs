@@ -137,15 +137,17 @@ impl Queue {
         Used { id: entry[0].get() as usize, length: entry[1].get() as usize }
     }
 
-    /// Asks for an interrupt at the next used buffer. False if one is there already, and none may come.
-    pub(crate) fn arm(&mut self) -> bool {
+    /// Asks for an interrupt once `count` buffers are used, or without `EVENT_IDX` one. False if as many are
+    /// there already, and none may come.
+    pub(crate) fn arm(&mut self, count: u16) -> bool {
+        let count = if self.event_idx { count.max(1) } else { 1 };
         if self.event_idx {
-            self.used_event[0].set(self.next_used);
+            self.used_event[0].set(self.next_used.wrapping_add(count - 1));
         } else {
             self.available[FLAGS].set(0);
         }
         fence(SeqCst);
-        self.waiting() == 0
+        self.waiting() < count
     }
 
     /// Asks for no interrupts.

@@ -10,11 +10,8 @@ use crate::tools;
 /// As for iperf3, the first second is left out.
 const REAL: &str = "--clock real --duration 3s --set warmup=1s";
 
-/// As iperf3 checks nothing and is pinned, so this checks little and pins. It also batches more.
-const TUNED: &str = "stream --variant pinned --set vm.*.net.verify=sample --set vm.*.net.socket_buffer=512k \
-                     --set sched.min_turn_time=500us --set vm.*.sched.min_turn_time=500us";
 const STREAMS: [(&str, &str); 2] =
-    [("as built in, all verified", "stream"), ("tuned, a sample verified", TUNED)];
+    [("as built in, all verified", "stream"), ("tuned, a sample verified", "stream --variant tuned")];
 
 fn build() -> Result<Lagvisor> {
     tools::qemu(&Arch::ALL)?;
@@ -71,7 +68,8 @@ pub fn frames() -> Result {
         };
         let contenders = [
             contender("one CPU that copies the same 30 KiB again and again", copy),
-            ours(&lagvisor, "a sample verified", arch, "raw-frames"),
+            ours(&lagvisor, "as built in, a sample verified", arch, "raw-frames"),
+            ours(&lagvisor, "tuned, a sample verified", arch, "raw-frames --variant tuned"),
         ];
         against_first(&format!("Raw frames on {}", arch.name()), &contenders, 0.6)?;
     }

@@ -109,7 +109,7 @@ impl Receiver {
     /// Asks for an interrupt at the next frame. False if one is there already, and none may come.
     #[must_use]
     pub fn arm(&mut self) -> bool {
-        self.queue.arm()
+        self.queue.arm(1)
     }
 
     /// Asks for no interrupts.

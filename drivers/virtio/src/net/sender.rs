@@ -107,7 +107,13 @@ impl Sender {
     /// Asks for an interrupt when a slot can be reclaimed. False if one can already, and none may come.
     #[must_use]
     pub fn arm(&mut self) -> bool {
-        self.queue.arm()
+        self.arm_for(1)
+    }
+
+    /// The same for `slots` slots at once, though the interrupt may come for fewer.
+    #[must_use]
+    pub fn arm_for(&mut self, slots: usize) -> bool {
+        self.queue.arm(slots.min(self.slots() - self.free()) as u16)
     }
 
     /// Asks for no interrupts.

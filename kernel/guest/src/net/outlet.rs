@@ -15,6 +15,9 @@ use lagvisor_virtio::net::{Checksum, ETHERNET_HEADER, Sender};
 use super::doorbell::Doorbell;
 use super::ethernet::{self, Host};
 
+/// A peer's line is served only while this many times its slots are free, so that there is room for a burst.
+const BURST: usize = 2;
+
 /// A connection of one queue pair.
 pub type ConnectionId = usize;
 
@@ -114,9 +117,13 @@ impl Outlet {
         !self.shares[peer.0].waiting.is_empty()
     }
 
-    /// Whether any are, at any peer.
-    pub fn is_wanted(&self) -> bool {
-        self.shares.iter().any(|share| !share.waiting.is_empty())
+    /// If any are, asks for an interrupt no sooner than one could have its turn. False if that may be now.
+    pub fn arm(&mut self) -> bool {
+        let free = self.sender.free();
+        let wanted = self.shares.iter().filter(|share| !share.waiting.is_empty());
+        // A slot that comes back is one more that is free, and at best one fewer that the peer holds.
+        let slots = wanted.map(|share| (BURST * share.slots).saturating_sub(free) / (BURST + 1) + 1).min();
+        slots.is_none_or(|slots| self.sender.arm_for(slots))
     }
 
     /// Puts a connection at the end of the line for `peer`.
@@ -137,7 +144,7 @@ impl Outlet {
     pub fn next_in_line(&mut self) -> Option<ConnectionId> {
         let free = self.sender.free();
         let is_ready =
-            |share: &&mut Share| 2 * share.slots < free && !share.is_promised && !share.waiting.is_empty();
+            |share: &&mut Share| BURST * share.slots < free && !share.is_promised && !share.waiting.is_empty();
         let ready = self.shares.iter_mut().filter(is_ready);
         ready.min_by_key(|share| share.slots)?.waiting.pop_front()
     }

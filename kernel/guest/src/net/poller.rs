@@ -92,7 +92,7 @@ impl Stack {
             (0..self.plan.batch).any(|_| pair.outlet.work.bytes < limit && !pair.serve(now, wake));
         let is_idle = !has_more
             && is_served
-            && (!pair.outlet.is_wanted() || pair.outlet.sender.arm())
+            && pair.outlet.arm()
             && receiver.arm();
         is_idle.then(|| pair.next_tick.min(pair.outlet.doorbell.deadline(now)))
     }
