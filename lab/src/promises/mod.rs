@@ -45,8 +45,8 @@ pub struct Checker<'a> {
     kernels: Vec<(Fluid, Breaches)>,
     waste: Waste,
     fair: Fair,
-    /// On the real clock, the latest that any decision came.
-    lateness: Nanos,
+    /// On the real clock, the latest that any decision of each kernel came.
+    lateness: Vec<Nanos>,
     /// The records that each kernel lost.
     lost: Vec<u64>,
 }
@@ -64,7 +64,7 @@ impl<'a> Checker<'a> {
             kernels: [follow(&plan.host, kick)].into_iter().chain(guests).collect(),
             waste: Waste::new(&plan.host, kick * 2),
             fair: Fair::new(plan, longest_slice(&plan.host)),
-            lateness: Nanos::ZERO,
+            lateness: vec![Nanos::ZERO; 1 + plan.vms.len()],
             lost: vec![0; 1 + plan.vms.len()],
         }
     }
@@ -93,7 +93,7 @@ impl<'a> Checker<'a> {
                     _ => {}
                 }
             }
-            Entry::Late(late) if source == Source::Host => self.lateness = self.lateness.max(late),
+            Entry::Late(late) => self.lateness[source.index()] = self.lateness[source.index()].max(late),
             Entry::Lost(count) => self.lost[source.index()] = self.lost[source.index()].saturating_add(count),
             _ => {}
         }
@@ -123,7 +123,9 @@ impl<'a> Checker<'a> {
             // What a guest's CPUs did after their last events depends on steal time that nobody recorded.
             lags.push(fluid.finish((index == 0).then_some(end), &mut breaches));
             let binding = |promise: Promise| index == 0 && host.clock == Clock::Modelled && is_made(promise);
-            violations.extend(breaches.into_violations(plan, &self.plan.vms, self.lateness, binding));
+            // When the machine stalls in the middle of a vCPU's turn, only its guest may notice.
+            let lateness = self.lateness[index].max(self.lateness[0]);
+            violations.extend(breaches.into_violations(plan, &self.plan.vms, lateness, binding));
         }
         if self.lost[0] > 0 {
             let unchecked = Some(format!("{} trace records were lost", self.lost[0]));
@@ -145,4 +147,36 @@ fn longest_slice(kernel: &KernelPlan) -> f64 {
     let own = |slice: Option<Nanos>| slice.filter(|_| config.switches.on(Mechanism::TaskSlices));
     let slices = kernel.tasks.iter().map(|task| own(task.spec.slice).unwrap_or(config.slice));
     slices.max().unwrap_or(config.slice).0 as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use lagvisor_abi::VmId;
+    use lagvisor_sched::{CpuId, Placement, Reason};
+
+    use super::*;
+    use crate::scenario::Scenario;
+
+    /// The promises that a guest breaks by one turn of 40 ms beside a waiter, if it says that it was `late`.
+    fn broken(late: Nanos) -> usize {
+        let scenario = "[[vm]]\nname = 'vm'\nthread = [{ name = 't', count = 2, steps = ['run forever'] }]";
+        let plan = Scenario::restore("stall", scenario).unwrap().plan;
+        let wake = |task| Event::Wake { task: TaskId(task), by: None, placement: Placement::Pinned };
+        let switch =
+            |prev, next| Event::Switch { prev, next: Some(next), donor: None, reason: Reason::SliceEnd };
+        let (mut checker, end) = (Checker::new(&plan, Nanos::ZERO), Nanos::millis(40));
+        let start =
+            [wake(0), wake(1), switch(None, TaskId(0))].map(|event| (Nanos::ZERO, Entry::Sched(event)));
+        let rest = [(end, Entry::Late(late)), (end, Entry::Sched(switch(Some(TaskId(0)), TaskId(1))))];
+        for (at, entry) in start.into_iter().chain(rest) {
+            checker.observe(Source::Guest(VmId::from_index(0)), &Record { at, cpu: CpuId(0), entry });
+        }
+        checker.finish(end, false).violations.len()
+    }
+
+    #[test]
+    fn a_stall_that_a_guest_has_measured_widens_its_bounds_by_no_more_than_that() {
+        assert_eq!(broken(Nanos::millis(37)), 0);
+        assert!(broken(Nanos::millis(10)) > 0);
+    }
 }

@@ -124,7 +124,7 @@ impl Vm<'_> {
             Value::Array(items) => {
                 items.iter().take(count).map(|item| host.set(item)).collect::<Result<_>>()?
             }
-            _ => node.parse(|text| host.list(text))?.into_iter().map(only).collect(),
+            _ => node.parse(|text| host.list(text))?.into_iter().take(count).map(only).collect(),
         };
         if pins.len() < count {
             return Err(node

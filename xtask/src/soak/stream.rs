@@ -30,10 +30,9 @@ fn stream(target: &str) -> Result {
     command.arg(repository().join("xtask/src/soak/stream.toml"));
     // lagvisor fails by itself on a hang, a deadlock or a corrupt byte.
     let run = thread::spawn(move || Report::of(&mut command).map_err(|error| error.to_string()));
-    // Rings and heaps cost memory only once they are touched, which a busy machine takes minutes to do.
     let (start, mut sizes) = (Instant::now(), Vec::new());
     while !run.is_finished() {
-        if (LENGTH / 2..LENGTH - LENGTH / 50).contains(&start.elapsed()) {
+        if (LENGTH / 5..LENGTH - LENGTH / 50).contains(&start.elapsed()) {
             sizes.push(resident_below(std::process::id().into())?);
         }
         thread::sleep(Duration::from_secs(5));
@@ -45,16 +44,8 @@ fn stream(target: &str) -> Result {
     let migrations = report.number(&["tasks", "server/vcpu0", "migrations"])?;
     let lost = report.number(&["lost_records"])?;
     status("Streamed", &format!("{gigabytes:.1} GB, while one vCPU alone migrated {migrations} times"));
-    status("Memory", &format!("{first} KiB half-way, and {last} KiB at the end"));
+    status("Memory", &format!("{first} KiB after two minutes, and {last} KiB at the end"));
     let rates = report.list(&["over_time", "gbps"])?;
-    // Only the host is held to the promises. Its tasks are the vCPUs and the I/O workers.
-    let tasks = report.list(&["violations"])?.split(r#""task": ""#).skip(1);
-    let (breaches, in_guests): (Vec<_>, Vec<_>) = tasks
-        .filter_map(|rest| rest.split('"').next())
-        .partition(|task| task.contains("/vcpu") || task.contains("/io"));
-    if !in_guests.is_empty() {
-        status("Noted", &format!("breaches inside the guests, of {}", in_guests.join(", ")));
-    }
     let faults = [
         (migrations == 0.0, "nothing migrated".into()),
         (rates.split(',').any(|rate| rate.trim().parse() == Ok(0.0)), format!("traffic stalled: [{rates}]")),
@@ -64,7 +55,7 @@ fn stream(target: &str) -> Result {
             lost > 0.0,
             format!("{lost} records were lost, so the promises are unchecked: is the machine busy?"),
         ),
-        (!breaches.is_empty(), format!("the host broke a promise to {}", breaches.join(", "))),
+        (!report.list(&["violations"])?.is_empty(), format!("breaches: {}", report.list(&["violations"])?)),
     ];
     let faults: Vec<String> = faults.into_iter().filter_map(|(is, fault)| is.then_some(fault)).collect();
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n  and ").into()) }

@@ -143,8 +143,9 @@ impl Outlet {
     /// The next connection that has room for a burst. The peer that holds the fewest slots goes first.
     pub fn next_in_line(&mut self) -> Option<ConnectionId> {
         let free = self.sender.free();
-        let is_ready =
-            |share: &&mut Share| BURST * share.slots < free && !share.is_promised && !share.waiting.is_empty();
+        let is_ready = |share: &&mut Share| {
+            BURST * share.slots < free && !share.is_promised && !share.waiting.is_empty()
+        };
         let ready = self.shares.iter_mut().filter(is_ready);
         ready.min_by_key(|share| share.slots)?.waiting.pop_front()
     }

@@ -90,10 +90,7 @@ impl Stack {
         let limit = pair.outlet.work.bytes + BATCH_BYTES;
         let is_served =
             (0..self.plan.batch).any(|_| pair.outlet.work.bytes < limit && !pair.serve(now, wake));
-        let is_idle = !has_more
-            && is_served
-            && pair.outlet.arm()
-            && receiver.arm();
+        let is_idle = !has_more && is_served && pair.outlet.arm() && receiver.arm();
         is_idle.then(|| pair.next_tick.min(pair.outlet.doorbell.deadline(now)))
     }
 }
