@@ -229,3 +229,15 @@ fn what_to_try_next_can_be_pasted_into_a_shell() {
     let page = output(&mut command).text();
     assert!(page.contains("\n  cargo xtask compare 'it'\\''s $(x).toml'\n"), "{page}");
 }
+
+#[test]
+fn a_run_that_records_nothing_can_still_be_interrupted() {
+    let scratch = Scratch::with(
+        "t.txt",
+        "thread = [{ name = 'quiet', steps = [{ repeat = 'forever', steps = ['run 1us'] }] }]",
+    );
+    let output =
+        interrupted(&scratch, "run t.txt --platform sim --duration 300d --json --trace trace.txt", 0);
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((output.status.code(), report["ending"].as_str()), (Some(1), Some("interrupted")));
+}

@@ -15,6 +15,7 @@ use lagvisor_sim::{Batch, Watchdog};
 use super::Sink;
 use super::panics::Panic;
 use crate::error::{Error, Result};
+use crate::interrupt;
 
 /// Records cross between the threads this many at a time, and this many such batches may wait.
 const BATCH: usize = 2048;
@@ -35,7 +36,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         match batches.recv_timeout(Duration::from_nanos(Watchdog::GLANCE.0)) {
             Ok(batch) => {
                 let stops = batch.into_iter().filter(|&(source, record)| sink(source, record).is_break());
-                stop.fetch_or(stops.count() > 0, Relaxed);
+                stop.fetch_or(stops.count() > 0 || interrupt::requested(), Relaxed);
             }
             Err(RecvTimeoutError::Disconnected) => return simulator.join().expect("its panics are caught"),
             Err(RecvTimeoutError::Timeout) => {
@@ -65,4 +66,42 @@ fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, stop: &
             Source::Guest(vm) => &plan.vms[vm.index()].guest.kernel,
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::experiment::Experiment;
+    use crate::launch::Target;
+    use crate::scenario::{Changes, Scenario};
+
+    /// Small enough for Miri, and uses all the shared memory of guests, drivers and devices.
+    #[test]
+    fn a_message_crosses_from_guest_to_guest() {
+        let vm = |name, steps| {
+            let net = "{ queue_size = 8, rx_buffer = '1k', socket_buffer = '4k' }";
+            format!(
+                "[[vm]]\nname = '{name}'\nnet = {net}\nthread = [{{ name = 't', repeat = 1, steps = {steps} }}]\n"
+            )
+        };
+        let scenario = vm("a", "['accept', 'send 3k']") + &vm("b", "['connect a', 'recv 3k']");
+        let experiment = Experiment::new(Scenario::restore("message", &scenario).unwrap(), Target::Sim);
+        assert_eq!(experiment.run(&mut []).unwrap().report.net.unwrap().verified_bytes, 3 << 10);
+    }
+
+    #[test]
+    fn batches_hold_the_records_that_come_one_at_a_time_in_the_same_order() {
+        let mut plan = Scenario::load("ping-pong").unwrap().resolve(&Changes::default()).unwrap().plan;
+        plan.duration = lagvisor_sched::Nanos::millis(20);
+        let (mut batched, mut single) = (Vec::new(), Vec::new());
+        let keep = |list: &mut Vec<_>, source, record| {
+            list.push((source, record));
+            ControlFlow::Continue(())
+        };
+        run(&plan, &mut |source, record| keep(&mut batched, source, record)).unwrap();
+        let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
+        let inside = Cell::new(Source::Host);
+        lagvisor_sim::run(&plan, &windows, &inside, &mut |source, record| keep(&mut single, source, record));
+        assert!(batched.len() > BATCH && batched == single);
+    }
 }

@@ -72,7 +72,8 @@ pub fn run(plan: &Plan, windows: &[Window], inside: &Cell<Source>, sink: &mut Si
     });
 }
 
-/// The same, but `sink` gets at least `size` records at a time, until the last. That is faster.
+/// The same, but `sink` gets about `size` records at a time, which is faster. In a quiet spell it gets fewer, or
+/// none, so that it can always interrupt.
 pub fn run_in_batches(
     plan: &Plan,
     windows: &[Window],
@@ -88,7 +89,7 @@ pub fn run_in_batches(
     let vmm = Vmm::new(plan, windows.to_vec(), machine.clone());
     let mut agenda = Agenda::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
 
-    let mut interrupted = false;
+    let (mut interrupted, mut steps) = (false, 0u16);
     while let Some(cpu) = agenda.next() {
         machine.now.store(agenda.now().0, Relaxed);
         let mut exit = None;
@@ -101,7 +102,8 @@ pub fn run_in_batches(
             while let Some(cpu) = kicks.pop() {
                 agenda.kick(cpu);
             }
-            if records.len() >= size {
+            steps = steps.wrapping_add(1);
+            if records.len() >= size || steps == 0 {
                 let full = mem::replace(records, Batch::with_capacity(size + size / 8));
                 interrupted |= (delivery.sink)(full).is_break();
             }

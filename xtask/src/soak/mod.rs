@@ -1,5 +1,6 @@
 //! `cargo xtask soak`: runs that are too long for the tests, looking for what is rare or slow.
 
+mod miri;
 mod stream;
 
 use std::thread;
@@ -20,6 +21,7 @@ pub const SOAKS: &[Job] = &[
     },
     Job { name: "s390x", about: "10 minutes of streaming under QEMU", run: || stream::on_qemu(Arch::S390x) },
     Job { name: "kvm", about: "10 minutes of streaming on KVM", run: stream::on_kvm },
+    Job { name: "miri", about: "the unsafe code that Miri can run, in both byte orders", run: miri::check },
     Job { name: "kvm-in-qemu", about: "the tests of KVM, in Linux under QEMU", run: kvm::test_under_qemu },
     Job {
         name: "install",

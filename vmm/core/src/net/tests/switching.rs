@@ -139,3 +139,21 @@ fn the_outside_waits_for_a_full_vm_only_so_long_and_cannot_pose_as_one() {
     inlet.run(Nanos::millis(500), &mut effects);
     assert_eq!((b.receive(), effects.moved.dropped), (Some(frame(9, 1, 1, 60)), 5));
 }
+
+#[test]
+fn a_sender_that_asks_for_several_slots_is_interrupted_once_they_are_back() {
+    let plan = NetPlan { queue_size: 8, batch: 1, ..NetPlan::default() };
+    let switch = switch(&[plan.clone(), plan]);
+    let (mut a, _b) = (Vm::boot(&switch, 0), Vm::boot(&switch, 1));
+    (0..5).for_each(|number| assert!(a.send(&frame(0, 1, number, 60))));
+    let is_interrupted = |a: &mut Vm<'_>| {
+        a.mover.run(&mut a.effects);
+        a.effects.interrupts.drain(..).any(|line| line.vm.index() == 0)
+    };
+    assert!(a.sender().arm_for(3));
+    assert_eq!([(); 3].map(|()| is_interrupted(&mut a)), [false, false, true]);
+    assert!(!a.sender().arm_for(3), "they are there already");
+    a.sender().reclaim(drop).unwrap();
+    assert!(a.sender().arm_for(8), "no more than two can come back");
+    assert_eq!([(); 2].map(|()| is_interrupted(&mut a)), [false, true]);
+}
