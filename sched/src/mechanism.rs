@@ -77,7 +77,7 @@ mechanisms! {
         "wake-ups to a halted vCPU",
     BusyHalt "busy_halt" "In a guest, a halted vCPU whose host CPU is busy is a last resort"
         "such vCPUs passed over",
-    StealTime "steal_time" "In a guest, threads are not charged for time that the host took"
+    StealTime "steal_time" "Tasks are not charged for time that a guest's host, or Linux under KVM, took"
         "charges reduced",
     SpinYield "spin_yield" "In a guest, a thread that spins on a preempted vCPU's lock yields to that vCPU"
         "yields to a lock holder",

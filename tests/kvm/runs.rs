@@ -6,7 +6,6 @@ use std::time::Instant;
 
 use serde_json::Value;
 
-use super::{Background, unprivileged};
 use crate::support::{self, Scratch, named, number};
 
 /// The report of a `scenario` that must end by itself.
@@ -204,4 +203,22 @@ fn posted_kicks_save_exits_and_lose_nothing() {
     };
     let [direct, posted] = ["0us", "10s"].map(exits);
     assert!(posted < direct, "{posted} exits, and {direct} without posting");
+}
+
+#[test]
+fn no_task_is_charged_for_time_that_linux_takes() {
+    let scenario = "sched.slice = '500us'\nthread = [{ name = 'hog', count = 2, steps = ['run forever'] }]";
+    let mut run = Background::start(scenario, "--trace trace");
+    let (folder, id) = (run.scratch.path(""), run.child.id());
+    let written =
+        || fs::read_dir(&folder).unwrap().flat_map(|file| file?.metadata()).map(|it| it.len()).sum::<u64>();
+    let before = run.until(|| Some(written()).filter(|&bytes| bytes > 50_000));
+    shell(&format!("kill -STOP {id}; sleep 1; kill -CONT {id}"));
+    let stopped = written().max(before);
+    run.until(|| (written() > stopped + 200_000).then_some(()));
+
+    let report = run.interrupt().0;
+    let ran = number(&named(&report["pools"], "hog")["run_ns"]);
+    assert!(ran + 0.5e9 < number(&report["elapsed_ns"]), "{ran} of {}", report["elapsed_ns"]);
+    assert!(number(&report["mechanisms"]["steal_time"]) > 0.0);
 }

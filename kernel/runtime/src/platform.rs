@@ -21,7 +21,7 @@ pub trait Platform: Send + Sync {
     /// Takes a trace record.
     fn record(&self, record: Record);
 
-    /// Under a guest: how long `cpu` has waited for a host CPU, all told.
+    /// Under a guest, or on KVM: how long `cpu` has waited for a CPU of the machine below, all told.
     fn stolen(&self, _cpu: CpuId, _now: Nanos) -> Nanos {
         Nanos::ZERO
     }

@@ -22,7 +22,7 @@ pub struct Progress {
 /// What is known of one kernel so far.
 pub struct Kernel {
     pub tally: Tally,
-    /// For each CPU; always empty on the host.
+    /// For each CPU. The host has steal time only on KVM.
     pub steal: Vec<Steal>,
     pub counters: Counters,
     pub progress: Vec<Progress>,

@@ -72,8 +72,12 @@ impl<'a> Analysis<'a> {
         }
         if source == Source::Host {
             self.now = self.now.max(at);
-            if let Entry::Sched(Event::Switch { next: Some(next), .. }) = entry {
-                self.note_steal(at, next.index());
+            match entry {
+                Entry::Sched(Event::Switch { next: Some(next), .. }) => self.note_steal(at, next.index()),
+                Entry::Sched(Event::Stolen { time }) => {
+                    self.kernels[0].steal[record.cpu.index()].add(at, time)
+                }
+                _ => {}
             }
         }
         self.kernels[index].observe(record);

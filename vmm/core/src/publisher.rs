@@ -116,6 +116,10 @@ impl Platform for Publisher {
         self.platform.kick(cpu);
     }
 
+    fn stolen(&self, cpu: CpuId, now: Nanos) -> Nanos {
+        self.platform.stolen(cpu, now)
+    }
+
     fn record(&self, record: Record) {
         if let Entry::Sched(event) = record.entry {
             self.observe(record.cpu, record.at, event);

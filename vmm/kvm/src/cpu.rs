@@ -1,6 +1,7 @@
 //! The life of one CPU: it confines itself, boots its share of the guests, and then does as the VMM says.
 
 use std::hint::spin_loop;
+use std::sync::atomic::Ordering::SeqCst;
 
 use lagvisor_abi::Fault;
 use lagvisor_runtime::Platform;
@@ -10,6 +11,7 @@ use lagvisor_vmm::{Action, Doorbell, Exit};
 use crate::Machine;
 use crate::carrier::Carrier;
 use crate::error::{Cannot, Result};
+use crate::steal::Meter;
 use crate::thread::{Thread, counter};
 
 /// A wait shorter than this is spun: Linux takes about as long to wake a thread.
@@ -102,8 +104,12 @@ impl<'a> Cpu<'a> {
     }
 
     fn serve(&mut self) -> Result {
-        let mut exit = None;
+        let board = &*self.machine.board;
+        let (mut exit, mut meter) = (None, Meter::start(board.now()));
         loop {
+            if let Some(lost) = meter.lost(board.now()) {
+                board.stolen[self.id.index()].fetch_add(lost.0, SeqCst);
+            }
             // The step will see whatever the kicks so far were for. A later one ends the wait that follows.
             self.doorbell.reset();
             if self.machine.is_abandoned() {
@@ -115,7 +121,10 @@ impl<'a> Cpu<'a> {
                         spin_loop();
                     }
                 }
-                Action::Idle { until } => self.idle(until),
+                Action::Idle { until } => {
+                    self.idle(until);
+                    meter = Meter::start(board.now());
+                }
                 Action::Run { vm, vcpu, reply, until } => {
                     exit = Some(self.run_guest(vm.index(), vcpu, reply, until)?)
                 }

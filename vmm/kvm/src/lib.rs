@@ -16,6 +16,7 @@ mod memory;
 mod paging;
 mod ring0;
 mod seccomp;
+mod steal;
 #[allow(unsafe_code)]
 mod tap;
 #[allow(unsafe_code)]

@@ -31,6 +31,8 @@ pub(crate) struct Board {
     pub doorbells: Vec<Doorbell>,
     /// Each is set before its doorbell listens.
     pub threads: Vec<OnceLock<Address>>,
+    /// The nanoseconds that Linux has taken from each.
+    pub stolen: Vec<AtomicU64>,
     ring: Box<[AtomicU64]>,
 }
 
@@ -47,6 +49,10 @@ impl Platform for Board {
 
     fn record(&self, record: Record) {
         Ring::new(&self.ring).push(&record);
+    }
+
+    fn stolen(&self, cpu: CpuId, _: Nanos) -> Nanos {
+        Nanos(self.stolen[cpu.index()].load(SeqCst))
     }
 }
 
@@ -82,6 +88,7 @@ impl Machine {
             timebase: Timebase::default(),
             doorbells: cpus().map(|_| Doorbell::default()).collect(),
             threads: cpus().map(|_| OnceLock::new()).collect(),
+            stolen: cpus().map(|_| 0.into()).collect(),
             ring: zeroed_words(Ring::bytes(RING_SLOTS) / 8),
         });
         let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.memory.window.clone()).collect(), board.clone());

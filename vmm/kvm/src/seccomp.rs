@@ -19,6 +19,7 @@ const KVM_GET_SREGS: u64 = ioctl_expr(_IOC_READ, KVMIO, 0x83, size_of::<kvm_sreg
 /// Allowed with any arguments: the timer, the allocator, and the end of a thread.
 const ALLOWED: &[libc::c_long] = &[
     libc::SYS_rt_sigtimedwait,
+    libc::SYS_clock_gettime,
     libc::SYS_timer_settime,
     libc::SYS_timer_delete,
     libc::SYS_restart_syscall,

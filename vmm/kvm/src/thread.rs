@@ -17,6 +17,14 @@ pub fn counter() -> u64 {
     unsafe { std::arch::x86_64::_rdtsc() }
 }
 
+/// The CPU time that the calling thread has had, in guests too.
+pub fn cpu_time() -> Nanos {
+    let mut time = timespec(Nanos::ZERO);
+    // SAFETY: the call gets a pointer to a whole `timespec`.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    Nanos::secs(time.tv_sec as u64) + Nanos(time.tv_nsec as u64)
+}
+
 /// A thread of this process, as others interrupt it.
 #[derive(Clone, Copy)]
 pub struct Address {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use lagvisor_images::{Result, output};
 
-use super::compare::{Goal, Lagvisor, contender, interleave, ratio, table};
+use super::compare::{Goal, Lagvisor, contender, interleave, ratio};
 use super::linux::iperf;
 use crate::cargo::target_dir;
 use crate::tools;
@@ -62,22 +62,23 @@ pub fn costs() -> Result {
 /// 200 busy vCPUs on 2 threads.
 pub fn fairness() -> Result {
     let lagvisor = Lagvisor::build()?;
-    for (vms, vcpus) in [(200, 1), (25, 8)] {
+    let furthest = |vms: u32, vcpus: u32| {
         let threads = format!("thread = [{{ name = 'hog', count = {vcpus}, steps = ['run forever'] }}]");
         let scenario = scenario(&format!("count = {vms}\nvcpus = {vcpus}\n{threads}"))?;
         let report = output(lagvisor.command(&format!("{KVM} --duration 20s")).arg(scenario))?;
         let ran =
             |task: &str| task.split_once("\"run_ns\":")?.1.split(',').next()?.trim().parse::<f64>().ok();
-        let tasks = report.split("\"kind\": \"vcpu\"").skip(1).take(200);
-        let times: Vec<_> = tasks.filter_map(ran).map(|nanos| nanos / 1e6).collect();
+        let times: Vec<_> = report.split("\"kind\": \"vcpu\"").skip(1).take(200).filter_map(ran).collect();
         if times.len() != 200 {
             return Err("the report does not have 200 vCPUs".into());
         }
         let fair = times.iter().sum::<f64>() / 200.0;
-        let worst = times.iter().map(|time| (time / fair - 1.0).abs() * 100.0).fold(0.0, f64::max);
-        table("200 vCPUs on 2 threads for 20 s", "ms each", [(&*format!("{vms} VMs of {vcpus}"), times)]);
-        ratio(&format!("the furthest from fair is {worst:.2}% off; to 2%"), worst / 2.0, Goal::AtMost(1.0));
-    }
+        Ok(times.iter().map(|time| (time / fair - 1.0).abs() * 100.0).fold(0.0, f64::max))
+    };
+    let shapes =
+        [contender("200 VMs of 1", || furthest(200, 1)), contender("25 VMs of 8", || furthest(25, 8))];
+    let percents = interleave("200 vCPUs on 2 threads for 20 s: the furthest from fair", "%", &shapes)?;
+    ratio("the worse, to 2%", percents[0].max(percents[1]) / 2.0, Goal::AtMost(1.0));
     Ok(())
 }
 
