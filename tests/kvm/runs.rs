@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use serde_json::Value;
 
+use super::{Background, shell, unprivileged};
 use crate::support::{self, Scratch, named, number};
 
 /// The report of a `scenario` that must end by itself.
