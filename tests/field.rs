@@ -224,3 +224,13 @@ fn the_check_of_lag_does_not_drift_over_thousands_of_moves() {
     assert!(each(&report, "migrations").iter().sum::<f64>() > 2000.0);
     assert_eq!(report["violations"], serde_json::json!([]));
 }
+
+/// A survey often comes just as such a thread has gone to sleep, and then does not see what it has gained.
+#[test]
+fn a_thread_that_naps_through_surveys_gets_no_more_than_a_hog() {
+    for run in ["20us", "10us..40us"] {
+        let gamer = format!("[[thread]]\nname = 'gamer'\nsteps = ['run {run}', 'sleep 1us']\n");
+        let share = percent(&on("1", &[hogs("hog", 2, ""), gamer], "--duration 6s"), "tasks", "gamer");
+        assert!(share < 33.7, "{share}");
+    }
+}

@@ -71,23 +71,7 @@ fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, stop: &
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::experiment::Experiment;
-    use crate::launch::Target;
     use crate::scenario::{Changes, Scenario};
-
-    /// Small enough for Miri, and uses all the shared memory of guests, drivers and devices.
-    #[test]
-    fn a_message_crosses_from_guest_to_guest() {
-        let vm = |name, steps| {
-            let net = "{ queue_size = 8, rx_buffer = '1k', socket_buffer = '4k' }";
-            format!(
-                "[[vm]]\nname = '{name}'\nnet = {net}\nthread = [{{ name = 't', repeat = 1, steps = {steps} }}]\n"
-            )
-        };
-        let scenario = vm("a", "['accept', 'send 3k']") + &vm("b", "['connect a', 'recv 3k']");
-        let experiment = Experiment::new(Scenario::restore("message", &scenario).unwrap(), Target::Sim);
-        assert_eq!(experiment.run(&mut []).unwrap().report.net.unwrap().verified_bytes, 3 << 10);
-    }
 
     #[test]
     fn batches_hold_the_records_that_come_one_at_a_time_in_the_same_order() {

@@ -139,9 +139,10 @@ impl<M: Machine> Scheduler<M> {
 impl<M: Machine> Cpu<'_, M> {
     fn wake(&mut self, slot: Slot, by: Option<TaskId>, placement: Placement) {
         let (task, now) = (self.local.queue.entity(slot).task(), self.local.now);
-        let resident = self.local.resident_mut(slot);
+        let resident = self.local.residents[slot.index()].as_mut().expect("a task is a resident");
         let slept = now - *resident.slept_at.get_or_insert(now);
-        let lapsed = resident.account.note_sleep(slept, self.sched.config.balance_interval);
+        let lapsed =
+            resident.account.note_sleep(slept, self.sched.config.balance_interval, &self.local.ledger);
         self.count(slot, true);
         if lapsed || self.local.resident(slot).counted {
             self.local.resident_mut(slot).share_of = 0;

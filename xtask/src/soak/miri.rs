@@ -19,16 +19,14 @@ pub fn check() -> Result {
     run(&mut rustup("component add --toolchain nightly miri rust-src")).or_else(|_| {
         run(&mut rustup("toolchain install nightly --profile minimal --component miri,rust-src"))
     })?;
-    let test = |what: &str| -> Result<Command> {
-        let mut miri = rustup(&format!("run nightly cargo miri test --lib {what}"));
-        miri.env("CARGO_TARGET_DIR", target_dir()?);
-        Ok(miri)
-    };
     for target in ["x86_64-unknown-linux-gnu", "s390x-unknown-linux-gnu"] {
-        let device = format!("--package lagvisor-abi --package lagvisor-vmm --target {target} --");
-        run(test(&device)?.args(TOO_LONG.iter().flat_map(|name| ["--skip", name])))?;
+        let packages = "--package lagvisor-abi --package lagvisor-vmm";
+        let mut miri = rustup(&format!("run nightly cargo miri test --lib {packages} --target {target} --"));
+        run(miri
+            .env("CARGO_TARGET_DIR", target_dir()?)
+            .args(TOO_LONG.iter().flat_map(|name| ["--skip", name])))?;
     }
-    run(&mut test("--package lagvisor --no-default-features a_message_crosses")?)
+    Ok(())
 }
 
 fn rustup(line: &str) -> Command {

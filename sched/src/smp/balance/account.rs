@@ -70,10 +70,11 @@ impl Account {
         }
     }
 
-    /// Returns whether the sleep cost it a boost.
-    pub fn note_sleep(&mut self, time: Nanos, interval: Nanos) -> bool {
+    /// Returns whether the sleep cost it a boost: by its length, or since no survey sees what a sleeper gains by one.
+    pub fn note_sleep(&mut self, time: Nanos, interval: Nanos, ledger: &Ledger) -> bool {
         self.slept += time;
-        self.slept > interval / 8 && core::mem::take(&mut self.boost) != 0
+        let lapses = self.slept > interval / 8 || self.boost > 0 && self.survey < ledger.survey;
+        lapses && core::mem::take(&mut self.boost) != 0
     }
 
     /// Ends a period. Returns whether the task is busy, and its receipt if it was so last time too.

@@ -101,6 +101,11 @@ impl<M: Machine> Cpu<'_, M> {
             let lag = self.local.queue.lag(seen.slot);
             (seen.busy, seen.receipt) = self.local.resident_mut(seen.slot).account.close(survey, period, lag);
         }
+        // A task could sleep through the surveys that would find it ahead, and show up for the others. So one
+        // that was away comes back with no better claim than any that stayed.
+        let (stayed, here) = (|seen: &&Seen| seen.shares(), &mut seen[first..]);
+        let least = here.iter().filter(stayed).map(|seen| seen.behind).fold(0, i64::min);
+        here.iter_mut().filter(|seen| !seen.shares()).for_each(|seen| seen.behind = seen.behind.min(least));
     }
 
     /// Weighs the busy tasks by how they stand among themselves.
