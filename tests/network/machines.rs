@@ -12,17 +12,18 @@ use super::capture::{COMPLAINTS, tshark};
 use crate::qemu::on_both;
 use crate::support::{Scratch, command, lagvisor, output};
 
-/// One VM echoes two connections. The other sends a stream of its own.
+/// One VM echoes two connections. The other sends a stream of its own. They linger, because the end of a run
+/// cuts off the capture of a frame that is still crossing.
 const SERVERS: &str = r#"
     duration = "120s"
     [[vm]]
     name = "mirror"
     net = { queues = 2 }
-    thread = [{ name = "echo", count = 2, steps = ["accept 7", "echo"], repeat = 1 }]
+    thread = [{ name = "echo", count = 2, steps = ["accept 7", "echo", "sleep 200ms"], repeat = 1 }]
     [[vm]]
     name = "source"
     net = { mtu = 32768 }
-    thread = [{ name = "send", steps = ["accept 19", "send 200000"], repeat = 1 }]
+    thread = [{ name = "send", steps = ["accept 19", "send 200000", "close", "sleep 200ms"], repeat = 1 }]
 "#;
 
 fn listen() -> TcpListener {

@@ -28,6 +28,8 @@ impl Network {
         let (mut poll_until, mut await_until, mut reported) = (Nanos::ZERO, Nanos::ZERO, Nanos::ZERO);
         loop {
             let work = mover.run(&mut effects);
+            // A frame may be answered, and the run may end, before this task has its next turn.
+            effects.events.drain(..).for_each(|event| task.record(Entry::Net { task: task.id(), event }));
             if work.frames > 0 {
                 pay(task, work).await;
             }
