@@ -225,12 +225,25 @@ fn the_check_of_lag_does_not_drift_over_thousands_of_moves() {
     assert_eq!(report["violations"], serde_json::json!([]));
 }
 
-/// A survey often comes just as such a thread has gone to sleep, and then does not see what it has gained.
+/// The light tasks' turns are cut to next to nothing beside the heavy one, and must be whole again once it has left.
 #[test]
-fn a_thread_that_naps_through_surveys_gets_no_more_than_a_hog() {
-    for run in ["20us", "10us..40us"] {
+fn tasks_that_a_heavy_one_leaves_behind_take_whole_turns_again() {
+    let tables = [
+        hogs("heavy", 1, "nice = -5"),
+        hogs("left", 3, "nice = 4\ncpus = '0'\nslice = '20ms'"),
+        hogs("right", 3, "nice = 12\ncpus = '1'"),
+    ];
+    let report = on("2", &tables, "--duration 30s");
+    assert!(each(&report, "switches").iter().sum::<f64>() < 30_000.0, "{:?}", each(&report, "switches"));
+}
+
+/// A survey often comes just as such a thread has gone to sleep, and must see both what it gains and what it loses.
+#[test]
+fn a_thread_that_naps_through_surveys_gets_as_much_as_a_hog_and_no_more() {
+    for (run, count) in [("20us", 2), ("10us..40us", 2), ("10us..40us", 3)] {
         let gamer = format!("[[thread]]\nname = 'gamer'\nsteps = ['run {run}', 'sleep 1us']\n");
-        let share = percent(&on("1", &[hogs("hog", 2, ""), gamer], "--duration 6s"), "tasks", "gamer");
-        assert!(share < 33.7, "{share}");
+        let share = percent(&on("1", &[hogs("hog", count, ""), gamer], "--duration 6s"), "tasks", "gamer");
+        let more = share - 100.0 / f64::from(count + 1);
+        assert!((-1.0..0.3).contains(&more), "{share}");
     }
 }

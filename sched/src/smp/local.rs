@@ -126,7 +126,7 @@ impl Local {
     #[inline]
     pub fn note_presence(&mut self, slot: Slot, runnable: bool) {
         let resident = self.residents[slot.index()].as_ref().expect("a slot in use has a resident");
-        self.ledger.note_presence(&resident.account, runnable);
+        self.ledger.note_presence(slot, &resident.account, runnable);
     }
 
     /// The masks of the waiters that could run elsewhere.

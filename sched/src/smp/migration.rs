@@ -180,6 +180,9 @@ impl<M: Machine> Cpu<'_, M> {
             self.note_carry(&entity);
         }
         self.report(task);
+        if route.cause == Migration::Rotation {
+            self.catch_up();
+        }
         Parcel { entity, resident, from: self.local.id, route, wake: None }
     }
 

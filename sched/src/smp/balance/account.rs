@@ -11,8 +11,11 @@
 //! would be due if it were busy takes only its due off the capacity. The busy tasks then fall behind by the
 //! rest, until one of them comes to share its CPU.
 
+use alloc::vec::Vec;
+use core::mem::take;
+
 use super::shares::{ONE, Rate};
-use crate::{Config, Lag, Nanos, Weight};
+use crate::{Config, Lag, Nanos, Slot, Weight};
 
 /// The furthest that a task can be behind or ahead, in nanoseconds.
 const LIMIT: i64 = 300_000_000;
@@ -74,7 +77,14 @@ impl Account {
     pub fn note_sleep(&mut self, time: Nanos, interval: Nanos, ledger: &Ledger) -> bool {
         self.slept += time;
         let lapses = self.slept > interval / 8 || self.boost > 0 && self.survey < ledger.survey;
-        lapses && core::mem::take(&mut self.boost) != 0
+        lapses && take(&mut self.boost) != 0
+    }
+
+    /// Enters the `time` that it has slept so far, if it is still busy after that in this `period`.
+    pub(super) fn note_nap(&mut self, time: Nanos, period: Nanos) -> bool {
+        let is_nap = self.slept + time <= period / 8;
+        self.slept += if is_nap { time } else { Nanos::ZERO };
+        is_nap
     }
 
     /// Ends a period. Returns whether the task is busy, and its receipt if it was so last time too.
@@ -153,6 +163,8 @@ pub(in crate::smp) struct Ledger {
     /// The rate that a raw weight of 2²⁰ was due at that survey, if any tasks competed.
     pub(super) level: Option<Rate>,
     stirred: bool,
+    /// The sleepers that the last survey found busy.
+    pub(super) nappers: Vec<Slot>,
 }
 
 impl Ledger {
@@ -180,11 +192,22 @@ impl Ledger {
         }
     }
 
-    /// A survey does not see a sleeper, so what it has used counts as lost unless it is back in time.
+    /// Notes that the task in `slot` stops being runnable, or is about to be so again.
     #[inline]
-    pub fn note_presence(&mut self, account: &Account, runnable: bool) {
+    pub fn note_presence(&mut self, slot: Slot, account: &Account, runnable: bool) {
+        if account.is_busy() && runnable {
+            self.nappers.iter().rposition(|&napper| napper == slot).map(|at| self.nappers.swap_remove(at));
+        } else if account.is_busy() && account.survey >= self.survey {
+            self.nappers.push(slot);
+        }
+        self.count_present(account, runnable);
+    }
+
+    /// What a task has used counts as lost, unless a survey sees it.
+    #[inline]
+    pub(super) fn count_present(&mut self, account: &Account, present: bool) {
         let service = if account.survey >= self.survey { account.service } else { Nanos::ZERO };
-        self.lost = if runnable { self.lost - service } else { self.lost + service };
+        self.lost = if present { self.lost - service } else { self.lost + service };
         self.stirred = true;
     }
 
@@ -196,8 +219,7 @@ impl Ledger {
 
     /// Ends a period. Returns the time lost in it, the excess, and whether anything changed.
     pub(super) fn close(&mut self, survey: u64) -> (Nanos, Nanos, bool) {
-        let Self { lost, excess, stirred, .. } =
-            core::mem::replace(self, Self { survey, level: self.level, ..Self::default() });
-        (lost, excess, stirred)
+        self.survey = survey;
+        (take(&mut self.lost), take(&mut self.excess), take(&mut self.stirred))
     }
 }

@@ -24,7 +24,7 @@ use shares::ONE;
 use super::Scheduler;
 use super::domains::Mask;
 use super::group::Group;
-use super::local::Cpu;
+use super::local::{Cpu, Local};
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation};
 use crate::{CpuId, Entity, Event, GroupId, Lag, Machine, Migration, Nanos, Slot, TaskId, Weight};
 
@@ -40,7 +40,7 @@ pub(super) struct Balancer {
     surveys: AtomicU64,
 }
 
-/// A runnable task, as a survey found it.
+/// A task, as a survey found it.
 struct Seen {
     task: TaskId,
     cpu: CpuId,
@@ -57,9 +57,7 @@ struct Seen {
 
 impl<M: Machine> Cpu<'_, M> {
     fn balances(&self) -> bool {
-        let sched = self.sched;
-        self.local.queue.runnable() > 1
-            && (sched.on(Rotation) || sched.on(CatchUp) || sched.on(PeriodicBalance))
+        self.local.queue.runnable() > 1 && (self.sched.keeps_accounts() || self.sched.on(PeriodicBalance))
     }
 
     /// Whether a survey is due, in which case this CPU must make it.
@@ -80,9 +78,33 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
+    /// The runnable tasks, and the busy ones that only nap. A survey often comes just as a task has gone to sleep.
+    fn present(&self) -> impl Iterator<Item = &Entity> {
+        let Local { queue, ledger, .. } = &*self.local;
+        let nappers = ledger.nappers.iter().map(|&slot| queue.entity(slot));
+        queue.runner().into_iter().chain(queue.waiters()).chain(nappers)
+    }
+
+    /// Keeps as nappers those that are still busy, and brings their accounts up to the present.
+    fn sift_nappers(&mut self, period: Nanos) {
+        let remembers = self.sched.keeps_accounts();
+        let Local { residents, ledger, now, .. } = &mut *self.local;
+        let mut nappers = core::mem::take(&mut ledger.nappers);
+        nappers.retain(|slot| {
+            let resident = residents[slot.index()].as_mut().expect("a sleeper stays where it is");
+            let naps = remembers && resident.account.note_nap(*now - resident.slept_at.unwrap_or(*now), period);
+            if naps {
+                resident.slept_at = Some(*now);
+                ledger.count_present(&resident.account, true);
+            }
+            naps
+        });
+        ledger.nappers = nappers;
+    }
+
     fn survey(&mut self, survey: u64, period: Nanos, seen: &mut Vec<Seen>) {
-        let first = seen.len();
-        let (local, queue) = (&*self.local, &self.local.queue);
+        self.sift_nappers(period);
+        let (first, local) = (seen.len(), &*self.local);
         let see = |entity: &Entity| Seen {
             task: entity.task(),
             cpu: local.id,
@@ -96,7 +118,7 @@ impl<M: Machine> Cpu<'_, M> {
             group: local.resident(entity.slot()).group,
             for_group: 0,
         };
-        seen.extend(queue.runner().into_iter().chain(queue.waiters()).map(see));
+        seen.extend(self.present().map(see));
         for seen in &mut seen[first..] {
             let lag = self.local.queue.lag(seen.slot);
             (seen.busy, seen.receipt) = self.local.resident_mut(seen.slot).account.close(survey, period, lag);
@@ -110,9 +132,8 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Weighs the busy tasks by how they stand among themselves.
     pub fn catch_up(&mut self) {
-        let (local, queue) = (&*self.local, &self.local.queue);
-        let slots = queue.runner().into_iter().chain(queue.waiters()).map(Entity::slot);
-        let slots: Vec<_> = slots.filter(|_| self.sched.on(CatchUp)).collect();
+        let local = &*self.local;
+        let slots: Vec<_> = self.present().map(Entity::slot).filter(|_| self.sched.on(CatchUp)).collect();
         let (mut weight, mut moment) = (0, 0);
         for &slot in slots.iter().filter(|&&slot| local.resident(slot).account.is_busy()) {
             let own = i128::from(self.fair_weight(slot).raw());
@@ -128,7 +149,9 @@ impl<M: Machine> Cpu<'_, M> {
         // No weight is so low that a task is not paid its lag, and whoever is due a whole CPU could never make
         // that up. The account keeps the claim.
         for slot in slots {
-            if self.local.resident(slot).account.is_far_ahead() && self.local.queue.lag(slot) > Lag(0) {
+            let queue = &self.local.queue;
+            let is_owed = queue.entity(slot).is_runnable() && queue.lag(slot) > Lag(0);
+            if is_owed && self.local.resident(slot).account.is_far_ahead() {
                 self.record(Event::Forfeit { task: self.local.queue.entity(slot).task() });
                 self.local.queue.forfeit(slot);
             }
@@ -146,6 +169,10 @@ impl<M: Machine> Cpu<'_, M> {
 }
 
 impl<M: Machine> Scheduler<M> {
+    fn keeps_accounts(&self) -> bool {
+        self.on(Rotation) || self.on(CatchUp)
+    }
+
     /// Surveys the machine from `from`, and acts on what it finds.
     pub(super) fn balance(&self, from: CpuId) {
         let Balancer { due, last, interval, surveys } = &self.balancer;
@@ -168,7 +195,7 @@ impl<M: Machine> Scheduler<M> {
 
         self.groups.iter().for_each(Group::forget_peak);
 
-        if self.on(Rotation) || self.on(CatchUp) {
+        if self.keeps_accounts() {
             let rates = self.reckon(&mut seen, &lost, excess, period, changed);
             self.reckon_groups(&mut seen);
             let competing = seen.iter().zip(&rates).filter(|(_, rate)| (1..ONE).contains(rate));
