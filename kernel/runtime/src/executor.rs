@@ -275,6 +275,7 @@ impl Kernel {
             }
             Wait::Exit => return Turn::Ask(Request::Exit),
         }
+        mailbox.polled_at.store(now.0, Relaxed);
         poll(body, mailbox);
         Turn::Polled
     }

@@ -58,6 +58,8 @@ pub(crate) struct Mailbox {
     pub on_cpu: AtomicBool,
     /// Where it runs, or last ran.
     pub cpu: AtomicU16,
+    /// When this poll began.
+    pub polled_at: AtomicU64,
     /// Costs that it has run up in this poll.
     pub charged: AtomicU64,
     pub exchange: Mutex<(Option<Wait>, Reply)>,
@@ -102,6 +104,13 @@ impl Task {
     #[inline]
     pub fn now(&self) -> Nanos {
         self.shared.platform().now()
+    }
+
+    /// The time at which it last came back from an `await`. On a modelled clock that is now; on the real one it
+    /// is cheaper to know.
+    #[inline]
+    pub fn resumed_at(&self) -> Nanos {
+        Nanos(self.mailbox().polled_at.load(Relaxed))
     }
 
     /// What things take on a modelled clock.

@@ -198,7 +198,7 @@ impl Endpoint {
         let (Handle { pair: index, id }, task, meter) = (self.open?, &self.task, &mut self.meter);
         let lock = self.stack.pair(task, index).await;
         loop {
-            let now = task.now();
+            let now = task.resumed_at();
             let (outcome, remainder) = {
                 let pair = &mut *lock.lock();
                 let outcome = pair.attempt(id, want, task.id(), self.is_corked, &mut meter.received, now);

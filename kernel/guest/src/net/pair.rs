@@ -169,7 +169,7 @@ impl Pair {
             return self.tcp.input(None, packet, from, &mut self.outlet, now);
         };
         let datagram = || Datagram::parse(key.protocol, packet);
-        let Some(&id) = self.by_key.get(&key) else {
+        let Some(id) = self.find(&key) else {
             let is_tcp = key.protocol == Protocol::Tcp;
             let is_request =
                 if is_tcp { tcp::is_syn(packet) } else { datagram().is_some_and(|it| it.is_greeting()) };
@@ -195,6 +195,12 @@ impl Pair {
         if self.touched.last() != Some(&id) {
             self.touched.push(id);
         }
+    }
+
+    /// Frames come in bursts, so the last one's connection is tried first.
+    fn find(&self, key: &Key) -> Option<ConnectionId> {
+        let has_key = |&&id: &&ConnectionId| self.connections[id].as_ref().is_some_and(|it| it.key == *key);
+        self.touched.last().filter(has_key).or_else(|| self.by_key.get(key)).copied()
     }
 
     fn answer_arp(&mut self, packet: &[u8], from: wire::Mac) {

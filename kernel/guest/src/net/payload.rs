@@ -45,34 +45,37 @@ impl Stream {
     }
 
     /// Writes the next `piece.len()` bytes, or only those that are in the sample.
+    #[inline]
     pub fn write(&mut self, piece: &mut [u8], how_much: Verify) {
-        for part in self.parts(piece.len(), how_much) {
-            self.plus(part.start).fill(&mut piece[part]);
-        }
-        *self = self.plus(piece.len());
+        self.advance(piece.len(), how_much, |at, part| at.fill(&mut piece[part]));
     }
 
     /// Takes `piece` as the next bytes, and compares them, or its sample, with what they should be.
+    #[inline]
     pub fn check(&mut self, piece: &[u8], how_much: Verify) -> Tally {
         let mut tally = Tally { bytes: piece.len() as u64, ..Tally::default() };
-        for part in self.parts(piece.len(), how_much) {
+        self.advance(piece.len(), how_much, |at, part| {
             tally.verified += part.len() as u64;
-            tally.corrupt |= u32::from(!self.plus(part.start).matches(&piece[part]));
-        }
-        *self = self.plus(piece.len());
+            tally.corrupt |= u32::from(!at.matches(&piece[part]));
+        });
         tally
     }
 
-    /// The parts of the next `length` bytes that are written or checked.
-    fn parts(self, length: usize, how_much: Verify) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (past, period, part) = match how_much {
-            Verify::All => (0, usize::MAX, length),
-            Verify::Sample => (self.offset as usize % PERIOD, PERIOD, SAMPLE),
-        };
-        let periods = (0..past + length).step_by(period);
-        let parts =
-            periods.map(move |at| at.saturating_sub(past)..(at + part).saturating_sub(past).min(length));
-        parts.filter(|part| !part.is_empty())
+    /// Moves on by `length` bytes, and shows `visit` each part of them that is written or checked, and its place.
+    #[inline]
+    fn advance(&mut self, length: usize, how_much: Verify, mut visit: impl FnMut(Self, Range<usize>)) {
+        let mut at = 0;
+        while at < length {
+            let (part, period) = match (how_much, self.plus(at).offset as usize % PERIOD) {
+                (Verify::All, _) => (length, length),
+                (Verify::Sample, past) => (SAMPLE.saturating_sub(past), PERIOD - past),
+            };
+            if part > 0 {
+                visit(self.plus(at), at..length.min(at + part));
+            }
+            at += period;
+        }
+        *self = self.plus(length);
     }
 
     fn plus(self, bytes: usize) -> Self {
@@ -98,34 +101,37 @@ impl Stream {
         let (head, body) = bytes.split_at_mut(self.ragged(length));
         let (words, tail) = body.as_chunks_mut::<8>();
         let (blocks, words) = words.as_chunks_mut::<UNROLL>();
+        let (samples, words) = words.as_chunks_mut::<{ SAMPLE / 8 }>();
         let mut next = self.plus(head.len()).word();
         let mut put = |word: &mut [u8; 8]| {
             *word = next.to_le_bytes();
             next = next.wrapping_add(STEP);
         };
         blocks.iter_mut().for_each(|block| block.iter_mut().for_each(&mut put));
+        samples.iter_mut().for_each(|sample| sample.iter_mut().for_each(&mut put));
         words.iter_mut().for_each(put);
-        for (at, edge) in [(0, head), (length - tail.len(), tail)] {
+        let put_bytes = |at, edge: &mut [u8]| {
             edge.iter_mut().zip(self.plus(at).bytes()).for_each(|(byte, value)| *byte = value);
-        }
+        };
+        put_bytes(0, head);
+        put_bytes(length - tail.len(), tail);
     }
 
     fn matches(self, bytes: &[u8]) -> bool {
         let (head, body) = bytes.split_at(self.ragged(bytes.len()));
         let (words, tail) = body.as_chunks::<8>();
         let (blocks, words) = words.as_chunks::<UNROLL>();
+        let (samples, words) = words.as_chunks::<{ SAMPLE / 8 }>();
         let (mut next, mut difference) = (self.plus(head.len()).word(), 0);
         let mut compare = |word: &[u8; 8]| {
             difference |= u64::from_le_bytes(*word) ^ next;
             next = next.wrapping_add(STEP);
         };
         blocks.iter().for_each(|block| block.iter().for_each(&mut compare));
+        samples.iter().for_each(|sample| sample.iter().for_each(&mut compare));
         words.iter().for_each(compare);
-        let edges = [(0, head), (bytes.len() - tail.len(), tail)];
-        difference == 0
-            && edges
-                .into_iter()
-                .all(|(at, edge)| edge.iter().zip(self.plus(at).bytes()).all(|(a, b)| *a == b))
+        let is_right = |at, edge: &[u8]| edge.iter().zip(self.plus(at).bytes()).all(|(a, b)| *a == b);
+        difference == 0 && is_right(0, head) && is_right(bytes.len() - tail.len(), tail)
     }
 }
 

@@ -37,7 +37,7 @@ impl Stack {
         loop {
             let (remainder, sleep) = {
                 let pair = &mut *queue.pair.lock();
-                let now = task.now();
+                let now = task.resumed_at();
                 let sleep = self.round(pair, &mut receiver, now, &mut wake);
                 pair.outlet.doorbell.is_polling = sleep.is_none();
                 (Remainder { wake_poller: false, ..Remainder::of(pair, true, now) }, sleep)

@@ -33,7 +33,7 @@ impl Network {
             if work.frames > 0 {
                 pay(task, work).await;
             }
-            let now = task.now();
+            let now = task.resumed_at();
             if work.frames > 0 {
                 poll_until = now + plan.poll;
             }
