@@ -102,6 +102,12 @@ pub fn repeated(times: u64, steps: Vec<Step<'_>>) -> Vec<Step<'_>> {
     if times == 1 { steps } else { vec![Step::Repeat(times, steps)] }
 }
 
+/// A number of bytes, in the largest unit that keeps it whole.
+pub fn size(bytes: u64) -> String {
+    let unit = [(20, "m"), (10, "k")].into_iter().find(|&(shift, _)| bytes.trailing_zeros() >= shift);
+    unit.map_or(bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
+}
+
 impl<'a> Draft<'a> {
     /// Takes the host that a file describes. Of two accounts of one machine, the exact one wins.
     pub fn set_host(&mut self, host: Host<'a>) -> Result<()> {

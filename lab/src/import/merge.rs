@@ -4,9 +4,8 @@
 use lagvisor_abi::NetPlan;
 use lagvisor_sched::CpuSet;
 
-use super::draft::{Draft, Length, Pin, Step, Thread, Traffic, Vm};
+use super::draft::{Draft, Length, Pin, Step, Thread, Traffic, Vm, size};
 use super::layout::Layout;
-use super::uperf::size;
 use crate::error::Result;
 use crate::scenario::limits;
 

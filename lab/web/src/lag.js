@@ -71,35 +71,55 @@ export function drawLag() {
   const margin = 0.45 * theme.rem;
   const y = (/** @type {number} */ lag) =>
     margin + ((highest - lag) / (highest - lowest)) * (height - 2 * margin);
-  const x = (/** @type {number} */ column) => theme.left + 2 * column + 1;
 
-  withinAxis(context, () => {
-    const bands = all.map(({ lower, upper }) => {
-      const band = new Path2D();
-      const corners = (/** @type {Float64Array} */ bound) =>
-        [...bound.entries()].filter(([at, it]) => it !== bound[at - 1] || it !== bound[at + 1]);
-      for (const [column, bound] of [...corners(upper), ...corners(lower).reverse()]) {
-        band.lineTo(x(column) + (column === 0 ? -3 : column === lower.length - 1 ? 3 : 0), y(bound));
-      }
-      context.fillStyle = theme.idle;
-      context.fill(band);
-      return band;
-    });
-    bands.forEach((band, run) => strokeCurve(context, band, run, 0.07));
-    context.fillStyle = theme.rule;
-    context.fillRect(theme.left, Math.round(y(0)), theme.right - theme.left, 1);
-    all.forEach(({ least, most }, run) => {
-      const thickness = 0.15 * theme.rem;
-      context.fillStyle = theme.lines[run].colour;
-      context.beginPath();
-      least.forEach((low, column) => {
-        const isGap = theme.lines[run].isDashed && column % 5 === 4 && y(low) - y(most[column]) < thickness;
-        if (Number.isNaN(low) || isGap) return;
-        context.rect(x(column) - 1, y(most[column]) - thickness / 2, 2, y(low) - y(most[column]) + thickness);
-      });
-      context.fill();
-    });
+  withinAxis(context, () => drawCurves(context, all, y));
+  writeBounds(context, all, y);
+  write(context, "0", theme.left - 0.5 * theme.rem, y(0), { align: "right" });
+  drawGuides(context, 0, height);
+}
+
+/**
+ * Each run's bounds as a band, and its lag over them.
+ * @param {CanvasRenderingContext2D} context
+ * @param {ReturnType<typeof columnsOf>[]} all
+ * @param {(lag: number) => number} y
+ */
+function drawCurves(context, all, y) {
+  const x = (/** @type {number} */ column) => theme.left + 2 * column + 1;
+  const bands = all.map(({ lower, upper }) => {
+    const band = new Path2D();
+    const corners = (/** @type {Float64Array} */ bound) =>
+      [...bound.entries()].filter(([at, it]) => it !== bound[at - 1] || it !== bound[at + 1]);
+    for (const [column, bound] of [...corners(upper), ...corners(lower).reverse()]) {
+      band.lineTo(x(column) + (column === 0 ? -3 : column === lower.length - 1 ? 3 : 0), y(bound));
+    }
+    context.fillStyle = theme.idle;
+    context.fill(band);
+    return band;
   });
+  bands.forEach((band, run) => strokeCurve(context, band, run, 0.07));
+  context.fillStyle = theme.rule;
+  context.fillRect(theme.left, Math.round(y(0)), theme.right - theme.left, 1);
+  all.forEach(({ least, most }, run) => {
+    const thickness = 0.15 * theme.rem;
+    context.fillStyle = theme.lines[run].colour;
+    context.beginPath();
+    least.forEach((low, column) => {
+      const isGap = theme.lines[run].isDashed && column % 5 === 4 && y(low) - y(most[column]) < thickness;
+      if (Number.isNaN(low) || isGap) return;
+      context.rect(x(column) - 1, y(most[column]) - thickness / 2, 2, y(low) - y(most[column]) + thickness);
+    });
+    context.fill();
+  });
+}
+
+/**
+ * Labels the widest bounds, and a lag that is past them.
+ * @param {CanvasRenderingContext2D} context
+ * @param {ReturnType<typeof columnsOf>[]} all
+ * @param {(lag: number) => number} y
+ */
+function writeBounds(context, all, y) {
   for (const [side, sign] of /** @type {const} */ ([
     ["upper", 1],
     ["lower", -1],
@@ -119,6 +139,4 @@ export function drawLag() {
   if (peak > Math.max(...all.flatMap(({ upper }) => [...upper.filter(isFinite)]))) {
     write(context, `up to ${signed(peak)}`, theme.left + 4, y(peak) + 0.3 * theme.rem);
   }
-  write(context, "0", theme.left - 0.5 * theme.rem, y(0), { align: "right" });
-  drawGuides(context, 0, height);
 }

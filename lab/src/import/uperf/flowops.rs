@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::super::draft::{Step, Traffic, repeated};
+use super::super::draft::{Step, Traffic, repeated, size};
 use super::super::source::At;
 use super::profile::{Flowop, number, time};
 use super::{CLIENT, Ends, SERVER};
@@ -47,12 +47,6 @@ fn ends<'a>(starter: usize, own: Vec<Step<'a>>, other: Vec<Step<'a>>) -> Ends<'a
 
 fn plain<'a>(step: impl Into<String>) -> Vec<Step<'a>> {
     vec![Step::Plain(step.into())]
-}
-
-/// A number of bytes, in the largest unit that keeps it whole.
-pub fn size(bytes: u64) -> String {
-    let unit = [(20, "m"), (10, "k")].into_iter().find(|&(shift, _)| bytes.trailing_zeros() >= shift);
-    unit.map_or(bytes.to_string(), |(shift, unit)| format!("{}{unit}", bytes >> shift))
 }
 
 impl<'a> Flow<'_, 'a> {

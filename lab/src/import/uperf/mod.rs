@@ -11,9 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lagvisor_sched::Nanos;
 
-pub use self::flowops::size;
 use self::flowops::{Flow, NOTHING, starter};
-use self::profile::{Group, Transaction};
+use self::profile::{Flowop, Group, Transaction};
 use super::Environment;
 use super::draft::{Draft, Length, Step, Thread, Traffic, repeated};
 use super::xml::Element;
@@ -60,37 +59,55 @@ pub fn read<'a>(
     let (traffic, mut hosts) = (draft.traffic.get_or_insert(traffic), BTreeSet::new());
     for (index, group) in groups.into_iter().enumerate() {
         let name = draft.tasks.fresh(&group.name.clone().unwrap_or(format!("group{index}")));
-        let flowops = || group.transactions.iter().flat_map(|it| &it.flowops);
-        let option = |key| {
-            flowops()
-                .flat_map(|it| &it.options)
-                .filter(move |(name, _)| name == key)
-                .map(|(_, value)| value.clone())
-        };
-        let (conns, remotes): (BTreeSet<_>, BTreeSet<_>) =
-            (option("conn").collect(), option("remotehost").collect());
-        let opens = flowops().filter(|it| ["connect", "accept"].contains(&it.kind.as_str())).count();
-        let reconnects = flowops().any(|it| it.kind == "disconnect")
-            || group.transactions.last().is_some_and(Transaction::opens);
-        traffic.sockets += group.threads * (opens << usize::from(reconnects)).min(2 * (conns.len() + 1));
-
+        let connections = group.values_of("conn").len();
+        traffic.sockets += group.threads * group.sockets(connections);
+        let remotes = Vec::from_iter(group.values_of("remotehost")).join(", ");
         let comments = [
             format!("From {}.", root.at.file()),
-            format!("The remote side, which does the opposite: {}", Vec::from_iter(remotes).join(", ")),
+            format!("The remote side, which does the opposite: {remotes}"),
         ];
-        let mut threads = comments.map(|comment| Thread {
-            name: name.clone(),
-            comment,
-            count: group.threads,
-            ..Thread::default()
-        });
+        let count = group.threads;
+        let mut threads =
+            comments.map(|comment| Thread { name: name.clone(), comment, count, ..Thread::default() });
         let (numbers, open) = (BTreeMap::new(), BTreeMap::new());
-        let mut flow =
-            Flow { traffic, vms, hosts: &mut hosts, numbers, has_several: !conns.is_empty(), open };
-        let count = group.transactions.len();
-        for (index, mut transaction) in group.transactions.into_iter().enumerate() {
-            for (thread, body) in threads.iter_mut().zip(transaction.steps(&mut flow)?) {
-                let barrier = index.checked_sub(1).and_then(|index| barriers.get(index));
+        let mut flow = Flow { traffic, vms, hosts: &mut hosts, numbers, has_several: connections > 0, open };
+        group.add_steps(&mut threads, &mut flow, &barriers, is_endless)?;
+        traffic.threads.iter_mut().zip(threads).for_each(|(end, thread)| end.push(thread));
+    }
+    Ok(())
+}
+
+impl<'a> Group<'a> {
+    /// The values that its flowops give the option `key`.
+    fn values_of(&self, key: &str) -> BTreeSet<&str> {
+        let options = self.flowops().flat_map(|flowop| &flowop.options);
+        options.filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
+    }
+
+    fn flowops(&self) -> impl Iterator<Item = &Flowop<'a>> {
+        self.transactions.iter().flat_map(|transaction| &transaction.flowops)
+    }
+
+    /// The most sockets that a thread with so many numbered `connections` has. A closed one lingers.
+    fn sockets(&self, connections: usize) -> usize {
+        let opens = self.flowops().filter(|flowop| flowop.opens()).count();
+        let reconnects = self.flowops().any(|flowop| flowop.kind == "disconnect")
+            || self.transactions.last().is_some_and(Transaction::opens);
+        (opens << usize::from(reconnects)).min(2 * (connections + 1))
+    }
+
+    /// Gives its transactions to the client's and the server's `threads`, with one of `barriers` between each two.
+    fn add_steps(
+        self,
+        threads: &mut [Thread<'a>; 2],
+        flow: &mut Flow<'_, 'a>,
+        barriers: &[String],
+        is_endless: bool,
+    ) -> Result<()> {
+        let count = self.transactions.len();
+        for (index, mut transaction) in self.transactions.into_iter().enumerate() {
+            let barrier = index.checked_sub(1).and_then(|index| barriers.get(index));
+            for (thread, body) in threads.iter_mut().zip(transaction.steps(flow)?) {
                 thread.setup.extend(barrier.map(|name| Step::Plain(format!("barrier {name}"))));
                 match (index + 1 == count, transaction.duration) {
                     (true, Some(_)) if is_endless => thread.steps = body,
@@ -103,9 +120,8 @@ pub fn read<'a>(
                 }
             }
         }
-        traffic.threads.iter_mut().zip(threads).for_each(|(end, thread)| end.push(thread));
+        Ok(())
     }
-    Ok(())
 }
 
 /// How long the run is. Where every group only connects and then goes on for the same time, that time is
@@ -133,7 +149,7 @@ impl<'a> Transaction<'a> {
     }
 
     fn opens(&self) -> bool {
-        self.flowops.iter().any(|flowop| ["connect", "accept"].contains(&flowop.kind.as_str()))
+        self.flowops.iter().any(Flowop::opens)
     }
 
     /// The steps of one time through it.

@@ -130,6 +130,11 @@ fn options(text: &str) -> Vec<(String, String)> {
 }
 
 impl Flowop<'_> {
+    /// Whether it opens a connection.
+    pub fn opens(&self) -> bool {
+        ["connect", "accept"].contains(&self.kind.as_str())
+    }
+
     /// Takes an option. The last of several wins.
     pub fn take(&mut self, key: &str) -> Option<String> {
         self.options.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
