@@ -109,6 +109,16 @@ fn the_figures_of_a_stream_agree_with_each_other_and_its_connections_are_served_
 }
 
 #[test]
+fn datagram_senders_of_one_queue_take_turns() {
+    for line in ["raw-frames --duration 1s", "raw-frames --variant pinned --duration 1s"] {
+        let report = built_in(line);
+        let bytes = || report["net"]["connections"].as_array().unwrap().iter().map(|it| number(&it["bytes"]));
+        let (least, most) = (bytes().fold(f64::MAX, f64::min), bytes().fold(0.0, f64::max));
+        assert!(most < 1.15 * least, "{line}: from {least} to {most} bytes");
+    }
+}
+
+#[test]
 fn the_modelled_cost_of_a_byte_does_not_grow_with_connections_or_queues() {
     let cost =
         |options| number(&built_in(&format!("stream --duration 300ms {options}"))["net"]["cpu_ns_per_byte"]);

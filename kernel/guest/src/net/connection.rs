@@ -140,6 +140,7 @@ impl Connection {
             Carrier::Datagrams(datagrams) => {
                 datagrams.is_closed
                     || match want {
+                        Want::Send(_) if datagrams.turn == 0 && outlet.has_line(self.peer) => false,
                         Want::Greet | Want::Send(_) | Want::Close => outlet.has_room(self.peer),
                         Want::Open => datagrams.is_open,
                         Want::Receive(bytes) => datagrams.arrived.bytes >= bytes.min(16 * PIECE as u64),
@@ -212,7 +213,9 @@ impl Connection {
                     Want::Send(bytes) => Message::Payload(&mut self.outgoing, bytes, plan.written),
                     Want::Close => Message::Farewell,
                 };
-                Some(datagram::send(outlet, self.peer, &self.key, message) as u64)
+                let bytes = datagram::send(outlet, self.peer, &self.key, message);
+                datagrams.turn = datagrams.turn.saturating_sub(bytes + PIECE_OVERHEAD);
+                Some(bytes as u64)
             }
         }
     }

@@ -17,6 +17,8 @@ use super::payload::{Stream, Tally};
 
 /// On an empty datagram: the connection is closed.
 const CLOSE: u16 = 0xffff;
+/// The bytes of a turn. It takes a switch of threads, so it is about as much as a ring has room for.
+const TURN: usize = 2 << 20;
 
 /// A datagram that has arrived.
 pub struct Datagram<'a> {
@@ -50,6 +52,8 @@ pub struct Datagrams {
     pub is_closed: bool,
     /// What has arrived, and the thread has not taken.
     pub arrived: Tally,
+    /// What is left of its turn at the outlet, in bytes. Until that is used up, it goes before those in line.
+    pub turn: usize,
 }
 
 impl Datagrams {
@@ -60,6 +64,13 @@ impl Datagrams {
         let tally = stream.check(datagram.payload, verify);
         self.arrived += tally;
         tally.verified as usize
+    }
+
+    /// It has come to the head of the line.
+    pub fn take_turn(&mut self) {
+        if self.turn == 0 {
+            self.turn = TURN;
+        }
     }
 
     /// Hands the thread at most `bytes` of what has arrived.

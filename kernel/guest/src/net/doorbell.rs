@@ -6,8 +6,8 @@
 
 use lagvisor_sched::Nanos;
 
-/// After this long, the next chance to kick is taken.
-const PATIENCE: Nanos = Nanos::micros(500);
+/// How long a kick, or a turn, is kept for a thread that has been woken.
+pub const PATIENCE: Nanos = Nanos::micros(500);
 
 #[derive(Default)]
 pub struct Doorbell {

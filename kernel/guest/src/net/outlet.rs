@@ -12,7 +12,7 @@ use lagvisor_abi::wire::{self, Mac};
 use lagvisor_sched::Nanos;
 use lagvisor_virtio::net::{Checksum, ETHERNET_HEADER, Sender};
 
-use super::doorbell::Doorbell;
+use super::doorbell::{Doorbell, PATIENCE};
 use super::ethernet::{self, Host};
 
 /// A peer's line is served only while this many times its slots are free, so that there is room for a burst.
@@ -28,8 +28,8 @@ pub struct Peer(usize);
 struct Share {
     vm: Option<VmId>,
     slots: usize,
-    /// Whether its room has been left to a thread, until the poller's next round.
-    is_promised: bool,
+    /// Until when its room is left to a thread that has been woken, unless that comes sooner.
+    promised: Nanos,
     /// Connections that have more to send, in the order of their turns.
     waiting: VecDeque<ConnectionId>,
 }
@@ -68,7 +68,7 @@ impl Outlet {
         let vm = wire::owner(mac);
         Peer(self.shares.iter().position(|share| share.vm == vm).unwrap_or_else(|| {
             if self.shares.len() < MOST {
-                self.shares.push(Share { vm, slots: 0, is_promised: false, waiting: VecDeque::new() });
+                self.shares.push(Share { vm, slots: 0, promised: Nanos::ZERO, waiting: VecDeque::new() });
             }
             self.shares.len() - 1
         }))
@@ -126,25 +126,27 @@ impl Outlet {
         slots.is_none_or(|slots| self.sender.arm_for(slots))
     }
 
-    /// Puts a connection at the end of the line for `peer`.
-    pub fn line_up(&mut self, peer: Peer, id: ConnectionId) {
-        self.shares[peer.0].waiting.push_back(id);
+    /// Puts a connection at the end of the line for `peer`, or at its head if it still `has_turn`.
+    pub fn line_up(&mut self, peer: Peer, id: ConnectionId, has_turn: bool) {
+        let line = &mut self.shares[peer.0].waiting;
+        line.insert(if has_turn { 0 } else { line.len() }, id);
     }
 
-    /// Serves nobody else in the line for `peer` until `forget_promises`.
-    pub fn promise(&mut self, peer: Peer) {
-        self.shares[peer.0].is_promised = true;
+    /// Serves nobody else in the line for `peer` for a while, or until `redeem`.
+    pub fn promise(&mut self, peer: Peer, now: Nanos) {
+        self.shares[peer.0].promised = now + PATIENCE;
     }
 
-    pub fn forget_promises(&mut self) {
-        self.shares.iter_mut().for_each(|share| share.is_promised = false);
+    /// The thread that was promised the room for `peer` has come.
+    pub fn redeem(&mut self, peer: Peer) {
+        self.shares[peer.0].promised = Nanos::ZERO;
     }
 
     /// The next connection that has room for a burst. The peer that holds the fewest slots goes first.
-    pub fn next_in_line(&mut self) -> Option<ConnectionId> {
+    pub fn next_in_line(&mut self, now: Nanos) -> Option<ConnectionId> {
         let free = self.sender.free();
         let is_ready = |share: &&mut Share| {
-            BURST * share.slots < free && !share.is_promised && !share.waiting.is_empty()
+            BURST * share.slots < free && share.promised <= now && !share.waiting.is_empty()
         };
         let ready = self.shares.iter_mut().filter(is_ready);
         ready.min_by_key(|share| share.slots)?.waiting.pop_front()

@@ -122,7 +122,12 @@ impl Pair {
         self.outlet.reclaim();
         let connection = self.connections[id].as_mut().expect("only its thread removes a connection");
         connection.waiter = None;
-        self.outlet.doorbell.expected -= usize::from(connection.woken_for.take().is_some());
+        if let Some(woken_for) = connection.woken_for.take() {
+            self.outlet.doorbell.expected -= 1;
+            if matches!(woken_for, Want::Greet | Want::Send(_) | Want::Close) {
+                self.outlet.redeem(connection.peer);
+            }
+        }
         let outcome = if connection.is_ready(want, &self.outlet) {
             connection.act(want, &self.plan, &mut self.outlet, taken).map_or(Outcome::Gone, Outcome::Moved)
         } else {
@@ -238,13 +243,16 @@ impl Pair {
 
     /// Gives the next connection in line its turn. False if none has room.
     pub fn serve(&mut self, now: Nanos, wake: &mut Vec<TaskId>) -> bool {
-        let Some(id) = self.outlet.next_in_line() else { return false };
+        let Some(id) = self.outlet.next_in_line(now) else { return false };
         if let Some(connection) = &mut self.connections[id] {
             connection.is_in_line = false;
             // Datagrams are sent by their thread, which may want all the room that there is. If it sends
             // nothing after all, no slot comes back to start the next round, so a tick must.
-            if let Connection { carrier: Carrier::Datagrams(_), waiter: Some(_), peer, .. } = connection {
-                self.outlet.promise(*peer);
+            if let Connection { carrier: Carrier::Datagrams(datagrams), waiter: Some(_), peer, .. } =
+                connection
+            {
+                datagrams.take_turn();
+                self.outlet.promise(*peer, now);
                 self.next_tick = self.next_tick.min(now + TICK);
             }
             self.output(id, true, now);
@@ -317,7 +325,8 @@ impl Pair {
             && !core::mem::replace(&mut connection.is_in_line, true)
         {
             self.needs_poller |= !self.outlet.has_line(connection.peer);
-            self.outlet.line_up(connection.peer, id);
+            let has_turn = matches!(connection.carrier, Carrier::Datagrams(Datagrams { turn: 1.., .. }));
+            self.outlet.line_up(connection.peer, id, has_turn);
         }
     }
 

@@ -78,7 +78,6 @@ impl Stack {
         receiver.disarm();
         pair.outlet.sender.disarm();
         pair.outlet.reclaim();
-        pair.outlet.forget_promises();
         let (mut frames, mut has_more) = (0, true);
         while has_more && frames < self.plan.batch && pair.outlet.work.bytes < BATCH_BYTES {
             let input = |checksum, frame: &[u8]| pair.input(frame, checksum, &self.listeners, now, wake);
