@@ -128,8 +128,8 @@ impl Kernel {
             if request.is_none() && distracted(now) {
                 return Next::Again;
             }
-            for task in core::iter::from_fn(|| timers.expired(now)).take(TIMERS_AT_ONCE) {
-                shared.wake(cpu, task, None);
+            if timers.first() <= now {
+                self.fire_timers(cpu, now);
             }
             if shared.sched.machine().answer(cpu) || now >= seat.due || request.is_some() {
                 let standing = if seat.polling { Request::Poll } else { Request::Continue };
@@ -165,6 +165,12 @@ impl Kernel {
                     });
                 }
             }
+        }
+    }
+
+    fn fire_timers(&self, cpu: CpuId, now: Nanos) {
+        for task in core::iter::from_fn(|| self.timers[cpu.index()].expired(now)).take(TIMERS_AT_ONCE) {
+            self.shared.wake(cpu, task, None);
         }
     }
 

@@ -30,7 +30,10 @@ impl Timers {
     }
 
     pub fn cancel(&self, at: Nanos, task: TaskId) {
-        self.change(|armed| armed.remove(&(at, task)));
+        // Most are cancelled because they have fired.
+        if self.first() <= at {
+            self.change(|armed| armed.remove(&(at, task)));
+        }
     }
 
     /// Takes one whose time has come.

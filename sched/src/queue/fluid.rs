@@ -49,13 +49,20 @@ impl Point {
     #[inline]
     pub fn advance(&mut self, service: Service, weight: u64) {
         let total = service + Service::from(self.rest);
-        // Only more than 8 s of service needs the slow, 128-bit division.
-        let distance = match i64::try_from(total) {
-            Ok(total) => total.div_euclid(weight as i64),
-            Err(_) => total.div_euclid(weight.into()) as i64,
+        let distance = match u64::try_from(total) {
+            Ok(total) => (total / weight) as i64,
+            Err(_) => quotient(total, weight),
         };
         self.rest = (total as u64).wrapping_sub((distance as u64).wrapping_mul(weight));
         self.at = self.at.plus(distance);
+    }
+}
+
+/// Rounds down. Only more than 8 s of service needs the slow, 128-bit division.
+fn quotient(service: Service, weight: u64) -> i64 {
+    match i64::try_from(service) {
+        Ok(service) => service.div_euclid(weight as i64),
+        Err(_) => service.div_euclid(weight.into()) as i64,
     }
 }
 

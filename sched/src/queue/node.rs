@@ -58,6 +58,12 @@ impl Node {
         (self.start, self.end) = (0, 0);
     }
 
+    /// Makes this its only entry.
+    #[inline]
+    pub fn begin(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
+        (self.start, self.end, self.entries[0]) = (0, 1, Entry::new(key, mark, slot));
+    }
+
     /// The first key and the least mark of a node that is not empty, and is called `child`.
     #[inline]
     pub fn summary(&self, child: u32) -> Entry {

@@ -3,6 +3,8 @@
 //! It is a B+-tree in an arena. Every entry of an inner node holds the first key of its subtree and the
 //! least `mark` in it, so a search for a mark never backs up. A node is freed when it empties and is never
 //! merged: tasks enter at the back of the line and leave at the front, which empties nodes by itself.
+//!
+//! Most queues have one waiter or none, so those cases come first. A root of one entry is always a leaf.
 
 use alloc::vec::Vec;
 
@@ -21,7 +23,15 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
+    #[inline]
     pub fn insert(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
+        match self.nodes.get_mut(self.root as usize) {
+            Some(only) if only.entries().is_empty() => only.begin(key, mark, slot),
+            _ => self.insert_among_others(key, mark, slot),
+        }
+    }
+
+    fn insert_among_others(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
         if self.height == 0 {
             (self.root, self.height) = (self.allocate(), 1);
         }
@@ -34,7 +44,15 @@ impl Timeline {
     }
 
     /// Removes `slot`, which was inserted with `key`.
+    #[inline]
     pub fn remove(&mut self, key: VirtualTime, slot: Slot) {
+        match &mut self.nodes[self.root as usize] {
+            only if only.entries().len() == 1 => only.clear(),
+            _ => self.remove_from_others(key, slot),
+        }
+    }
+
+    fn remove_from_others(&mut self, key: VirtualTime, slot: Slot) {
         self.remove_below(self.root, self.height, &Entry::new(key, key, slot));
         while let (2.., [only]) = (self.height, self.nodes[self.root as usize].entries()) {
             self.free.push(self.root);
@@ -59,24 +77,28 @@ impl Timeline {
         search(now).or_else(|| search(root.summary(self.root).mark)).map(|entry| entry.slot)
     }
 
-    /// Every slot in order. Each step costs one descent, and none allocates.
+    /// Every slot in order. Each leaf costs one descent, and nothing is allocated.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Slot> + '_ {
-        let first = self.nodes.get(self.root as usize).and_then(|root| root.entries().first().copied());
-        let mut last = None;
+        let root = self.nodes.get(self.root as usize).map_or(&[][..], Node::entries);
+        let (mut leaf, mut next) = if self.height > 1 { (&[][..], root.first()) } else { (root, None) };
         core::iter::from_fn(move || {
-            last = Some(last.map_or(first, |last| self.after(&last))?);
-            last.map(|entry| entry.slot)
+            if leaf.is_empty() {
+                (leaf, next) = self.leaf_of(next?);
+            }
+            leaf.split_off_first().map(|entry| entry.slot)
         })
     }
 
-    fn after(&self, last: &Entry) -> Option<Entry> {
-        let (mut node, mut next) = (self.root, None);
-        for _ in 0..self.height {
-            let entries = self.nodes[node as usize].entries();
-            let at = entries.iter().take_while(|entry| !entry.follows(last)).count();
-            (node, next) = (entries[at - 1].child, entries.get(at).copied().or(next));
+    /// The leaf that begins with `first`, and what the next one begins with.
+    fn leaf_of(&self, first: &Entry) -> (&[Entry], Option<&Entry>) {
+        let (mut entries, mut next) = (self.nodes[self.root as usize].entries(), None);
+        for _ in 1..self.height {
+            let at = entries.iter().take_while(|entry| !entry.follows(first)).count();
+            (entries, next) =
+                (self.nodes[entries[at - 1].child as usize].entries(), entries.get(at).or(next));
         }
-        next
+        (entries, next)
     }
 
     /// Returns the summary of a new right sibling, if `index` had to split.

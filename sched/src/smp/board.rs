@@ -91,11 +91,14 @@ impl Board {
     pub fn set_idle(&self, domains: &Domains, cpu: CpuId, idle: bool) -> bool {
         let changed = self.idle.set(cpu, idle);
         if changed && domains.has_threads {
-            let core = domains.core(cpu);
-            let whole = idle && core.iter().all(|&thread| self.idle.get(thread));
-            core.iter().for_each(|&thread| _ = self.idle_cores.set(thread, whole));
+            self.update_core(domains.core(cpu), idle);
         }
         changed
+    }
+
+    fn update_core(&self, core: &[CpuId], idle: bool) {
+        let whole = idle && core.iter().all(|&thread| self.idle.get(thread));
+        core.iter().for_each(|&thread| _ = self.idle_cores.set(thread, whole));
     }
 
     /// Stands between setting one's own flag and reading the others'.

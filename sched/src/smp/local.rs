@@ -69,7 +69,8 @@ pub(super) struct Local {
     /// The task on the CPU and its donor, as last recorded.
     pub shown: (Option<TaskId>, Option<TaskId>),
     pub polling: bool,
-    /// How many runnable tasks have each mask, pinned ones apart.
+    /// How many runnable tasks are pinned, and how many of the others have each mask.
+    pinned: usize,
     pub masks: Vec<(Arc<Mask>, usize)>,
     /// The members that count in their group's active weight.
     pub grouped: Vec<Slot>,
@@ -95,6 +96,7 @@ impl Local {
             eviction: None,
             shown: (None, None),
             polling: false,
+            pinned: 0,
             masks: Vec::new(),
             grouped: Vec::new(),
             kin: [0; 64],
@@ -127,6 +129,16 @@ impl Local {
     pub fn note_presence(&mut self, slot: Slot, runnable: bool) {
         let resident = self.residents[slot.index()].as_ref().expect("a slot in use has a resident");
         self.ledger.note_presence(slot, &resident.account, runnable);
+    }
+
+    /// Whether a waiter could run elsewhere.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        match self.queue.runnable() {
+            0 | 1 => false,
+            runnable if self.pinned == 0 => runnable > 1 + usize::from(self.queue.borrower().is_some()),
+            _ => self.movable().next().is_some(),
+        }
     }
 
     /// The masks of the waiters that could run elsewhere.
@@ -182,12 +194,16 @@ impl<M: Machine> Cpu<'_, M> {
     /// Reads the clock, and charges the runner for the time since the last reading.
     #[inline]
     pub fn advance(&mut self) {
-        let (sched, reading) = (self.sched, self.sched.machine.now());
+        let reading = self.sched.machine.now();
         // Signed, so that a clock may wrap, and another CPU's may be a little behind.
-        let Ok(time @ 1..) = u64::try_from(reading.0.wrapping_sub(self.local.reading.0) as i64) else {
-            return;
-        };
-        let (local, time) = (&mut *self.local, Nanos(time));
+        if let Ok(time @ 1..) = u64::try_from(reading.0.wrapping_sub(self.local.reading.0) as i64) {
+            self.pass(Nanos(time), reading);
+        }
+    }
+
+    #[inline(never)]
+    fn pass(&mut self, time: Nanos, reading: Nanos) {
+        let (sched, local) = (self.sched, &mut *self.local);
         (local.reading, local.now) = (reading, local.now + time);
         local.queue.date_tickets(local.now);
         let total = if sched.on(StealTime) { sched.machine.stolen(local.id, reading) } else { Nanos::ZERO };
@@ -225,9 +241,11 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Counts a task in or out of the runnable ones, by its mask and its group.
     pub fn tally(&mut self, slot: Slot, runnable: bool) {
-        let Local { residents, masks, kin, id, .. } = &mut *self.local;
+        let Local { residents, pinned, masks, kin, id, .. } = &mut *self.local;
         let Resident { mask, group, .. } = residents[slot.index()].as_deref().expect("a task is a resident");
-        if !mask.pinned {
+        if mask.pinned {
+            *pinned = if runnable { *pinned + 1 } else { *pinned - 1 };
+        } else {
             let at = masks.iter().position(|(known, _)| known == mask).unwrap_or_else(|| {
                 masks.retain(|(_, count)| *count > 0);
                 masks.push((mask.clone(), 0));
@@ -259,7 +277,7 @@ impl<M: Machine> Cpu<'_, M> {
         if !self.local.polling || queue.runnable() > 1 {
             sched.board.polling.set(*id, false);
         }
-        let crowded = self.local.movable().next().is_some();
+        let crowded = self.local.is_crowded();
         sched.board.crowded.set(*id, crowded);
         crowded
     }

@@ -92,7 +92,8 @@ impl<M: Machine> Cpu<'_, M> {
         let mut nappers = core::mem::take(&mut ledger.nappers);
         nappers.retain(|slot| {
             let resident = residents[slot.index()].as_mut().expect("a sleeper stays where it is");
-            let naps = remembers && resident.account.note_nap(*now - resident.slept_at.unwrap_or(*now), period);
+            let naps =
+                remembers && resident.account.note_nap(*now - resident.slept_at.unwrap_or(*now), period);
             if naps {
                 resident.slept_at = Some(*now);
                 ledger.count_present(&resident.account, true);
