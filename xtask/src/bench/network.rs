@@ -10,8 +10,11 @@ use crate::tools;
 /// As for iperf3, the first second is left out.
 const REAL: &str = "--clock real --duration 3s --set warmup=1s";
 
-const STREAMS: [(&str, &str); 2] =
-    [("as built in, all verified", "stream"), ("tuned, a sample verified", "stream --variant tuned")];
+const STREAMS: [(&str, &str); 3] = [
+    ("as built in, all verified", "stream"),
+    ("tuned, all verified", "stream --variant tuned --set vm.*.net.verify=all"),
+    ("tuned, a sample verified", "stream --variant tuned"),
+];
 
 fn build() -> Result<Lagvisor> {
     tools::qemu(&Arch::ALL)?;
