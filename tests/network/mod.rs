@@ -153,6 +153,24 @@ fn streaming_wins_a_vm_no_more_than_its_share() {
 }
 
 #[test]
+fn a_vm_pays_for_the_helpers_that_it_keeps_busy() {
+    let scenario = r#"
+        duration = "300ms"
+        host.topology = 1
+        vm = [
+          { name = "a", net = {}, thread = [{ name = "t", setup = ["connect b udp"], steps = ["send 1", "recv 1"] }] },
+          { name = "b", net = {}, thread = [{ name = "t", setup = ["accept udp"], steps = ["recv 1", "send 1"] }] },
+          { name = "hog", thread = [{ name = "t", steps = ["run forever"] }] },
+        ]"#;
+    let deferred =
+        ["a", "b"].map(|vm| format!("--set vm.{vm}.net.signal=deferred --set vm.{vm}.net.signal_wait=0"));
+    let report = simulate(scenario, &deferred.join(" "));
+    let share = |name| number(&named(&report["tasks"], name)["run_ns"]) / 300e6;
+    // Only one of the pair is awake at a time, so the hog is due half.
+    assert!(share("helper/0") > 0.1 && share("hog/vcpu0") > 0.48, "{}", report["tasks"]);
+}
+
+#[test]
 fn a_port_that_cannot_be_published_is_refused_with_the_reason() {
     for (option, reason) in [
         ("0.0.0.0:7000:server:7", "the address is always 127.0.0.1"),
