@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lagvisor_images::Result;
+use lagvisor_images::{Result, status};
 
 use super::machine::{COMMAND_LINE, Root};
 
@@ -74,7 +74,15 @@ impl Iperf {
 
     /// What the receiver took, in Gb/s.
     pub fn measure(&self) -> Result<f64> {
-        received(&self.root.boot(&self.initramfs, self.cpus)?)
+        let mut printed = self.root.boot(&self.initramfs, self.cpus)?;
+        // Under QEMU 7.2's threads, Linux now and then trips over a breakpoint that it has patched out again.
+        for _ in 0..2 {
+            if printed.contains("Oops: int3") {
+                status("Rebooting", "Linux, which crashed under QEMU");
+                printed = self.root.boot(&self.initramfs, self.cpus)?;
+            }
+        }
+        received(&printed)
     }
 }
 
