@@ -212,6 +212,20 @@ fn a_task_that_is_due_a_whole_cpu_gets_it_though_it_must_keep_moving() {
     assert!(percent(&report, "tasks", "heavy") > 99.85);
 }
 
+/// Its weight is not far above the others', so it must be well behind before it has them all but shut out.
+#[test]
+fn a_task_that_is_due_a_whole_cpu_uses_little_of_its_bound_at_the_start() {
+    let tables = [
+        hogs("heavy", 1, "nice = -8"),
+        hogs("left", 2, "nice = -2\ncpus = '0'"),
+        hogs("right", 1, "nice = -1\ncpus = '1'"),
+        hogs("free", 2, "nice = 5"),
+    ];
+    let report = on("2", &tables, "--duration 20s --set sched.slice=1ms");
+    let lost = 20e9 - number(&named(&report["tasks"], "heavy")["run_ns"]);
+    assert!(lost < 60e6, "{lost}");
+}
+
 #[test]
 fn the_check_of_lag_does_not_drift_over_thousands_of_moves() {
     let pinned = [(1, 19), (1, 2), (2, 14), (1, 4)].into_iter().enumerate();
@@ -235,6 +249,18 @@ fn tasks_that_a_heavy_one_leaves_behind_take_whole_turns_again() {
     ];
     let report = on("2", &tables, "--duration 30s");
     assert!(each(&report, "switches").iter().sum::<f64>() < 30_000.0, "{:?}", each(&report, "switches"));
+}
+
+/// Wherever the hogs are moved, the sleeper shares a CPU with just one, and there its weight is worth 34%.
+#[test]
+fn a_sleeper_gains_nothing_by_the_luck_of_its_company() {
+    let share = |steps: &str| {
+        let tables =
+            [hogs("hog", 5, "nice = -3"), format!("[[thread]]\nname = 'gamer'\nsteps = [{steps}]\n")];
+        percent(&on("3", &tables, "--duration 60s"), "tasks", "gamer")
+    };
+    let gain = share("'run 2900us', 'sleep 3ms'") - share("'run forever'");
+    assert!((-2.0..0.2).contains(&gain), "{gain}");
 }
 
 /// A survey often comes just as such a thread has gone to sleep, and must see both what it gains and what it loses.

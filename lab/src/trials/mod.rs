@@ -156,7 +156,10 @@ mod tests {
         assert!(breaks("lagvisor", &["sched.pull=false"], Promise::NoWaste));
         assert!(breaks("lagvisor", &["sched.push=false"], Promise::NoWaste));
         assert!(breaks("lagvisor", &["sched.rotation=false"], Promise::MachineWideFairness));
-        let forgetful = subject("lagvisor", &["sched.sleep_debt=false", "sched.lag_placement=false"]);
+        let forgetful = subject(
+            "lagvisor",
+            &["sched.sleep_debt=false", "sched.lag_placement=false", "sched.catch_up=false"],
+        );
         assert!((0..100).any(|seed| forgetful.try_gaming(seed).unwrap().is_some()));
     }
 

@@ -9,7 +9,7 @@ use super::Scheduler;
 use super::balance::{Account, Ledger};
 use super::domains::Mask;
 use super::migration::Eviction;
-use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
+use crate::Mechanism::{CatchUp, GlobalQueue, IdleClaim, StealTime};
 use crate::queue::State;
 use crate::{
     Block, CpuId, Entity, Event, GroupId, Machine, Mechanism, Nanos, RunQueue, Slot, TaskId, TaskSpec, Weight,
@@ -215,7 +215,8 @@ impl<M: Machine> Cpu<'_, M> {
 
         local.queue.charge(time - stolen);
         let resident = local.residents[slot.index()].as_mut().expect("the runner is a resident");
-        local.ledger.enter(&mut resident.account, weight, local.now, time - stolen, stolen);
+        let is_contested = sched.on(CatchUp) && local.queue.runnable() > 1;
+        local.ledger.enter(&mut resident.account, weight, local.now, time - stolen, stolen, is_contested);
         if let Some(group) = resident.group {
             sched.groups[group.index()].spend(local.now, time - stolen);
         }

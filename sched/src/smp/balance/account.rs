@@ -9,7 +9,7 @@
 //!
 //! Its lag counts as service because its own queue will pay that anyway. A sleeper that uses more than it
 //! would be due if it were busy takes only its due off the capacity. The busy tasks then fall behind by the
-//! rest, until one of them comes to share its CPU.
+//! rest, until one of them comes to share its CPU. If it takes more than its due even then, it loses weight.
 
 use alloc::vec::Vec;
 use core::mem::take;
@@ -31,6 +31,8 @@ const STEEP_FROM: i64 = 30_000_000;
 const GROUP_SLACK: i64 = 40_000_000;
 /// The most that a sleeper can save up of its due.
 const SAVINGS: Nanos = Nanos::millis(30);
+/// The most that a sleeper is held to have taken. Past `SAVINGS` that costs it weight, here three quarters.
+const MOST_TAKEN: Nanos = Nanos::millis(78);
 
 /// `value × 2^(exponent / 256)`, with a straight line between the powers of two.
 pub(super) fn exp2(value: u64, exponent: i64) -> u64 {
@@ -51,10 +53,12 @@ pub(in crate::smp) struct Account {
     /// Its lag at that survey.
     lag: Lag,
     boost: i8,
-    /// Its part in how far its whole group is behind, where that is far.
-    pub(super) for_group: i64,
+    /// How much further behind it is taken to be: for its group, or because it is due a whole CPU.
+    pub(super) extra: i64,
     /// What it has used beyond its due, and as of when.
     overdrawn: (Nanos, Nanos),
+    /// What it has kept waiters from beyond its due. It matters only while it is not busy.
+    taken: Nanos,
 }
 
 /// What a busy task got between two surveys.
@@ -77,7 +81,13 @@ impl Account {
     pub fn note_sleep(&mut self, time: Nanos, interval: Nanos, ledger: &Ledger) -> bool {
         self.slept += time;
         let lapses = self.slept > interval / 8 || self.boost > 0 && self.survey < ledger.survey;
-        lapses && take(&mut self.boost) != 0
+        lapses && self.stand_as_sleeper()
+    }
+
+    /// Sets the boost of a task that is not busy, and returns whether that changed it.
+    pub(super) fn stand_as_sleeper(&mut self) -> bool {
+        let boost = (-((self.taken - SAVINGS).0 as i64) / BOOST_STEP) as i8;
+        core::mem::replace(&mut self.boost, boost) != boost
     }
 
     /// Enters the `time` that it has slept so far, if it is still busy after that in this `period`.
@@ -115,7 +125,7 @@ impl Account {
 
     /// How far behind it is taken to be.
     pub(super) fn need(&self) -> i64 {
-        self.behind + self.for_group
+        self.behind + self.extra
     }
 
     /// Whether the last survey found it busy.
@@ -177,16 +187,26 @@ impl Ledger {
         now: Nanos,
         service: Nanos,
         stolen: Nanos,
+        is_contested: bool,
     ) {
         account.service += service;
         self.lost += stolen;
         let (used, since) = account.overdrawn;
         // The level is only an estimate, and its error must not be in a sleeper's favour.
-        let rate =
-            self.level.map_or(ONE, |level| ONE.min((level - level / 8).saturating_mul(weight.raw()) >> 20));
-        let used = used + service - (now - since).min(Nanos::secs(8)) * rate / ONE;
+        let due = |weight: u64, margin: u64| {
+            let rate = self
+                .level
+                .map_or(ONE, |level| ONE.min((level - level / margin).saturating_mul(weight) >> 20));
+            (now - since).min(Nanos::secs(8)) * rate / ONE
+        };
+        let used = used + service - due(weight.raw(), 8);
         let excess = (used - SAVINGS).min(service);
         account.overdrawn = (used.min(SAVINGS), now);
+        let taken = account.taken + if is_contested { service } else { Nanos::ZERO };
+        if taken > Nanos::ZERO {
+            let plain = exp2(weight.raw(), -i64::from(account.boost) * 64);
+            account.taken = (taken - due(plain, 12)).min(MOST_TAKEN);
+        }
         if account.survey < self.survey {
             (self.lost, self.excess) = (self.lost + service - excess, self.excess + excess);
         }

@@ -52,7 +52,7 @@ struct Seen {
     receipt: Option<Receipt>,
     behind: i64,
     group: Option<GroupId>,
-    for_group: i64,
+    extra: i64,
 }
 
 impl<M: Machine> Cpu<'_, M> {
@@ -117,7 +117,7 @@ impl<M: Machine> Cpu<'_, M> {
             receipt: None,
             behind: local.resident(entity.slot()).account.behind,
             group: local.resident(entity.slot()).group,
-            for_group: 0,
+            extra: 0,
         };
         seen.extend(self.present().map(see));
         for seen in &mut seen[first..] {
@@ -143,7 +143,12 @@ impl<M: Machine> Cpu<'_, M> {
         let mean = (moment / weight.max(1)) as i64;
         for &slot in &slots {
             let account = &mut self.local.resident_mut(slot).account;
-            if account.stand(if account.is_busy() { account.need() - mean } else { 0 }) {
+            let changed = if account.is_busy() {
+                account.stand(account.need() - mean)
+            } else {
+                account.stand_as_sleeper()
+            };
+            if changed {
                 self.apply_weight(slot, Some(CatchUp));
             }
         }
@@ -163,7 +168,7 @@ impl<M: Machine> Cpu<'_, M> {
         for seen in tasks {
             if self.holds(seen.slot, seen.task) {
                 let account = &mut self.local.resident_mut(seen.slot).account;
-                (account.behind, account.for_group) = (seen.behind, seen.for_group);
+                (account.behind, account.extra) = (seen.behind, seen.extra);
             }
         }
     }
@@ -199,6 +204,9 @@ impl<M: Machine> Scheduler<M> {
         if self.keeps_accounts() {
             let rates = self.reckon(&mut seen, &lost, excess, period, changed);
             self.reckon_groups(&mut seen);
+            // Whoever is due a whole CPU can never make up for what it has lost, so that counts twice.
+            let whole = seen.iter_mut().zip(&rates).filter(|(_, rate)| **rate == ONE);
+            whole.for_each(|(seen, _)| seen.extra += seen.behind.max(0));
             let competing = seen.iter().zip(&rates).filter(|(_, rate)| (1..ONE).contains(rate));
             let level = competing.map(|(seen, rate)| (rate << 20) / seen.weight.raw()).max();
             for tasks in seen.chunk_by(|a, b| a.cpu == b.cpu) {
@@ -213,7 +221,7 @@ impl<M: Machine> Scheduler<M> {
             if self.on(Rotation) {
                 let sharing = seen.iter().zip(rates).filter(|(seen, _)| seen.shares());
                 let pieces =
-                    sharing.map(|(seen, rate)| seen.piece(seen.busy, rate, seen.behind + seen.for_group));
+                    sharing.map(|(seen, rate)| seen.piece(seen.busy, rate, seen.behind + seen.extra));
                 self.rearrange(from, pieces.collect(), &lost, Migration::Rotation);
             }
         }
@@ -277,8 +285,7 @@ impl<M: Machine> Scheduler<M> {
             seen.iter().filter(|seen| seen.shares()).filter_map(|seen| Some((seen.group?, seen.behind)));
         members.for_each(|(group, behind)| sums[group.index()] += behind);
         for seen in seen {
-            seen.for_group =
-                seen.group.map_or(0, |group| account::for_group(sums[group.index()] - seen.behind));
+            seen.extra = seen.group.map_or(0, |group| account::for_group(sums[group.index()] - seen.behind));
         }
     }
 
