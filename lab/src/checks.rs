@@ -1,24 +1,20 @@
 //! What the fuzz targets call. Each takes any bytes at all, and panics if it finds a fault.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::{Plan, Record, Ring, RingReader, Source, VmId};
+use lagvisor_base::error::Result;
+use lagvisor_base::text::Decoder;
+use lagvisor_experiment::Experiment;
+use lagvisor_report::{Report, Summary};
+use lagvisor_scenario::{Changes, Override, Scenario, Setup, Sink, Target};
 use lagvisor_sched::Nanos;
-
-use crate::error::Result;
-use crate::experiment::Experiment;
-use crate::launch::{self, Target};
-use crate::output::OutputFile;
-use crate::page::Page;
-use crate::report::{Report, Summary};
-use crate::scenario::{Changes, Override, Scenario, Setup};
-use crate::text::Decoder;
-pub use crate::trace::read::exercise as trace;
-use crate::views::Views;
+use lagvisor_trace::read::{self, Reading};
+use lagvisor_views::Views;
 
 fn setup(text: &str) -> Result<Setup> {
     Scenario::parse("input", text)?.resolve(&Changes::default())
@@ -65,7 +61,7 @@ pub fn scenario(bytes: &[u8]) {
     if size <= 32 && memory <= 32 << 20 && !accepted.plan.has_calls() {
         (accepted.plan.duration, accepted.warmup) =
             (accepted.plan.duration.min(Nanos::micros(200)), Nanos::ZERO);
-        let outcome = Experiment::new(accepted, Target::Sim).run(&mut []);
+        let outcome = Experiment::new(accepted, Target::Sim).run(lagvisor_launch::run, &mut []);
         let report =
             outcome.and_then(|it| it.error.map_or(Ok(it.report), Err)).unwrap_or_else(|it| panic!("{it}"));
         word(&report);
@@ -76,14 +72,24 @@ pub fn scenario(bytes: &[u8]) {
 pub fn import(bytes: &[u8]) {
     let Some(text) = decode(bytes) else { return };
     let sources: Vec<_> =
-        text.split('\x0c').map(|file| crate::import::Source::new("input", file.into())).collect();
-    let Ok(imported) = crate::import::import(&sources, &|name| (name != "unset").then(|| "2".into())) else {
+        text.split('\x0c').map(|file| lagvisor_import::Source::new("input", file.into())).collect();
+    let Ok(imported) = lagvisor_import::import(&sources, &|name| (name != "unset").then(|| "2".into()))
+    else {
         return;
     };
     if let Err(error) = setup(&imported.text) {
         let (error, excuses) =
             (error.to_string(), ["over the limit", "without taking time", "second time round"]);
         assert!(excuses.iter().any(|excuse| error.contains(excuse)), "{error}\n{}", imported.text);
+    }
+}
+
+/// A trace, which is also drawn.
+pub fn trace(mut bytes: &[u8]) {
+    let mut views = Views::new(Some(io::sink()), None).unwrap();
+    if let Ok(Reading { report, .. }) = read::read("trace", &mut bytes, &mut views) {
+        serde_json::to_string(&report).unwrap();
+        views.finish(Summary { report: &report, all: false }, |_| Ok(())).unwrap();
     }
 }
 
@@ -103,7 +109,7 @@ pub fn records(mut bytes: &[u8]) {
             records.push((source, record));
             ControlFlow::Continue(())
         };
-        launch::run(Target::Sim, &experiment.setup.plan, &mut keep).unwrap();
+        lagvisor_launch::run(Target::Sim, &experiment.setup.plan, &mut keep).unwrap();
         (experiment, records)
     });
     let (ring, mut reader, mut forged) =
@@ -125,8 +131,8 @@ pub fn records(mut bytes: &[u8]) {
 
 /// The report of `records`, which are also drawn.
 fn replay(experiment: &Experiment, records: &[(Source, Record)]) -> Report {
-    let mut views = Views::new(Some(Page::new(OutputFile::create("/dev/null".as_ref()).unwrap())), None);
-    let feed = |sink: &mut launch::Sink<'_>| {
+    let mut views = Views::new(Some(io::sink()), None).unwrap();
+    let feed = |sink: &mut Sink<'_>| {
         records.iter().for_each(|&(source, record)| _ = sink(source, record));
         Ok(())
     };

@@ -2,27 +2,12 @@
 //!
 //! Data flows one way: scenario, checked plan, platform, records, analysis, report.
 
-mod analysis;
 #[doc(hidden)]
 pub mod checks;
 mod commands;
-mod error;
-mod experiment;
-mod import;
-mod interrupt;
-mod launch;
+mod input;
 mod output;
-mod page;
-mod pcap;
-mod promises;
-mod report;
-mod scenario;
-mod story;
-mod text;
-mod timeline;
-mod trace;
-mod trials;
-mod views;
+mod running;
 
 use std::process::ExitCode;
 
@@ -30,6 +15,8 @@ use clap::Parser;
 
 /// Runs the command that the process's arguments ask for.
 pub fn main() -> ExitCode {
+    output::describe_terminal();
+    lagvisor_scenario::Machine::set_auto(lagvisor_launch::here);
     match commands::Command::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

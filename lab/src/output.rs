@@ -5,15 +5,15 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::terminal::Terminal;
+use lagvisor_base::text::printable;
 use serde::Serialize;
 use tempfile::TempPath;
-
-use crate::error::{Error, Result};
-use crate::text::printable;
 
 /// Writes to standard output. If the reader has gone, as `head` does, that is no error.
 pub fn write(produce: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -39,19 +39,15 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     })
 }
 
-/// `text` in bold, if standard output is a terminal that wants it.
-pub fn bold(text: &str) -> String {
-    static STYLED: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal() && wants_style());
-    if *STYLED { format!("\x1b[1m{text}\x1b[0m") } else { text.to_owned() }
-}
-
-/// A `lagvisor` command line as this user must type it. A wrapper such as `cargo xtask` gives its own name
-/// in `LAGVISOR_COMMAND`.
-pub fn as_typed(line: &str) -> String {
-    match (line.strip_prefix("lagvisor "), std::env::var("LAGVISOR_COMMAND")) {
-        (Some(rest), Ok(wrapper)) => format!("{wrapper} {rest}"),
-        _ => line.to_owned(),
+/// Tells the other crates how to show text. A wrapper gives its own name in `LAGVISOR_COMMAND`.
+pub fn describe_terminal() {
+    let styled = io::stdout().is_terminal() && wants_style();
+    Terminal {
+        styled,
+        wrapper: std::env::var("LAGVISOR_COMMAND").ok(),
+        warn: |message| say("warning", message),
     }
+    .set();
 }
 
 fn wants_style() -> bool {
@@ -159,18 +155,18 @@ impl OutputFile {
     }
 
     /// Adds to it. A pipe whose reader has gone takes anything.
-    pub fn write(&mut self, produce: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
+    fn attempt(&mut self, produce: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
         if self.failure.is_none() {
             let error =
                 produce(&mut self.writer).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
             self.failure = error.map(|error| cannot_write(&self.name, &error));
         }
-        self.failure.clone().map_or(Ok(()), Err)
+        self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::other(error.to_string())))
     }
 
     /// Gives it its name. That of a run that was cut short never replaces a file: it gets `.partial` added.
     pub fn finish(mut self, cut_short: bool) -> Result<()> {
-        self.write(Write::flush)?;
+        self.flush().map_err(Error::output)?;
         let Some((staged, mut target)) = self.staged else { return Ok(()) };
         if cut_short && target.exists() {
             target.as_mut_os_string().push(".partial");
@@ -182,6 +178,21 @@ impl OutputFile {
         let done =
             self.writer.get_ref().sync_data().and_then(|()| staged.persist(target).map_err(|it| it.error));
         done.map_err(|error| cannot_write(&self.name, &error))
+    }
+}
+
+/// Its errors name the file.
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|out| out.write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) -> io::Result<()> {
+        self.attempt(|out| out.write_fmt(text))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(Write::flush)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Builds the bare-metal images, for `lab/build.rs` and for `cargo xtask`.
+//! Builds the bare-metal images, for `lab/launch/build.rs` and for `cargo xtask`.
 //!
 //! Both run the same cargo command in the same folder, so whichever comes second finds the work done.
 

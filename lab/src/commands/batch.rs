@@ -2,21 +2,21 @@
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use lagvisor_abi::Clock;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_experiment::Experiment;
+use lagvisor_experiment::sample::Sample;
+use lagvisor_launch::interrupt;
+use lagvisor_report::Report;
+use lagvisor_scenario::{Changes, Override, Scenario, Setup, Target, values};
+use lagvisor_views::Views;
 
 use super::options::cores;
-use super::sample::Sample;
-use crate::error::{Error, Result};
-use crate::experiment::Experiment;
-use crate::interrupt;
-use crate::launch::Target;
-use crate::output::{self, Progress};
-use crate::report::Report;
-use crate::scenario::{Changes, Override, Scenario, Setup, values};
-use crate::views::Views;
+use crate::output::{self, OutputFile, Progress};
 
 /// The most runs of one command.
 pub const MOST_RUNS: usize = 100_000;
@@ -78,7 +78,7 @@ impl<'a> Batch<'a> {
 
     /// Makes every run, until one cannot be made or the user interrupts. Returns what there is of each
     /// point, and whether all was well. The runs whose reports are kept are drawn in `views`.
-    pub fn run(&self, target: Target, views: &mut Views) -> Result<(Vec<Results>, Result<()>)> {
+    pub fn run(&self, target: Target, views: &mut Views<OutputFile>) -> Result<(Vec<Results>, Result<()>)> {
         interrupt::catch();
         let total = self.points.len() * self.runs;
         let slots: Vec<OnceLock<(Sample, Option<Report>)>> = (0..total).map(|_| OnceLock::new()).collect();
@@ -146,12 +146,12 @@ impl<'a> Batch<'a> {
         point: &Point,
         run: usize,
         target: Target,
-        views: &mut Views,
+        views: &mut Views<OutputFile>,
     ) -> Result<(Sample, Option<Report>)> {
         let changes = point.changes.with(Override::seed(point.seed.wrapping_add(run as u64))?);
         let mut experiment = Experiment::new(self.scenario.resolve(&changes)?, target);
         views.prepare(&mut experiment);
-        let outcome = views.run(&experiment, Vec::new())?;
+        let outcome = views.run(&experiment, lagvisor_launch::run, Vec::new())?;
         match outcome.error {
             _ if interrupt::requested() => {
                 Err(Error::failed("interrupted; the runs that had not ended are left out"))

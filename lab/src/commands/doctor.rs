@@ -4,15 +4,14 @@ use std::fmt::Write;
 
 use clap::{Args, ValueEnum};
 use lagvisor_abi::Clock;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::text::printable;
+use lagvisor_base::units::plural;
+use lagvisor_experiment::Experiment;
+use lagvisor_scenario::{Arch, Changes, Scenario, Target};
 use serde_json::json;
 
-use crate::error::{Error, Result};
-use crate::experiment::Experiment;
-use crate::launch::{Arch, Target};
 use crate::output;
-use crate::report::{self, units::plural};
-use crate::scenario::{Changes, Machine, Scenario};
-use crate::text::printable;
 
 /// A guest that computes, sleeps and ends: so it needs the platform's timer and its hypercalls.
 const TRIAL: &str = r#"
@@ -44,7 +43,7 @@ impl Doctor {
             .chain(Arch::value_variants().iter().map(qemu))
             .chain([("--platform kvm".into(), Target::Kvm)]);
         let findings: Vec<Finding> = targets.map(|(options, target)| (options, trial(target))).collect();
-        let cpus = Machine::here().numbers.len();
+        let cpus = lagvisor_launch::here().numbers.len();
         if self.json {
             output::print_json(&as_json(&findings, cpus))
         } else {
@@ -55,7 +54,7 @@ impl Doctor {
 
 fn trial(target: Target) -> Result<()> {
     let setup = Scenario::parse("trial", TRIAL)?.resolve(&Changes::default())?;
-    let outcome = Experiment::new(setup, target).run(&mut [])?;
+    let outcome = Experiment::new(setup, target).run(lagvisor_launch::run, &mut [])?;
     match (outcome.error, outcome.report.failures.first(), outcome.report.ending) {
         (Some(error), ..) => Err(error),
         (_, Some(failure), _) => Err(Error::failed(failure.clone())),
@@ -84,5 +83,5 @@ fn as_json(findings: &[Finding], cpus: usize) -> serde_json::Value {
         let (cause, help) = outcome.as_ref().err().map(Error::cause_and_help).unzip();
         json!({ "options": options, "works": outcome.is_ok(), "cause": cause, "help": help.flatten() })
     });
-    json!({ "version": report::VERSION, "cpus": cpus, "platforms": platforms.collect::<Vec<_>>() })
+    json!({ "version": lagvisor_report::VERSION, "cpus": cpus, "platforms": platforms.collect::<Vec<_>>() })
 }

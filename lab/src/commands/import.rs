@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use lagvisor_base::error::Result;
+use lagvisor_import::Source;
+use lagvisor_scenario::{Changes, limits};
 
-use crate::error::Result;
-use crate::import::Source;
-use crate::scenario::{Changes, Scenario, limits};
-use crate::{output, text};
+use crate::{input, output};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -30,8 +30,8 @@ pub struct Import {
 impl Import {
     pub fn run(self) -> Result<()> {
         let source =
-            |path: &PathBuf| Ok(Source::new(&path.to_string_lossy(), text::read(path, limits::FILE_BYTES)?));
-        let scenario = Scenario::import(&self.files.iter().map(source).collect::<Result<Vec<_>>>()?)?;
+            |path: &PathBuf| Ok(Source::new(&path.to_string_lossy(), input::read(path, limits::FILE_BYTES)?));
+        let scenario = input::import(&self.files.iter().map(source).collect::<Result<Vec<_>>>()?)?;
         scenario.resolve(&Changes { strict: self.strict, ..Changes::default() })?;
         output::print(&scenario.text)
     }

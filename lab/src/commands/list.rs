@@ -1,14 +1,14 @@
 //! `lagvisor list`: what is built in.
 
 use clap::Args;
+use lagvisor_base::error::Result;
+use lagvisor_base::table::Table;
+use lagvisor_report::Sched;
+use lagvisor_scenario::{Scenario, builtin};
 use lagvisor_sched::{Mechanism, Policy};
 use serde_json::json;
 
-use crate::error::Result;
 use crate::output;
-use crate::report::table::Table;
-use crate::report::{self, Sched};
-use crate::scenario::{Scenario, builtin};
 
 #[derive(Args)]
 pub struct List {
@@ -68,7 +68,7 @@ fn as_json(all: &[(String, Scenario)]) -> serde_json::Value {
         json!({ "name": it.name(), "summary": it.summary(), "counts": it.counts(), "default": is_on_by_default(it) })
     });
     json!({
-        "version": report::VERSION,
+        "version": lagvisor_report::VERSION,
         "scenarios": scenarios.collect::<Vec<_>>(),
         "policies": policies.collect::<Vec<_>>(),
         "switches": switches.collect::<Vec<_>>(),

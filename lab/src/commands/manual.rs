@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
+use lagvisor_base::error::{Error, Result};
 
 use super::Command;
-use crate::error::{Error, Result};
 use crate::output;
 
 #[derive(Args)]

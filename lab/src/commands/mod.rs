@@ -13,13 +13,11 @@ mod options;
 mod pictures;
 mod report;
 mod run;
-mod sample;
 mod show;
 mod sweep;
 
 use clap::Parser;
-
-use crate::error::Result;
+use lagvisor_base::error::Result;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -5,10 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lagvisor_abi::{Clock, Protocol, Published, Step};
-
-use crate::error::{Error, Result};
-use crate::launch::Target;
-use crate::scenario::{Setup, values};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_scenario::{Setup, Target, values};
 
 #[derive(Args)]
 #[command(next_help_heading = "The network")]
@@ -39,7 +37,7 @@ impl NetworkOptions {
             if setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
                 return Err(Error::input("there is nothing to capture: no VM has a [vm.net]").at("--pcap"));
             }
-            setup.plan.switch.capture = self.snaplen.unwrap_or(u32::MAX).min(crate::pcap::LONGEST);
+            setup.plan.switch.capture = self.snaplen.unwrap_or(u32::MAX).min(lagvisor_views::pcap::LONGEST);
         }
         for text in &self.publish {
             let published =

@@ -5,13 +5,12 @@ use std::thread;
 
 use clap::{Args, ValueEnum};
 use lagvisor_abi::Clock;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::units::plural;
+use lagvisor_report::{Report, Summary, latency};
+use lagvisor_scenario::{Arch, Changes, Override, Target};
 
-use crate::error::{Error, Result};
-use crate::launch::{Arch, Target};
 use crate::output;
-use crate::report::units::plural;
-use crate::report::{Report, Summary, latency};
-use crate::scenario::{Changes, Override};
 
 /// What changes a scenario, but for `--policy`, which `compare` repeats.
 #[derive(Args)]

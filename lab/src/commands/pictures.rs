@@ -3,12 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use lagvisor_base::error::Result;
+use lagvisor_views::Views;
 
-use crate::error::Result;
 use crate::output::OutputFile;
-use crate::page::Page;
-use crate::timeline::Perfetto;
-use crate::views::Views;
 
 /// Which pictures to draw.
 #[derive(Args)]
@@ -24,11 +22,11 @@ pub struct PictureOptions {
 
 impl PictureOptions {
     /// Starts the files. Neither may be the other, or one that the command also `uses`.
-    pub fn create(&self, uses: &[&Path]) -> Result<Views> {
+    pub fn create(&self, uses: &[&Path]) -> Result<Views<OutputFile>> {
         let page = self.html.as_deref().map(|path| OutputFile::create_beside(path, uses)).transpose()?;
         let uses: Vec<_> = uses.iter().copied().chain(self.html.as_deref()).collect();
         let export =
             self.perfetto.as_deref().map(|path| OutputFile::create_beside(path, &uses)).transpose()?;
-        Ok(Views::new(page.map(Page::new), export.map(Perfetto::new).transpose()?))
+        Views::new(page, export)
     }
 }

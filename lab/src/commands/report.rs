@@ -1,16 +1,19 @@
 //! `lagvisor report`: the tables, the page and the longest wait of a trace.
 
 use std::fs;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use clap::Args;
+use lagvisor_base::error::Result;
+use lagvisor_launch::interrupt;
+use lagvisor_report::Summary;
+use lagvisor_trace::read::{self, Reading};
 
 use super::options::ReportOptions;
 use super::pictures::PictureOptions;
-use crate::error::Result;
-use crate::report::Summary;
-use crate::trace::read::{self, Reading};
-use crate::{interrupt, output, text};
+use crate::input;
+use crate::output::{self, Progress};
 
 #[derive(Args)]
 pub struct Report {
@@ -24,15 +27,17 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let mut source = text::open(&self.trace)?;
+        let source = input::open(&self.trace)?;
         let size = fs::metadata(&self.trace).ok().filter(|it| it.is_file()).map(|it| it.len());
         let name = self.trace.to_string_lossy();
         let name = if name == "-" { "standard input" } else { &name };
         interrupt::catch();
         let mut views = self.pictures.create(&[&self.trace])?;
-        let Reading { report, stories, error } = read::read(name, &mut source, size, &mut views)?;
+        let mut source = Watched { source, size, read: 0, progress: Progress::new() };
+        let Reading { report, stories, error } = read::read(name, &mut source, &mut views)?;
 
-        let written = views.finish(Summary { report: &report, all: false }, error.is_some());
+        let written =
+            views.finish(Summary { report: &report, all: false }, |file| file.finish(error.is_some()));
         self.report.print(&report)?;
         if !self.report.json {
             stories.iter().try_for_each(|story| output::print(format_args!("\n{story}")))?;
@@ -40,5 +45,27 @@ impl Report {
         // It is the traced run that failed, if any did, and not the reading of it.
         report.warnings.iter().chain(&report.failures).for_each(|warning| output::say("warning", warning));
         error.map_or(written, Err)
+    }
+}
+
+/// A trace that shows how much of it has been read, and that ends at Ctrl-C.
+struct Watched {
+    source: Box<dyn Read>,
+    /// The size of the whole, if that is known.
+    size: Option<u64>,
+    read: u64,
+    progress: Progress,
+}
+
+impl Read for Watched {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if interrupt::requested() {
+            return Err(io::Error::other("it was interrupted"));
+        }
+        let bytes = self.source.read(buffer)?;
+        self.read += bytes as u64;
+        let fraction = self.size.map_or(0.0, |size| self.read as f64 / size as f64);
+        self.progress.show(fraction, || format!("{} MiB", self.read >> 20));
+        Ok(bytes)
     }
 }

@@ -3,19 +3,20 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use lagvisor_analysis::Observer;
+use lagvisor_base::error::Result;
+use lagvisor_base::text::shell_word;
+use lagvisor_experiment::Experiment;
+use lagvisor_launch::interrupt;
+use lagvisor_report::Summary;
+use lagvisor_trace::TraceWriter;
+use lagvisor_views::pcap::PcapWriter;
 
 use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
 use super::pictures::PictureOptions;
-use crate::error::Result;
-use crate::experiment::{Experiment, Observer};
-use crate::interrupt;
 use crate::output::OutputFile;
-use crate::pcap::PcapWriter;
-use crate::report::Summary;
-use crate::scenario::Scenario;
-use crate::text::shell_word;
-use crate::trace::TraceWriter;
+use crate::{input, running};
 
 #[derive(Args)]
 pub struct Run {
@@ -43,7 +44,7 @@ pub struct Run {
 impl Run {
     pub fn run(self) -> Result<()> {
         let mut setup =
-            Scenario::load(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
+            input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
         self.network.apply(&mut setup, target)?;
         let mut experiment = Experiment::new(setup, target);
@@ -58,21 +59,21 @@ impl Run {
         let mut trace = trace.map(|file| TraceWriter::new(file, &experiment)).transpose()?;
         let mut pcap =
             pcap.map(|file| PcapWriter::new(file, experiment.setup.plan.switch.capture)).transpose()?;
-        let mut progress = experiment.progress();
+        let mut progress = running::progress(&experiment);
         let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
         observers.extend(pcap.as_mut().map(|pcap| pcap as &mut dyn Observer));
-        let mut outcome = views.run(&experiment, observers)?;
+        let mut outcome = views.run(&experiment, lagvisor_launch::run, observers)?;
 
-        let written = trace.map_or(Ok(()), |trace| trace.finish(outcome.was_cut_short()));
-        let written = written.and(pcap.map_or(Ok(()), |pcap| pcap.finish(outcome.was_cut_short())));
+        let written = trace.map_or(Ok(()), |trace| trace.finish()?.finish(outcome.was_cut_short()));
+        let written = written.and(pcap.map_or(Ok(()), |pcap| pcap.finish()?.finish(outcome.was_cut_short())));
         if outcome.report.about.next.is_empty() {
             outcome.report.about.next = self.next_steps();
         }
         let tables = Summary { report: &outcome.report, all: false };
-        let written = written.and(views.finish(tables, outcome.was_cut_short()));
+        let written = written.and(views.finish(tables, |file| file.finish(outcome.was_cut_short())));
         self.report.print(&outcome.report)?;
-        outcome.verdict().and(written)
+        running::verdict(&outcome).and(written)
     }
 
     /// What to try after a scenario that suggests nothing itself.

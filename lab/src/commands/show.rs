@@ -1,11 +1,10 @@
 //! `lagvisor show`: a scenario as TOML.
 
 use clap::Args;
+use lagvisor_base::error::{Error, Result};
 
 use super::options::ScenarioOptions;
-use crate::error::{Error, Result};
-use crate::output;
-use crate::scenario::Scenario;
+use crate::{input, output};
 
 #[derive(Args)]
 pub struct Show {
@@ -21,7 +20,7 @@ pub struct Show {
 
 impl Show {
     pub fn run(self) -> Result<()> {
-        let scenario = Scenario::load(&self.scenario)?;
+        let scenario = input::scenario(&self.scenario)?;
         let changes = self.changes.changes(self.policy.as_deref())?;
         let setup = scenario.resolve(&changes)?;
         if changes.is_empty() {

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use clap::Args;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::table::{Table, csv_line};
+use lagvisor_base::terminal::bold;
+use lagvisor_experiment::sample::{self, Sample, Spread};
+use lagvisor_report::Figure;
+use lagvisor_scenario::Override;
+use lagvisor_views::Views;
 use serde_json::json;
 
 use super::batch::{Batch, MOST_RUNS, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
-use super::sample::{self, Sample, Spread};
-use crate::error::{Error, Result};
-use crate::output::{self, bold};
-use crate::report::table::{Table, csv_line};
-use crate::report::{self, Figure};
-use crate::scenario::{Override, Scenario};
-use crate::views::Views;
+use crate::{input, output};
 
 #[derive(Args)]
 pub struct Sweep {
@@ -45,12 +46,12 @@ struct Findings<'a> {
     keys: Vec<&'a str>,
     /// Each point's value of each key, and its results.
     points: Vec<(Vec<String>, Results)>,
-    platform: report::Platform,
+    platform: lagvisor_report::Platform,
 }
 
 impl Sweep {
     pub fn run(self) -> Result<()> {
-        let scenario = Scenario::load(&self.scenario)?;
+        let scenario = input::scenario(&self.scenario)?;
         let axes = self.vary.iter().map(|vary| Override::parse_each(vary)).collect::<Result<Vec<_>>>()?;
         let keys: Vec<_> = axes.iter().map(|axis| axis[0].key()).collect();
         if let Some((_, key)) = keys.iter().enumerate().find(|&(index, key)| keys[..index].contains(key)) {
@@ -134,7 +135,7 @@ impl Findings<'_> {
             self.keys.iter().map(|key| key.to_string()).chain(columns.iter().map(|figure| csv_title(figure)));
         let mut csv =
             csv_line(keys.chain(["run_seed", "failed", "platform", "arch", "clock"].map(String::from)));
-        let report::Platform { platform, arch, clock, .. } = &self.platform;
+        let lagvisor_report::Platform { platform, arch, clock, .. } = &self.platform;
         for (values, results) in &self.points {
             for sample in &results.samples {
                 let cells =
@@ -153,9 +154,9 @@ impl Findings<'_> {
                 self.keys.iter().zip(values).map(|(key, it)| (key.to_string(), json!(it))).collect();
             json!({ "values": values, "score": Spread::of_score(samples), "runs": samples })
         });
-        let report::Platform { platform, arch, clock, .. } = &self.platform;
+        let lagvisor_report::Platform { platform, arch, clock, .. } = &self.platform;
         json!({
-            "version": report::VERSION, "name": name, "platform": platform, "arch": arch, "clock": clock,
+            "version": lagvisor_report::VERSION, "name": name, "platform": platform, "arch": arch, "clock": clock,
             "points": points.collect::<Vec<_>>(),
         })
     }

@@ -1,4 +1,4 @@
-// What lab/src/page gives the script. Times are nanoseconds since a run's `origin`.
+// What lab/views/src/page gives the script. Times are nanoseconds since a run's `origin`.
 
 export interface Data {
   title: string;

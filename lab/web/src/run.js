@@ -2,7 +2,7 @@
 
 import { Track, bisect } from "./track.js";
 
-/** The kinds of mark, as lab/src/timeline numbers them. */
+/** The kinds of mark, as lab/views/src/timeline numbers them. */
 export const [MOVE, WAKEUP, WAIT, TURN] = [0, 1, 2, 3];
 const [CONTESTED, HAS_OTHER, HAS_OTHER_LANE, HAS_LAG, ENDS_WITH_LAG] = [4, 8, 16, 32, 64];
 const LAG_UNIT = 10;
@@ -57,7 +57,7 @@ export class Run {
   }
 
   /**
-   * Reads what lab/src/page/marks.rs wrote.
+   * Reads what lab/views/src/page/marks.rs wrote.
    * @param {string} bytes
    */
   #unpack(bytes) {

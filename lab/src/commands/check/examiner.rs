@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
+
+use lagvisor_base::error::{Error, Result};
+use lagvisor_experiment::trials::{Case, Miss, NO_GAMING, Promise, Subject};
+use lagvisor_launch::interrupt;
+use lagvisor_scenario::Scenario;
 
 use super::super::options::cores;
 use super::grades::{CaseGrade, Evidence, Grades, PromiseGrade};
-use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::output::Progress;
-use crate::scenario::Scenario;
-use crate::trials::{Case, Miss, NO_GAMING, Promise, Subject};
 
 pub struct Examiner {
     pub subject: Subject,
@@ -90,7 +92,7 @@ impl Examiner {
                 Err(error) => grade.error = Some(failure(error.at(case.name))?.to_string()),
             }
             // A case's figures hold for its own machine and threads, so there is no smaller one.
-            let scenario = Scenario::load(case.name)?.text;
+            let scenario = Scenario::builtin(case.name)?.text;
             grade.evidence = grade.miss().map(|text| Evidence::new(text, scenario));
             graded.lock().expect("no holder panics").push((index, grade));
             Ok(())

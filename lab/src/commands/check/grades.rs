@@ -2,16 +2,15 @@
 
 use std::fmt;
 
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::table::{Table, fill};
+use lagvisor_base::terminal::{as_typed, bold};
+use lagvisor_base::text::{printable, shell_word};
+use lagvisor_base::units::{count, percent, quantity};
+use lagvisor_experiment::trials::{Limit, Reading};
+use lagvisor_report::Platform;
+use lagvisor_scenario::Target;
 use serde_json::{Value, json};
-
-use crate::error::{Error, Result};
-use crate::launch::Target;
-use crate::output::{as_typed, bold};
-use crate::report::table::{Table, fill};
-use crate::report::units::{count, percent, quantity};
-use crate::report::{self, Platform};
-use crate::text::{printable, shell_word};
-use crate::trials::{Limit, Reading};
 
 pub struct Grades {
     pub policy: String,
@@ -135,7 +134,7 @@ impl Grades {
         };
         let (Platform { platform, arch, clock, .. }, (passed, checks)) = (self.target.into(), self.score());
         json!({
-            "version": report::VERSION, "platform": platform, "arch": arch, "clock": clock,
+            "version": lagvisor_report::VERSION, "platform": platform, "arch": arch, "clock": clock,
             "policy": self.policy, "set": self.set, "pass": passed == checks, "passed": passed, "checks": checks,
             "promises": self.promises.iter().map(promise).collect::<Vec<_>>(),
             "breakdown": miss(&self.breakdown),

@@ -8,15 +8,15 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_experiment::trials::{Case, Subject};
+use lagvisor_launch::interrupt;
+use lagvisor_scenario::{BASELINE, Changes, Override, Scenario, values};
 
 use self::examiner::Examiner;
 use self::grades::{Evidence, Grades};
 use super::options::PlatformOptions;
-use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::output::{self, OutputFile};
-use crate::scenario::{BASELINE, Changes, Override, Scenario, values};
-use crate::trials::{Case, Subject};
 
 #[derive(Args)]
 pub struct Check {
@@ -64,11 +64,15 @@ impl Check {
         if self.policy.eq_ignore_ascii_case(BASELINE) {
             return Err(Error::input("each case has a baseline of its own").help("add them with --baseline"));
         }
-        let policy = Scenario::load("three-hogs")?
+        let policy = Scenario::builtin("three-hogs")?
             .resolve(&Changes { keys: Vec::new(), ..changes.clone() })?
             .policy()
             .to_owned();
-        let examiner = Examiner::new(Subject { changes, target: self.platform.modelled_target()? });
+        let examiner = Examiner::new(Subject {
+            changes,
+            target: self.platform.modelled_target()?,
+            launch: lagvisor_launch::run,
+        });
         let cases = self.chosen_cases()?;
 
         interrupt::catch();
@@ -109,7 +113,7 @@ impl Check {
         let (folder, path) = (self.out.display(), self.out.join(name));
         fs::create_dir_all(&self.out).map_err(|it| Error::failed(format!("cannot make {folder}: {it}")))?;
         let mut file = OutputFile::create(&path)?;
-        file.write(|out| write!(out, "# It fails with {options}.\n{}", evidence.scenario))?;
+        write!(file, "# It fails with {options}.\n{}", evidence.scenario).map_err(Error::output)?;
         file.finish(false)?;
         evidence.file = Some(path.display().to_string());
         Ok(())

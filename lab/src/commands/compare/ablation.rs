@@ -6,15 +6,15 @@
 use std::fmt;
 
 use lagvisor_abi::Source;
+use lagvisor_base::error::Result;
+use lagvisor_base::table::{Table, fill};
+use lagvisor_experiment::sample::{self, Sample, Spread};
+use lagvisor_scenario::{Changes, Override, Setup};
 use lagvisor_sched::Mechanism;
 use serde::Serialize;
 
 use super::super::batch::Batch;
-use super::super::sample::{self, Sample, Spread};
 use super::Column;
-use crate::error::Result;
-use crate::report::table::{Table, fill};
-use crate::scenario::{Changes, Override, Setup};
 
 /// The trials of both kinds.
 #[derive(Serialize)]

@@ -3,17 +3,17 @@
 use std::fmt;
 
 use lagvisor_abi::{Clock, Source};
+use lagvisor_analysis::story::RunWitness;
+use lagvisor_base::error::Result;
+use lagvisor_base::table::fill;
+use lagvisor_base::terminal::bold;
+use lagvisor_experiment::Experiment;
+use lagvisor_experiment::sample::Sample;
+use lagvisor_scenario::{Figure, Metric, Setup, Target};
 use lagvisor_sched::{Nanos, TaskId};
 
-use super::super::sample::Sample;
 use super::Column;
-use crate::error::Result;
-use crate::experiment::Experiment;
-use crate::launch::Target;
-use crate::output::bold;
-use crate::report::table::fill;
-use crate::scenario::{Figure, Metric, Setup};
-use crate::story::RunWitness;
+use crate::running;
 
 /// Explaining lists a whole queue at each pick, which is slow with more tasks than this.
 const MOST_TASKS: usize = 512;
@@ -47,7 +47,8 @@ impl Cause {
                 && figure.covers(&host.tasks[task.index()], &labels.pools[task.index()], true)
         };
         let mut witness = RunWitness::narrowed(setup, setup.warmup..Nanos::MAX, is_measured);
-        let outcome = experiment.run(&mut [&mut experiment.progress(), &mut witness])?;
+        let outcome =
+            experiment.run(lagvisor_launch::run, &mut [&mut running::progress(&experiment), &mut witness])?;
         let stories = witness.finish(outcome.report.elapsed_ns);
         Ok(stories.first().filter(|_| !outcome.was_cut_short()).map(|story| Self {
             headline: format!("Under {}, {}", first.policy, story.headline(setup)),

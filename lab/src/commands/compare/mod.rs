@@ -7,6 +7,11 @@ mod page;
 use std::mem;
 
 use clap::Args;
+use lagvisor_base::error::Result;
+use lagvisor_experiment::sample::{Sample, Spread};
+use lagvisor_launch::interrupt;
+use lagvisor_report::Report;
+use lagvisor_scenario::{About, BASELINE, Post, Scenario};
 use lagvisor_sched::Policy;
 use serde::Serialize;
 
@@ -15,11 +20,7 @@ use self::cause::Cause;
 use super::batch::{Batch, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::pictures::PictureOptions;
-use super::sample::{Sample, Spread};
-use crate::error::Result;
-use crate::report::{self, Report};
-use crate::scenario::{About, BASELINE, Post, Scenario};
-use crate::{interrupt, output};
+use crate::{input, output};
 
 /// What stands in for the baseline of a scenario that has none.
 const STAND_IN: &str = "eevdf-6.6";
@@ -54,7 +55,7 @@ struct Comparison {
     version: u32,
     name: String,
     #[serde(flatten)]
-    platform: report::Platform,
+    platform: lagvisor_report::Platform,
     seeds: usize,
     relative_to: Option<String>,
     policies: Vec<Column>,
@@ -82,7 +83,7 @@ struct Column {
 
 impl Compare {
     pub fn run(self) -> Result<()> {
-        let scenario = Scenario::load(&self.scenario)?;
+        let scenario = input::scenario(&self.scenario)?;
         let mut batch = Batch::new(&scenario, self.seeds);
         let (mut sides, mut points) = (Vec::new(), Vec::new());
         for policy in self.policies(&scenario) {
@@ -110,7 +111,7 @@ impl Compare {
             Column::new(policy, take(own), &reference.map(&mut take).unwrap_or_default().samples)
         });
         let mut comparison = Comparison {
-            version: report::VERSION,
+            version: lagvisor_report::VERSION,
             name: scenario.name.clone(),
             platform: target.into(),
             seeds: self.seeds,
@@ -125,7 +126,7 @@ impl Compare {
             comparison.cause = Cause::find(&first.1, target, worse, better)?;
         }
         let cut_short = comparison.policies.iter().any(|column| column.report.is_none());
-        let written = views.finish(&comparison, cut_short);
+        let written = views.finish(&comparison, |file| file.finish(cut_short));
         if self.json { output::print_json(&comparison) } else { output::print(&comparison) }?;
         verdict.and(written)
     }

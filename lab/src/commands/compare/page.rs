@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::fmt::{self, Formatter};
 use std::iter;
 
+use lagvisor_base::table::{Table, fill};
+use lagvisor_base::terminal::{as_typed, bold};
+use lagvisor_base::text::printable;
+use lagvisor_base::units::{percent, time};
+use lagvisor_experiment::sample::{self, Spread};
+use lagvisor_report::{Better, Pool, Report, Sched, Verdict};
+use lagvisor_scenario::sched::TIMES;
 use lagvisor_sched::Mechanism;
 
-use super::super::sample::{self, Spread};
 use super::{Column, Comparison};
-use crate::output::{as_typed, bold};
-use crate::report::table::{Table, fill};
-use crate::report::units::{percent, time};
-use crate::report::{self, Better, Pool, Report, Sched, Verdict};
-use crate::scenario::sched::TIMES;
-use crate::text::printable;
 
 /// The most pools in a table.
 const POOLS: usize = 10;
@@ -74,7 +74,7 @@ impl Comparison {
     fn conditions(&self) -> String {
         let mut facts = Vec::new();
         if let Some(report) = self.reports().last() {
-            facts.push(report::machine(report));
+            facts.push(lagvisor_report::machine(report));
             facts.extend(report.variants.iter().map(|variant| format!("variant {variant}")));
             facts.extend(report.seed.filter(|_| self.seeds == 1).map(|seed| format!("seed {seed}")));
         }
@@ -148,7 +148,7 @@ impl Comparison {
                 let report = column.report.as_ref()?;
                 cell(report, report.pools.iter().find(|own| own.name == pool.name)?)
             });
-            let label = format!("  {}", report::label(&pool.name, pool.count));
+            let label = format!("  {}", lagvisor_report::label(&pool.name, pool.count));
             table.row(iter::once(label).chain(cells.map(|it| it.unwrap_or("-".into()))));
         }
         if pools.len() > POOLS {

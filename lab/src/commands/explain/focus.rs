@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use clap::Args;
 use lagvisor_abi::Source;
+use lagvisor_analysis::story::Names;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::units::time;
+use lagvisor_scenario::{Setup, cpu_list, names_task, values};
 use lagvisor_sched::{CpuId, Nanos, TaskId};
-
-use crate::error::{Error, Result};
-use crate::report::units::time;
-use crate::scenario::{Setup, cpu_list, names_task, values};
-use crate::story::Names;
 
 #[derive(Args)]
 #[command(next_help_heading = "Narrowing it")]

@@ -5,18 +5,18 @@ mod narrator;
 mod passage;
 
 use clap::Args;
+use lagvisor_analysis::story::RunWitness;
+use lagvisor_base::error::Result;
+use lagvisor_base::terminal::bold;
+use lagvisor_base::units::plural;
+use lagvisor_experiment::Experiment;
+use lagvisor_launch::interrupt;
 use lagvisor_sched::Nanos;
 
 use self::focus::{Focus, FocusOptions};
 use self::narrator::Narrator;
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
-use crate::error::Result;
-use crate::experiment::Experiment;
-use crate::interrupt;
-use crate::output::{self, bold};
-use crate::report::units::plural;
-use crate::scenario::Scenario;
-use crate::story::RunWitness;
+use crate::{input, output, running};
 
 #[derive(Args)]
 pub struct Explain {
@@ -42,7 +42,7 @@ pub struct Explain {
 impl Explain {
     pub fn run(self) -> Result<()> {
         let mut setup =
-            Scenario::load(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
+            input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let focus = self.focus.read(&setup, if self.worst { setup.warmup } else { Nanos::ZERO })?;
         let target = self.platform.target(Platform::Sim, setup.plan.host.topology.cpu_count())?;
         setup.kernels_mut().for_each(|kernel| kernel.explain = true);
@@ -68,7 +68,7 @@ impl Explain {
     fn narrate(&self, experiment: &Experiment, focus: &Focus, heading: String) -> Result<()> {
         let limit = if self.limit == 0 { u64::MAX } else { self.limit };
         let mut narrator = Narrator::new(&experiment.setup, focus, limit, heading);
-        let outcome = experiment.run(&mut [&mut narrator])?;
+        let outcome = experiment.run(lagvisor_launch::run, &mut [&mut narrator])?;
         let stopped_it = narrator.has_stopped();
         let told = narrator.finish()?;
         if let Some(next) = told.next {
@@ -78,7 +78,7 @@ impl Explain {
         } else if told.count == 0 {
             output::say("note", "no decision was taken there and then");
         }
-        if stopped_it { Ok(()) } else { outcome.verdict() }
+        if stopped_it { Ok(()) } else { running::verdict(&outcome) }
     }
 }
 
@@ -86,9 +86,10 @@ fn worst(experiment: &Experiment, focus: &Focus, heading: &str) -> Result<()> {
     let setup = &experiment.setup;
     let interest = |source, task, cpu| focus.has_task(source, task) && focus.has_cpu(source, cpu);
     let mut witness = RunWitness::narrowed(setup, focus.window.clone(), interest);
-    let outcome = experiment.run(&mut [&mut experiment.progress(), &mut witness])?;
+    let outcome =
+        experiment.run(lagvisor_launch::run, &mut [&mut running::progress(experiment), &mut witness])?;
     let stories: Vec<_> = witness.finish(outcome.report.elapsed_ns).iter().map(|it| it.text(setup)).collect();
     let text = if stories.is_empty() { "No task waited for a CPU.\n".into() } else { stories.join("\n") };
     output::print(format_args!("{heading}{text}"))?;
-    outcome.verdict()
+    running::verdict(&outcome)
 }

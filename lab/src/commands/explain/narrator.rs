@@ -7,15 +7,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use lagvisor_abi::{Entry, Record, Source};
+use lagvisor_analysis::story::words::Standing;
+use lagvisor_analysis::{Analysis, Observer};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_scenario::Setup;
 use lagvisor_sched::{CpuId, Event, Finding, Mechanism, Migration, Nanos, Reason, TaskId, Weight};
 
 use super::focus::Focus;
 use super::passage::{Candidate, Deed, Passage};
-use crate::analysis::Analysis;
-use crate::error::{Error, Result};
-use crate::experiment::Observer;
-use crate::scenario::Setup;
-use crate::story::words::Standing;
 
 /// How many passages are held back.
 const HELD: usize = 4096;

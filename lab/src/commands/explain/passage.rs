@@ -1,19 +1,19 @@
 //! One decision, and how it reads.
 
 use lagvisor_abi::Source;
+use lagvisor_analysis::story::Names;
+use lagvisor_analysis::story::words::{self, Standing, instant, virtual_ms};
+use lagvisor_base::table::Table;
+use lagvisor_base::terminal::bold;
+use lagvisor_base::text::printable;
+use lagvisor_base::units::significant;
+use lagvisor_scenario::Setup;
 use lagvisor_sched::{
     Block, CpuId, CpuSet, Finding, Mechanism, Migration, Nanos, Placement, Preemption, Reason, TaskId,
     VirtualTime, Weight,
 };
 
 use super::focus::Focus;
-use crate::output::bold;
-use crate::report::table::Table;
-use crate::report::units::significant;
-use crate::scenario::Setup;
-use crate::story::Names;
-use crate::story::words::{self, Standing, instant, virtual_ms};
-use crate::text::printable;
 
 /// The most candidates that the scheduler records for one pick: the winner, and the first in line.
 const MOST_CANDIDATES: usize = 33;

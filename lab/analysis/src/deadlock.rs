@@ -1,0 +1,109 @@
+//! Says who waits for what, from each thread's last step.
+
+use std::collections::{BTreeSet, HashMap};
+
+use lagvisor_abi::{Program, Role, Source, Step};
+use lagvisor_report::Waiter;
+use lagvisor_scenario::Setup;
+use lagvisor_scenario::holdings::{self, Holding};
+
+use super::kernel::{Kernel, Progress};
+
+/// What other threads can do for one that waits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Help {
+    Unlock(u32),
+    Post(u32),
+    Signal(u32),
+    Arrive(u32),
+}
+
+/// The threads that will never run again, and what each waits for. If a kernel found the deadlock itself,
+/// other threads may have been running; otherwise the whole machine came to rest.
+pub fn waiters(setup: &Setup, kernels: &[Kernel]) -> Vec<Waiter> {
+    let at_rest = !kernels.iter().any(|kernel| kernel.deadlocked);
+    let stuck = setup.kernels().zip(kernels).filter(|(_, kernel)| at_rest || kernel.deadlocked);
+    stuck.flat_map(|((source, ..), kernel)| waiters_in(setup, source, kernel)).collect()
+}
+
+fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
+    let (plan, labels) = setup.kernel(source);
+    let has_ring = kernel.progress.iter().any(|progress| progress.in_ring);
+    let threads = plan.tasks.iter().zip(&kernel.progress).filter_map(|(task, progress)| match task.role {
+        Role::Thread { program, .. } => {
+            Some((task.name.as_str(), &plan.programs[program as usize], progress))
+        }
+        _ => None,
+    });
+    let threads = threads.filter(|(.., progress)| progress.in_ring || !has_ring);
+    let mut helpers: HashMap<Help, Vec<(&str, bool)>> = HashMap::new();
+    for (name, program, progress) in threads.clone() {
+        for help in could_give(program, progress) {
+            helpers.entry(help).or_default().push((name, progress.ended));
+        }
+    }
+    let who = |help| helpers.get(&help).map(|threads| name_some(threads));
+    let waiter = |(name, program, progress): (&str, &Program, &Progress)| {
+        let waits_for = match *program.steps.get(progress.step.filter(|_| !progress.ended)?)? {
+            Step::Lock(id) | Step::Spinlock(id) => {
+                let holder = who(Help::Unlock(id.0))
+                    .map(|holder| if holder == name { "itself".into() } else { holder });
+                format!(
+                    "the mutex `{}`, held by {}",
+                    labels.mutexes[id.0 as usize],
+                    holder.unwrap_or("nobody".into())
+                )
+            }
+            Step::Wait(id) | Step::Spin(id) => {
+                let posters =
+                    who(Help::Post(id.0)).map_or("no thread".into(), |posters| format!("only {posters}"));
+                format!("the semaphore `{}`, posted by {posters}", labels.semaphores[id.0 as usize])
+            }
+            Step::Await(id, _) => {
+                let signallers =
+                    who(Help::Signal(id.0)).map_or("no thread".into(), |who| format!("only {who}"));
+                format!("the condition `{}`, signalled by {signallers}", labels.conditions[id.0 as usize])
+            }
+            Step::Barrier(id) => {
+                let missing = who(Help::Arrive(id.0)).unwrap_or("nobody".into());
+                format!("the barrier `{}`, not reached by {missing}", labels.barriers[id.0 as usize])
+            }
+            _ if kernel.deadlocked => return None,
+            Step::Connect { vm, port, .. } => {
+                format!("{} to accept on port {port}", setup.plan.vms[vm.index()].name)
+            }
+            Step::Accept { port, .. } => format!("a connection to port {port}"),
+            Step::Send(_) => "its peer to receive".into(),
+            Step::Recv(_) | Step::Echo => "its peer to send".into(),
+            _ => return None,
+        };
+        Some(Waiter { task: name.to_owned(), waits_for })
+    };
+    threads.filter_map(waiter).collect()
+}
+
+fn could_give(program: &Program, progress: &Progress) -> BTreeSet<Help> {
+    let at = if progress.ended { program.steps.len() } else { progress.step.unwrap_or(0) };
+    let held = holdings::held(program, at, progress.looped).into_iter().filter_map(|holding| match holding {
+        Holding::Mutex(id) => Some(Help::Unlock(id)),
+        Holding::Connection(_) => None,
+    });
+    let named = program.steps.iter().filter_map(|step| match step {
+        Step::Post(id, _) => Some(Help::Post(id.0)),
+        Step::Signal(id) | Step::Broadcast(id) => Some(Help::Signal(id.0)),
+        Step::Barrier(id) if program.steps.get(at) != Some(step) => Some(Help::Arrive(id.0)),
+        _ => None,
+    });
+    held.chain(named).collect()
+}
+
+/// The first few of some threads, each with whether it has ended.
+fn name_some(threads: &[(&str, bool)]) -> String {
+    const MOST_NAMED: usize = 3;
+    let name = |&(name, ended): &(&str, bool)| format!("{name}{}", if ended { " (ended)" } else { "" });
+    let named = threads.iter().take(MOST_NAMED).map(name).collect::<Vec<_>>().join(", ");
+    match threads.len().saturating_sub(MOST_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

@@ -1,0 +1,210 @@
+//! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
+
+use lagvisor_abi::{Clock, Ending, Entry, NetEvent, Record, Role, Source};
+use lagvisor_report::{Cpu, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
+use lagvisor_scenario::Setup;
+use lagvisor_sched::{Event, Nanos, TaskId};
+
+use super::incidents::Incidents;
+use super::kernel::Kernel;
+use super::net::NetTally;
+use super::{deadlock, figures};
+use crate::promises::{Checker, Standing};
+
+/// What is known of a run so far. Its size does not depend on the run's length.
+pub struct Analysis<'a> {
+    setup: &'a Setup,
+    /// The host, then each guest.
+    kernels: Vec<Kernel>,
+    net: Option<NetTally<'a>>,
+    incidents: Incidents,
+    checker: Checker<'a>,
+    /// On the real clock, the most that a decision of the host came late.
+    late: Nanos,
+    /// The time of the host's latest record.
+    now: Nanos,
+    ending: Option<Ending>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(setup: &'a Setup) -> Self {
+        let precision = Precision::for_tasks(setup.tasks().count());
+        let kernel = |(source, plan, _)| Kernel::new(plan, source != Source::Host, setup.warmup, precision);
+        Self {
+            setup,
+            kernels: setup.kernels().map(kernel).collect(),
+            net: NetTally::new(setup),
+            incidents: Incidents::new(setup),
+            checker: Checker::new(&setup.plan, setup.warmup),
+            late: Nanos::ZERO,
+            now: Nanos::ZERO,
+            ending: None,
+        }
+    }
+
+    /// How far the run has come.
+    pub fn now(&self) -> Nanos {
+        self.now
+    }
+
+    /// The lag of a task as of its queue's last event, with its bounds.
+    pub fn standing(&self, source: Source, task: TaskId) -> Standing {
+        self.checker.standing(source, task)
+    }
+
+    /// Takes a record. Returns whether it counts: it is sound, and not from after the end.
+    #[inline]
+    pub fn observe(&mut self, source: Source, record: &Record) -> bool {
+        let &Record { at, entry, .. } = record;
+        let index = source.index();
+        let latest = match (self.ending, source) {
+            (Some(_), _) => self.now,
+            (None, Source::Host) => Nanos::MAX,
+            (None, Source::Guest(_)) => self.setup.plan.duration,
+        };
+        if at > latest && !matches!(entry, Entry::Lost(_)) {
+            return false;
+        }
+        let host_only = matches!(entry, Entry::End(_) | Entry::Fault { .. } | Entry::Console { .. });
+        if !self.kernels[index].is_sound(record) || host_only && source != Source::Host {
+            self.incidents.lost += 1;
+            return false;
+        }
+        if source == Source::Host {
+            self.now = self.now.max(at);
+            match entry {
+                Entry::Sched(Event::Switch { next: Some(next), .. }) => self.note_steal(at, next.index()),
+                Entry::Sched(Event::Stolen { time }) => {
+                    self.kernels[0].steal[record.cpu.index()].add(at, time)
+                }
+                _ => {}
+            }
+        }
+        self.kernels[index].observe(record);
+        self.checker.observe(source, record);
+        match entry {
+            Entry::Sched(_) | Entry::Loop { .. } | Entry::Step { .. } => {}
+            Entry::Net { event: NetEvent::Broken { .. }, .. } => self.incidents.observe(source, record),
+            Entry::Net { task, event } => {
+                self.net.iter_mut().for_each(|net| net.observe(source, at, task, event));
+            }
+            Entry::Late(late) if source == Source::Host => self.late = self.late.max(late),
+            Entry::End(ending) => self.ending = Some(ending),
+            _ => self.incidents.observe(source, record),
+        }
+        true
+    }
+
+    /// If the host's `task` is a vCPU that has waited until `at`, its guest has lost that time.
+    fn note_steal(&mut self, at: Nanos, task: usize) {
+        let host = &self.kernels[0].tally;
+        if let Role::Vcpu { vm, index } = self.setup.plan.host.tasks[task].role
+            && let Some(since) = host.waiting_since(task)
+        {
+            let stolen = host.counted(since, at);
+            self.kernels[Source::Guest(vm).index()].steal[index.index()].add(at, stolen);
+        }
+    }
+
+    /// The report, of as much of the run as there was.
+    pub fn finish(mut self, platform: Platform) -> Report {
+        let (setup, plan, end) = (self.setup, &self.setup.plan, self.now);
+        (0..plan.host.tasks.len()).for_each(|task| self.note_steal(end, task));
+        let mut report = Report {
+            version: lagvisor_report::VERSION,
+            name: setup.name.clone(),
+            platform,
+            policy: Some(setup.policy().to_owned()),
+            variants: setup.variants.clone(),
+            seed: Some(plan.host.seed),
+            elapsed_ns: end,
+            warmup_ns: setup.warmup.min(end),
+            ending: Some(ending_name(self.ending)),
+            sched: Some(Sched::of(&plan.host)),
+            late_ns: (plan.host.clock == Clock::Real).then_some(self.late),
+            scenario: Some(setup.resolved.clone()),
+            about: setup.about.clone(),
+            ..Report::default()
+        };
+        if self.ending == Some(Ending::Deadlock) || self.kernels.iter().any(|kernel| kernel.deadlocked) {
+            report.deadlock = deadlock::waiters(setup, &self.kernels);
+        }
+        for (kernel, (source, ..)) in self.kernels.into_iter().zip(setup.kernels()) {
+            add_kernel(&mut report, setup, source, kernel);
+        }
+        let checked = self.checker.finish(end, setup.baseline);
+        for (task, lag) in report.tasks.iter_mut().zip(checked.lags.into_iter().flatten()) {
+            task.stats.lag_ns = lag.map(|(min, max)| LagRange { min, max });
+        }
+        (report.promises, report.violations, report.unchecked) =
+            (checked.promises, checked.violations, checked.unchecked);
+        report.pools = Pool::all(&report.tasks);
+        report.net = self.net.map(|net| net.finish(&report));
+        let measure = |figure| figures::measure(figure, setup, &report);
+        (report.score, report.figures) = (
+            setup.score.as_ref().map(measure).filter(|score| score.value.is_some()),
+            setup.figures.iter().map(measure).collect(),
+        );
+        self.incidents.finish(setup, self.ending, &mut report);
+        report
+    }
+}
+
+/// What reports and traces call an ending. A run with none has failed.
+pub fn ending_name(ending: Option<Ending>) -> &'static str {
+    match ending {
+        Some(Ending::Duration) => "duration",
+        Some(Ending::Done) => "done",
+        Some(Ending::Deadlock) => "deadlock",
+        Some(Ending::Interrupted) => "interrupted",
+        None => "failed",
+    }
+}
+
+/// Adds a kernel's tasks to `report`, and its CPUs or its VM. The host comes first.
+fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel) {
+    let (plan, labels) = setup.kernel(source);
+    let counters = kernel.counters.clone();
+    let (stats, busy) = kernel.finish(report.elapsed_ns);
+    let guest = match source {
+        Source::Host => {
+            report.cpus = labels.cpus.iter().zip(busy).map(|(&id, busy_ns)| Cpu { id, busy_ns }).collect();
+            report.mechanisms = Some(counters);
+            None
+        }
+        Source::Guest(id) => {
+            let vm = &setup.plan.vms[id.index()];
+            let own =
+                setup.plan.host.tasks.iter().zip(&report.tasks).filter(|(it, _)| it.spec.group == Some(id));
+            let all = Stats::pooled(own.map(|(_, task)| &task.stats));
+            report.vms.push(Vm {
+                name: vm.name.clone(),
+                vcpus: busy.len(),
+                shares: vm.group.shares.to_f64() as u32,
+                run_ns: all.run_ns,
+                steal_ns: all.steal_ns.unwrap_or_default(),
+                exits: all.exits.unwrap_or_default(),
+                sched: Sched::of(plan),
+                mechanisms: counters,
+                fault: None,
+                device_fault: None,
+                console: String::new(),
+            });
+            Some(vm.name.clone())
+        }
+    };
+    for ((task, pool), mut stats) in plan.tasks.iter().zip(&labels.pools).zip(stats) {
+        let kind = Kind::of(task.role);
+        if kind == Kind::Vcpu {
+            stats.steal_ns = Some(stats.wait_ns.sum());
+        }
+        report.tasks.push(Task {
+            name: task.name.clone(),
+            pid: None,
+            kind,
+            guest: guest.clone(),
+            pool: pool.to_string(),
+            stats,
+        });
+    }
+}

@@ -1,0 +1,67 @@
+//! The one wording of each kind of decision. The scheduler's own enums word its reasons.
+
+use lagvisor_base::units::time;
+use lagvisor_sched::{Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
+
+/// A task's numbers at one decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing {
+    pub task: TaskId,
+    pub vruntime: VirtualTime,
+    pub deadline: VirtualTime,
+    pub lag: Lag,
+    pub eligible: bool,
+}
+
+impl Standing {
+    /// Those of a `Candidate`.
+    pub fn of(event: Event) -> Option<Self> {
+        let Event::Candidate { task, vruntime, deadline, lag, eligible } = event else { return None };
+        Some(Self { task, vruntime, deadline, lag, eligible })
+    }
+
+    /// `lag -2.00 ms (not eligible) and deadline 31.000 ms`.
+    pub fn summary(&self) -> String {
+        let eligible = if self.eligible { "eligible" } else { "not eligible" };
+        format!("lag {} ({eligible}) and deadline {} ms", lag(self.lag), virtual_ms(self.deadline))
+    }
+}
+
+/// Why a pick under `policy`, among this many tasks, went to its winner.
+pub fn winner(policy: &str, candidates: usize) -> &'static str {
+    match lagvisor_policies::named(policy) {
+        _ if candidates <= 1 => "no other task is runnable here",
+        Some(policy) => policy.rule.criterion(),
+        None => "the policy chose it",
+    }
+}
+
+/// Whether a task that joined a busy queue preempts, as a clause about that task.
+pub fn verdict(preemption: Preemption) -> String {
+    match preemption {
+        Preemption::Now => "it preempts at once".into(),
+        Preemption::After(delay) => format!("it preempts later, by a timer set for {} from now", time(delay)),
+        Preemption::Ineligible => {
+            "it would win but is not yet eligible, and nothing looks again until the runner's turn ends"
+                .into()
+        }
+        _ => "it does not preempt, since the policy lets the runner finish its turn".into(),
+    }
+}
+
+/// `+1.50 ms`.
+pub fn lag(lag: Lag) -> String {
+    let sign = ["-", "", "+"][(lag.0.signum() + 1) as usize];
+    format!("{sign}{}", time(Nanos(lag.0.unsigned_abs())))
+}
+
+/// An instant of a run, to the microsecond: `1200.035 ms`.
+pub fn instant(at: Nanos) -> String {
+    format!("{}.{:03} ms", at.0 / 1_000_000, at.0 / 1000 % 1000)
+}
+
+/// A point in virtual time, in milliseconds of a task of nice 0.
+pub fn virtual_ms(point: VirtualTime) -> String {
+    let micros = (point.nanos_since(VirtualTime::default()) as f64 / 1e3).round() + 0.0;
+    format!("{:.3}", micros / 1e3)
+}

@@ -1,0 +1,101 @@
+//! What can go wrong, sorted by exit status, and how it is told to the user.
+
+use std::{fmt, io};
+
+/// The result of anything that can fail in a way that the user must hear of.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a command stopped.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    status: u8,
+    cause: String,
+    place: Option<String>,
+    help: Option<String>,
+}
+
+impl Error {
+    /// Bad input or usage: exit status 2.
+    pub fn input(cause: impl Into<String>) -> Self {
+        Self(Box::new(Details { status: 2, cause: abridged(cause.into()), place: None, help: None }))
+    }
+
+    /// The run failed: exit status 1.
+    pub fn failed(cause: impl Into<String>) -> Self {
+        Self(Box::new(Details { status: 1, cause: cause.into(), place: None, help: None }))
+    }
+
+    /// A write to an output failed: exit status 1. The output's own error names it.
+    pub fn output(error: io::Error) -> Self {
+        Self::failed(error.to_string())
+    }
+
+    /// Says where the cause lies, unless that is already known more closely.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.0.place.get_or_insert_with(|| place.to_string());
+        self
+    }
+
+    /// Says what to do about it.
+    #[must_use]
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(abridged(help.into()));
+        self
+    }
+
+    /// Helps with the word of `known` that `word` most likely stands for, or else lists them.
+    #[must_use]
+    pub fn suggest(self, word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        const MOST_LISTED: usize = 16;
+        let known: Vec<String> = known.into_iter().map(|word| word.as_ref().to_owned()).collect();
+        let word: String = word.to_lowercase().chars().take(64).collect();
+        let distance = |other: &String| strsim::damerau_levenshtein(&word, &other.to_lowercase());
+        let likely = |other: &&String| {
+            distance(other) <= word.len().max(other.len()).div_ceil(3).min(other.len() / 2)
+                || word.len() >= 3 && other.len() >= 3 && (other.contains(&word) || word.contains(*other))
+        };
+        match known.iter().filter(likely).min_by_key(|other| distance(other)) {
+            Some(nearest) => self.help(format!("did you mean `{nearest}`?")),
+            None if known.is_empty() => self,
+            None if known.len() <= MOST_LISTED => self.help(format!("choose from: {}", known.join(", "))),
+            None => self.help(format!("choose from: {}, ...", known[..MOST_LISTED].join(", "))),
+        }
+    }
+
+    /// What went wrong, and what to do about it.
+    pub fn cause_and_help(&self) -> (&str, Option<&str>) {
+        (&self.0.cause, self.0.help.as_deref())
+    }
+
+    /// The process's exit status.
+    pub fn status(&self) -> u8 {
+        self.0.status
+    }
+}
+
+/// `text` without its middle, if it quotes so much of the input that it would fill the screen.
+fn abridged(text: String) -> String {
+    const KEPT: usize = 400;
+    if text.len() <= 3 * KEPT {
+        return text;
+    }
+    let (head, tail) = (text.floor_char_boundary(KEPT), text.floor_char_boundary(text.len() - KEPT));
+    format!("{} ... {}", &text[..head], &text[tail..])
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.cause)?;
+        if let Some(place) = &self.0.place {
+            write!(f, "\n  --> {place}")?;
+        }
+        if let Some(help) = &self.0.help {
+            write!(f, "\n  help: {help}")?;
+        }
+        Ok(())
+    }
+}

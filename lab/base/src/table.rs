@@ -1,0 +1,107 @@
+//! Aligned columns of text, for a terminal or as CSV.
+
+use std::fmt;
+
+use crate::terminal::bold;
+use crate::text::printable;
+
+/// Rows under a heading. A column with nothing in it is left out.
+pub struct Table {
+    /// The heading first. A title that starts with `<` is that of a column of text, set flush left.
+    rows: Vec<Vec<String>>,
+    /// The rows that are set in bold.
+    headings: Vec<usize>,
+}
+
+impl Table {
+    /// A table with these titles, and no rows yet.
+    pub fn new(titles: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { rows: vec![titles.into_iter().map(Into::into).collect()], headings: vec![0] }
+    }
+
+    /// Adds a row, which may be short.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
+        self.rows.push(cells.into_iter().map(|cell| printable(&cell).replace('\n', " ")).collect());
+    }
+
+    /// Starts a new part, with the same columns.
+    pub fn heading(&mut self, title: &str) {
+        self.row([]);
+        self.headings.push(self.rows.len());
+        self.row([title.to_owned()]);
+    }
+
+    /// Whether it has nothing but its heading.
+    pub fn is_empty(&self) -> bool {
+        self.rows.len() == 1
+    }
+}
+
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = |rows: &[Vec<String>], column: usize| {
+            let cells = rows.iter().filter_map(|row| row.get(column));
+            cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+        };
+        let columns: Vec<_> = (self.rows[0].iter().enumerate())
+            .filter(|&(column, _)| width(&self.rows[1..], column) > 0)
+            .map(|(column, title)| {
+                let (left, title) = title.strip_prefix('<').map_or((false, &**title), |title| (true, title));
+                (column, left, title, width(&self.rows[1..], column).max(title.chars().count()))
+            })
+            .collect();
+        for (index, row) in self.rows.iter().enumerate() {
+            let cells = columns.iter().map(|&(column, left, title, width)| {
+                let cell = if index == 0 { title } else { row.get(column).map_or("", String::as_str) };
+                if left { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+            });
+            let line = cells.collect::<Vec<_>>().join("  ");
+            let line = printable(line.trim_end());
+            writeln!(f, "{}", if self.headings.contains(&index) { bold(&line).into() } else { line })?;
+        }
+        Ok(())
+    }
+}
+
+/// One line of CSV. Text that a spreadsheet would run as a formula gets an apostrophe first.
+pub fn csv_line(cells: impl IntoIterator<Item = String>) -> String {
+    let field = |cell: String| {
+        let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
+        let cell = if is_formula { format!("'{cell}") } else { cell };
+        if cell.contains([',', '"', '\n', '\r']) {
+            format!("\"{}\"", cell.replace('"', "\"\""))
+        } else {
+            cell
+        }
+    };
+    cells.into_iter().map(field).collect::<Vec<_>>().join(",") + "\n"
+}
+
+/// The paragraphs of `text`, filled to the width of a page, with `indent` before each line.
+pub fn fill(text: &str, indent: &str) -> String {
+    const WIDTH: usize = 100;
+    let paragraph = |text: &str| {
+        let mut lines: Vec<String> = Vec::new();
+        for word in text.split_whitespace().map(printable) {
+            match lines.last_mut() {
+                Some(line) if line.chars().count() + word.chars().count() < WIDTH => {
+                    line.extend([" ", &word])
+                }
+                _ => lines.push(format!("{indent}{word}")),
+            }
+        }
+        lines.join("\n")
+    };
+    text.split("\n\n").map(paragraph).collect::<Vec<_>>().join("\n\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_in_csv() {
+        let cells = ["-5", "=1+1", "0-3,8", "a \"b\""].map(String::from);
+        assert_eq!(csv_line(cells), "-5,'=1+1,\"0-3,8\",\"a \"\"b\"\"\"\n");
+    }
+}

@@ -1,0 +1,67 @@
+//! One run, from a checked scenario to its report; and what is made of many runs.
+
+#![expect(missing_docs, reason = "only the lab uses this crate")]
+
+pub mod sample;
+pub mod trials;
+
+use std::ops::ControlFlow;
+
+use lagvisor_analysis::{Analysis, Observer};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_report::Report;
+use lagvisor_scenario::{Launcher, Setup, Sink, Target};
+
+/// A scenario, and where it will run.
+#[derive(Clone)]
+pub struct Experiment {
+    pub setup: Setup,
+    pub target: Target,
+}
+
+/// What came of a run that started.
+pub struct Outcome {
+    pub report: Report,
+    /// What ended it early: the platform's error, or an observer's.
+    pub error: Option<Error>,
+}
+
+impl Experiment {
+    pub fn new(mut setup: Setup, target: Target) -> Self {
+        setup.kernels_mut().for_each(|kernel| kernel.clock = target.clock());
+        Self { setup, target }
+    }
+
+    /// Runs it. An error means that there is nothing at all to report.
+    pub fn run(&self, launch: Launcher, observers: &mut [&mut dyn Observer]) -> Result<Outcome> {
+        self.analyse(observers, |sink| launch(self.target, &self.setup.plan, sink))
+    }
+
+    /// Likewise, with the records that `source` gives its sink in place of a launch.
+    pub fn analyse(
+        &self,
+        observers: &mut [&mut dyn Observer],
+        source: impl FnOnce(&mut Sink<'_>) -> Result<()>,
+    ) -> Result<Outcome> {
+        let mut analysis = Analysis::new(&self.setup);
+        let (mut started, mut error) = (false, None);
+        let launched = source(&mut |source, record| {
+            started = true;
+            if analysis.observe(source, &record) && error.is_none() {
+                error = observers.iter_mut().try_for_each(|it| it.observe(source, &record, &analysis)).err();
+            }
+            if error.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        });
+        match error.or(launched.err()) {
+            Some(error) if !started => Err(error),
+            error => Ok(Outcome { report: analysis.finish(self.target.into()), error }),
+        }
+    }
+}
+
+impl Outcome {
+    /// Whether the run ended before its time for a reason outside its scenario.
+    pub fn was_cut_short(&self) -> bool {
+        self.error.is_some() || matches!(self.report.ending, Some("interrupted" | "failed"))
+    }
+}

@@ -1,0 +1,106 @@
+//! A libvirt domain as a VM: its vCPUs, their topology, `<cputune>`, and one network interface.
+
+mod cputune;
+mod interface;
+
+use std::collections::BTreeSet;
+
+use lagvisor_base::error::Result;
+use lagvisor_scenario::limits;
+use lagvisor_sched::{CpuId, CpuSet};
+
+use super::draft::{Draft, Pin, Vm};
+use super::layout::{Cpu, Layout};
+use super::xml::Element;
+
+/// The elements that are read. A comment names the others, which do not bear on scheduling.
+const READ: [&str; 7] = ["name", "vcpu", "vcpus", "cpu", "cputune", "devices", "interface"];
+
+pub fn read<'a>(domain: &Element<'a>, draft: &mut Draft<'a>) -> Result<()> {
+    let (most, active) = vcpus(domain)?;
+    let devices = domain.child("devices").map_or(&[][..], |devices| &devices.children);
+    let others: BTreeSet<_> = domain
+        .children
+        .iter()
+        .chain(devices)
+        .map(|it| it.name.as_str())
+        .filter(|name| !READ.contains(name))
+        .collect();
+    let mut comment = format!("From {}.", domain.at.file());
+    if !others.is_empty() {
+        comment += &format!(" A VM here has nothing that matches: {}.", Vec::from_iter(others).join(", "));
+    }
+    let name = draft.tasks.fresh(domain.child("name").map_or("vm", |name| &name.text));
+    let mut vm = Vm::new(name, comment, layout(domain, most, &active)?);
+
+    match domain.child("vcpu") {
+        Some(vcpu) if vcpu.has("placement", "auto") => {
+            vcpu.at.warn("numad's automatic placement is not modelled: vCPUs with no pin may use any CPU");
+        }
+        Some(vcpu) if vcpu.attribute("cpuset").is_some() => vm.cpus = Some(pin(vcpu)?),
+        _ => {}
+    }
+    if let Some(numatune) = domain.child("numatune") {
+        numatune.at.warn("<numatune> is left out: where memory lies is not modelled");
+    }
+    vm.pins = vec![None; active.len()];
+    domain.child("cputune").map(|it| cputune::read(it, most, &active, &mut vm)).transpose()?;
+    vm.net = interface::read(devices)?;
+    draft.vms.push(vm);
+    Ok(())
+}
+
+fn pin<'a>(element: &Element<'a>) -> Result<Pin<'a>> {
+    Ok(Pin { cpus: element.at.cpus(element.require("cpuset")?)?, at: element.at })
+}
+
+/// How many vCPUs it may have, and which are online at boot.
+fn vcpus(domain: &Element<'_>) -> Result<(usize, CpuSet)> {
+    let Some(vcpu) = domain.child("vcpu") else { return Ok((1, CpuSet::first(1))) };
+    let most = vcpu.at.integer(&vcpu.text, 1..=limits::CPUS)?;
+    let current = vcpu.attribute("current").map_or(Ok(most), |count| vcpu.at.integer(count, 1..=most))?;
+    let Some(list) = domain.child("vcpus") else { return Ok((most, CpuSet::first(current))) };
+    let id = |vcpu: &Element<'_>| vcpu.at.integer(vcpu.require("id")?, 0..=most - 1).map(CpuId::from_index);
+    let enabled: CpuSet =
+        list.all("vcpu").filter(|vcpu| vcpu.has("enabled", "yes")).map(id).collect::<Result<_>>()?;
+    if enabled.len() == current {
+        return Ok((most, enabled));
+    }
+    list.at.warn(format!("<vcpus> enables {} vCPUs but <vcpu> says {current}, which is used", enabled.len()));
+    Ok((most, CpuSet::first(current)))
+}
+
+/// The guest's own topology. QEMU numbers a core's threads adjacently, and gives each die a cache.
+fn layout(domain: &Element<'_>, most: usize, active: &CpuSet) -> Result<Layout> {
+    let mut cpus: Vec<Cpu> = active.iter().map(|cpu| Cpu { number: cpu.0, ..Cpu::default() }).collect();
+    let cpu = domain.child("cpu");
+    if let Some(topology) = cpu.and_then(|cpu| cpu.child("topology")) {
+        let count =
+            |key| topology.attribute(key).map_or(Ok(1), |it| topology.at.integer(it, 1..=limits::CPUS));
+        let core = count("threads")?;
+        let die = core * count("cores")? * count("clusters")?;
+        let socket = die * count("dies")?;
+        if topology.attribute("sockets").is_some() && socket * count("sockets")? != most {
+            topology
+                .at
+                .warn(format!("this topology is not one of {most} vCPUs: its sockets are filled in turn"));
+        }
+        for cpu in &mut cpus {
+            [cpu.core, cpu.cache, cpu.socket] =
+                [core, die, socket].map(|size| Some(usize::from(cpu.number) / size));
+        }
+    }
+    let cells = cpu.and_then(|cpu| cpu.child("numa")).into_iter().flat_map(|numa| numa.all("cell"));
+    for (node, cell) in cells.enumerate() {
+        let members = cell.attribute("cpus").map(|list| cell.at.cpus(list)).transpose()?.unwrap_or_default();
+        cpus.iter_mut()
+            .filter(|cpu| members.contains(CpuId(cpu.number)))
+            .for_each(|cpu| cpu.node = Some(node));
+    }
+    if let Some(cpu) = cpu.filter(|_| {
+        cpus.windows(2).any(|it| it[0].core.is_some() && it[0].core == it[1].core && it[0].node != it[1].node)
+    }) {
+        cpu.at.warn("a core that lies in several NUMA cells becomes one core in each");
+    }
+    Layout::new(cpus, domain.at)
+}

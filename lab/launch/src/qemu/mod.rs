@@ -1,0 +1,89 @@
+//! Runs a plan on the bare-metal hypervisor under QEMU, and watches over it until it ends.
+
+#[allow(unsafe_code)]
+mod process;
+#[allow(unsafe_code)]
+mod ram;
+mod uplink;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use lagvisor_abi::machine::{MAX_CPUS, Mailbox, Word};
+use lagvisor_abi::{Plan, Window};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_scenario::{Arch, Sink};
+
+use self::process::Qemu;
+use self::ram::Ram;
+use super::images;
+use super::merge::Merge;
+use super::panics::Panic;
+use crate::interrupt;
+
+/// The pause between looks at the machine. Each may take a core from one of its CPUs.
+const NAP: Duration = Duration::from_millis(4);
+/// With this many records in one look, the next is not put off.
+const MANY_RECORDS: usize = 8192;
+/// How long the machine may go without a pulse.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
+    let cpus = plan.host.topology.cpu_count();
+    if cpus > MAX_CPUS {
+        let cause = format!("the host has {cpus} CPUs, and a QEMU machine at most {MAX_CPUS}");
+        return Err(Error::input(cause).help("use --platform sim"));
+    }
+    let ram = Ram::new(plan, &images::guests(arch, plan)?)?;
+    let mut qemu = Qemu::start(arch, plan, images::host(arch), &ram)?;
+    let mut merge = Merge::new(ram.ring(), ram.windows().iter().map(Window::ring));
+    let outcome = watch(plan, &mut qemu, ram.mailbox(), &mut merge, sink);
+    drop(qemu);
+    merge.finish(sink);
+    outcome
+}
+
+fn watch(
+    plan: &Plan,
+    qemu: &mut Qemu,
+    mailbox: Mailbox<'_>,
+    merge: &mut Merge<'_>,
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let (mut pulse, mut silence) = (0, Duration::ZERO);
+    loop {
+        let round = Instant::now();
+        // The hypervisor switches the machine off after its last word, so look in this order.
+        let death = qemu.death();
+        if mailbox.get(Word::Finished) != 0 {
+            return Ok(());
+        } else if mailbox.get(Word::Panicked) != 0 {
+            return Err(Panic::printed(&mailbox.console()).blame(&plan.host));
+        } else if let Some(death) = death {
+            return Err(death);
+        }
+
+        let records = merge.drain();
+        mailbox.bump(Word::Drains);
+        if merge.deliver(sink).is_break() || interrupt::requested() {
+            mailbox.set(Word::Interrupt, 1);
+        }
+        if records < MANY_RECORDS {
+            thread::sleep(NAP);
+        }
+
+        // A long round is our own delay, such as Ctrl-Z or a full pipe, and says little about the machine.
+        silence += round.elapsed().min(25 * NAP);
+        if std::mem::replace(&mut pulse, mailbox.get(Word::Pulse)) != pulse {
+            silence = Duration::ZERO;
+        } else if silence > PATIENCE {
+            let when = if pulse == 0 { "before the hypervisor started" } else { "during the run" };
+            let seconds = PATIENCE.as_secs();
+            return Err(
+                qemu.failure(&format!("hung {when}: it showed no progress for {seconds} s, and was stopped"))
+            );
+        } else if silence > PATIENCE / 10 && interrupt::requested() {
+            return Err(qemu.failure("did not answer when the run was interrupted, and was stopped"));
+        }
+    }
+}

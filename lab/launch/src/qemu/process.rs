@@ -1,0 +1,121 @@
+//! The QEMU process: its command line, and seeing to it that it never outlives us.
+//!
+//! Its files have no names. It inherits them and opens them as `/dev/fd/N`, so they end with the processes.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use lagvisor_abi::{Clock, Plan};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_scenario::Arch;
+
+use super::ram::Ram;
+
+/// A running QEMU. Dropping it ends it.
+pub struct Qemu {
+    program: String,
+    child: Child,
+    /// What it has printed.
+    log: File,
+}
+
+impl Qemu {
+    /// Boots `image` on a machine with the CPUs and the uplink of `plan`.
+    pub fn start(arch: Arch, plan: &Plan, image: &[u8], ram: &Ram) -> Result<Self> {
+        let program = format!("qemu-system-{}", arch.name());
+        let start = || {
+            let (mut kernel, log) = (nameless_file()?, nameless_file()?);
+            kernel.write_all(image)?;
+            kernel.rewind()?;
+            let mut command = Command::new(&program);
+            command.args(arguments(arch, plan, &kernel, ram).split(' '));
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            bind(&mut command, [&kernel, ram.file()].map(File::as_raw_fd));
+            Ok(Self { program: program.clone(), child: command.spawn()?, log })
+        };
+        start().map_err(|error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => Error::failed(format!("{program} is not installed")).help(format!(
+                "install QEMU (`cargo xtask run --arch {}` does), or use --platform sim",
+                arch.name()
+            )),
+            _ => Error::failed(format!("cannot start {program}: {error}")),
+        })
+    }
+
+    /// If it has exited, the error that says so.
+    pub fn death(&mut self) -> Option<Error> {
+        let status = self.child.try_wait().ok()??;
+        Some(self.failure(&format!("ended before the run did ({status})")))
+    }
+
+    /// The error that it `did` something, with what it printed.
+    pub fn failure(&mut self, did: &str) -> Error {
+        let mut printed = Vec::new();
+        let _ = self.log.rewind().and_then(|()| (&self.log).take(4096).read_to_end(&mut printed));
+        let printed: String =
+            String::from_utf8_lossy(&printed).lines().map(|line| format!("\n  {line}")).collect();
+        Error::failed(format!("{} {did}{printed}", self.program))
+    }
+}
+
+impl Drop for Qemu {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            // SAFETY: the child has not been reaped, so the number still names its group. The group takes
+            // in the real QEMU where the program is a script around it.
+            unsafe { libc::killpg(self.child.id() as libc::pid_t, libc::SIGKILL) };
+            let _ = self.child.wait();
+        }
+    }
+}
+
+fn arguments(arch: Arch, plan: &Plan, kernel: &File, ram: &Ram) -> String {
+    let (host, uplink) = (&plan.host, super::uplink::arguments(arch, &plan.switch.published));
+    let machine = match arch {
+        Arch::X86_64 => {
+            "-cpu max -machine microvm,acpi=off,pic=off,pit=off,rtc=off,isa-serial=off,x-option-roms=off"
+        }
+        Arch::S390x => "-machine s390-ccw-virtio",
+    };
+    // On the virtual clock one CPU runs at a time, and a change of CPU is cheapest within one thread.
+    let threads = if host.clock == Clock::Real { "multi" } else { "single" };
+    let (cpus, size) = (host.topology.cpu_count(), ram.mebibytes());
+    let (kernel, ram) = (kernel.as_raw_fd(), ram.file().as_raw_fd());
+    format!(
+        "-nodefaults -no-user-config -nic none -display none -no-reboot {machine},memory-backend=ram \
+         -accel tcg,thread={threads},tb-size=64 -smp {cpus},sockets=1,cores={cpus} -kernel /dev/fd/{kernel} \
+         -m {size}M -object memory-backend-file,id=ram,size={size}M,mem-path=/dev/fd/{ram},share=on{uplink}"
+    )
+}
+
+/// Lets the child inherit `files`, keeps the terminal's Ctrl-C from it, and has it die with this thread.
+fn bind(command: &mut Command, files: [libc::c_int; 2]) {
+    let parent = std::process::id();
+    let prepare = move || {
+        // SAFETY: these calls take no pointers, and act on the child alone.
+        let failed = unsafe {
+            #[cfg(target_os = "linux")]
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+            files.iter().any(|&file| libc::fcntl(file, libc::F_SETFD, 0) != 0)
+                || libc::getppid() as u32 != parent
+        };
+        if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    };
+    // SAFETY: the closure neither allocates nor locks, as code between `fork` and `exec` must not.
+    unsafe { command.process_group(0).pre_exec(prepare) };
+}
+
+/// An empty file that lasts until it is closed, and that is never written to a disk if that can be helped.
+pub fn nameless_file() -> io::Result<File> {
+    // SAFETY: the name is a C string, and a descriptor that comes back is new and ours.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        if let file @ 0.. = libc::memfd_create(c"lagvisor".as_ptr(), libc::MFD_CLOEXEC) {
+            return Ok(std::os::fd::FromRawFd::from_raw_fd(file));
+        }
+    }
+    tempfile::tempfile()
+}

@@ -1,0 +1,154 @@
+//! The machine's RAM: a file without a name, which the lab lays out and both it and QEMU map.
+//!
+//! Above the host's ring come the guests' images, the manifest, the host's heap and each guest's memory.
+//! The file is sparse, so only the pages that are touched cost anything.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::{io, slice};
+
+use lagvisor_abi::boot::{self, Memory, PAGE};
+use lagvisor_abi::machine::{MAILBOX, Mailbox, Manifest, Placement, RING, Word};
+use lagvisor_abi::{Plan, Ring, Window};
+use lagvisor_base::error::{Error, Result};
+use memmap2::MmapRaw;
+
+use super::process::nameless_file;
+use crate::images::GUEST_BYTES;
+
+const MIB: usize = 1 << 20;
+/// Well within what both machines can address.
+const MOST_BYTES: usize = 256 << 30;
+
+pub struct Ram {
+    file: File,
+    map: Arc<MmapRaw>,
+    windows: Vec<Window>,
+}
+
+/// Where everything goes.
+struct Floor<'a> {
+    images: Vec<(usize, &'a [u8])>,
+    manifest: (usize, Vec<u8>),
+    heap: Range<usize>,
+    windows: Vec<usize>,
+    bytes: usize,
+}
+
+impl<'a> Floor<'a> {
+    fn new(plan: &Plan, images: &'a [Cow<'_, [u8]>]) -> Self {
+        let mut next = RING.end;
+        let mut take = |bytes: usize| {
+            let start = next.next_multiple_of(PAGE);
+            next = start + bytes;
+            start
+        };
+        // Guests with the same image share it, so QEMU translates it once.
+        let mut placed: Vec<(usize, &[u8])> = Vec::new();
+        let mut place = |image: &'a Cow<'_, [u8]>| {
+            placed.iter().find(|(_, other)| *other == &**image).map(|(start, _)| *start).unwrap_or_else(
+                || {
+                    placed.push((take(GUEST_BYTES), image));
+                    placed[placed.len() - 1].0
+                },
+            )
+        };
+        let guests = images.iter().map(|image| Placement { image: place(image), ram: usize::MAX }).collect();
+
+        // No address takes more room than `usize::MAX`, so the manifest can only shrink from this.
+        let mut manifest = Manifest { plan: plan.clone(), guests };
+        let encode = |manifest: &Manifest| postcard::to_allocvec(manifest).expect("a plan can be encoded");
+        let manifest_bytes = encode(&manifest).len();
+        let manifest_start = take(manifest_bytes);
+
+        let memories: Vec<Memory> = plan.vms.iter().map(|vm| Memory::new(&vm.guest)).collect();
+        let page_tables: usize = memories.iter().map(|memory| MIB + memory.bytes() / 256).sum();
+        let kernel = (plan.host.tasks.len() + plan.host.topology.cpu_count()) * (64 << 10);
+        let heap_bytes = 32 * MIB + 64 * manifest_bytes + kernel + page_tables;
+        let heap = take(heap_bytes);
+
+        let place = |(guest, memory): (&mut Placement, &Memory)| {
+            guest.ram = take(memory.bytes());
+            guest.ram + (memory.window() - boot::RAM)
+        };
+        let windows = manifest.guests.iter_mut().zip(&memories).map(place).collect();
+        let manifest = (manifest_start, encode(&manifest));
+        Self {
+            images: placed,
+            manifest,
+            heap: heap..heap + heap_bytes,
+            windows,
+            bytes: next.next_multiple_of(2 * MIB),
+        }
+    }
+}
+
+impl Ram {
+    /// RAM that is ready to boot `plan`, with one image for each VM.
+    pub fn new(plan: &Plan, images: &[Cow<'_, [u8]>]) -> Result<Self> {
+        let floor = Floor::new(plan, images);
+        let size = format!("{} MiB of RAM", floor.bytes / MIB);
+        if floor.bytes > MOST_BYTES {
+            return Err(Error::input(format!(
+                "the machine would need {size}, and can have {} MiB",
+                MOST_BYTES / MIB
+            )));
+        }
+        Self::fill(plan, &floor)
+            .map_err(|error| Error::failed(format!("cannot give the machine {size}: {error}")))
+    }
+
+    fn fill(plan: &Plan, floor: &Floor<'_>) -> io::Result<Self> {
+        let file = nameless_file()?;
+        file.set_len(floor.bytes as u64)?;
+        for (start, bytes) in floor.images.iter().chain([&(floor.manifest.0, &*floor.manifest.1)]) {
+            file.write_all_at(bytes, *start as u64)?;
+        }
+        let map = Arc::new(MmapRaw::map_raw(&file)?);
+        let base = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at 0");
+        let windows = plan.vms.iter().zip(&floor.windows).map(|(vm, &start)| {
+            // SAFETY: the floor keeps each window inside the mapping, on a page, and apart from all else.
+            unsafe { Window::new(base.add(start), vm.guest.layout(), Some(map.clone())) }
+        });
+        let ram = Self { windows: windows.collect(), file, map };
+
+        ram.mailbox().set(Word::RamBytes, floor.bytes);
+        ram.mailbox().set(Word::Manifest, floor.manifest.0);
+        ram.mailbox().set(Word::Heap, floor.heap.start);
+        ram.mailbox().set(Word::HeapEnd, floor.heap.end);
+        Ok(ram)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub fn mebibytes(&self) -> usize {
+        self.map.len() / MIB
+    }
+
+    pub fn mailbox(&self) -> Mailbox<'_> {
+        Mailbox(self.words(MAILBOX))
+    }
+
+    /// The host's trace ring.
+    pub fn ring(&self) -> Ring<'_> {
+        Ring::new(self.words(RING))
+    }
+
+    /// Each VM's window.
+    pub fn windows(&self) -> &[Window] {
+        &self.windows
+    }
+
+    fn words(&self, bytes: Range<usize>) -> &[AtomicU64] {
+        assert!(bytes.start.is_multiple_of(8) && bytes.end <= self.map.len());
+        // SAFETY: the range is aligned and inside the mapping, and any bits make an `AtomicU64`.
+        unsafe { slice::from_raw_parts(self.map.as_ptr().add(bytes.start).cast(), bytes.len() / 8) }
+    }
+}

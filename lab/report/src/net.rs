@@ -1,0 +1,108 @@
+//! The network's part of a report.
+
+use std::fmt;
+
+use lagvisor_base::terminal::bold;
+use lagvisor_base::units::{count, plural, significant, time};
+use lagvisor_sched::Nanos;
+use serde::Serialize;
+
+/// What crossed the network after the warm-up. Losses count from the start.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Net {
+    /// Payload that a receiver took.
+    pub bytes: u64,
+    pub verified_bytes: u64,
+    pub gbps: f64,
+    pub dropped: u64,
+    pub corrupt: u64,
+    /// Frames delivered, acknowledgements among them.
+    pub frames: u64,
+    pub frames_per_second: Option<f64>,
+    /// Frames that had to wait for room at their receiver.
+    pub held: u64,
+    /// Copies of flooded frames that skipped a full port.
+    pub skipped: u64,
+    pub kicks_per_frame: Option<f64>,
+    pub interrupts_per_frame: Option<f64>,
+    /// This and the next count the VMs that have a device, with all that their threads do.
+    pub exits_per_frame: Option<f64>,
+    pub cpu_ns_per_byte: Option<f64>,
+    pub over_time: Series,
+    /// One for each thread that received anything.
+    pub connections: Vec<Connection>,
+}
+
+/// The rate of payload in each whole interval since the run began, the warm-up included.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Series {
+    pub interval_ns: Nanos,
+    pub gbps: Vec<f64>,
+}
+
+/// What one thread received.
+#[derive(Clone, Debug, Serialize)]
+pub struct Connection {
+    pub name: String,
+    pub bytes: u64,
+    pub gbps: f64,
+}
+
+impl Net {
+    /// What makes the run a failed one.
+    pub fn failures(&self) -> Vec<String> {
+        let corrupt = format!("{} pieces of payload arrived corrupt", count(self.corrupt));
+        (self.corrupt > 0).then_some(corrupt).into_iter().collect()
+    }
+}
+
+impl fmt::Display for Net {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let number = |value: f64| significant(value, 3);
+        let [bytes, verified, dropped, corrupt] =
+            [self.bytes, self.verified_bytes, self.dropped, self.corrupt].map(count);
+        let verified =
+            if self.verified_bytes == self.bytes { "all".into() } else { format!("only {verified}") };
+        writeln!(f, "{} {} Gb/s of payload", bold("Network:"), number(self.gbps))?;
+        writeln!(
+            f,
+            "  {bytes} bytes received, {verified} verified; {corrupt} corrupt, {dropped} frames dropped"
+        )?;
+
+        if let Some((least, _, most)) = spread(self.over_time.gbps.iter().copied()).filter(|it| it.2 > 0.0) {
+            let bar = |gbps: &f64| {
+                [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(gbps / most * 8.0).ceil() as usize]
+            };
+            let (bars, interval): (String, _) =
+                (self.over_time.gbps.iter().map(bar).collect(), self.over_time.interval_ns);
+            writeln!(
+                f,
+                "  over time     {bars}  {} to {} Gb/s, a bar for each {}",
+                number(least),
+                number(most),
+                time(interval)
+            )?;
+        }
+        if let Some((least, median, most)) = spread(self.connections.iter().map(|it| it.gbps)) {
+            let [least, median, most] = [least, median, most].map(number);
+            let among = plural(self.connections.len(), "receiver");
+            writeln!(f, "  a connection  {least} to {most} Gb/s, with a median of {median}, among {among}")?;
+        }
+        let ratios =
+            [self.frames_per_second, self.kicks_per_frame, self.interrupts_per_frame, self.exits_per_frame];
+        if let [Some(rate), Some(kicks), Some(interrupts), Some(exits)] = ratios.map(|it| it.map(number)) {
+            writeln!(
+                f,
+                "  frames        {rate} a second; each took {kicks} kicks, {interrupts} interrupts and {exits} exits"
+            )?;
+        }
+        self.cpu_ns_per_byte.map_or(Ok(()), |cost| writeln!(f, "  CPU time      {} ns a byte", number(cost)))
+    }
+}
+
+/// The least, the median and the most.
+fn spread(values: impl Iterator<Item = f64>) -> Option<(f64, f64, f64)> {
+    let mut values: Vec<f64> = values.collect();
+    values.sort_by(f64::total_cmp);
+    Some((*values.first()?, values[values.len() / 2], *values.last()?))
+}

@@ -1,0 +1,191 @@
+//! Scenarios: from TOML, through layers of overrides, to a checked plan.
+//!
+//! Nothing past this crate checks a scenario again, so whatever a kernel assumes of its plan is made
+//! true here.
+
+#![expect(missing_docs, reason = "only the lab uses this crate")]
+
+pub mod builtin;
+mod fields;
+mod figure;
+pub mod holdings;
+mod kernel;
+pub mod limits;
+mod machine;
+mod net;
+mod overrides;
+pub mod place;
+pub mod sched;
+mod setup;
+mod steps;
+mod target;
+mod timeless;
+mod tree;
+pub mod values;
+mod vms;
+
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::text;
+
+use self::fields::Fields;
+pub use self::figure::{Figure, Metric, matches as names_task};
+pub use self::machine::{Machine, list as cpu_list};
+pub use self::overrides::Override;
+use self::place::Place;
+pub use self::setup::{About, Post, Resolved, Setup};
+pub use self::target::{Arch, Launcher, Sink, Target};
+use self::tree::{Entry, Node, same_word};
+
+/// The word for `--policy` that applies a scenario's `[baseline]`.
+pub const BASELINE: &str = "baseline";
+
+/// A scenario as it was written.
+pub struct Scenario {
+    /// What the user called it.
+    pub name: String,
+    pub text: String,
+    root: Node,
+    baseline: Option<Node>,
+    variants: Vec<Entry>,
+    /// How many things the files that it was imported from say, and it does not.
+    pub unmodelled: usize,
+}
+
+/// What the command line changes.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// A policy for every kernel, or [`BASELINE`].
+    pub policy: Option<String>,
+    /// A policy for the guests.
+    pub guest_policy: Option<String>,
+    /// Variants, of which the later win.
+    pub variants: Vec<String>,
+    /// Single keys, which win over those.
+    pub keys: Vec<Override>,
+    /// Whether to refuse a scenario that was imported with warnings.
+    pub strict: bool,
+}
+
+impl Changes {
+    /// Whether they leave a scenario as it was written.
+    pub fn is_empty(&self) -> bool {
+        self.policy.is_none()
+            && self.guest_policy.is_none()
+            && self.variants.is_empty()
+            && self.keys.is_empty()
+    }
+
+    /// The same, and then `key`.
+    #[must_use]
+    pub fn with(&self, key: Override) -> Self {
+        Self { keys: self.keys.iter().cloned().chain([key]).collect(), ..self.clone() }
+    }
+}
+
+impl Scenario {
+    /// The built-in scenario called `name`.
+    pub fn builtin(name: &str) -> Result<Self> {
+        match builtin::ALL.iter().find(|(builtin, _)| *builtin == name) {
+            Some((_, text)) => Self::parse(name, text),
+            None => Err(Error::input(format!("there is no built-in scenario `{name}`"))),
+        }
+    }
+
+    /// The scenario in `text`, which messages call `name`.
+    pub fn parse(name: &str, text: &str) -> Result<Self> {
+        let parse = |text: String| {
+            Node::parse_file(place::File { name: name.to_owned(), text: text.clone() })
+                .map(|root| (text, root))
+        };
+        let (text, mut root) = parse(text.to_owned()).or_else(|_| parse(text::without_prompts(text)))?;
+        if let Some(version) = root.get("version").filter(|it| it.text().ok().as_deref() != Some("1")) {
+            return Err(version.error("this lagvisor reads scenarios of version 1"));
+        }
+        Fields::new(&root, "a scenario", &setup::KEYS)?;
+        let baseline = root.remove("baseline");
+        let variants = root.remove("variant").map_or(Ok(Vec::new()), |it| it.entries().map(<[_]>::to_vec))?;
+        Ok(Self { name: name.to_owned(), text, root, baseline, variants, unmodelled: 0 })
+    }
+
+    /// The run whose scenario, once resolved, was `text`.
+    pub fn restore(name: &str, text: &str) -> Result<Setup> {
+        Setup::read(name, Self::parse(name, text)?.root, &[], true)
+    }
+
+    /// What it says of itself.
+    pub fn about(&self) -> Result<About> {
+        About::read(&Fields::new(&self.root, "a scenario", &setup::KEYS)?)
+    }
+
+    /// Whether it has a `[baseline]`.
+    pub fn has_baseline(&self) -> bool {
+        self.baseline.is_some()
+    }
+
+    /// The names of its variants.
+    pub fn variants(&self) -> Vec<&str> {
+        self.variants.iter().map(|variant| variant.key.as_str()).collect()
+    }
+
+    /// Applies `changes`, and checks the result.
+    pub fn resolve(&self, changes: &Changes) -> Result<Setup> {
+        if changes.strict && self.unmodelled > 0 {
+            let cause = format!("--strict refuses {}: not all of it can be modelled", self.name);
+            return Err(Error::input(cause).help("the warnings above say what, and where"));
+        }
+        let baseline = changes.policy.as_deref().is_some_and(|policy| same_word(policy, BASELINE));
+        let mut overrides = Vec::new();
+        if baseline {
+            overrides = Override::from_table(self.baseline.as_ref().ok_or_else(|| {
+                Error::input(format!("`{}` has no [baseline]", self.name))
+                    .help("name a policy instead, such as `cfs`")
+            })?)?;
+        }
+        let variants: Vec<_> = self.variants.iter().map(|variant| (&*variant.key, &variant.node)).collect();
+        for name in &changes.variants {
+            let variant = values::choice("variant", &variants)(name)
+                .map_err(|it| it.at(format!("--variant {name}")))?;
+            overrides.extend(Override::from_table(variant)?);
+        }
+        let mut root = self.root.clone();
+        overrides.iter().chain(&changes.keys).try_for_each(|change| change.apply(&mut root))?;
+
+        if let Some(policy) = changes.policy.as_ref().filter(|_| !baseline) {
+            let option = format!("--policy {policy}");
+            let known = lagvisor_policies::all().map(|policy| policy.name).chain([BASELINE]);
+            sched::policy(policy).map_err(|error| error.at(&option).suggest(policy, known))?;
+            Override::new("sched.policy", policy, &option)?.apply(&mut root)?;
+            set_guest_policy(&mut root, policy, &option)?;
+        }
+        if let Some(policy) = &changes.guest_policy {
+            set_guest_policy(&mut root, policy, &format!("--guest-policy {policy}"))?;
+        }
+        fit_warmup(&mut root)?;
+        let thinned = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
+        let mut setup = Setup::read(&self.name, root, &self.variants(), thinned)?;
+        (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
+        Ok(setup)
+    }
+}
+
+/// If the command line has made a run no longer than its file's warm-up, a tenth of the run stands in.
+fn fit_warmup(root: &mut Node) -> Result<()> {
+    let time = |key, in_file| {
+        let node = root.get(key).filter(|node| matches!(node.place, Place::File(..)) == in_file);
+        node?.parse(values::time).ok()
+    };
+    match (time("warmup", true), time("duration", false)) {
+        (Some(warmup), Some(duration)) if warmup >= duration => {
+            Override::new("warmup", &(duration / 10).to_string(), "--duration")?.apply(root)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn set_guest_policy(root: &mut Node, policy: &str, option: &str) -> Result<()> {
+    sched::policy(policy).map_err(|error| error.at(option))?;
+    if root.get("vm").is_some_and(|vms| !vms.items().is_empty()) {
+        Override::new("vm.*.sched.policy", policy, option)?.apply(root)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! The tables that tune a kernel: `[sched]`, `[vm.sched]` and `[costs]`.
+
+use lagvisor_abi::Costs;
+use lagvisor_base::error::Result;
+use lagvisor_sched::{Config, Mechanism, Nanos, Policy};
+
+use super::fields::Fields;
+use super::tree::Node;
+use super::values;
+
+/// A key that holds a time, and the field that it sets.
+pub type Time<T> = (&'static str, fn(&mut T) -> &mut Nanos);
+
+/// The times of `[sched]`.
+pub const TIMES: [Time<Config>; 5] = [
+    ("slice", |config| &mut config.slice),
+    ("tick", |config| &mut config.tick),
+    ("balance_interval", |config| &mut config.balance_interval),
+    ("min_turn_time", |config| &mut config.min_turn),
+    ("halt_poll", |config| &mut config.halt_poll),
+];
+
+/// The keys of `[costs]`.
+pub const COSTS: [Time<Costs>; 9] = [
+    ("switch", |costs| &mut costs.switch),
+    ("kick", |costs| &mut costs.kick),
+    ("exit", |costs| &mut costs.exit),
+    ("cold_core", |costs| &mut costs.cold_core),
+    ("cold_cache", |costs| &mut costs.cold_cache),
+    ("step", |costs| &mut costs.step),
+    ("frame", |costs| &mut costs.frame),
+    ("kib", |costs| &mut costs.kib),
+    ("signal", |costs| &mut costs.signal),
+];
+
+/// The policy that a word names.
+pub fn policy(text: &str) -> Result<Policy> {
+    let choices: Vec<_> = lagvisor_policies::all().map(|policy| (policy.name, policy)).collect();
+    values::choice("policy", &choices)(text)
+}
+
+/// A slice, a tick or a period.
+pub fn interval(text: &str) -> Result<Nanos> {
+    values::time_in(Config::SHORTEST..=Config::LONGEST_SLICE)(text)
+}
+
+/// The keys of `[sched]`.
+pub(super) fn keys() -> Vec<&'static str> {
+    let switches = Mechanism::ALL.iter().map(|mechanism| mechanism.name());
+    ["policy"].into_iter().chain(TIMES.map(|(key, _)| key)).chain(switches).collect()
+}
+
+/// A policy's name, and its preset after the changes in the table `node`.
+pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
+    let table = Fields::new(node, "[sched]", &keys())?;
+    let Policy { name, mut config, .. } = table.read("policy", policy)?.unwrap_or(Policy::LAGVISOR);
+    for (key, field) in TIMES {
+        let least = if matches!(key, "min_turn_time" | "halt_poll") { Nanos::ZERO } else { Config::SHORTEST };
+        table.update(key, field(&mut config), values::time_in(least..=Config::LONGEST_SLICE))?;
+    }
+    for &mechanism in Mechanism::ALL {
+        let switch = |text: &str| match values::switch(text) {
+            Err(error) if mechanism == Mechanism::MinTurn => Err(error.help("its length is `min_turn_time`")),
+            other => other,
+        };
+        if let Some(on) = table.read(mechanism.name(), switch)? {
+            config.switches = config.switches.with(mechanism, on);
+        }
+    }
+    Ok((name.to_owned(), config))
+}
+
+/// The default costs after the changes in the table `node`.
+pub fn costs(node: Option<&Node>) -> Result<Costs> {
+    let table = Fields::new(node, "[costs]", &COSTS.map(|(key, _)| key))?;
+    let mut costs = Costs::default();
+    for (key, field) in COSTS {
+        table.update(key, field(&mut costs), values::time_in(Nanos::ZERO..=Nanos::secs(1)))?;
+    }
+    Ok(costs)
+}

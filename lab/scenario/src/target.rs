@@ -1,0 +1,67 @@
+//! Where a run takes place, and by which clock.
+
+use std::fmt;
+use std::ops::ControlFlow;
+
+use clap::ValueEnum;
+use lagvisor_abi::{Clock, Plan, Record, Source};
+use lagvisor_base::error::Result;
+
+/// Takes a run's records: each kernel's in order, and the host's `End` after all that count.
+/// `Break` asks the launcher to interrupt the run.
+pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
+
+/// Something that runs a plan to its end. After an error, what the sink has taken is still reported.
+pub type Launcher = fn(Target, &Plan, &mut Sink<'_>) -> Result<()>;
+
+/// An instruction set that QEMU emulates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Arch {
+    #[value(name = "x86_64", aliases = ["x86-64", "amd64", "x64"])]
+    X86_64,
+    #[value(alias = "s390")]
+    S390x,
+}
+
+impl Arch {
+    /// Its name on the command line, and in `qemu-system-NAME`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::S390x => "s390x",
+        }
+    }
+}
+
+/// A platform, with all that there is to choose about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// The bare-metal hypervisor on an emulated machine.
+    Qemu { arch: Arch, clock: Clock },
+    /// The hypervisor as a Linux process.
+    Kvm,
+    /// The simulator.
+    Sim,
+}
+
+impl Target {
+    /// What makes its time pass.
+    pub fn clock(self) -> Clock {
+        match self {
+            Self::Qemu { clock, .. } => clock,
+            Self::Kvm => Clock::Real,
+            Self::Sim => Clock::Modelled,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Qemu { arch, clock: Clock::Real } => write!(f, "QEMU {}, real clock", arch.name()),
+            Self::Qemu { arch, .. } => write!(f, "QEMU {}, virtual clock (modelled time)", arch.name()),
+            Self::Kvm => f.write_str("KVM, real clock"),
+            Self::Sim => f.write_str("the simulator (simulated time)"),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The `[[vm]]` tables: each VM's guest, and its vCPUs and workers on the host.
+
+use std::sync::Arc;
+
+use lagvisor_abi::{Costs, GuestPlan, Role, Signal, TaskPlan, Verify, VmId, VmPlan};
+use lagvisor_base::error::Result;
+use lagvisor_sched::{Config, CpuId, CpuSet, GroupSpec, Nanos, TaskSpec, Weight};
+
+use super::fields::Fields;
+use super::kernel::{Kernel, Labels, Owner};
+use super::limits::{self, Used};
+use super::machine::Machine;
+use super::net::{Device, Peers};
+use super::overrides::RIVALS;
+use super::tree::{Node, Value};
+use super::{sched, values};
+
+const KEYS: [&str; 13] = [
+    "name", "count", "vcpus", "topology", "shares", "quota", "period", "slice", "cpus", "pin", "sched",
+    "net", "thread",
+];
+
+/// One VM, before its table is read in full.
+pub struct Vm<'a> {
+    table: Fields<'a>,
+    /// The name of its table.
+    stem: String,
+    name: String,
+    instance: usize,
+}
+
+/// Names the VMs of all `tables`, since the threads of one may refer to any other.
+pub fn declare(tables: &[Node]) -> Result<Vec<Vm<'_>>> {
+    let mut vms: Vec<Vm<'_>> = Vec::new();
+    for node in tables {
+        let table = Fields::new(node, "[[vm]]", &KEYS)?;
+        let stem = table.require("name")?.parse(values::name)?;
+        let count = table.read("count", values::count)?.unwrap_or(1);
+        limits::check(vms.len().saturating_add(count), limits::VMS, "VMs")
+            .map_err(|it| table.locate("count", it))?;
+        for instance in 0..count {
+            let name = if count == 1 { stem.clone() } else { format!("{stem}{instance}") };
+            if let Some(other) = vms.iter().find(|vm| vm.name == name || instance == 0 && vm.stem == stem) {
+                let name = if other.stem == stem { stem } else { name };
+                return Err(table.error("name", format!("two VMs are called `{name}`")));
+            }
+            vms.push(Vm { table, stem: stem.clone(), name, instance });
+        }
+    }
+    Ok(vms)
+}
+
+/// Plans every VM, and adds its tasks to the `host`.
+pub fn build(
+    vms: &[Vm<'_>],
+    host: &mut Kernel<'_>,
+    costs: Costs,
+    seed: u64,
+    used: &mut Used,
+) -> Result<(Vec<VmPlan>, Vec<Labels>)> {
+    let reachable: Vec<_> = vms.iter().map(|vm| (vm.name.clone(), vm.table.get("net").is_some())).collect();
+    let (mut plans, mut labels, mut helper_slices) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, vm) in vms.iter().enumerate() {
+        let (id, table) = (VmId::from_index(index), vm.table);
+        let device = table.get("net").map(|node| Device::read(node, &host.machine)).transpose()?;
+        let mut guest = Kernel::new(
+            vm.machine(used)?,
+            Some(Owner { names: [&vm.stem, &vm.name], instance: vm.instance }),
+        );
+        guest.add_threads(table.items("thread"), Peers { vms: &reachable, own: Some(id) }, used)?;
+        vm.add_tasks(id, device.as_ref(), host, &mut guest).map_err(|error| table.locate("name", error))?;
+        helper_slices
+            .extend(device.iter().filter(|it| it.plan.signal == Signal::Deferred).map(|it| it.helper_slice));
+
+        let (kernel, guest_labels) = guest.finish(table.get("sched"), costs, seed)?;
+        let guest = GuestPlan { id, kernel, net: device.map(|device| device.plan) };
+        used.guest_bytes += guest.heap_bytes() + guest.layout().bytes();
+        limits::check(used.guest_bytes >> 20, limits::GUEST_MIB, "MiB of guest memory").map_err(|error| {
+            table.locate("name", error).help("use fewer VMs, threads or queues, or a smaller `socket_buffer`")
+        })?;
+        plans.push(VmPlan { name: vm.name.clone(), group: vm.group()?, guest });
+        labels.push(guest_labels);
+    }
+    if plans.iter().flat_map(|vm| &vm.guest.net).all(|net| net.verify == Verify::Sample) {
+        plans.iter_mut().flat_map(|vm| &mut vm.guest.net).for_each(|net| net.written = Verify::Sample);
+    }
+    if !helper_slices.is_empty() {
+        add_helpers(host, helper_slices.into_iter().flatten().min())?;
+    }
+    Ok((plans, labels))
+}
+
+impl Vm<'_> {
+    fn machine(&self, used: &mut Used) -> Result<Machine> {
+        let count = self.table.read("vcpus", values::count)?;
+        let machine = match self.table.get("topology") {
+            Some(node) => Machine::read(node),
+            None => Machine::flat(count.unwrap_or(1)),
+        };
+        let locate = |error| self.table.locate("vcpus", error);
+        let machine = machine.map_err(locate)?;
+        let found = machine.numbers.len();
+        limits::spend(&mut used.vcpus, found, limits::CPUS, "vCPUs").map_err(locate)?;
+        match count.filter(|&count| count != found) {
+            Some(count) => Err(self
+                .table
+                .error("vcpus", format!("`{}` has {count} vCPUs, but its topology has {found}", self.name))
+                .help("change both, or leave one of them out")),
+            None => Ok(machine),
+        }
+    }
+
+    fn group(&self) -> Result<GroupSpec> {
+        let mut group = GroupSpec::new(self.table.read("shares", values::weight)?.unwrap_or(Weight::NORMAL));
+        group.quota = self.table.read("quota", values::time_in(Config::SHORTEST..=limits::TIME))?;
+        self.table.update("period", &mut group.period, sched::interval)?;
+        Ok(group)
+    }
+
+    /// Where each of its `count` vCPUs is pinned, if they are.
+    fn pins(&self, count: usize, host: &Machine) -> Result<Option<Vec<CpuSet>>> {
+        let Some(node) = self.table.get("pin") else { return Ok(None) };
+        let pins: Vec<CpuSet> = match &node.value {
+            Value::Array(items) => {
+                items.iter().take(count).map(|item| host.set(item)).collect::<Result<_>>()?
+            }
+            _ => node.parse(|text| host.list(text))?.into_iter().take(count).map(only).collect(),
+        };
+        if pins.len() < count {
+            return Err(node
+                .error(format!("`pin` places {} of the {count} vCPUs of `{}`", pins.len(), self.name))
+                .help("give a CPU for each vCPU, or use `cpus` to let them share some"));
+        }
+        Ok(Some(pins))
+    }
+
+    /// Adds its vCPUs and workers to the host, and its pollers to the guest.
+    fn add_tasks(
+        &self,
+        vm: VmId,
+        device: Option<&Device>,
+        host: &mut Kernel<'_>,
+        guest: &mut Kernel<'_>,
+    ) -> Result<()> {
+        self.table.at_most_one(RIVALS[1])?;
+        let vcpus = guest.machine.numbers.clone();
+        let cpus = self.table.get("cpus").map(|node| host.machine.set(node)).transpose()?;
+        let pins = self.pins(vcpus.len(), &host.machine)?;
+        let slice = self.table.read("slice", sched::interval)?;
+        let [vcpu_pool, worker_pool, poller_pool] =
+            ["vcpu", "io", "net"].map(|kind| Arc::from(format!("{}/{kind}*", self.stem)));
+        for (index, number) in vcpus.iter().enumerate() {
+            let cpus = pins.as_ref().map(|pins| &pins[index]).or(cpus.as_ref()).cloned();
+            let role = Role::Vcpu { vm, index: CpuId::from_index(index) };
+            host.add(task(format!("{}/vcpu{number}", self.name), role, cpus, slice, Some(vm)), &vcpu_pool)?;
+        }
+        let Some(device) = device else { return Ok(()) };
+        for queue in 0..device.plan.queues {
+            let (name, cpus) =
+                (format!("{}/io{queue}", self.name), device.worker_cpus.clone().or(cpus.clone()));
+            host.add(
+                task(name, Role::Worker { vm, queue }, cpus, device.worker_slice, Some(vm)),
+                &worker_pool,
+            )?;
+            let vcpu = only(CpuId::from_index(usize::from(queue) % vcpus.len()));
+            guest.add(
+                task(format!("{}/net{queue}", self.name), Role::Poller { queue }, Some(vcpu), None, None),
+                &poller_pool,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn add_helpers(host: &mut Kernel<'_>, slice: Option<Nanos>) -> Result<()> {
+    let pool = "helper/*".into();
+    host.machine.topology.cpus().try_for_each(|cpu| {
+        let name = format!("helper/{}", host.machine.numbers[cpu.index()]);
+        host.add(task(name, Role::Helper { cpu }, Some(only(cpu)), slice, None), &pool)
+    })
+}
+
+fn task(name: String, role: Role, cpus: Option<CpuSet>, slice: Option<Nanos>, vm: Option<VmId>) -> TaskPlan {
+    let mut spec = TaskSpec::new(Weight::NORMAL);
+    (spec.cpus, spec.slice, spec.group) = (cpus, slice, vm);
+    TaskPlan { name, spec, role }
+}
+
+fn only(cpu: CpuId) -> CpuSet {
+    CpuSet::from_iter([cpu])
+}

@@ -1,0 +1,137 @@
+//! Reads a trace in one pass and bounded memory. Any bytes at all give a report or an error.
+
+mod audience;
+mod fields;
+mod follower;
+mod foreign;
+mod line;
+mod replay;
+mod roster;
+mod scanner;
+mod text;
+
+use std::io::{Read, Write};
+
+use lagvisor_analysis::story::{Names, Story};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_base::units::plural;
+use lagvisor_experiment::Experiment;
+use lagvisor_report::{LongWait, Report};
+use lagvisor_views::Views;
+
+use self::line::{Line, Unread, unquoted};
+use self::replay::Replay;
+use self::text::Text;
+use super::header::Header;
+
+/// A trace is lagvisor's own if it has its header, and one of its events within this many lines of the first.
+const LOOK_AHEAD: usize = 16;
+
+/// What files that are not text begin with, what each is, and the command that prints it.
+const BINARIES: [(&[u8], &str, &str); 5] = [
+    (b"\x17\x08\x44tracing", "a recording of trace-cmd", "trace-cmd report -i"),
+    (b"PERFILE2", "a recording of perf", "perf script -i"),
+    (b"\x1f\x8b", "compressed", "zcat"),
+    (b"\xfd7zXZ", "compressed", "xzcat"),
+    (b"\x28\xb5\x2f\xfd", "compressed", "zstdcat"),
+];
+
+/// What a trace tells.
+pub struct Reading {
+    pub report: Report,
+    /// The stories of its longest waits, for a terminal.
+    pub stories: Vec<String>,
+    /// What kept it from being read to its end.
+    pub error: Option<Error>,
+}
+
+/// Reads the trace in `source` and draws it in `views`.
+pub fn read(name: &str, source: &mut dyn Read, views: &mut Views<impl Write>) -> Result<Reading> {
+    let cannot_read = |error| format!("cannot read {name}: {error}");
+    let mut start = Vec::new();
+    source.take(16).read_to_end(&mut start).map_err(|error| Error::input(cannot_read(error)))?;
+    if let Some((_, what, command)) = BINARIES.iter().find(|(magic, ..)| start.starts_with(magic)) {
+        let error = Error::input(format!("{name} is {what}, not text"));
+        return Err(error.help(format!("try `{command} FILE | lagvisor report -`")));
+    }
+    let mut source = start.chain(source);
+    let mut text = Text::new(&mut source);
+    let (reading, skipped) = match begin(&mut text) {
+        (Some(Ok(experiment)), skipped) => (own(&experiment, &mut text, views), skipped),
+        (unusable, skipped) => {
+            let reading = foreign::read(name, &mut text, views).map(|(mut report, stories, labels)| {
+                report.warnings.extend(unusable.and_then(Result::err).map(|error| {
+                    format!("only the host's switches are read, since the trace's header cannot be: {error}")
+                }));
+                Reading::new(report, &stories, &labels)
+            });
+            (reading, skipped)
+        }
+    };
+    let mut reading = match (reading, text.error) {
+        (Err(_), Some(error)) => return Err(Error::input(cannot_read(error))),
+        (Ok(reading), Some(error)) => Reading { error: Some(Error::failed(cannot_read(error))), ..reading },
+        (reading, None) => reading?,
+    };
+    reading.report.trace.iter_mut().for_each(|facts| facts.skipped_lines += skipped);
+    Ok(reading)
+}
+
+/// Reads lagvisor's header, if there is one. Returns the run that it describes, and the lines that it took.
+fn begin(text: &mut Text<'_>) -> (Option<Result<Experiment>>, u64) {
+    let (mut header, mut skipped, mut ahead) = (Header::default(), 0, Vec::new());
+    let mut is_own = false;
+    while !is_own
+        && ahead.len() < LOOK_AHEAD
+        && let Some(line) = text.line()
+    {
+        match Line::parse(line) {
+            Err(Unread::Other) if ahead.is_empty() && fields::loss(unquoted(line)).is_none() => {
+                header.note(line);
+                skipped += u64::from(!line.is_empty());
+            }
+            event => {
+                is_own = event.is_ok_and(|line| line.event.starts_with("lagvisor_"));
+                ahead.push(line.to_owned());
+            }
+        }
+    }
+    text.unread(ahead);
+    (is_own.then(|| header.experiment()).flatten(), skipped)
+}
+
+fn own(experiment: &Experiment, text: &mut Text<'_>, views: &mut Views<impl Write>) -> Result<Reading> {
+    let (setup, mut replay) = (&experiment.setup, Replay::new(&experiment.setup));
+    let (outcome, stories) = views.watch(setup, |observers| {
+        experiment.analyse(observers, |sink| {
+            replay.run(text, sink);
+            Ok(())
+        })
+    })?;
+    let mut report = outcome.report;
+    if replay.after_end > 0 {
+        let events = plural(replay.after_end as usize, "event");
+        report.warnings.push(format!("left out {events} after the end of the run"));
+    }
+    report.trace = Some(replay.facts);
+    Ok(Reading { error: outcome.error, ..Reading::new(report, &stories, setup) })
+}
+
+impl Reading {
+    fn new(mut report: Report, stories: &[Story], names: &dyn Names) -> Self {
+        let waits = stories.iter().map(|story| LongWait {
+            task: names.task(story.source, story.task),
+            cpu: names.cpu(story.source, story.cpu),
+            from_ns: story.from,
+            to_ns: story.to,
+            wait_ns: story.to - story.from,
+            story: story
+                .parts(names)
+                .into_iter()
+                .map(|(question, answer)| format!("{question}: {answer}"))
+                .collect(),
+        });
+        report.trace.get_or_insert_default().longest_waits = waits.collect();
+        Self { report, stories: stories.iter().map(|story| story.text(names)).collect(), error: None }
+    }
+}

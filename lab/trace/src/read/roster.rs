@@ -1,0 +1,138 @@
+//! Gives each pid and each CPU of a trace an index as it is met, and at the end a name.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use lagvisor_abi::Source;
+use lagvisor_analysis::story::Names;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_report::Kind;
+use lagvisor_sched::{CpuId, Nanos, TaskId};
+
+use super::scanner::Who;
+
+/// So many tasks are told apart. Later ones share entries, each of which serves one task until it exits.
+pub const NAMED: usize = 20_000;
+const TASKS: usize = 2 * NAMED;
+const CPUS: usize = 4096;
+/// What those later ones are called.
+const LATER: &str = "later tasks";
+
+/// The tasks and CPUs so far.
+#[derive(Default)]
+pub struct Roster {
+    /// Each task's pid and latest name.
+    pub tasks: Vec<Who>,
+    alive: HashMap<u32, TaskId>,
+    /// Shared entries whose last task has exited.
+    spare: Vec<TaskId>,
+    /// Each CPU's number, and the reverse.
+    pub cpus: Vec<u16>,
+    indices: Vec<Option<CpuId>>,
+}
+
+impl Roster {
+    /// The task that has this pid now, if it has been met.
+    pub fn known(&self, pid: u32) -> Option<TaskId> {
+        self.alive.get(&pid).copied()
+    }
+
+    /// The task that `who` is; `None` for idle.
+    pub fn task(&mut self, who: Who) -> Result<Option<TaskId>> {
+        let task = match self.known(who.pid) {
+            _ if who.pid == 0 => return Ok(None),
+            Some(task) => task,
+            None => {
+                let task = self.spare.pop().unwrap_or(TaskId::from_index(self.tasks.len()));
+                if task.index() == TASKS {
+                    let cause = format!("over {NAMED} tasks that have not exited follow its first {NAMED}");
+                    return Err(Error::input(cause).help("give a part of the trace, as with `head`"));
+                }
+                self.tasks.extend((task.index() == self.tasks.len()).then_some(who));
+                self.alive.insert(who.pid, task);
+                task
+            }
+        };
+        let entry = &mut self.tasks[task.index()];
+        *entry = Who { pid: who.pid, name: if who.name == 0 { entry.name } else { who.name } };
+        Ok(Some(task))
+    }
+
+    /// `task` exited, so its pid may come back as another's.
+    pub fn retire(&mut self, task: TaskId) {
+        self.alive.remove(&self.tasks[task.index()].pid);
+        self.spare.extend((task.index() >= NAMED).then_some(task));
+    }
+
+    /// The CPU that has this number.
+    pub fn cpu(&mut self, number: u16) -> Result<CpuId> {
+        let at = usize::from(number);
+        self.indices.resize(self.indices.len().max(at + 1), None);
+        if self.indices[at].is_none() && self.cpus.len() == CPUS {
+            return Err(Error::input(format!("its CPUs are over the limit of {CPUS}")));
+        }
+        Ok(*self.indices[at].get_or_insert_with(|| {
+            self.cpus.push(number);
+            CpuId::from_index(self.cpus.len() - 1)
+        }))
+    }
+
+    /// The latest name of `task`, from the trace's `names`. Others may have it too.
+    pub fn comm<'a>(&self, task: TaskId, names: &'a [Rc<str>]) -> &'a str {
+        if task.index() < NAMED { &names[self.tasks[task.index()].name as usize] } else { LATER }
+    }
+
+    /// Names each task: as the trace does, and with its pid, as perf does, if another shares that name.
+    pub fn into_labels(self, names: &[Rc<str>]) -> Labels {
+        let comms = || (0..self.tasks.len()).map(|task| self.comm(TaskId::from_index(task), names));
+        let mut sharers: HashMap<&str, usize> = HashMap::new();
+        comms().for_each(|comm| *sharers.entry(comm).or_default() += 1);
+        let label = |(index, comm): (usize, &str)| {
+            let pid = (index < NAMED).then_some(self.tasks[index].pid);
+            let name = match pid {
+                Some(_) if sharers[comm] == 1 && self.tasks[index].name != 0 => comm.to_owned(),
+                Some(pid) => format!("{comm}:{pid}"),
+                None => format!("{comm}/{}", index - NAMED),
+            };
+            Label { name, pool: comm.to_owned(), pid, kind: kind(comm) }
+        };
+        Labels { tasks: comms().enumerate().map(label).collect(), cpus: self.cpus }
+    }
+}
+
+/// What Linux and QEMU call vCPUs, and the threads that do their I/O.
+fn kind(comm: &str) -> Kind {
+    match comm {
+        _ if comm.starts_with("CPU ") && comm.ends_with("/KVM") => Kind::Vcpu,
+        _ if comm.starts_with("vhost-") || comm.starts_with("kworker/") => Kind::Worker,
+        _ => Kind::Thread,
+    }
+}
+
+/// What a report calls each task and CPU of a trace.
+pub struct Labels {
+    pub tasks: Vec<Label>,
+    pub cpus: Vec<u16>,
+}
+
+pub struct Label {
+    pub name: String,
+    pub pool: String,
+    pub pid: Option<u32>,
+    pub kind: Kind,
+}
+
+impl Names for Labels {
+    fn task(&self, _: Source, task: TaskId) -> String {
+        self.tasks[task.index()].name.clone()
+    }
+
+    fn cpu(&self, _: Source, cpu: CpuId) -> String {
+        format!("CPU {}", self.cpus[cpu.index()])
+    }
+
+    /// As the trace has it, so that a search finds the line.
+    fn instant(&self, at: Nanos) -> String {
+        format!("{}.{:06}", at.0 / 1_000_000_000, at.0 / 1000 % 1_000_000)
+    }
+}

@@ -1,0 +1,126 @@
+//! One run, as the page's script is given it. `web/src/data.d.ts` declares the same shapes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use lagvisor_report::{Report, Stats};
+use lagvisor_sched::Nanos;
+use serde::Serialize;
+
+use super::marks::Marks;
+use crate::timeline::{Cast, Recording};
+
+/// The most pools with a histogram.
+const POOLS: usize = 200;
+
+/// Every time here counts from `origin`, so that a script's floating point holds it exactly.
+#[derive(Serialize)]
+pub struct Run {
+    pub name: String,
+    /// Its score, in words.
+    score: Option<String>,
+    /// What makes its figures less than the whole truth.
+    warnings: Vec<String>,
+    /// In whole seconds of the run's or the trace's clock.
+    origin: u64,
+    start: Nanos,
+    end: Nanos,
+    warmup: Nanos,
+    #[serde(flatten)]
+    cast: Cast,
+    /// Each task's time on a CPU.
+    ran: Vec<Nanos>,
+    marks: Marks,
+    gaps: Vec<[Nanos; 2]>,
+    rates: Vec<Rate>,
+    /// Those with the longest waits first.
+    pub pools: Vec<Waits>,
+}
+
+#[derive(Serialize)]
+struct Rate {
+    name: &'static str,
+    unit: &'static str,
+    /// Below zero if the first bin begins before the origin.
+    start: i64,
+    width: Nanos,
+    values: Vec<f32>,
+}
+
+/// The waits of one pool.
+#[derive(Serialize)]
+pub struct Waits {
+    pub name: String,
+    members: usize,
+    count: u64,
+    p50: Nanos,
+    p99: Nanos,
+    /// The longest: whose it was, and when.
+    pub task: usize,
+    pub from: Nanos,
+    pub to: Nanos,
+    /// How many there were of each power of two of nanoseconds.
+    bins: Vec<(u32, u64)>,
+}
+
+/// The instant from which the page counts the times of `report`.
+pub fn origin(report: &Report) -> Nanos {
+    Nanos::secs(report.start().0 / Nanos::secs(1).0)
+}
+
+impl Run {
+    pub fn new(report: &Report, Recording { cast, reel, trends }: Recording) -> Self {
+        let (origin, (marks, gaps)) = (origin(report), reel.into_parts());
+        let rates = trends.rates(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
+            name,
+            unit,
+            start: series.start().0.wrapping_sub(origin.0) as i64,
+            width: series.width(),
+            values: series.bins.iter().map(|sum| (sum / series.width().0 as f64 * scale) as f32).collect(),
+        });
+        let start = report.start() - origin;
+        Self {
+            name: report.policy.clone().unwrap_or_default(),
+            score: report.score.as_ref().map(|score| format!("{} {}", score.name, score.text())),
+            warnings: report.warnings.clone(),
+            origin: origin.0 / Nanos::secs(1).0,
+            start,
+            end: start + report.elapsed_ns,
+            warmup: report.warmup_ns,
+            cast,
+            ran: report.tasks.iter().map(|task| task.stats.run_ns).collect(),
+            marks: Marks::pack(marks, origin),
+            gaps: gaps.into_iter().map(|gap| gap.map(|at| at - origin)).collect(),
+            rates: rates.collect(),
+            pools: pools(report, origin),
+        }
+    }
+}
+
+fn pools(report: &Report, origin: Nanos) -> Vec<Waits> {
+    let longest = |stats: &Stats| stats.longest_wait.map(|wait| wait.length());
+    let mut waiters = HashMap::new();
+    for (index, task) in report.tasks.iter().enumerate() {
+        let worst = waiters.entry(&task.pool).or_insert(index);
+        *worst = if longest(&task.stats) > longest(&report.tasks[*worst].stats) { index } else { *worst };
+    }
+    let mut pools: Vec<_> = report.pools.iter().collect();
+    pools.sort_by_key(|pool| Reverse(longest(&pool.stats)));
+    let waits = pools.into_iter().take(POOLS).filter_map(|pool| {
+        let (task, waits) = (*waiters.get(&pool.name)?, &pool.stats.wait_ns);
+        let (wait, mut bins) = (report.tasks[task].stats.longest_wait?, BTreeMap::new());
+        waits.samples().for_each(|(time, count)| *bins.entry(time.0.max(1).ilog2()).or_default() += count);
+        Some(Waits {
+            name: pool.name.clone(),
+            members: pool.count,
+            count: waits.count(),
+            p50: waits.percentile(0.5)?,
+            p99: waits.percentile(0.99)?,
+            task,
+            from: wait.from_ns - origin,
+            to: wait.to_ns - origin,
+            bins: bins.into_iter().collect(),
+        })
+    });
+    waits.collect()
+}

@@ -1,0 +1,102 @@
+//! The marks that a page holds. A run with too many keeps its start, its longest wait and its end.
+
+use std::ops::Range;
+
+use lagvisor_sched::Nanos;
+
+use super::{Kind, Mark};
+
+/// At most this many marks: 96 MiB here, and about 30 MB of page.
+const CAPACITY: usize = 1_500_000;
+
+/// Marks in the order in which they ended, in bounded memory.
+pub struct Reel {
+    marks: Vec<Mark>,
+    capacity: usize,
+    /// The times whose marks were dropped, in order.
+    gaps: Vec<[Nanos; 2]>,
+    /// The length of the longest wait, and its index.
+    longest: (Nanos, usize),
+}
+
+impl Default for Reel {
+    fn default() -> Self {
+        Self { marks: Vec::new(), capacity: CAPACITY, gaps: Vec::new(), longest: (Nanos::ZERO, 0) }
+    }
+}
+
+impl Reel {
+    pub(super) fn push(&mut self, mark: Mark) {
+        if self.marks.len() == self.capacity {
+            self.thin();
+        }
+        if mark.kind != Kind::Turn && mark.to - mark.from > self.longest.0 {
+            self.longest = (mark.to - mark.from, self.marks.len());
+        }
+        self.marks.push(mark);
+    }
+
+    /// Frees about a third. The latest marks stay because they may lead up to a longer wait.
+    fn thin(&mut self) {
+        let (all, longest) = (self.marks.len(), self.longest.1);
+        let around = longest.saturating_sub(all / 5)..(longest + all / 20).min(all);
+        let (start, end) = (all / 5, all - all / 5);
+        let dropped = [start..around.start.min(end), around.end.max(start)..end];
+        let times = |range: &Range<usize>| [self.marks[range.start - 1].to, self.marks[range.end].to];
+        let dropped: Vec<_> =
+            dropped.iter().filter(|it| !it.is_empty()).map(|it| (it.clone(), times(it))).collect();
+
+        // A mark that began before its gap is still seen there. Each task has at most one, unless times are forged.
+        let (mut indices, mut kept, mut spare) = (0.., 0, all / 10);
+        self.marks.retain(|mark| {
+            let index = indices.next().unwrap_or(0);
+            if let Some((_, [from, _])) = dropped.iter().find(|(range, _)| range.contains(&index)) {
+                if mark.from >= *from || spare == 0 {
+                    return false;
+                }
+                spare -= 1;
+            }
+            if index == longest {
+                self.longest.1 = kept;
+            }
+            kept += 1;
+            true
+        });
+
+        self.gaps.extend(dropped.into_iter().map(|(_, [from, to])| [from, to.max(from)]));
+        self.gaps.sort_unstable();
+        self.gaps.dedup_by(|later, earlier| {
+            let touches = later[0] <= earlier[1];
+            earlier[1] = if touches { earlier[1].max(later[1]) } else { earlier[1] };
+            touches
+        });
+    }
+
+    /// The marks in the order in which they began, and the gaps.
+    pub fn into_parts(mut self) -> (Vec<Mark>, Vec<[Nanos; 2]>) {
+        self.marks.sort_unstable_by_key(|mark| (mark.from, mark.to, mark.kind, mark.lane, mark.task));
+        (self.marks, self.gaps)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Why;
+    use super::*;
+
+    #[test]
+    fn a_long_run_keeps_its_start_its_longest_wait_and_its_end_and_says_what_is_missing() {
+        let mut reel = Reel { capacity: 1000, ..Reel::default() };
+        for end in 10..50_000 {
+            let from = Nanos(end - if end == 31_000 { 9 } else { 1 });
+            reel.push(Mark { to: Nanos(end), ..Mark::new(Kind::Wait, from, 0, 0, Why::Unknown) });
+        }
+        let (marks, gaps) = reel.into_parts();
+        assert!(marks.len() <= 1000 && gaps.len() == 2, "{gaps:?}");
+        for end in (10..50_000).map(Nanos) {
+            let in_gap = gaps.iter().any(|&[from, to]| from < end && end <= to);
+            assert!(in_gap || marks.iter().any(|mark| mark.to == end), "{end}");
+            assert!(!(in_gap && matches!(end.0, ..200 | 30_850..31_040 | 49_850..)), "{end}");
+        }
+    }
+}
