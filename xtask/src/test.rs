@@ -25,14 +25,14 @@ const STRICT: [&str; 3] = ["--", "-D", "warnings"];
 
 fn format() -> Result {
     let check = |manifest| run(cargo("fmt --all --check --manifest-path").arg(manifest));
-    ["Cargo.toml", "images/Cargo.toml", "images/std/Cargo.toml", "fuzz/Cargo.toml"]
+    ["Cargo.toml", "images/Cargo.toml", "images/stand-ins/std/Cargo.toml", "fuzz/Cargo.toml"]
         .into_iter()
         .try_for_each(check)
 }
 
 fn lint() -> Result {
     run(Images::prepare(&target_dir()?)?.cargo("clippy").arg("--locked").args(STRICT))?;
-    run(cargo("clippy --manifest-path images/std/Cargo.toml --target-dir").arg(target_dir()?).args(STRICT))?;
+    run(cargo("clippy --manifest-path images/stand-ins/std/Cargo.toml --target-dir").arg(target_dir()?).args(STRICT))?;
     let fuzz = "clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir";
     run(cargo(fuzz).arg(target_dir()?).args(STRICT))?;
     lagvisor::first_images()?;

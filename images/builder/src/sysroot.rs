@@ -1,4 +1,4 @@
-//! The images' private sysroot: `core`, `alloc`, and the stand-in for `std` in `images/std`.
+//! The images' private sysroot: `core`, `alloc`, and the stand-in for `std` in `images/stand-ins/std`.
 //!
 //! Cargo does not notice a changed sysroot, so the folder is named after all that goes into it.
 
@@ -14,7 +14,7 @@ const FLAGS: &[&str] = &["-Cembed-bitcode=yes"];
 
 /// The sysroot for this compiler, built in `cache` unless it is there.
 pub fn get(cache: &Path) -> Result<PathBuf> {
-    let shim = repository().join("images/std");
+    let shim = repository().join("images/stand-ins/std");
     let sysroot = cache.join(format!("sysroot-{:016x}", fingerprint(&shim)?));
     let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
