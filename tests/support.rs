@@ -114,6 +114,17 @@ pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
+/// Where the test guest `name` is. Both test guests are built at the first call.
+#[cfg(feature = "images")]
+pub fn test_image(arch: lagvisor_images::Arch, name: &str) -> PathBuf {
+    static BUILT: std::sync::Once = std::sync::Once::new();
+    let images =
+        lagvisor_images::Images::prepare(PathBuf::from(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+    let images = images.unwrap();
+    BUILT.call_once(|| images.build(&["rogue", "probe"]).unwrap());
+    images.path(arch, name)
+}
+
 /// Says that a test cannot judge something here, past the harness, which hides what a passing test prints.
 #[cfg(feature = "images")]
 pub fn skip(why: &str) {

@@ -3,10 +3,9 @@
 
 mod tricks;
 
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::PathBuf;
 
-use lagvisor_images::{Arch, Images};
+use lagvisor_images::Arch;
 use serde_json::Value;
 
 use crate::qemu::{PAIR, PAIR_BYTES, on_both, share};
@@ -48,12 +47,8 @@ fn rogue_image(machine: &str) -> PathBuf {
     if let Some(image) = std::env::var_os("LAGVISOR_TEST_ROGUE") {
         return image.into();
     }
-    static IMAGES: LazyLock<Images> = LazyLock::new(|| {
-        let images = Images::prepare(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()).unwrap();
-        images.build(&["rogue"]).unwrap();
-        images
-    });
-    IMAGES.path(if machine == "s390x" { Arch::S390x } else { Arch::X86_64 }, "rogue")
+    let arch = if machine == "s390x" { Arch::S390x } else { Arch::X86_64 };
+    support::test_image(arch, "rogue")
 }
 
 /// The pair and a VM for each of `tricks`. The run waits until each has tried its trick.

@@ -2,15 +2,14 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use lagvisor_images::{Arch, Images};
+use lagvisor_images::Arch;
 
 use super::capture::{COMPLAINTS, tshark};
 use crate::qemu::on_both;
-use crate::support::{Scratch, command, lagvisor, output};
+use crate::support::{Scratch, command, lagvisor, output, test_image};
 
 /// One VM echoes two connections. The other sends a stream of its own. They linger, because the end of a run
 /// cuts off the capture of a frame that is still crossing.
@@ -85,13 +84,11 @@ fn a_port_that_is_taken_is_refused() {
 /// The same cases are unit tests of the device, on the byte order of the machine that builds it.
 #[test]
 fn the_field_cases_hold_on_a_big_endian_machine() {
-    let images = Images::prepare(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()).unwrap();
-    images.build(&["probe"]).unwrap();
     // A guest's heap is sized by its threads.
     let scenario = "[[vm]]\nname = 'probe'\nthread = [{ name = 'field-cases', count = 2000, steps = ['run 1s'], repeat = 1 }]";
     let scratch = Scratch::with("s.toml", scenario);
     let mut run = command("run --arch s390x --clock real --json");
-    run.arg(scratch.path("s.toml")).env("LAGVISOR_IMAGE_probe", images.path(Arch::S390x, "probe"));
+    run.arg(scratch.path("s.toml")).env("LAGVISOR_IMAGE_probe", test_image(Arch::S390x, "probe"));
     let report = output(&mut run).json();
     let console = report["vms"][0]["console"].as_str().unwrap();
     assert_eq!(console.matches("passed: ").count(), 6, "{console}");

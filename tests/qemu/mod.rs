@@ -24,6 +24,7 @@ pub(crate) use on_both;
 mod cases;
 mod failures;
 mod runs;
+mod sizes;
 
 use serde_json::Value;
 

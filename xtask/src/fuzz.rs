@@ -1,13 +1,13 @@
 //! `cargo xtask fuzz`: runs the targets in `fuzz/` under cargo-fuzz, one after another.
 
-use std::ffi::OsString;
-use std::process::Command;
 use std::time::Instant;
 
-use lagvisor_images::{Result, repository, run, status};
+use clap::{Args, value_parser};
+use lagvisor_images::{Result, status};
+use xshell::{Shell, cmd};
 
-use crate::cargo::{cargo, target_dir};
-use crate::tools::{self, Manager};
+use crate::shell::target_dir;
+use crate::tools;
 
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 /// Each target, and the folders whose files it starts from.
@@ -20,57 +20,37 @@ const TARGETS: [(&str, &[&str]); 6] = [
     ("trace", &["tests/fixtures"]),
 ];
 
-/// Runs the targets that `arguments` name, or all of them, for `--minutes` each.
-pub fn fuzz(arguments: &[OsString]) -> Result {
-    let names = TARGETS.map(|(name, _)| name);
-    let usage = format!("cargo xtask fuzz [{}]... [--minutes N]", names.join("|"));
-    let (mut chosen, mut minutes) = (Vec::new(), 10);
-    let mut words = arguments.iter().map(|word| word.to_str().unwrap_or_default());
-    while let Some(word) = words.next() {
-        match word {
-            "--help" | "-h" => {
-                println!("{usage}");
-                return Ok(());
+#[derive(Args)]
+pub struct Fuzz {
+    /// Only these targets
+    #[arg(value_name = "TARGET", value_parser = TARGETS.map(|(name, _)| name))]
+    targets: Vec<String>,
+    /// How long each target runs
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u16).range(1..))]
+    minutes: u16,
+}
+
+impl Fuzz {
+    pub fn run(self, sh: &Shell) -> Result {
+        let target = target_dir()?;
+        tools::require(sh, "c++")?;
+        cmd!(sh, "cargo install --quiet --locked --debug {CARGO_FUZZ} --root {target}/tools").run()?;
+        // Sanitizers are not stable, but the stable toolchain has them.
+        let _unstable = sh.push_env("RUSTC_BOOTSTRAP", "1");
+        let fuzz = |action: &str| {
+            cmd!(sh, "{target}/tools/bin/cargo-fuzz {action} --codegen-units=16 --target-dir {target}/fuzz")
+        };
+        let time = format!("-max_total_time={}", 60 * u32::from(self.minutes));
+        let options = ["--", &time, "-max_len=8192", "-timeout=30", "-print_final_stats=1"];
+        for (name, seeds) in TARGETS {
+            if self.targets.is_empty() || self.targets.iter().any(|chosen| chosen == name) {
+                fuzz("build").arg(name).run()?;
+                // libFuzzer adds to the first folder alone.
+                let (corpus, start) = (sh.create_dir(format!("fuzz/corpus/{name}"))?, Instant::now());
+                fuzz("run").arg(name).arg(corpus).args(seeds).args(options).run()?;
+                status("Fuzzed", &format!("{name} for {} s, with no finding", start.elapsed().as_secs()));
             }
-            "--minutes" => {
-                let number = words.next().and_then(|number| number.parse::<u16>().ok());
-                minutes =
-                    number.filter(|&number| number > 0).ok_or("--minutes needs a number from 1")?.into();
-            }
-            _ if names.contains(&word) => chosen.push(word),
-            _ => return Err(format!("there is no target `{word}`: {usage}").into()),
         }
+        Ok(())
     }
-    install()?;
-    for (name, seeds) in TARGETS.into_iter().filter(|(name, _)| chosen.is_empty() || chosen.contains(name)) {
-        run(&mut cargo_fuzz("build", name)?)?;
-        // libFuzzer adds to the first folder alone.
-        let (corpus, start) = (repository().join("fuzz/corpus").join(name), Instant::now());
-        std::fs::create_dir_all(&corpus)?;
-        let options =
-            format!("-- -max_total_time={} -max_len=8192 -timeout=30 -print_final_stats=1", 60u32 * minutes);
-        run(cargo_fuzz("run", name)?.arg(corpus).args(seeds).args(options.split(' ')))?;
-        status("Fuzzed", &format!("{name} for {} s, with no finding", start.elapsed().as_secs()));
-    }
-    Ok(())
-}
-
-fn install() -> Result {
-    tools::require("c++", |manager| match manager {
-        Manager::Apt => "g++",
-        Manager::Dnf => "gcc-c++",
-        Manager::Homebrew => "gcc",
-    })?;
-    run(cargo("install --quiet --locked --debug")
-        .arg(CARGO_FUZZ)
-        .arg("--root")
-        .arg(target_dir()?.join("tools")))
-}
-
-fn cargo_fuzz(command: &str, target: &str) -> Result<Command> {
-    let mut fuzz = Command::new(target_dir()?.join("tools/bin/cargo-fuzz"));
-    fuzz.args([command, "--codegen-units=16", "--target-dir"]).arg(target_dir()?.join("fuzz")).arg(target);
-    // Sanitizers are not stable, but the stable toolchain has them.
-    fuzz.env("RUSTC_BOOTSTRAP", "1").current_dir(repository());
-    Ok(fuzz)
 }

@@ -1,26 +1,32 @@
 //! Builds the `lagvisor` binary, and hands a command line over to it.
 
-use std::error::Error;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use lagvisor_images::{Arch, EMBEDDED, Images, Result, run, status};
+use lagvisor_images::{Arch, EMBEDDED, Result, status};
+use xshell::{Shell, cmd};
 
-use crate::cargo::{cargo, target_dir};
+use crate::shell::{images, target_dir};
 use crate::tools;
 
 /// Brings the optimised binary up to date, and says where it is.
-pub fn build() -> Result<PathBuf> {
-    first_images()?;
-    run(&mut cargo("build --release --package lagvisor"))?;
+pub fn build(sh: &Shell) -> Result<PathBuf> {
+    first_images(sh)?;
+    cmd!(sh, "cargo build --release --package lagvisor").quiet().run()?;
     Ok(target_dir()?.join("release/lagvisor"))
 }
 
+/// Likewise the binary that the tests use, so that nothing is built twice.
+pub fn build_for_tests(sh: &Shell) -> Result<PathBuf> {
+    cmd!(sh, "cargo test --workspace --no-run --quiet").run()?;
+    Ok(target_dir()?.join("debug/lagvisor"))
+}
+
 /// Builds the images if there are none yet. The build script would, but cargo hides its progress.
-pub fn first_images() -> Result {
-    let images = Images::prepare(&target_dir()?)?;
+pub fn first_images(sh: &Shell) -> Result {
+    let images = images(sh)?;
     if images.sources().is_err() {
         status("Building", "the hypervisor and its guest. The first build takes a few minutes");
         images.build(&EMBEDDED)?;
@@ -29,13 +35,9 @@ pub fn first_images() -> Result {
 }
 
 /// Becomes `lagvisor ARGUMENTS`, so that signals and the exit status are its own. Returns only on failure.
-pub fn exec(arguments: &[OsString]) -> Box<dyn Error> {
-    match tools::qemu(emulated(arguments).as_slice()).and_then(|()| build()) {
-        Ok(binary) => {
-            Command::new(binary).env("LAGVISOR_COMMAND", "cargo xtask").args(arguments).exec().into()
-        }
-        Err(error) => error,
-    }
+pub fn exec(sh: &Shell, arguments: &[OsString]) -> Result {
+    tools::qemu(sh, emulated(arguments).as_slice())?;
+    Err(Command::new(build(sh)?).env("LAGVISOR_COMMAND", "cargo xtask").args(arguments).exec().into())
 }
 
 /// The architecture that a command line will need QEMU for. `lagvisor` itself judges the line.

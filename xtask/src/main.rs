@@ -1,38 +1,71 @@
 //! `cargo xtask`: gets the tools that are missing, then builds, runs, tests or measures lagvisor.
 
 mod bench;
-mod cargo;
+mod debian;
 mod dist;
 mod docs;
 mod fuzz;
+mod job;
 mod kvm;
 mod lagvisor;
+mod linux;
 mod page;
+mod qemu10;
+mod shell;
 mod soak;
 mod test;
 mod tools;
 
-use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::{CommandFactory, Parser, Subcommand};
 use lagvisor_images::Result;
 
-const USAGE: &str = "\
-Gets the tools that are missing, builds, and then:
+const OTHER_COMMANDS: &str = "\
+Any other command is lagvisor's own, and runs once lagvisor is built:
+  cargo xtask run --arch s390x [SCENARIO] [OPTIONS]
+  cargo xtask compare | explain | list | ...";
 
-  cargo xtask run --arch s390x [SCENARIO] [OPTIONS]   runs a scenario (see `cargo xtask run --help`)
-  cargo xtask compare | explain | list | ...          runs any other `lagvisor` command
-  cargo xtask test [STAGE...]                         runs every check and test
-  cargo xtask docs [--sim] [PAGE...]                  rewrites the output that the docs show
-  cargo xtask bench [GROUP...]                        measures lagvisor beside its peers
-  cargo xtask dist                                    makes a release archive under target/dist
-  cargo xtask fuzz [TARGET...] [--minutes N]          fuzzes the device, the hypercalls and every parser
-  cargo xtask soak [SOAK...]                          runs for a long time, looking for rare faults";
+/// Gets the tools that are missing, then builds, runs, tests or measures lagvisor
+#[derive(Parser)]
+#[command(name = "lagvisor", bin_name = "cargo xtask", version)]
+#[command(after_help = OTHER_COMMANDS, disable_help_subcommand = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run every check and test, or the stages named
+    Test {
+        #[arg(value_name = "STAGE", value_parser = job::names(test::STAGES))]
+        stages: Vec<String>,
+    },
+    /// Rewrite the output that the docs show
+    Docs(docs::Docs),
+    /// Measure lagvisor beside its peers, in every group or those named
+    Bench {
+        #[arg(value_name = "GROUP", value_parser = job::names(bench::GROUPS))]
+        groups: Vec<String>,
+    },
+    /// Make a release archive for this host, under target/dist
+    Dist,
+    /// Fuzz the device, the hypercalls and every parser
+    Fuzz(fuzz::Fuzz),
+    /// Look for rare faults, with every long run or those named
+    Soak {
+        #[arg(value_name = "SOAK", value_parser = job::names(soak::SOAKS))]
+        soaks: Vec<String>,
+    },
+    #[command(external_subcommand)]
+    Lagvisor(Vec<OsString>),
+}
 
 fn main() -> ExitCode {
-    match dispatch(&env::args_os().skip(1).collect::<Vec<_>>()) {
-        Ok(status) => status,
+    match run(Arguments::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
             ExitCode::FAILURE
@@ -40,55 +73,16 @@ fn main() -> ExitCode {
     }
 }
 
-fn dispatch(arguments: &[OsString]) -> Result<ExitCode> {
-    match arguments.first().map(|word| word.to_string_lossy()).as_deref() {
-        None | Some("help" | "--help" | "-h") if arguments.len() <= 1 => {
-            println!("{USAGE}");
-            Ok(ExitCode::SUCCESS)
-        }
-        Some("test") => run_jobs(test::STAGES, &arguments[1..]),
-        Some("docs") => docs::rewrite(&arguments[1..]).map(|()| ExitCode::SUCCESS),
-        Some("bench") => run_jobs(bench::GROUPS, &arguments[1..]),
-        Some("dist") if arguments.len() == 1 => dist::archive().map(|_| ExitCode::SUCCESS),
-        Some("dist") => {
-            Err("`cargo xtask dist` takes no arguments: it makes an archive for this host".into())
-        }
-        Some("fuzz") => fuzz::fuzz(&arguments[1..]).map(|()| ExitCode::SUCCESS),
-        Some("soak") => run_jobs(soak::SOAKS, &arguments[1..]),
-        _ => Err(lagvisor::exec(arguments)),
-    }
-}
-
-/// A part of a command that can be asked for by name.
-struct Job {
-    name: &'static str,
-    about: &'static str,
-    run: fn() -> Result,
-}
-
-/// Runs the jobs called `names`, or all of them, even after a failure. Any other word lists the jobs.
-fn run_jobs(jobs: &[Job], names: &[OsString]) -> Result<ExitCode> {
-    if let Some(unknown) = names.iter().find(|name| jobs.iter().all(|job| *name != job.name)) {
-        let list: String = jobs.iter().map(|job| format!("\n  {:<12} {}", job.name, job.about)).collect();
-        if unknown == "--help" || unknown == "-h" {
-            println!("Runs all of these, or those named:\n{list}");
-            return Ok(ExitCode::SUCCESS);
-        }
-        eprintln!("error: `{}` is not one of:{list}", unknown.display());
-        return Ok(ExitCode::from(2));
-    }
-    let mut failed = Vec::new();
-    for job in jobs.iter().filter(|job| names.is_empty() || names.iter().any(|name| name == job.name)) {
-        let start = std::time::Instant::now();
-        lagvisor_images::status("Starting", &format!("{}: {}", job.name, job.about));
-        let outcome = (job.run)().inspect_err(|error| eprintln!("error: {error}"));
-        let verb = if outcome.is_ok() { "Done" } else { "Failed" };
-        lagvisor_images::status(verb, &format!("{} in {} s", job.name, start.elapsed().as_secs()));
-        failed.extend(outcome.err().map(|_| job.name));
-    }
-    if failed.is_empty() {
-        Ok(ExitCode::SUCCESS)
-    } else {
-        Err(format!("failed: {}", failed.join(", ")).into())
+fn run(command: Option<Command>) -> Result {
+    let sh = &shell::start()?;
+    match command {
+        Some(Command::Test { stages }) => job::run(sh, test::STAGES, &stages),
+        Some(Command::Docs(docs)) => docs.run(sh),
+        Some(Command::Bench { groups }) => job::run(sh, bench::GROUPS, &groups),
+        Some(Command::Dist) => dist::archive(sh).map(drop),
+        Some(Command::Fuzz(fuzz)) => fuzz.run(sh),
+        Some(Command::Soak { soaks }) => job::run(sh, soak::SOAKS, &soaks),
+        Some(Command::Lagvisor(arguments)) if arguments != ["help"] => lagvisor::exec(sh, &arguments),
+        _ => Ok(Arguments::command().print_help()?),
     }
 }

@@ -2,39 +2,38 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 
-use lagvisor_images::{Result, repository, run};
+use lagvisor_images::Result;
+use xshell::{PushDir, PushEnv, Shell, cmd};
 
-use crate::cargo::{cargo, target_dir};
-use crate::tools::{self, Manager};
+use crate::{lagvisor, tools};
+
+const FOLDER: &str = "lab/web";
 
 /// prettier, eslint and tsc, and then the tests.
-pub fn test() -> Result {
-    let debug = target_dir()?.join("debug/lagvisor");
-    // As the tests built it, so that nothing is built twice.
-    run(&mut cargo("test --workspace --no-run --quiet"))?;
-    run(tool("npm", &debug)?.args(["run", "--silent", "lint"]))?;
-    run(tool("npm", &debug)?.args(["run", "--silent", "test"]))
+pub fn test(sh: &Shell) -> Result {
+    let _inside = enter(sh, &lagvisor::build_for_tests(sh)?)?;
+    cmd!(sh, "npm run --silent lint").run()?;
+    cmd!(sh, "npm run --silent test").run()?;
+    Ok(())
 }
 
-/// `program` in the page's folder, with all that it needs to try the pages that `lagvisor` writes.
-pub fn tool(program: &str, lagvisor: &Path) -> Result<Command> {
-    tools::require("node", |manager| if manager == Manager::Homebrew { "node" } else { "nodejs" })?;
-    tools::require("npm", |manager| if manager == Manager::Homebrew { "node" } else { "npm" })?;
-    if std::env::var_os("CHROMIUM").is_none()
-        && !["chromium-browser", "google-chrome"].into_iter().any(tools::exists)
-    {
-        tools::require("chromium", |_| "chromium")?;
+/// Gets all that the page's tests need. While the result is kept, `sh` is in their folder and they use `lagvisor`.
+pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
+    tools::require(sh, "node")?;
+    tools::require(sh, "npm")?;
+    let has_browser =
+        ["chromium-browser", "google-chrome"].iter().any(|name| tools::find(sh, name).is_some());
+    if !has_browser && sh.var_os("CHROMIUM").is_none() {
+        if cfg!(target_os = "macos") {
+            return Err("install Google Chrome, and set CHROMIUM to the path of its program".into());
+        }
+        tools::require(sh, "chromium")?;
     }
-    let folder = repository().join("lab/web");
-    let changed = |file| fs::metadata(folder.join(file)).and_then(|file| file.modified()).ok();
+    let inside = (sh.push_dir(FOLDER), sh.push_env("LAGVISOR", lagvisor));
+    let changed = |file| fs::metadata(sh.current_dir().join(file)).and_then(|file| file.modified()).ok();
     if changed("node_modules/.package-lock.json") < changed("package-lock.json") {
-        run(Command::new("npm")
-            .args(["ci", "--no-audit", "--no-fund", "--ignore-scripts"])
-            .current_dir(&folder))?;
+        cmd!(sh, "npm ci --no-audit --no-fund --ignore-scripts").run()?;
     }
-    let mut command = Command::new(program);
-    command.current_dir(folder).env("LAGVISOR", lagvisor);
-    Ok(command)
+    Ok(inside)
 }

@@ -1,71 +1,67 @@
 //! `cargo xtask test`: every check and test, the quickest to fail first.
 
-use std::process::Command;
+use lagvisor_images::{Arch, Result};
+use xshell::{Shell, cmd};
 
-use lagvisor_images::{Arch, Images, Result, run};
-
-use crate::cargo::{cargo, target_dir};
-use crate::tools::Manager;
-use crate::{Job, kvm, lagvisor, page, tools};
+use crate::job::Job;
+use crate::shell::{images, target_dir};
+use crate::{kvm, lagvisor, page, qemu10, tools};
 
 pub const STAGES: &[Job] = &[
-    Job { name: "format", about: "rustfmt", run: format },
-    Job { name: "lint", about: "clippy, with warnings denied", run: lint },
-    Job { name: "tests", about: "unit, property and end-to-end tests", run: tests },
-    Job {
-        name: "page",
-        about: "the page's script: prettier, eslint, tsc, and tests in Chromium",
-        run: page::test,
-    },
-    Job { name: "loom", about: "the scheduler's races, in every interleaving", run: loom },
-    Job { name: "package", about: "lagvisor-sched builds as it would be published", run: package },
+    Job::new("format", "rustfmt", format),
+    Job::new("lint", "clippy, with warnings denied", lint),
+    Job::new("tests", "unit, property and end-to-end tests", tests),
+    Job::new("qemu10", "boots and streams on Debian 13's QEMU", qemu10::short),
+    Job::new("qemu10-full", "the end-to-end tests, and VMs of 1 to 64 vCPUs, on that QEMU", qemu10::full)
+        .only_by_name(),
+    Job::new("page", "the page's script: prettier, eslint, tsc, and tests in Chromium", page::test),
+    Job::new("loom", "the scheduler's races, in every interleaving", loom),
+    Job::new("package", "lagvisor-sched builds as it would be published", package),
 ];
 
-const STRICT: [&str; 3] = ["--", "-D", "warnings"];
+const STD: &str = "images/stand-ins/std/Cargo.toml";
 
-fn format() -> Result {
-    let check = |manifest| run(cargo("fmt --all --check --manifest-path").arg(manifest));
-    ["Cargo.toml", "images/Cargo.toml", "images/stand-ins/std/Cargo.toml", "fuzz/Cargo.toml"]
-        .into_iter()
-        .try_for_each(check)
+fn format(sh: &Shell) -> Result {
+    for manifest in ["Cargo.toml", "images/Cargo.toml", STD, "fuzz/Cargo.toml"] {
+        cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
+    }
+    Ok(())
 }
 
-fn lint() -> Result {
-    run(Images::prepare(&target_dir()?)?.cargo("clippy").arg("--locked").args(STRICT))?;
-    run(cargo("clippy --manifest-path images/stand-ins/std/Cargo.toml --target-dir").arg(target_dir()?).args(STRICT))?;
-    let fuzz = "clippy --manifest-path fuzz/Cargo.toml --no-default-features --target-dir";
-    run(cargo(fuzz).arg(target_dir()?).args(STRICT))?;
-    lagvisor::first_images()?;
-    run(cargo("clippy --locked --workspace --all-targets --keep-going").args(STRICT))?;
-    run(cargo("clippy --workspace --no-default-features").args(STRICT))
+fn lint(sh: &Shell) -> Result {
+    let (target, strict) = (target_dir()?, ["--", "-D", "warnings"]);
+    images(sh)?.cargo("clippy").arg("--locked").args(strict).run()?;
+    cmd!(sh, "cargo clippy --manifest-path {STD} --target-dir {target} {strict...}").run()?;
+    let fuzz = "fuzz/Cargo.toml";
+    cmd!(sh, "cargo clippy --manifest-path {fuzz} --no-default-features --target-dir {target} {strict...}")
+        .run()?;
+    lagvisor::first_images(sh)?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets --keep-going {strict...}").run()?;
+    cmd!(sh, "cargo clippy --workspace --no-default-features {strict...}").run()?;
+    Ok(())
 }
 
-fn tests() -> Result {
-    tools::qemu(&Arch::ALL)?;
-    tools::require("tshark", |manager| match manager {
-        Manager::Apt => "tshark",
-        Manager::Dnf => "wireshark-cli",
-        Manager::Homebrew => "wireshark",
-    })?;
-    let mut test = cargo("test --workspace --no-fail-fast");
-    if kvm::prepare()? {
-        run(test.args(["--", "--skip", kvm::FILTER])).and_then(|()| kvm::test_under_qemu())
+fn tests(sh: &Shell) -> Result {
+    tools::qemu(sh, &Arch::ALL)?;
+    tools::require(sh, "tshark")?;
+    let test = cmd!(sh, "cargo test --workspace --no-fail-fast");
+    if kvm::needs_qemu(sh)? {
+        test.args(["--", "--skip", kvm::FILTER]).run()?;
+        kvm::test_under_qemu(sh)
     } else {
-        run(&mut test)
+        Ok(test.run()?)
     }
 }
 
-fn loom() -> Result {
-    let with_loom = |subcommand: &str| -> Result<Command> {
-        let mut cargo = cargo(&format!("{subcommand} --package lagvisor-sched --test loom"));
-        // In a folder of its own, since other flags would have cargo build everything again, each time.
-        cargo.env("RUSTFLAGS", "--cfg loom").arg("--target-dir").arg(target_dir()?.join("loom"));
-        Ok(cargo)
-    };
-    run(with_loom("clippy")?.args(STRICT))?;
-    run(&mut with_loom("test")?)
+fn loom(sh: &Shell) -> Result {
+    // In a folder of its own, since other flags would have cargo build everything again, each time.
+    let (target, _flags) = (target_dir()?.join("loom"), sh.push_env("RUSTFLAGS", "--cfg loom"));
+    cmd!(sh, "cargo clippy --package lagvisor-sched --test loom --target-dir {target} -- -D warnings")
+        .run()?;
+    cmd!(sh, "cargo test --package lagvisor-sched --test loom --target-dir {target}").run()?;
+    Ok(())
 }
 
-fn package() -> Result {
-    run(&mut cargo("package --package lagvisor-sched --allow-dirty"))
+fn package(sh: &Shell) -> Result {
+    Ok(cmd!(sh, "cargo package --package lagvisor-sched --allow-dirty").run()?)
 }

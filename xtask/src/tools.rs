@@ -1,84 +1,79 @@
 //! Gets missing programs from the system's package manager, or says what to type.
 
 use std::env;
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::Command;
 
-use lagvisor_images::{Arch, Result, output, run, status};
+use lagvisor_images::{Arch, Result, status};
+use xshell::{Shell, cmd};
 
-/// A package manager that we know how to drive.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manager {
-    Apt,
-    Dnf,
-    Homebrew,
+/// The package managers that we can drive, with the arguments that install a package.
+const MANAGERS: [(&str, &str); 3] =
+    [("apt-get", "install -y --no-install-recommends"), ("dnf", "install -y"), ("brew", "install")];
+
+/// The package that has `program`, for each of [`MANAGERS`].
+fn packages(program: &str) -> [&str; 3] {
+    match program {
+        "qemu-system-x86_64" => ["qemu-system-x86", "qemu-system-x86-core", "qemu"],
+        // On Debian 12 this is a virtual package, which apt resolves.
+        "qemu-system-s390x" => ["qemu-system-s390x", "qemu-system-s390x-core", "qemu"],
+        "c++" => ["g++", "gcc-c++", "gcc"],
+        "ip" => ["iproute2", "iproute", "iproute2"],
+        "node" => ["nodejs", "nodejs", "node"],
+        "npm" => ["npm", "npm", "node"],
+        "perf" => ["linux-perf", "perf", "perf"],
+        "ping" => ["iputils-ping", "iputils", "iputils"],
+        "prlimit" | "setpriv" | "taskset" | "unshare" => ["util-linux"; 3],
+        "tc" => ["iproute2", "iproute-tc", "iproute2"],
+        "tshark" => ["tshark", "wireshark-cli", "wireshark"],
+        _ => [program; 3],
+    }
 }
 
 /// Makes sure that QEMU is there for each of `arches`.
-pub fn qemu(arches: &[Arch]) -> Result {
-    arches.iter().try_for_each(|&arch| {
-        require(&format!("qemu-system-{}", arch.name()), |manager| match (manager, arch) {
-            (Manager::Homebrew, _) => "qemu",
-            (Manager::Apt, Arch::X86_64) => "qemu-system-x86",
-            // Debian 12 has only a virtual package of the later name, which apt resolves.
-            (Manager::Apt, Arch::S390x) => "qemu-system-s390x",
-            (Manager::Dnf, Arch::X86_64) => "qemu-system-x86-core",
-            (Manager::Dnf, Arch::S390x) => "qemu-system-s390x-core",
-        })
-    })
+pub fn qemu(sh: &Shell, arches: &[Arch]) -> Result {
+    arches.iter().try_for_each(|arch| require(sh, &format!("qemu-system-{}", arch.name())))
 }
 
-/// Makes sure that `program` is on the path, by installing the package that `package` names.
-pub fn require(program: &str, package: impl Fn(Manager) -> &'static str) -> Result {
-    if exists(program) {
+/// Makes sure that `program` is on the path. Only root gets it installed without being asked first.
+pub fn require(sh: &Shell, program: &str) -> Result {
+    if find(sh, program).is_some() {
         return Ok(());
     }
-    let managers = [("apt-get", Manager::Apt), ("dnf", Manager::Dnf), ("brew", Manager::Homebrew)];
-    let Some((tool, manager)) = managers.into_iter().find(|(tool, _)| exists(tool)) else {
+    let mut managers = MANAGERS.into_iter().zip(packages(program));
+    let Some(((manager, install), package)) = managers.find(|((name, _), _)| find(sh, name).is_some()) else {
         return Err(format!("{program} is missing: install it with your system's package manager").into());
     };
-    let options: &[&str] = match manager {
-        Manager::Apt => &["install", "-y", "--no-install-recommends"],
-        Manager::Dnf => &["install", "-y"],
-        Manager::Homebrew => &["install"],
-    };
-    let privileged = manager == Manager::Homebrew || output(Command::new("id").arg("-u"))? == "0";
-    let prefix = if privileged { vec![tool] } else { vec!["sudo", tool] };
-    let line = [&prefix, options, &[package(manager)]].concat().join(" ");
+    let is_root = cmd!(sh, "id -u").read()? == "0";
+    let sudo = if is_root || manager == "brew" { "" } else { "sudo " };
+    let line = format!("{sudo}{manager} {install} {package}");
     let advice = format!("{program} is missing. Install it with\n\n    {line}\n");
-    if !(privileged || exists("sudo") && agrees(&format!("{program} is missing. Run `{line}`?"))?) {
+    if !is_root && !agrees(&format!("{program} is missing. Run `{line}`?"))? {
         return Err(advice.into());
     }
 
     status("Installing", &format!("{program}: {line}"));
-    let manage = |arguments: &[&str]| {
-        run(Command::new(prefix[0])
-            .args(&prefix[1..])
-            .args(arguments)
-            .env("DEBIAN_FRONTEND", "noninteractive"))
-    };
-    if manager == Manager::Apt {
+    if manager == "apt-get" {
         // A fresh machine has no package lists. If some cannot be had, the others may still do.
-        let _ = manage(&["update", "-qq"]);
+        let _ = interact(&format!("{sudo}apt-get update -qq"));
     }
-    let installed = manage(&[options, &[package(manager)]].concat()).is_ok() && exists(program);
-    if installed { Ok(()) } else { Err(advice.into()) }
+    if interact(&line)? && find(sh, program).is_some() { Ok(()) } else { Err(advice.into()) }
 }
 
-/// Whether `program` is on the path.
-pub fn exists(program: &str) -> bool {
-    env::split_paths(&path()).any(|folder| folder.join(program).is_file())
+/// Where `program` is on the path.
+pub fn find(sh: &Shell, program: &str) -> Option<PathBuf> {
+    env::split_paths(&sh.var_os("PATH")?).map(|folder| folder.join(program)).find(|file| file.is_file())
 }
 
-/// The path, and the folders that Debian leaves out of it for all but root.
-pub fn path() -> OsString {
-    let mut path = env::var_os("PATH").unwrap_or_default();
-    path.push(":/usr/sbin:/sbin");
-    path
+/// Runs a package manager, which may use the terminal but not standard output: that is for the report.
+fn interact(line: &str) -> Result<bool> {
+    let mut command = Command::new("sh");
+    command.args(["-c", line]).env("DEBIAN_FRONTEND", "noninteractive").stdout(io::stderr());
+    Ok(command.status()?.success())
 }
 
-/// Asks the user, if there is one.
+/// Asks the user. Without a terminal the answer is no.
 fn agrees(question: &str) -> Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);

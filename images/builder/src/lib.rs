@@ -3,18 +3,17 @@
 //! Both run the same cargo command in the same folder, so whichever comes second finds the work done.
 
 mod arch;
-mod command;
-mod source;
+mod cargo;
+mod rust_src;
 mod sysroot;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
 pub use arch::Arch;
-pub use command::{output, run, status};
+use xshell::{Cmd, Shell};
 
 /// A failure, in words for the user.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -22,8 +21,13 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 /// The images that the `lagvisor` binary embeds, for each architecture.
 pub const EMBEDDED: [&str; 2] = ["host", "guest"];
 
-/// The root of the repository. Cargo rebuilds nothing when a checkout is moved or copied, so where it
-/// says that we are now counts for more than where we were compiled.
+/// Tells the user what is happening, in the style of cargo's own lines.
+pub fn status(verb: &str, what: &str) {
+    eprintln!("{verb:>12} {what}");
+}
+
+/// The root of the repository. Cargo rebuilds nothing when a checkout is moved or copied, so the path that it
+/// gives at run time comes before the one that was compiled in.
 pub fn repository() -> &'static Path {
     static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
         let packages = [env::var_os("CARGO_MANIFEST_DIR"), Some(env!("CARGO_MANIFEST_DIR").into())];
@@ -35,6 +39,7 @@ pub fn repository() -> &'static Path {
 
 /// The images' workspace, ready to build.
 pub struct Images {
+    sh: Shell,
     sysroot: PathBuf,
     target_dir: PathBuf,
 }
@@ -43,20 +48,20 @@ impl Images {
     /// Makes the sysroot if this compiler has none yet. The images will be built under `target_dir`.
     pub fn prepare(target_dir: &Path) -> Result<Self> {
         let target_dir = target_dir.join("images");
-        Ok(Self { sysroot: sysroot::get(&cache(&target_dir)?)?, target_dir })
+        let sh = Shell::new()?;
+        sh.change_dir(repository().join("images"));
+        Ok(Self { sysroot: sysroot::get(&sh, &cache(&target_dir)?)?, sh, target_dir })
     }
 
     /// `cargo SUBCOMMAND` in the workspace, for every architecture.
-    pub fn cargo(&self, subcommand: &str) -> Command {
+    pub fn cargo(&self, subcommand: &str) -> Cmd<'_> {
         let sysroot = format!("--sysroot={}", self.sysroot.display());
-        let mut cargo = command::cross_cargo(subcommand, &[&sysroot]);
-        cargo.current_dir(repository().join("images")).arg("--target-dir").arg(&self.target_dir);
-        cargo
+        cargo::cross(&self.sh, subcommand, &[&sysroot], &self.target_dir)
     }
 
     /// Brings the images called `names` up to date.
     pub fn build(&self, names: &[&str]) -> Result {
-        run(self.cargo("build").args(names.iter().flat_map(|name| ["--bin", name])))
+        Ok(self.cargo("build").args(names.iter().flat_map(|name| ["--bin", name])).run()?)
     }
 
     /// Where an image is, once built.
@@ -66,8 +71,9 @@ impl Images {
 
     /// Every file that went into the embedded images: what cargo read, and the manifests above it.
     pub fn sources(&self) -> Result<BTreeSet<PathBuf>> {
-        let mut sources =
-            BTreeSet::from(["images/Cargo.lock", "images/stand-ins/std/src"].map(|path| repository().join(path)));
+        let mut sources = BTreeSet::from(
+            ["images/Cargo.lock", "images/stand-ins/std/src"].map(|path| repository().join(path)),
+        );
         for (arch, name) in Arch::ALL.into_iter().flat_map(|arch| EMBEDDED.map(|name| (arch, name))) {
             let rule = fs::read_to_string(self.path(arch, name).with_extension("d"))?.replace("\\ ", "\0");
             for file in rule.split_whitespace().skip(1).map(|file| PathBuf::from(file.replace('\0', " "))) {
@@ -80,8 +86,8 @@ impl Images {
     }
 }
 
-/// Where to keep what depends on the compiler alone, so that it outlives `cargo clean` and `cargo install`.
-fn cache(fallback: &Path) -> Result<PathBuf> {
+/// Where to keep what does not depend on the checkout, so that it outlives `cargo clean` and `cargo install`.
+pub fn cache(fallback: &Path) -> Result<PathBuf> {
     let home = || Some(env::home_dir()?.join(".cache"));
     let shared =
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute()).or_else(home);

@@ -6,45 +6,44 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use crate::command::{cross_cargo, output, run, rustc, status};
-use crate::{Arch, Result, repository, source};
+use xshell::Shell;
+
+use crate::cargo::{cross, rustc};
+use crate::{Arch, Result, repository, rust_src, status};
 
 /// Link-time optimisation needs the bitcode.
 const FLAGS: &[&str] = &["-Cembed-bitcode=yes"];
 
 /// The sysroot for this compiler, built in `cache` unless it is there.
-pub fn get(cache: &Path) -> Result<PathBuf> {
-    let shim = repository().join("images/stand-ins/std");
-    let sysroot = cache.join(format!("sysroot-{:016x}", fingerprint(&shim)?));
+pub fn get(sh: &Shell, cache: &Path) -> Result<PathBuf> {
+    let std = repository().join("images/stand-ins/std");
+    let sysroot = cache.join(format!("sysroot-{:016x}", fingerprint(sh, &std)?));
     let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
     if !sysroot.exists() {
         let scratch = cache.join("scratch");
         let _ = fs::remove_dir_all(&scratch);
-        fs::rename(build(&shim, &scratch)?, &sysroot)?;
+        fs::rename(build(sh, &std, &scratch)?, &sysroot)?;
         fs::remove_dir_all(scratch)?;
     }
     Ok(sysroot)
 }
 
-fn fingerprint(shim: &Path) -> Result<u64> {
-    let sources = fs::read_dir(shim.join("src"))?.map(|entry| fs::read(entry?.path()));
+fn fingerprint(sh: &Shell, std: &Path) -> Result<u64> {
+    let sources = fs::read_dir(std.join("src"))?.map(|entry| fs::read(entry?.path()));
     let mut sources = sources.collect::<std::io::Result<Vec<_>>>()?;
     sources.sort();
     let mut hasher = DefaultHasher::new();
-    (output(rustc().arg("-vV"))?, sources, FLAGS, Arch::ALL.map(Arch::rustflags)).hash(&mut hasher);
+    (rustc(sh).arg("-vV").read()?, sources, FLAGS, Arch::ALL.map(Arch::rustflags)).hash(&mut hasher);
     Ok(hasher.finish())
 }
 
-fn build(shim: &Path, scratch: &Path) -> Result<PathBuf> {
-    let library = source::get(scratch)?;
+fn build(sh: &Shell, std: &Path, scratch: &Path) -> Result<PathBuf> {
+    let library = rust_src::get(sh, scratch)?;
     status("Building", "core and alloc for bare metal, once for this compiler");
-    run(cross_cargo("build", FLAGS)
-        .current_dir(shim)
-        .args(["-Zbuild-std=core,alloc", "--target-dir"])
-        .arg(scratch)
-        .env("RUSTC_BOOTSTRAP", "1")
-        .env("__CARGO_TESTS_ONLY_SRC_ROOT", library))?;
+    let _inside = sh.push_dir(std);
+    let build = cross(sh, "build", FLAGS, scratch).arg("-Zbuild-std=core,alloc");
+    build.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library).run()?;
 
     let sysroot = scratch.join("sysroot");
     for target in Arch::ALL.map(Arch::target) {

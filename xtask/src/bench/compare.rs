@@ -1,8 +1,10 @@
 //! How every group measures: contenders take turns, and the result is medians, their spread, and ratios.
 
-use std::process::Command;
+use std::path::PathBuf;
 
-use lagvisor_images::{Result, output, status};
+use lagvisor_images::{Result, status};
+use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
 
 /// How often each contender runs, unless `LAGVISOR_BENCH_ROUNDS` says otherwise.
 const ROUNDS: usize = 5;
@@ -66,56 +68,51 @@ pub fn ratio(name: &str, ratio: f64, goal: Goal) {
 }
 
 /// The optimised `lagvisor` binary.
-pub struct Lagvisor(std::path::PathBuf);
+pub struct Lagvisor<'a> {
+    pub sh: &'a Shell,
+    binary: PathBuf,
+}
 
-impl Lagvisor {
-    pub fn build() -> Result<Self> {
-        crate::lagvisor::build().map(Self)
+impl<'a> Lagvisor<'a> {
+    pub fn build(sh: &'a Shell) -> Result<Self> {
+        Ok(Self { sh, binary: crate::lagvisor::build(sh)? })
     }
 
     /// `lagvisor run --json LINE`, where the line is split at spaces.
-    pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(&self.0);
-        command.args(["run", "--json"]).args(line.split_whitespace());
-        command
+    pub fn command(&self, line: &str) -> Cmd<'a> {
+        let (binary, words) = (&self.binary, line.split_whitespace());
+        cmd!(self.sh, "{binary} run --json {words...}")
     }
 
-    /// The report of that command.
-    pub fn run(&self, line: &str) -> Result<Report> {
-        Report::of(&mut self.command(line))
-    }
-
-    /// Its score.
+    /// The score in that command's report.
     pub fn score(&self, line: &str) -> Result<f64> {
-        self.run(line)?.number(&["score", "value"])
+        Report::of(&self.command(line))?.number("/score/value")
     }
 }
 
-/// A report in JSON. It is searched rather than parsed, so that every `cargo xtask` starts without a parser.
-pub struct Report(String);
+/// A report in JSON, or a part of one. Values are named by JSON pointers, such as `/net/dropped`.
+pub struct Report(Value);
 
 impl Report {
-    pub fn of(command: &mut Command) -> Result<Self> {
-        output(command).map(Self)
+    pub fn of(command: &Cmd<'_>) -> Result<Self> {
+        Ok(Self(command.read()?.parse()?))
     }
 
-    /// The number that follows the first of these strings, then the next after that, and so on.
-    pub fn number(&self, path: &[&str]) -> Result<f64> {
-        let rest = self.after(path);
-        let digits =
-            rest.and_then(|rest| rest.trim_start_matches([':', ' ', '"']).split([',', '\n', '\\']).next());
-        Ok(digits
-            .and_then(|it| it.parse().ok())
-            .ok_or_else(|| format!("the report has no number at {path:?}"))?)
+    pub fn get(&self, pointer: &str) -> Result<&Value> {
+        Ok(self.0.pointer(pointer).ok_or_else(|| format!("the report has no {pointer}"))?)
     }
 
-    /// What is between the brackets of a list without lists in it, found in the same way.
-    pub fn list(&self, path: &[&str]) -> Result<&str> {
-        let list = self.after(path).and_then(|rest| rest.strip_prefix(": [")?.split_once(']'));
-        Ok(list.ok_or_else(|| format!("the report has no list at {path:?}"))?.0.trim())
+    pub fn number(&self, pointer: &str) -> Result<f64> {
+        Ok(self.get(pointer)?.as_f64().ok_or_else(|| format!("the report has no number at {pointer}"))?)
     }
 
-    fn after(&self, path: &[&str]) -> Option<&str> {
-        path.iter().try_fold(&*self.0, |rest, word| Some(rest.split_once(&format!("\"{word}\""))?.1))
+    pub fn list(&self, pointer: &str) -> Result<&[Value]> {
+        Ok(self.get(pointer)?.as_array().ok_or_else(|| format!("the report has no list at {pointer}"))?)
+    }
+
+    /// The entry of the task called `name`.
+    pub fn task(&self, name: &str) -> Result<Self> {
+        let task = self.list("/tasks")?.iter().find(|task| task["name"] == name);
+        Ok(Self(task.ok_or_else(|| format!("the report has no task {name}"))?.clone()))
     }
 }

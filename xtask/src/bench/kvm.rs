@@ -6,11 +6,12 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lagvisor_images::{Result, output};
+use lagvisor_images::Result;
+use xshell::{Shell, cmd};
 
-use super::compare::{Goal, Lagvisor, contender, interleave, ratio};
+use super::compare::{Goal, Lagvisor, Report, contender, interleave, ratio};
 use super::linux::iperf;
-use crate::cargo::target_dir;
+use crate::shell::target_dir;
 use crate::tools;
 
 const KVM: &str = "--platform kvm";
@@ -30,14 +31,13 @@ const NAMESPACES: &str = "
     nsenter -t $space2 -n iperf3 -c 10.0.0.1 -P 50 -l 30K -O 1 -t 2 -i 0 -f m";
 
 /// TCP between two guests, against this machine's Linux with no VMs.
-pub fn tcp() -> Result {
-    let lagvisor = Lagvisor::build()?;
-    crate::kvm::prepare()?;
-    tools::require("iperf3", |_| "iperf3")?;
+pub fn tcp(sh: &Shell) -> Result {
+    let lagvisor = Lagvisor::build(sh)?;
+    crate::kvm::needs_qemu(sh)?;
+    tools::require(sh, "iperf3")?;
     let linux = || {
-        let mut script = Command::new("unshare");
-        script.args(["--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "sh", "-ec", NAMESPACES]);
-        iperf::received(&output(script.env("PATH", tools::path()))?)
+        let script = cmd!(sh, "unshare --map-root-user --net --pid --fork --mount-proc sh -ec {NAMESPACES}");
+        iperf::received(&script.read()?)
     };
     let ours = || lagvisor.score(&format!("stream {KVM} --duration 3s --set warmup=1s"));
     let contenders = [
@@ -50,8 +50,8 @@ pub fn tcp() -> Result {
 }
 
 /// What a VM costs, in time and in memory.
-pub fn costs() -> Result {
-    let lagvisor = Lagvisor::build()?;
+pub fn costs(sh: &Shell) -> Result {
+    let lagvisor = Lagvisor::build(sh)?;
     let start = contender("until both guests of `stream` have begun", || first_instruction(&lagvisor));
     ratio("to 20 ms", interleave("From exec", "ms", &[start])?[0] / 20.0, Goal::AtMost(1.0));
     let memory = contender("each of 100 VMs with a network device", || overhead(&lagvisor));
@@ -60,15 +60,14 @@ pub fn costs() -> Result {
 }
 
 /// 200 busy vCPUs on 2 threads.
-pub fn fairness() -> Result {
-    let lagvisor = Lagvisor::build()?;
+pub fn fairness(sh: &Shell) -> Result {
+    let lagvisor = Lagvisor::build(sh)?;
     let furthest = |vms: u32, vcpus: u32| {
         let threads = format!("thread = [{{ name = 'hog', count = {vcpus}, steps = ['run forever'] }}]");
         let scenario = scenario(&format!("count = {vms}\nvcpus = {vcpus}\n{threads}"))?;
-        let report = output(lagvisor.command(&format!("{KVM} --duration 20s")).arg(scenario))?;
-        let ran =
-            |task: &str| task.split_once("\"run_ns\":")?.1.split(',').next()?.trim().parse::<f64>().ok();
-        let times: Vec<_> = report.split("\"kind\": \"vcpu\"").skip(1).take(200).filter_map(ran).collect();
+        let report = Report::of(&lagvisor.command(&format!("{KVM} --duration 20s")).arg(scenario))?;
+        let vcpus = report.list("/tasks")?.iter().filter(|task| task["kind"] == "vcpu");
+        let times: Vec<_> = vcpus.filter_map(|vcpu| vcpu["run_ns"].as_f64()).collect();
         if times.len() != 200 {
             return Err("the report does not have 200 vCPUs".into());
         }
@@ -100,10 +99,10 @@ fn first_instruction(lagvisor: &Lagvisor) -> Result<f64> {
     image.resize(512 << 10, 0);
     fs::write(&path, image)?;
 
-    let mut command = lagvisor.command(&format!("stream {KVM} --duration 300ms"));
-    command.env("LAGVISOR_IMAGE_server", &path).env("LAGVISOR_IMAGE_client", &path);
+    let command = lagvisor.command(&format!("stream {KVM} --duration 300ms"));
+    let command = command.env("LAGVISOR_IMAGE_server", &path).env("LAGVISOR_IMAGE_client", &path);
     let (start, before) = (Instant::now(), counter());
-    let told = String::from_utf8(command.output()?.stderr)?;
+    let told = String::from_utf8(command.ignore_status().output()?.stderr)?;
     let millis_a_count = start.elapsed().as_secs_f64() * 1e3 / (counter() - before) as f64;
     let numbers = told.split(|c: char| !c.is_ascii_digit()).filter_map(|word| word.parse::<u64>().ok());
     match numbers.filter(|&count| count > before).collect::<Vec<_>>()[..] {
@@ -132,10 +131,10 @@ fn overhead(lagvisor: &Lagvisor) -> Result<f64> {
     };
     let thread = "thread = [{ name = 'tick', steps = ['run 100us', 'sleep 50ms'] }]";
     let scenario = scenario(&format!("count = {VMS}\nnet = {{}}\n{thread}"))?;
-    // Linux frees the last run's VMs at its leisure.
+    // Linux frees the last run's VMs some time after it ends.
     sleep(Duration::from_secs(1));
     let before = kernel()?;
-    let mut command = lagvisor.command(&format!("{KVM} --duration 3s"));
+    let mut command = Command::from(lagvisor.command(&format!("{KVM} --duration 3s")));
     let mut run = command.arg(scenario).stdout(Stdio::null()).spawn()?;
     sleep(Duration::from_secs(3));
     let (during, mappings) = (kernel()?, fs::read_to_string(format!("/proc/{}/smaps", run.id()))?);

@@ -3,46 +3,34 @@
 pub mod compare;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod kvm;
-pub mod linux;
+mod linux;
 mod network;
 mod scheduler;
 mod traces;
 mod waker;
 
-use crate::Job;
+use crate::job::Job;
 
 pub const GROUPS: &[Job] = &[
-    Job {
-        name: "sched",
-        about: "the runqueue and wake-ups, against the axsched crate",
-        run: scheduler::sched,
-    },
-    Job { name: "sim", about: "the simulator's speed and memory", run: scheduler::sim },
-    Job { name: "tcp", about: "TCP between guests, against Linux with no VMs", run: network::tcp },
-    Job { name: "vhost", about: "TCP between guests, against KVM and vhost-net", run: network::vhost },
-    Job { name: "frames", about: "raw frames, against a bare copy loop", run: network::frames },
-    Job {
-        name: "latency",
-        about: "request and response beside hog VMs, against alone",
-        run: network::latency,
-    },
-    Job { name: "scaling", about: "TCP with other connections, queues and MTUs", run: network::scaling },
-    Job { name: "waker", about: "hogs and a periodic waker, against Linux and rt-app", run: waker::run },
-    Job { name: "traces", about: "reading a trace of 1 GB, against awk", run: traces::reading },
-    Job {
-        name: "page",
-        about: "drawing a million events, against a hundredth of them",
-        run: traces::drawing,
-    },
-    Job {
-        name: "accounting",
-        about: "`report` of Linux's traces, against Linux's own figures",
-        run: linux::accounting::check,
-    },
+    Job::new("sched", "the runqueue and wake-ups, against the axsched crate", scheduler::sched),
+    Job::new("sim", "the simulator's speed and memory", scheduler::sim),
+    Job::new("tcp", "TCP between guests, against Linux with no VMs", network::tcp),
+    Job::new("vhost", "TCP between guests, against KVM and vhost-net", network::vhost),
+    Job::new("frames", "raw frames, against a bare copy loop", network::frames),
+    Job::new("latency", "request and response beside hog VMs, against alone", network::latency),
+    Job::new("scaling", "TCP with other connections, queues and MTUs", network::scaling),
+    Job::new("waker", "hogs and a periodic waker, against Linux and rt-app", waker::run),
+    Job::new("traces", "reading a trace of 1 GB, against awk", traces::reading),
+    Job::new("page", "drawing a million events, against a hundredth of them", traces::drawing),
+    Job::new(
+        "accounting",
+        "`report` of Linux's traces, against Linux's own figures",
+        linux::accounting::check,
+    ),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    Job { name: "kvm-tcp", about: "TCP between guests on KVM, against this machine's Linux", run: kvm::tcp },
+    Job::new("kvm-tcp", "TCP between guests on KVM, against this machine's Linux", kvm::tcp),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    Job { name: "kvm-costs", about: "a VM's start-up time and memory on KVM", run: kvm::costs },
+    Job::new("kvm-costs", "a VM's start-up time and memory on KVM", kvm::costs),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    Job { name: "kvm-fair", about: "200 vCPUs on 2 threads", run: kvm::fairness },
+    Job::new("kvm-fair", "200 vCPUs on 2 threads", kvm::fairness),
 ];

@@ -1,10 +1,11 @@
 //! virtio-net between two guests, on two emulated CPUs and the real clock: 50 streams of 30 KiB writes.
 
-use lagvisor_images::{Arch, Images, Result};
+use lagvisor_images::{Arch, Result};
+use xshell::Shell;
 
 use super::compare::{Contender, Goal, Lagvisor, Report, contender, interleave, ratio, rounds, table};
 use super::linux::iperf::Iperf;
-use crate::cargo::target_dir;
+use crate::shell::{images, target_dir};
 use crate::tools;
 
 /// As for iperf3, the first second is left out.
@@ -16,9 +17,9 @@ const STREAMS: [(&str, &str); 3] = [
     ("tuned, a sample verified", "stream --variant tuned"),
 ];
 
-fn build() -> Result<Lagvisor> {
-    tools::qemu(&Arch::ALL)?;
-    Lagvisor::build()
+fn build(sh: &Shell) -> Result<Lagvisor<'_>> {
+    tools::qemu(sh, &Arch::ALL)?;
+    Lagvisor::build(sh)
 }
 
 fn ours<'a>(lagvisor: &'a Lagvisor, name: &str, arch: Arch, line: &str) -> Contender<'a> {
@@ -27,8 +28,8 @@ fn ours<'a>(lagvisor: &'a Lagvisor, name: &str, arch: Arch, line: &str) -> Conte
 }
 
 /// Against Linux with no VMs at all.
-pub fn tcp() -> Result {
-    let (lagvisor, linux) = (build()?, Iperf::namespaces(50, 32768)?);
+pub fn tcp(sh: &Shell) -> Result {
+    let (lagvisor, linux) = (build(sh)?, Iperf::namespaces(sh, 50, 32768)?);
     let mut contenders = vec![contender("Linux x86_64, two namespaces", || linux.measure())];
     for arch in Arch::ALL {
         contenders.extend(STREAMS.map(|(name, line)| ours(&lagvisor, name, arch, line)));
@@ -37,8 +38,8 @@ pub fn tcp() -> Result {
 }
 
 /// Against Linux as the hypervisor of two Linux guests.
-pub fn vhost() -> Result {
-    let (lagvisor, linux) = (build()?, Iperf::guests(50, 32768)?);
+pub fn vhost(sh: &Shell) -> Result {
+    let (lagvisor, linux) = (build(sh)?, Iperf::guests(sh, 50, 32768)?);
     let mut contenders = vec![contender("Linux x86_64, two KVM guests on vhost-net", || linux.measure())];
     contenders.extend(STREAMS.map(|(name, line)| ours(&lagvisor, name, Arch::X86_64, line)));
     against_first("TCP between guests", &contenders, 20.0)
@@ -55,8 +56,8 @@ fn against_first(title: &str, contenders: &[Contender<'_>], goal: f64) -> Result
 }
 
 /// Raw frames, against a guest that does nothing but copy.
-pub fn frames() -> Result {
-    let (lagvisor, images) = (build()?, Images::prepare(&target_dir()?)?);
+pub fn frames(sh: &Shell) -> Result {
+    let (lagvisor, images) = (build(sh)?, images(sh)?);
     images.build(&["probe"])?;
     let scenario = target_dir()?.join("copy.toml");
     std::fs::write(
@@ -65,9 +66,11 @@ pub fn frames() -> Result {
     )?;
     for arch in Arch::ALL {
         let copy = || {
-            let mut command = lagvisor.command(&format!("--arch {} --clock real", arch.name()));
-            command.arg(&scenario).env("LAGVISOR_IMAGE_probe", images.path(arch, "probe"));
-            Ok(Report::of(&mut command)?.number(&["console"])? / 1000.0)
+            let command = lagvisor.command(&format!("--arch {} --clock real", arch.name()));
+            let command = command.arg(&scenario).env("LAGVISOR_IMAGE_probe", images.path(arch, "probe"));
+            let report = Report::of(&command)?;
+            let megabits: f64 = report.get("/vms/0/console")?.as_str().unwrap_or_default().trim().parse()?;
+            Ok(megabits / 1000.0)
         };
         let contenders = [
             contender("one CPU that copies the same 30 KiB again and again", copy),
@@ -80,8 +83,8 @@ pub fn frames() -> Result {
 }
 
 /// Request and response, beside hogs and alone. The virtual clock gives the same result every time.
-pub fn latency() -> Result {
-    let lagvisor = build()?;
+pub fn latency(sh: &Shell) -> Result {
+    let lagvisor = build(sh)?;
     println!("\nRequest and response, 99th percentile in modelled time");
     for arch in Arch::ALL.map(Arch::name) {
         let p99 = |variant| lagvisor.score(&format!("ping-pong --arch {arch} --clock virtual {variant}"));
@@ -96,7 +99,7 @@ pub fn latency() -> Result {
 }
 
 /// What a byte costs with other numbers of connections and queues, and with small frames.
-pub fn scaling() -> Result {
+pub fn scaling(sh: &Shell) -> Result {
     const CHANGES: [(&str, &str); 5] = [
         ("50 connections", ""),
         ("1 connection", "--set vm.*.thread.*.count=1"),
@@ -104,15 +107,15 @@ pub fn scaling() -> Result {
         ("50 connections on 4 queues", "--set vm.*.net.queues=4"),
         ("50 connections, MTU 1500", "--set vm.*.net.mtu=1500"),
     ];
-    let lagvisor = build()?;
+    let lagvisor = build(sh)?;
     for arch in Arch::ALL.map(Arch::name) {
         let (mut rates, mut costs) =
             (CHANGES.map(|it| (it.0, Vec::new())), CHANGES.map(|it| (it.0, Vec::new())));
         for _ in 0..rounds()? {
             for (index, (_, change)) in CHANGES.iter().enumerate() {
-                let report = lagvisor.run(&format!("stream --arch {arch} {REAL} {change}"))?;
-                rates[index].1.push(report.number(&["score", "value"])?);
-                costs[index].1.push(report.number(&["cpu_ns_per_byte"])?);
+                let report = Report::of(&lagvisor.command(&format!("stream --arch {arch} {REAL} {change}")))?;
+                rates[index].1.push(report.number("/score/value")?);
+                costs[index].1.push(report.number("/net/cpu_ns_per_byte")?);
             }
         }
         table(&format!("TCP on {arch}"), "Gb/s", rates);

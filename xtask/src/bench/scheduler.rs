@@ -4,16 +4,18 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use lagvisor_images::{Result, output};
+use lagvisor_images::Result;
+use xshell::{Cmd, Shell, cmd};
 
 use super::compare::{Goal, Lagvisor, Report, contender, interleave, ratio};
-use crate::cargo::{cargo, target_dir};
+use crate::shell::target_dir;
 
 /// The measurements are in sched/benches/speed.rs.
-pub fn sched() -> Result {
+pub fn sched(sh: &Shell) -> Result {
     let timed = |name: &str, what: &str| {
-        let command = format!("bench --quiet --package lagvisor-sched --bench speed -- {what}");
-        contender(name, move || Ok(output(&mut cargo(&command))?.trim().parse()?))
+        let what = what.split(' ');
+        let bench = cmd!(sh, "cargo bench --quiet --package lagvisor-sched --bench speed -- {what...}");
+        contender(name, move || Ok(bench.read()?.trim().parse()?))
     };
     let turns = [
         timed("100 tasks", "queue 100"),
@@ -38,26 +40,24 @@ pub fn sched() -> Result {
 
 /// Hogs switch at the end of a slice. Sleepers want about all of the machine, and each of their switches comes
 /// with a timer, a placement and usually a migration. Each run includes its start and its report.
-pub fn sim() -> Result {
-    let (lagvisor, scenario) = (Lagvisor::build()?, target_dir()?.join("sleepers.toml"));
+pub fn sim(sh: &Shell) -> Result {
+    let (lagvisor, scenario) = (Lagvisor::build(sh)?, target_dir()?.join("sleepers.toml"));
     fs::write(&scenario, "[[thread]]\nname = 'sleeper'\nsteps = ['run 50us..450us', 'sleep 100us..1500us']")?;
     let command = |threads: u32, topology: &str, duration: &str| {
         let size = format!("--set thread.sleeper.count={threads} --set host.topology={topology}");
-        let mut command = lagvisor.command(&format!("--platform sim --duration {duration} {size}"));
-        command.arg(&scenario);
-        command
+        lagvisor.command(&format!("--platform sim --duration {duration} {size}")).arg(&scenario)
     };
-    let rate = |command: &mut Command| {
+    let rate = |command: Cmd<'_>| {
         let start = Instant::now();
-        let switches = Report::of(command)?.number(&["pools", "switches"])?;
+        let switches = Report::of(&command)?.number("/pools/0/switches")?;
         Ok(switches / start.elapsed().as_secs_f64() / 1e6)
     };
     let hogs = ["--set", "thread.sleeper.steps=['run forever']"];
     let sizes = [
         contender("100 hogs on 24 CPUs", || rate(command(100, "1x12x2", "200s").args(hogs))),
         contender("1,000 hogs on 240 CPUs", || rate(command(1000, "2x60x2", "20s").args(hogs))),
-        contender("100 sleepers on 24 CPUs", || rate(&mut command(100, "1x12x2", "10s"))),
-        contender("1,000 sleepers on 240 CPUs", || rate(&mut command(1000, "2x60x2", "1s"))),
+        contender("100 sleepers on 24 CPUs", || rate(command(100, "1x12x2", "10s"))),
+        contender("1,000 sleepers on 240 CPUs", || rate(command(1000, "2x60x2", "1s"))),
     ];
     let rates = interleave("The simulator, with every promise checked", "million switches a second", &sizes)?;
     for (name, rates) in ["hogs", "sleepers"].into_iter().zip(rates.chunks(2)) {
@@ -66,13 +66,14 @@ pub fn sim() -> Result {
     }
 
     let peak = || {
-        let (mut child, mut peak) = (command(10_000, "8x64x2", "200ms").stdout(Stdio::null()).spawn()?, 0);
+        let mut child = Command::from(command(10_000, "8x64x2", "200ms")).stdout(Stdio::null()).spawn()?;
+        let (id, mut peak) = (child.id().to_string(), 0);
         while child.try_wait()?.is_none() {
-            let resident = Command::new("ps").args(["-o", "rss=", "-p", &child.id().to_string()]).output()?;
-            peak = peak.max(String::from_utf8(resident.stdout)?.trim().parse::<u32>().unwrap_or(0));
+            let resident = cmd!(sh, "ps -o rss= -p {id}").ignore_status().read()?;
+            peak = peak.max(resident.trim().parse::<u32>().unwrap_or(0));
             thread::sleep(Duration::from_millis(10));
         }
-        Ok(child.wait()?.success().then_some(f64::from(peak) / 1024.0).ok_or("the run failed")?)
+        if child.wait()?.success() { Ok(f64::from(peak) / 1024.0) } else { Err("the run failed".into()) }
     };
     let peak = interleave("Its peak memory", "MiB", &[contender("10,000 threads on 1,024 CPUs", peak)])?;
     ratio("to 512 MiB", peak[0] / 512.0, Goal::AtMost(1.0));

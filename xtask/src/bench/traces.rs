@@ -3,12 +3,12 @@
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::process::Command;
 
-use lagvisor_images::{Result, output, status};
+use lagvisor_images::{Result, status};
+use xshell::{Shell, cmd};
 
 use super::compare::{Goal, ratio, rounds, table};
-use crate::cargo::target_dir;
+use crate::shell::target_dir;
 use crate::{lagvisor, page, tools};
 
 const TRACE_BYTES: usize = 1_000_000_000;
@@ -22,14 +22,13 @@ const AWK: &str = r#"
                             if (wait > longest) longest = wait }
     END { print longest }"#;
 
-pub fn reading() -> Result {
-    tools::require("time", |_| "time")?;
-    let (lagvisor, folder) = (lagvisor::build()?, target_dir()?.join("bench/traces"));
-    fs::create_dir_all(&folder)?;
+pub fn reading(sh: &Shell) -> Result {
+    tools::require(sh, "time")?;
+    let (lagvisor, folder) = (lagvisor::build(sh)?, target_dir()?.join("bench/traces"));
+    let _inside = sh.push_dir(sh.create_dir(&folder)?);
     status("Writing", "two traces");
     write_linux(&folder.join("linux.txt"))?;
-    let own = "run oltp-vs-hogs --platform sim --duration 10s --json --trace own.txt";
-    output(Command::new(&lagvisor).args(own.split(' ')).current_dir(&folder))?;
+    cmd!(sh, "{lagvisor} run oltp-vs-hogs --platform sim --duration 10s --json --trace own.txt").read()?;
 
     let lagvisor = lagvisor.to_str().ok_or("the target folder's name is not text")?;
     let contenders: [(&str, &[&str]); 4] = [
@@ -42,7 +41,7 @@ pub fn reading() -> Result {
     for round in 1..=rounds()? {
         status("Measuring", &format!("round {round}"));
         for ((_, words), samples) in contenders.iter().zip(&mut samples) {
-            samples.push(measure(&folder, words)?);
+            samples.push(measure(sh, words)?);
         }
     }
     fs::remove_dir_all(folder)?;
@@ -63,11 +62,10 @@ pub fn reading() -> Result {
 }
 
 /// The speed and the memory of a command whose last word is a trace.
-fn measure(folder: &Path, words: &[&str]) -> Result<[f64; 2]> {
-    let mut timed = Command::new("time");
-    output(timed.args(["-o", "used", "-f", "%U %S %M"]).args(words).current_dir(folder))?;
-    let bytes = fs::metadata(folder.join(words[words.len() - 1]))?.len();
-    let [user, system, kib] = numbers(&fs::read_to_string(folder.join("used"))?)?[..] else {
+fn measure(sh: &Shell, words: &[&str]) -> Result<[f64; 2]> {
+    cmd!(sh, "time -o used -f '%U %S %M' {words...}").read()?;
+    let bytes = fs::metadata(sh.current_dir().join(words[words.len() - 1]))?.len();
+    let [user, system, kib] = numbers(&sh.read_file("used")?)?[..] else {
         return Err("`time` is not GNU's".into());
     };
     Ok([bytes as f64 / 1e6 / (user + system), kib / 1024.0])
@@ -118,8 +116,9 @@ fn write_linux(path: &Path) -> Result {
     Ok(out.flush()?)
 }
 
-pub fn drawing() -> Result {
-    let printed = output(page::tool("node", &lagvisor::build()?)?.arg("tests/frames.js"))?;
+pub fn drawing(sh: &Shell) -> Result {
+    let _inside = page::enter(sh, &lagvisor::build(sh)?)?;
+    let printed = cmd!(sh, "node tests/frames.js").read()?;
     let frames = printed.lines().map(numbers).collect::<Result<Vec<_>>>()?;
     let rows = ["a hundredth of the events", "over a million events"].into_iter().zip(frames);
     let medians = table("One frame of a zoom, with no GPU", "ms of CPU time", rows);

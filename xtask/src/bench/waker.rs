@@ -1,13 +1,14 @@
 //! One scheduling workload on Linux and on lagvisor: three hogs on two CPUs, and a periodic waker.
 
 use lagvisor_images::Result;
+use xshell::Shell;
 
 use super::compare::{Goal, Lagvisor, Report, ratio, rounds, table};
 use super::linux::rt_app::{BURST_MICROS, HOGS, Outcome, PERIOD_MICROS, RtApp, SECONDS};
-use crate::cargo::target_dir;
+use crate::shell::target_dir;
 
-pub fn run() -> Result {
-    let (lagvisor, linux) = (Lagvisor::build()?, RtApp::new()?);
+pub fn run(sh: &Shell) -> Result {
+    let (lagvisor, linux) = (Lagvisor::build(sh)?, RtApp::new(sh)?);
     let mut outcomes = [Vec::new(), Vec::new()];
     for _ in 0..rounds()? {
         outcomes[0].push(linux.measure()?);
@@ -37,8 +38,8 @@ fn measure(lagvisor: &Lagvisor) -> Result<Outcome> {
     );
     std::fs::write(&scenario, text)?;
     let report =
-        Report::of(lagvisor.command("--arch x86_64 --clock real --trace").arg(&trace).arg(scenario))?;
-    let hogs = (0..HOGS).map(|hog| report.number(&["tasks", &format!("hog/{hog}"), "run_ns"]));
+        Report::of(&lagvisor.command("--arch x86_64 --clock real --trace").arg(&trace).arg(scenario))?;
+    let hogs = (0..HOGS).map(|hog| report.task(&format!("hog/{hog}"))?.number("/run_ns"));
     let latencies = latencies(&std::fs::read_to_string(trace)?);
     Outcome::new(hogs.collect::<Result<_>>()?, latencies).ok_or_else(|| "the waker never woke".into())
 }

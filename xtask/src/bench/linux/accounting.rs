@@ -1,14 +1,14 @@
 //! Holds `lagvisor report` against Linux's own accounting of the same tasks, as each of three tools records them.
 
 use std::fs;
-use std::process::Command;
 
 use lagvisor_images::Result;
+use xshell::{Shell, cmd};
 
-use super::super::compare::Report;
-use super::machine::Root;
-use crate::cargo::target_dir;
-use crate::{lagvisor, tools};
+use crate::bench::compare::Report;
+use crate::lagvisor;
+use crate::linux::{COMMAND_LINE, Initramfs};
+use crate::shell::target_dir;
 
 const TASKS: [&str; 5] = ["hog0", "hog1", "hog2", "napper0", "napper1"];
 
@@ -63,17 +63,15 @@ const FIGURES: [(&str, f64, f64); 6] = [
     ("preemptions", 0.0, 0.0),
 ];
 
-pub fn check() -> Result {
-    let (lagvisor, root) = (lagvisor::build()?, Root::new("accounting", &["trace-cmd"])?);
-    tools::require("perf", |_| "linux-perf")?;
-    root.add_program("perf")?;
+pub fn check(sh: &Shell) -> Result {
+    let (lagvisor, root) = (lagvisor::build(sh)?, Initramfs::new(sh, "accounting", &["trace-cmd", "perf"])?);
     let mut script = format!("export TASKS='{}'{WORK}", TASKS.join(" "));
     for (_, record) in TOOLS {
         script += &format!(
             "\n{{ {record}; }} > trace; kill -9 $(cat pids); echo @@; cat figures; echo @@; cat trace"
         );
     }
-    let printed = root.boot_with(&root.pack("", &script)?, 2, COUNTED_TIME)?.replace('\r', "");
+    let printed = root.pack("", &script)?.boot_with(2, COUNTED_TIME, COMMAND_LINE)?.replace('\r', "");
     let mut parts = printed.split("@@\n").skip(1);
     let mut misses = 0;
     for (tool, _) in TOOLS {
@@ -81,7 +79,7 @@ pub fn check() -> Result {
             parts.next().zip(parts.next()).ok_or_else(|| format!("Linux said:\n{printed}"))?;
         let path = target_dir()?.join(format!("bench/accounting-{tool}.txt"));
         fs::write(&path, kernels.lines().map(|line| format!("# {line}\n")).collect::<String>() + trace)?;
-        let report = Report::of(Command::new(&lagvisor).args(["report", "--json"]).arg(path))?;
+        let report = Report::of(&cmd!(sh, "{lagvisor} report --json {path}"))?;
         println!("\n{tool:<9}{}", FIGURES.map(|(name, ..)| format!("{name:>20}")).concat());
         for task in TASKS {
             misses += compare(task, kernels, &report)?;
@@ -99,14 +97,14 @@ fn compare(task: &str, kernels: &str, report: &Report) -> Result<usize> {
         return Err(format!("Linux gave other figures for {task}:{line}").into());
     };
     let theirs = [ran / 1e6, waited / 1e6, turns, migrations, longest, preemptions];
-    let of = |path: &[&str]| report.number(&[&["tasks", task], path].concat());
+    let entry = report.task(task)?;
     let ours = [
-        of(&["run_ns"])? / 1e6,
-        of(&["wait_ns", "mean"])? * of(&["wait_ns", "count"])? / 1e6,
-        of(&["switches"])?,
-        of(&["migrations"])?,
-        of(&["wait_ns", "max"])? / 1e6,
-        of(&["preemptions"])?,
+        entry.number("/run_ns")? / 1e6,
+        entry.number("/wait_ns/mean")? * entry.number("/wait_ns/count")? / 1e6,
+        entry.number("/switches")?,
+        entry.number("/migrations")?,
+        entry.number("/wait_ns/max")? / 1e6,
+        entry.number("/preemptions")?,
     ];
     let (mut row, mut misses) = (format!("{task:<9}"), 0);
     for ((theirs, ours), (_, part, besides)) in theirs.into_iter().zip(ours).zip(FIGURES) {

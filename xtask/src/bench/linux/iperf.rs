@@ -1,19 +1,19 @@
 //! iperf3 with 30 KiB writes: between two namespaces, and between two KVM guests on vhost-net.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use lagvisor_images::{Result, status};
+use xshell::Shell;
 
-use super::machine::{COMMAND_LINE, Root};
+use crate::linux::{COMMAND_LINE, Initramfs, Linux};
 
 /// Where Debian keeps what the guests' QEMU boots from.
 const FIRMWARE: [&str; 3] =
     ["/usr/share/seabios/bios-256k.bin", "/usr/share/qemu/linuxboot_dma.bin", "/usr/share/qemu/kvmvapic.bin"];
 
 /// A machine that is ready to boot and measure.
-pub struct Iperf {
-    root: Root,
-    initramfs: PathBuf,
+pub struct Iperf<'a> {
+    linux: Linux<'a>,
     cpus: usize,
 }
 
@@ -22,10 +22,10 @@ fn client(streams: u32) -> String {
     format!("iperf3 -c 10.0.0.1 -P {streams} -l 30K -O 1 -t 3 -i 0 -f m")
 }
 
-impl Iperf {
+impl<'a> Iperf<'a> {
     /// Two namespaces on a bridge, each end on a CPU of its own, and no VM.
-    pub fn namespaces(streams: u32, mtu: u32) -> Result<Self> {
-        let root = Root::new(&format!("namespaces-{streams}-{mtu}"), &["iperf3"])?;
+    pub fn namespaces(sh: &'a Shell, streams: u32, mtu: u32) -> Result<Self> {
+        let root = Initramfs::new(sh, &format!("namespaces-{streams}-{mtu}"), &["iperf3"])?;
         let script = format!(
             "brctl addbr br0; ip link set br0 up
             for n in 1 2; do
@@ -38,22 +38,21 @@ impl Iperf {
             nsenter -t $space2 -n taskset 2 {}",
             client(streams)
         );
-        Ok(Self { initramfs: root.pack("bridge veth", &script)?, root, cpus: 2 })
+        Ok(Self { linux: root.pack("bridge veth", &script)?, cpus: 2 })
     }
 
     /// Two KVM guests of one vCPU, with taps on a bridge. They and their vhost workers get two CPUs. The
     /// machine has a third, which idles, because QEMU 7.2 crashes if its CPU 0 runs a KVM guest.
-    pub fn guests(streams: u32, mtu: u32) -> Result<Self> {
-        let guest = Root::new("guest", &["iperf3"])?;
+    pub fn guests(sh: &'a Shell, streams: u32, mtu: u32) -> Result<Self> {
+        let guest = Initramfs::new(sh, "guest", &["iperf3"])?;
         let script = format!(
             "ip link set eth0 mtu {mtu} up; ip addr add 10.0.0.$n/24 dev eth0
             if [ $n = 1 ]; then iperf3 -s -1 -i 0 > /dev/null; fi
             if [ $n = 2 ]; then until ping -c 1 10.0.0.1 > /dev/null; do :; done; sleep 5; {}; fi",
             client(streams)
         );
-        let root = Root::new("kvm", &[])?;
-        root.add_program("qemu-system-x86_64")?;
-        root.add(&guest.pack("virtio_net", &script)?, "guest.cpio")?;
+        let root = Initramfs::new(sh, "kvm", &["qemu-system-x86_64"])?;
+        root.add(&guest.pack("virtio_net", &script)?.initramfs, "guest.cpio")?;
         root.add(&root.kernel, "vmlinuz")?;
         FIRMWARE
             .iter()
@@ -69,17 +68,17 @@ impl Iperf {
             done
             wait $!; cat /tmp/1 /tmp/2"
         );
-        Ok(Self { initramfs: root.pack("kvm_amd vhost_net bridge", &script)?, root, cpus: 3 })
+        Ok(Self { linux: root.pack("kvm_amd vhost_net bridge", &script)?, cpus: 3 })
     }
 
     /// What the receiver took, in Gb/s.
     pub fn measure(&self) -> Result<f64> {
-        let mut printed = self.root.boot(&self.initramfs, self.cpus)?;
+        let mut printed = self.linux.boot(self.cpus)?;
         // Under QEMU 7.2's threads, Linux now and then trips over a breakpoint that it has patched out again.
         for _ in 0..2 {
             if printed.contains("Oops: int3") {
                 status("Rebooting", "Linux, which crashed under QEMU");
-                printed = self.root.boot(&self.initramfs, self.cpus)?;
+                printed = self.linux.boot(self.cpus)?;
             }
         }
         received(&printed)

@@ -2,5 +2,4 @@
 
 pub mod accounting;
 pub mod iperf;
-pub mod machine;
 pub mod rt_app;

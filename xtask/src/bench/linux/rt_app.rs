@@ -1,10 +1,9 @@
 //! rt-app: three hogs and a periodic waker on two CPUs.
 
-use std::path::PathBuf;
-
 use lagvisor_images::Result;
+use xshell::Shell;
 
-use super::machine::Root;
+use crate::linux::{Initramfs, Linux};
 
 /// The workload, which lagvisor is given too.
 pub const HOGS: usize = 3;
@@ -29,14 +28,11 @@ impl Outcome {
     }
 }
 
-pub struct RtApp {
-    root: Root,
-    initramfs: PathBuf,
-}
+pub struct RtApp<'a>(Linux<'a>);
 
-impl RtApp {
-    pub fn new() -> Result<Self> {
-        let root = Root::new("rt-app", &["rt-app"])?;
+impl<'a> RtApp<'a> {
+    pub fn new(sh: &'a Shell) -> Result<Self> {
+        let root = Initramfs::new(sh, "rt-app", &["rt-app"])?;
         // It runs for longer than it is measured, so that every thread is there at both readings.
         let duration = SECONDS + 3;
         let script = format!(
@@ -53,11 +49,11 @@ impl RtApp {
             awk 'FNR == NR {{ start[FNR] = $1; next }} {{ print "hog", $1 - start[FNR] }}' before after
             awk '!/^#/ {{ print "latency", $NF }}' *waker*.log"#
         );
-        Ok(Self { initramfs: root.pack("", &script)?, root })
+        Ok(Self(root.pack("", &script)?))
     }
 
     pub fn measure(&self) -> Result<Outcome> {
-        let printed = self.root.boot(&self.initramfs, 2)?;
+        let printed = self.0.boot(2)?;
         let numbers =
             |label| printed.lines().filter_map(move |line| line.strip_prefix(label)?.trim().parse().ok());
         Outcome::new(numbers("hog ").collect(), numbers("latency ").collect())
