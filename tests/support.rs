@@ -125,6 +125,16 @@ pub fn test_image(arch: lagvisor_images::Arch, name: &str) -> PathBuf {
     images.path(arch, name)
 }
 
+/// Has `command` and its children find Linux behaving as the `host` of `tests/mock-host`.
+#[cfg(all(feature = "images", target_os = "linux", target_arch = "x86_64"))]
+pub fn on_mock_host<'a>(command: &'a mut Command, host: &str) -> &'a mut Command {
+    let library = std::env::current_exe().unwrap().with_file_name("liblagvisor_mock_host.so");
+    assert!(library.exists(), "cargo has not built {}", library.display());
+    // LD_PRELOAD cannot hold a path with a space in it.
+    let command = command.env("LD_LIBRARY_PATH", library.parent().unwrap());
+    command.env("LD_PRELOAD", library.file_name().unwrap()).env("MOCK_HOST", host)
+}
+
 /// Says that a test cannot judge something here, past the harness, which hides what a passing test prints.
 #[cfg(feature = "images")]
 pub fn skip(why: &str) {

@@ -10,9 +10,11 @@ use tempfile::TempDir;
 
 use super::{files, repository};
 
-/// Stands in for cargo, which must not build under a running test. xtask's own commands do nothing here:
+/// Ends a command that loops for ever, and stands in for cargo, which must not build under a running test.
+/// xtask's own commands do nothing here:
 /// one of them is this test.
 const PRELUDE: &str = r#"exec 2>&1
+ulimit -t 600
 cargo() {
     case "$1 $2" in
         "xtask "|"xtask test"|"xtask docs"|"xtask bench"|"xtask soak"|"xtask fuzz"|"xtask dist") ;;
@@ -101,8 +103,8 @@ impl<'a> Shell<'a> {
 
     fn bash(&self, command: &str) -> Ran {
         let binaries = Path::new(env!("CARGO_BIN_EXE_lagvisor")).parent().expect("it is in a folder");
-        let output = Command::new("timeout")
-            .args(["600", "bash", "-o", "pipefail", "-c", &format!("{PRELUDE}{command}")])
+        let output = Command::new("bash")
+            .args(["-o", "pipefail", "-c", &format!("{PRELUDE}{command}")])
             .env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap_or_default()))
             .env("LC_ALL", "C")
             .env_remove("LAGVISOR_COMMAND")

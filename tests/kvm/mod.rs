@@ -3,6 +3,7 @@
 
 #![cfg(all(feature = "images", target_os = "linux", target_arch = "x86_64"))]
 
+mod hosts;
 mod refusals;
 mod runs;
 mod tap;

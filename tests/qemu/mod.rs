@@ -23,6 +23,8 @@ pub(crate) use on_both;
 
 mod cases;
 mod failures;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod macos;
 mod runs;
 mod sizes;
 

@@ -1,6 +1,7 @@
 //! The tests of the KVM platform: on `/dev/kvm` where that works, and otherwise in Linux under QEMU.
 
 use std::fs::File;
+use std::path::Path;
 
 use lagvisor_images::{Arch, Result, status};
 use serde_json::Value;
@@ -45,6 +46,8 @@ pub fn test_under_qemu(sh: &Shell) -> Result {
             root.add_with_libraries(program.as_ref(), program)?;
         }
         if target == "end-to-end" {
+            let mock = Path::new(program).with_file_name("liblagvisor_mock_host.so");
+            root.add(&mock, &mock.to_string_lossy())?;
             let program = program.replace('\'', r"'\''");
             // QEMU 7.2 crashes if its CPU 0 runs a KVM guest.
             script += &format!("/bin/taskset -c 1,2 '{program}' {FILTER} --color never || status=failed\n");

@@ -14,8 +14,8 @@ const WRAPPER: &str = r#"#!/bin/sh
 root=${0%/*}/..
 lib=$(echo "$root"/usr/lib/*-linux-gnu)
 export QEMU_MODULE_DIR="$lib/qemu"
-exec "$lib"/ld-linux-*.so.? --library-path "$lib" "$root/usr/bin/${0##*/}" \
-    -L "$root/usr/share/qemu" -L "$root/usr/share/seabios" "$@"
+exec "$lib"/ld-linux-*.so.? --library-path "$lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" \
+    "$root/usr/bin/${0##*/}" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios" "$@"
 "#;
 
 /// The part that takes seconds.

@@ -43,8 +43,6 @@ pub struct Placement {
 /// A word of the mailbox. Each starts as 0, and has one writer.
 #[derive(Clone, Copy)]
 pub enum Word {
-    /// From the lab: the size of the RAM.
-    RamBytes,
     /// From the lab: the start of the [`Manifest`].
     Manifest,
     /// From the lab: the end of the manifest, and the start of the host's heap.

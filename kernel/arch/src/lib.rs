@@ -25,7 +25,6 @@ use core::sync::atomic::AtomicBool;
 use lagvisor_abi::{Fault, machine};
 pub use native::{
     Bus, Context, Cpu, counter, counter_scale, find_device, hypercall_page, power_off, send_ipi, start_cpus,
-    tidy_ram,
 };
 pub use paging::{Access, AddressSpace};
 

@@ -6,6 +6,7 @@ mod images;
 pub mod interrupt;
 #[cfg_attr(not(all(feature = "images", target_os = "linux", target_arch = "x86_64")), path = "kvm/absent.rs")]
 mod kvm;
+mod limits;
 #[cfg(feature = "images")]
 mod merge;
 mod panics;

@@ -28,7 +28,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let own = (plan.clone(), windows.clone(), Arc::clone(&stop));
     // It is left behind if a guest program never returns.
     let simulator = thread::Builder::new().spawn(move || simulate(&own.0, &own.1, &sender, &own.2));
-    let simulator = simulator.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
+    let simulator = simulator.map_err(|error| crate::limits::cannot("start a thread", &error))?;
 
     let pages =
         plan.vms.iter().zip(&windows).flat_map(|(vm, it)| it.pages().iter().map(move |page| (vm, page)));

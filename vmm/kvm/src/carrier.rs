@@ -6,9 +6,7 @@
 
 use std::io;
 
-use kvm_bindings::{
-    KVM_VCPU_TSC_CTRL, KVM_VCPU_TSC_OFFSET, KVMIO, kvm_device_attr, kvm_regs, kvm_signal_mask,
-};
+use kvm_bindings::{KVMIO, kvm_regs, kvm_signal_mask};
 use kvm_ioctls::{SyncReg, VcpuExit, VcpuFd};
 use lagvisor_abi::Fault;
 use lagvisor_abi::boot::HYPERCALL;
@@ -19,10 +17,9 @@ use vmm_sys_util::ioctl::{_IOC_WRITE, ioctl_expr, ioctl_with_ref};
 use crate::error::{Cannot, Error, Result};
 use crate::ring0::{self, GENERAL_PROTECTION, HYPERCALL_ENTRY, HYPERCALL_RETURN, PAGE_FAULT, PORT};
 use crate::vm::{self, Vm};
-use crate::{Device, thread};
+use crate::{Device, thread, tsc};
 
 const KVM_SET_SIGNAL_MASK: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0x8b, size_of::<kvm_signal_mask>() as u32);
-const KVM_SET_DEVICE_ATTR: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0xe1, size_of::<kvm_device_attr>() as u32);
 
 pub struct Carrier<'a> {
     fd: VcpuFd,
@@ -37,7 +34,7 @@ impl<'a> Carrier<'a> {
         fd.set_cpuid2(&device.cpuid).or_cannot("set a KVM vCPU's features")?;
         let special = fd.get_sregs().map(|reset| ring0::special_registers(reset, cpu, vm.memory.root));
         special.and_then(|special| fd.set_sregs(&special)).or_cannot("put a KVM vCPU in ring 3")?;
-        share_counter(&fd).or_cannot("give a KVM vCPU the host's time-stamp counter")?;
+        tsc::share(&fd)?;
         admit_signal(&fd).or_cannot("set a KVM vCPU's signal mask")?;
         fd.set_sync_valid_reg(SyncReg::Register);
         Ok(Self { fd, vm, cpu })
@@ -74,8 +71,22 @@ impl<'a> Carrier<'a> {
         self.fd.sync_regs_mut().regs = *registers;
         self.fd.set_sync_dirty_reg(SyncReg::Register);
         let (called, interrupted) = match self.fd.run() {
+            Ok(VcpuExit::FailEntry(code, _)) => {
+                return Err(host_error("KVM_EXIT_FAIL_ENTRY, hardware reason", code));
+            }
+            Ok(VcpuExit::InternalError) => {
+                // SAFETY: after this exit, that is the member of the union which KVM has filled in.
+                let code = unsafe { self.fd.get_kvm_run().__bindgen_anon_1.internal.suberror };
+                return Err(host_error("KVM_EXIT_INTERNAL_ERROR, suberror", code.into()));
+            }
+            Ok(VcpuExit::Unknown) => {
+                // SAFETY: likewise.
+                let code = unsafe { self.fd.get_kvm_run().__bindgen_anon_1.hw.hardware_exit_reason };
+                return Err(host_error("KVM_EXIT_UNKNOWN, hardware reason", code));
+            }
             Ok(exit) => (matches!(exit, VcpuExit::IoOut(PORT, _)), false),
-            Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => (false, true),
+            Err(error) if error.errno() == libc::EINTR => (false, true),
+            // This includes EAGAIN: at a VM's first entry KVM starts a thread for it, which counts as ours.
             Err(error) => return Err(error).or_cannot("run a KVM vCPU"),
         };
         *registers = self.fd.sync_regs_mut().regs;
@@ -102,23 +113,17 @@ impl<'a> Carrier<'a> {
             Some(_) if special.cs.dpl != 0 => Fault::Memory { address: pc, pc },
             Some(PAGE_FAULT) => Fault::Memory { address: special.cr2, pc: saved_pc },
             Some(code) => Fault::Exception { code, pc: saved_pc },
-            // It has used the port in some other way, or an instruction that KVM cannot carry out.
+            // It has used the port in some other way. KVM answers an instruction that it cannot emulate
+            // in ring 3 with an exception, so that does not come here.
             None => Fault::Exception { code: GENERAL_PROTECTION, pc },
         })
     }
 }
 
-/// Has `rdtsc` read the same in the guest as in the host.
-fn share_counter(fd: &VcpuFd) -> io::Result<()> {
-    let offset = 0u64;
-    let attribute = kvm_device_attr {
-        group: KVM_VCPU_TSC_CTRL,
-        attr: KVM_VCPU_TSC_OFFSET.into(),
-        addr: (&raw const offset).expose_provenance() as u64,
-        flags: 0,
-    };
-    // SAFETY: the call only reads the attribute and the word that it points to.
-    thread::check(unsafe { ioctl_with_ref(fd, KVM_SET_DEVICE_ATTR, &attribute) })
+/// KVM or the CPU has failed, through no fault of the guest.
+fn host_error(exit: &str, code: u64) -> Error {
+    Error::new(format!("KVM could not run a vCPU: {exit} {code:#x}"))
+        .help("see what `dmesg` says of kvm; --platform qemu runs the same guests without it")
 }
 
 /// Has [`thread::SIGNAL`], which the thread keeps blocked, end `KVM_RUN`.

@@ -10,7 +10,7 @@ use lagvisor_vmm::{Action, Doorbell, Exit};
 
 use crate::Machine;
 use crate::carrier::Carrier;
-use crate::error::{Cannot, Result};
+use crate::error::Result;
 use crate::steal::Meter;
 use crate::thread::{Thread, counter};
 
@@ -35,7 +35,7 @@ pub struct Cpu<'a> {
 impl<'a> Cpu<'a> {
     /// Makes the calling thread the CPU `id`, on Linux's CPU `pin`, until the run is over.
     pub fn run(machine: &'a Machine, id: CpuId, pin: u32) -> Result {
-        let thread = Thread::pin(pin).or_cannot(format_args!("bind a thread to CPU {pin}"))?;
+        let thread = Thread::pin(pin)?;
         machine.board.threads[id.index()].get_or_init(|| thread.address);
         let carriers =
             machine.vms.iter().map(|vm| vm.cpus.contains(id).then(|| Carrier::new(&machine.device, vm, id)));

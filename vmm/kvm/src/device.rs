@@ -8,6 +8,7 @@ use kvm_bindings::{CpuId, KVM_API_VERSION, KVM_CAP_VCPU_ATTRIBUTES, KVM_MAX_CPUI
 use kvm_ioctls::{Cap, Kvm, VcpuFd};
 
 use crate::error::{Cannot, Error, Result};
+use crate::tsc;
 
 const PATH: &str = "/dev/kvm";
 
@@ -18,8 +19,8 @@ pub struct Device {
     pub(crate) cpuid: CpuId,
     /// How often the time-stamp counter counts in a millisecond.
     pub(crate) counter_khz: u32,
-    /// The vCPU that told it. Closing one takes milliseconds, which are better spent after the run.
-    _probe: VcpuFd,
+    /// A vCPU that never runs, and answers questions about the counter.
+    probe: VcpuFd,
 }
 
 impl Device {
@@ -38,22 +39,31 @@ impl Device {
         let cpuid =
             kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).or_cannot("ask KVM for its CPU's features")?;
         // Only a vCPU tells the rate. Making one also shows that no other hypervisor has taken the CPU.
-        let vcpu =
-            kvm.create_vm().and_then(|vm| vm.create_vcpu(0)).or_cannot("create a VM").map_err(|error| {
-                error.help("stop any other hypervisor, such as VirtualBox, and see what `dmesg` says of kvm")
-            })?;
-        let counter_khz = vcpu.get_tsc_khz().ok().filter(|&khz| khz > 0);
+        let probe = kvm.create_vm().and_then(|vm| vm.create_vcpu(0)).or_cannot("create a VM");
+        let probe = probe.map_err(|error| match error.errno {
+            Some(libc::EBUSY) => error.help("stop any other hypervisor, such as VirtualBox"),
+            Some(libc::EMFILE | libc::EAGAIN) => error,
+            _ => error.help("see what `dmesg` says of kvm"),
+        })?;
+        tsc::share(&probe)?;
+        tsc::check_shared(&probe)?;
+        let counter_khz = probe.get_tsc_khz().ok().filter(|&khz| khz > 0);
         let counter_khz =
             counter_khz.ok_or_else(|| Error::new("Linux knows no rate for the time-stamp counter"))?;
-        Ok(Self { kvm, cpuid, counter_khz, _probe: vcpu })
+        Ok(Self { kvm, cpuid, counter_khz, probe })
+    }
+
+    /// Fails if guests no longer read the same time-stamp counter as the host.
+    pub(crate) fn check_counter(&self) -> Result {
+        tsc::check_shared(&self.probe)
     }
 }
 
 fn explain(error: &io::Error) -> Error {
-    let cause = Error::new(format!("cannot open {PATH}: {error}"));
-    match error.raw_os_error() {
+    let cause = Error { errno: error.raw_os_error(), ..Error::new(format!("cannot open {PATH}: {error}")) };
+    match cause.errno {
         Some(libc::ENOENT | libc::ENODEV | libc::ENXIO) => {
-            cause.help(absence(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default()))
+            cause.help(how_to_enable(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default()))
         }
         Some(libc::EACCES) => cause.help(match group() {
             Some(group) => format!("run `sudo usermod -aG {group} $USER`, and log in again"),
@@ -67,15 +77,15 @@ fn explain(error: &io::Error) -> Error {
 }
 
 /// How to get a `/dev/kvm` on the CPU that `cpuinfo` describes.
-fn absence(cpuinfo: &str) -> String {
+fn how_to_enable(cpuinfo: &str) -> String {
     let has = |flag| cpuinfo.split_whitespace().any(|word| word == flag);
-    let cure = match () {
+    let advice = match () {
         () if has("vmx") => "run `sudo modprobe kvm_intel`",
         () if has("svm") => "run `sudo modprobe kvm_amd`",
         () if has("hypervisor") => "turn on nested virtualization for this virtual machine",
         () => "turn on VT-x or AMD-V in the firmware's settings",
     };
-    format!("{cure}; in a container, start it with --device /dev/kvm")
+    format!("{advice}; in a container, start it with --device /dev/kvm")
 }
 
 /// The group whose members may use the device, unless that is root's.
@@ -91,15 +101,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_cure_for_a_missing_device_depends_on_the_cpu() {
+    fn the_advice_for_a_missing_device_depends_on_the_cpu() {
         let cases = [
             ("flags : fpu vmx hypervisor", "modprobe kvm_intel"),
             ("flags : fpu svm", "modprobe kvm_amd"),
             ("flags : fpu svm_lock hypervisor", "nested virtualization"),
             ("flags : fpu", "firmware"),
         ];
-        for (cpuinfo, cure) in cases {
-            assert!(absence(cpuinfo).contains(cure), "{cpuinfo}");
+        for (cpuinfo, advice) in cases {
+            assert!(how_to_enable(cpuinfo).contains(advice), "{cpuinfo}");
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Why the platform cannot start or go on, in words for the user.
 
 use std::fmt::Display;
+use std::io;
 
 /// The result of anything that asks Linux for something.
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
-/// A failure, and its cure if there is a known one.
+/// A failure, and what to do about it if that is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Error {
@@ -13,11 +14,13 @@ pub struct Error {
     pub cause: String,
     /// What to do about it.
     pub help: Option<String>,
+    /// The error number of the system call that failed, if one did.
+    pub errno: Option<i32>,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), help: None }
+        Self { cause: cause.into(), help: None, errno: None }
     }
 
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
@@ -30,8 +33,11 @@ pub(crate) trait Cannot<T> {
     fn or_cannot(self, what: impl Display) -> Result<T>;
 }
 
-impl<T, E: Display> Cannot<T> for std::result::Result<T, E> {
+impl<T, E: Into<io::Error>> Cannot<T> for std::result::Result<T, E> {
     fn or_cannot(self, what: impl Display) -> Result<T> {
-        self.map_err(|error| Error::new(format!("cannot {what}: {error}")))
+        self.map_err(|error| {
+            let error = error.into();
+            Error { errno: error.raw_os_error(), ..Error::new(format!("cannot {what}: {error}")) }
+        })
     }
 }

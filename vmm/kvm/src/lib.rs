@@ -21,6 +21,8 @@ mod steal;
 mod tap;
 #[allow(unsafe_code)]
 mod thread;
+#[allow(unsafe_code)]
+mod tsc;
 mod vm;
 
 pub use device::Device;

@@ -142,7 +142,7 @@ impl Machine {
                 Ok(())
             });
         });
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        self.failure.get().cloned().map_or_else(|| self.device.check_counter(), Err)
     }
 
     /// Does `work`, and stops every CPU if it fails.

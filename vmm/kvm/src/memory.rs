@@ -47,7 +47,8 @@ impl Memory {
         ram.regions().for_each(|region| tables.map(region, Access::GuestData));
 
         let size = root + size_of_val(tables.words());
-        let region = Arc::new(MmapRegion::new(size).or_cannot("map a guest's memory")?);
+        let region =
+            Arc::new(MmapRegion::new(size).map_err(io::Error::other).or_cannot("map a guest's memory")?);
         // Little of the first part is ever touched. The second is the guest's business, even in a core dump.
         let _ = advise(&region, 0..RAM, libc::MADV_NOHUGEPAGE);
         let _ = advise(&region, RAM..root, libc::MADV_DONTDUMP);

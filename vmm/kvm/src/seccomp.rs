@@ -1,6 +1,7 @@
 //! The system calls that a CPU's thread may make once it is set up. Any other kills the process.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::RawFd;
 
 use kvm_bindings::{KVMIO, kvm_sregs};
@@ -53,7 +54,7 @@ pub struct Filter([BpfProgram; 2]);
 impl Filter {
     /// The filter for threads whose only file, besides KVM's and standard error, is `tap`.
     pub fn new(tap: Option<RawFd>) -> Result<Self> {
-        compile(tap).map(Self).or_cannot("compile the seccomp filter")
+        compile(tap).map(Self).map_err(io::Error::other).or_cannot("compile the seccomp filter")
     }
 
     /// Confines the calling thread, for good.
@@ -61,6 +62,7 @@ impl Filter {
         self.0
             .iter()
             .try_for_each(|program| seccompiler::apply_filter(program))
+            .map_err(io::Error::other)
             .or_cannot("apply the seccomp filter")
     }
 }
@@ -103,7 +105,7 @@ fn compile(tap: Option<RawFd>) -> std::result::Result<[BpfProgram; 2], BackendEr
 
 #[cfg(test)]
 mod tests {
-    use std::io::{self, Read, Write};
+    use std::io::{Read, Write};
     use std::os::fd::AsRawFd;
     use std::os::unix::process::ExitStatusExt;
     use std::process::Command;

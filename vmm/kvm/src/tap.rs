@@ -44,8 +44,10 @@ impl Tap {
         })?;
 
         let file = File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open("/dev/net/tun");
-        let file = file.or_cannot("open /dev/net/tun").map_err(|error| {
-            error.help("it should exist with mode 0666; in a container, start it with --device /dev/net/tun")
+        let file = file.or_cannot("open /dev/net/tun").map_err(|error| match error.errno {
+            Some(libc::EMFILE) => error,
+            _ => error
+                .help("it should exist with mode 0666; in a container, start it with --device /dev/net/tun"),
         })?;
         attach(&file, name).map_err(|error| match error.raw_os_error() {
             Some(libc::EINVAL) => Error::new(format!("`{name}` is not a tap with a single queue")),

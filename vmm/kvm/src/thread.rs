@@ -7,6 +7,8 @@ use std::{io, mem, ptr};
 
 use lagvisor_sched::Nanos;
 
+use crate::error::{Cannot, Result};
+
 /// The interrupt.
 pub const SIGNAL: libc::c_int = libc::SIGUSR1;
 
@@ -50,12 +52,13 @@ pub struct Thread {
 
 impl Thread {
     /// Binds the calling thread to Linux's CPU `number`, and leaves every signal to other threads.
-    pub fn pin(number: u32) -> io::Result<Self> {
+    pub fn pin(number: u32) -> Result<Self> {
         let mut mask = vec![0u64; number as usize / 64 + 1];
         mask[number as usize / 64] = 1 << (number % 64);
         // SAFETY: zeros are valid for these C structures, and each call gets pointers to whole ones.
         unsafe {
-            check(libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()))?;
+            check(libc::sched_setaffinity(0, size_of_val(&*mask), mask.as_ptr().cast()))
+                .or_cannot(format_args!("bind a thread to CPU {number}"))?;
             let (mut all, mut signal) = mem::zeroed();
             libc::sigfillset(&mut all);
             libc::sigaddset(&mut signal, SIGNAL);
@@ -65,7 +68,9 @@ impl Thread {
             let (mut event, mut timer): (libc::sigevent, _) = (mem::zeroed(), ptr::null_mut());
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
             event.sigev_notify_thread_id = address.thread;
-            check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))?;
+            check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))
+                .or_cannot("create a timer")
+                .map_err(|error| error.help("each counts as a pending signal: raise `ulimit -i`"))?;
             Ok(Self { address, timer, signal, alarm: Nanos::MAX })
         }
     }

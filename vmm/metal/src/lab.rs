@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use lagvisor_abi::Ring;
 use lagvisor_abi::machine::{MAILBOX, Mailbox, Manifest, RING, Word};
-use lagvisor_arch::{heap, power_off, ram, tidy_ram};
+use lagvisor_arch::{heap, power_off, ram};
 
 /// Sets up the heap, and reads what to run.
 ///
@@ -22,7 +22,6 @@ pub fn manifest() -> Manifest {
     let [start, heap, heap_end] = [Word::Manifest, Word::Heap, Word::HeapEnd].map(|word| mailbox().get(word));
     // SAFETY: the lab has laid these regions out, and nothing has used any memory above the mailbox yet.
     let bytes = unsafe {
-        tidy_ram(mailbox().get(Word::RamBytes));
         heap::init(ram(heap), heap_end - heap);
         slice::from_raw_parts(ram(start).as_ptr(), heap - start)
     };

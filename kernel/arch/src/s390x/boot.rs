@@ -6,7 +6,7 @@ use lagvisor_sched::CpuId;
 
 use super::signal::{Order, signal};
 use super::{Cpu, paging, psw};
-use crate::{AREA_SHIFT, AREAS, lagvisor_main, ram};
+use crate::{AREA_SHIFT, AREAS, lagvisor_main};
 
 global_asm!(
     include_str!("boot.s"),
@@ -43,16 +43,4 @@ pub fn start_cpus(count: usize) {
         let present = signal(CpuId::from_index(cpu), Order::Restart);
         assert!(present, "the plan has {count} CPUs, but the machine has {cpu}");
     }
-}
-
-/// Zeroes what the firmware left in the `bytes` of RAM above the host's own. QEMU loads its boot loader
-/// even when it does not run it, 2 MiB below the end of RAM or of the first 2 GiB.
-///
-/// # Safety
-///
-/// Nothing but the mailbox and the manifest may be in use yet.
-pub unsafe fn tidy_ram(bytes: usize) {
-    const LOADER: usize = 2 << 20;
-    // SAFETY: the lab puts the host's heap after the manifest, and makes it longer than this.
-    unsafe { ram(bytes.min(2 << 30) - LOADER).write_bytes(0, LOADER) };
 }

@@ -11,7 +11,7 @@ mod signal;
 
 use core::arch::{asm, global_asm};
 
-pub use self::boot::{start_cpus, tidy_ram};
+pub use self::boot::start_cpus;
 pub use self::bus::{Bus, find_device};
 pub use self::cpu::{Context, Cpu, hypercall_page};
 pub use self::signal::send_ipi;

@@ -31,13 +31,6 @@ pub fn counter() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-/// Zeroes what the firmware left in the `bytes` of RAM above the host's own. This one leaves nothing.
-///
-/// # Safety
-///
-/// Nothing but the mailbox and the manifest may be in use yet.
-pub unsafe fn tidy_ram(_bytes: usize) {}
-
 /// Ends QEMU, which has been told not to reboot, by a triple fault.
 pub fn power_off() -> ! {
     // SAFETY: without a table of interrupts, the next exception resets the machine.

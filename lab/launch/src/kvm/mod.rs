@@ -15,7 +15,7 @@ use lagvisor_scenario::{Arch, Sink};
 
 use super::images;
 use super::merge::Merge;
-use crate::interrupt;
+use crate::{interrupt, limits};
 
 /// The pause between looks at the rings. Each may take a core from one of the run's CPUs.
 const NAP: Duration = Duration::from_millis(4);
@@ -33,7 +33,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         Machine::new(Device::open().map_err(failed)?, plan, &images, tap.clone()).map_err(failed)?;
 
     let mut merge = Merge::new(machine.ring(), machine.guest_rings());
-    let outcome = machine.run(&pins, || {
+    let outcome = machine.run(&pins.numbers, || {
         let records = merge.drain();
         let flow = merge.deliver(sink);
         if records < MANY_RECORDS {
@@ -50,5 +50,9 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
 }
 
 fn tell(kind: fn(String) -> Error, error: lagvisor_kvm::Error) -> Error {
-    error.help.into_iter().fold(kind(error.cause), Error::help)
+    match (kind(error.cause), error.help, error.errno) {
+        (error, Some(help), _) => error.help(help),
+        (error, None, Some(errno)) => limits::with_help(error, &std::io::Error::from_raw_os_error(errno)),
+        (error, None, None) => error,
+    }
 }

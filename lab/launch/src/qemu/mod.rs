@@ -1,6 +1,8 @@
 //! Runs a plan on the bare-metal hypervisor under QEMU, and watches over it until it ends.
 
 #[allow(unsafe_code)]
+mod files;
+#[allow(unsafe_code)]
 mod process;
 #[allow(unsafe_code)]
 mod ram;
@@ -76,6 +78,7 @@ fn watch(
         silence += round.elapsed().min(25 * NAP);
         if std::mem::replace(&mut pulse, mailbox.get(Word::Pulse)) != pulse {
             silence = Duration::ZERO;
+            qemu.drop_boot_files();
         } else if silence > PATIENCE {
             let when = if pulse == 0 { "before the hypervisor started" } else { "during the run" };
             let seconds = PATIENCE.as_secs();

@@ -1,9 +1,7 @@
-//! The QEMU process: its command line, and seeing to it that it never outlives us.
-//!
-//! Its files have no names. It inherits them and opens them as `/dev/fd/N`, so they end with the processes.
+//! The QEMU process: its command line, and making sure that it never outlives us.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -12,7 +10,14 @@ use lagvisor_abi::{Clock, Plan};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::Arch;
 
+use super::files::{self, BootFile};
 use super::ram::Ram;
+use crate::limits;
+
+/// On s390x QEMU loads a boot loader even when it starts a kernel. It puts its own near the end of RAM, on top of
+/// a guest, at an offset that depends on the version. It puts one that is not an ELF file at 0x9000, below the
+/// host image. So it is given this one, which never runs.
+const S390X_FIRMWARE: &[u8] = &[0; 8];
 
 /// A running QEMU. Dropping it ends it.
 pub struct Qemu {
@@ -20,6 +25,7 @@ pub struct Qemu {
     child: Child,
     /// What it has printed.
     log: File,
+    boot_files: Vec<BootFile>,
 }
 
 impl Qemu {
@@ -27,22 +33,35 @@ impl Qemu {
     pub fn start(arch: Arch, plan: &Plan, image: &[u8], ram: &Ram) -> Result<Self> {
         let program = format!("qemu-system-{}", arch.name());
         let start = || {
-            let (mut kernel, log) = (nameless_file()?, nameless_file()?);
-            kernel.write_all(image)?;
-            kernel.rewind()?;
-            let mut command = Command::new(&program);
-            command.args(arguments(arch, plan, &kernel, ram).split(' '));
+            let (mut command, mut boot_files) = (Command::new(&program), Vec::new());
+            command.args(arguments(arch, plan, ram).split(' '));
+            let firmware = (arch == Arch::S390x).then_some(("-bios", S390X_FIRMWARE));
+            for (option, content) in [("-kernel", image)].into_iter().chain(firmware) {
+                let file = BootFile::new(content)?;
+                command.arg(option).arg(file.path());
+                boot_files.push(file);
+            }
+            let log = files::anonymous()?;
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-            bind(&mut command, [&kernel, ram.file()].map(File::as_raw_fd));
-            Ok(Self { program: program.clone(), child: command.spawn()?, log })
+            let inherited = boot_files.iter().map(BootFile::file).chain([ram.file()]);
+            tie_to_us(&mut command, inherited.map(File::as_raw_fd).collect());
+            Ok(Self { program: program.clone(), child: command.spawn()?, log, boot_files })
         };
         start().map_err(|error: io::Error| match error.kind() {
-            io::ErrorKind::NotFound => Error::failed(format!("{program} is not installed")).help(format!(
-                "install QEMU (`cargo xtask run --arch {}` does), or use --platform sim",
-                arch.name()
-            )),
-            _ => Error::failed(format!("cannot start {program}: {error}")),
+            // The error of a temporary file has no number: it is wrapped, with the file's path.
+            io::ErrorKind::NotFound if error.raw_os_error().is_some() => {
+                Error::failed(format!("{program} is not installed")).help(format!(
+                    "install QEMU (`cargo xtask run --arch {}` does), or use --platform sim",
+                    arch.name()
+                ))
+            }
+            _ => limits::cannot(&format!("start {program}"), &error),
         })
+    }
+
+    /// Call this once the machine runs, so that no file is left if we are killed.
+    pub fn drop_boot_files(&mut self) {
+        self.boot_files.clear();
     }
 
     /// If it has exited, the error that says so.
@@ -72,7 +91,7 @@ impl Drop for Qemu {
     }
 }
 
-fn arguments(arch: Arch, plan: &Plan, kernel: &File, ram: &Ram) -> String {
+fn arguments(arch: Arch, plan: &Plan, ram: &Ram) -> String {
     let (host, uplink) = (&plan.host, super::uplink::arguments(arch, &plan.switch.published));
     let machine = match arch {
         Arch::X86_64 => {
@@ -83,16 +102,16 @@ fn arguments(arch: Arch, plan: &Plan, kernel: &File, ram: &Ram) -> String {
     // On the virtual clock one CPU runs at a time, and a change of CPU is cheapest within one thread.
     let threads = if host.clock == Clock::Real { "multi" } else { "single" };
     let (cpus, size) = (host.topology.cpu_count(), ram.mebibytes());
-    let (kernel, ram) = (kernel.as_raw_fd(), ram.file().as_raw_fd());
+    let ram = ram.file().as_raw_fd();
     format!(
         "-nodefaults -no-user-config -nic none -display none -no-reboot {machine},memory-backend=ram \
-         -accel tcg,thread={threads},tb-size=64 -smp {cpus},sockets=1,cores={cpus} -kernel /dev/fd/{kernel} \
+         -accel tcg,thread={threads},tb-size=64 -smp {cpus},sockets=1,cores={cpus} \
          -m {size}M -object memory-backend-file,id=ram,size={size}M,mem-path=/dev/fd/{ram},share=on{uplink}"
     )
 }
 
 /// Lets the child inherit `files`, keeps the terminal's Ctrl-C from it, and has it die with this thread.
-fn bind(command: &mut Command, files: [libc::c_int; 2]) {
+fn tie_to_us(command: &mut Command, files: Vec<libc::c_int>) {
     let parent = std::process::id();
     let prepare = move || {
         // SAFETY: these calls take no pointers, and act on the child alone.
@@ -106,16 +125,4 @@ fn bind(command: &mut Command, files: [libc::c_int; 2]) {
     };
     // SAFETY: the closure neither allocates nor locks, as code between `fork` and `exec` must not.
     unsafe { command.process_group(0).pre_exec(prepare) };
-}
-
-/// An empty file that lasts until it is closed, and that is never written to a disk if that can be helped.
-pub fn nameless_file() -> io::Result<File> {
-    // SAFETY: the name is a C string, and a descriptor that comes back is new and ours.
-    #[cfg(target_os = "linux")]
-    unsafe {
-        if let file @ 0.. = libc::memfd_create(c"lagvisor".as_ptr(), libc::MFD_CLOEXEC) {
-            return Ok(std::os::fd::FromRawFd::from_raw_fd(file));
-        }
-    }
-    tempfile::tempfile()
 }

@@ -1,7 +1,8 @@
-//! The machine's RAM: a file without a name, which the lab lays out and both it and QEMU map.
+//! The machine's RAM: a file without a name, which the launcher lays out and both it and QEMU map.
 //!
 //! Above the host's ring come the guests' images, the manifest, the host's heap and each guest's memory.
-//! The file is sparse, so only the pages that are touched cost anything.
+//! The file is sparse, so only the pages that are touched cost anything. The rest reads as zeros, which the
+//! host and the guests rely on.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -18,12 +19,13 @@ use lagvisor_abi::{Plan, Ring, Window};
 use lagvisor_base::error::{Error, Result};
 use memmap2::MmapRaw;
 
-use super::process::nameless_file;
+use super::files;
 use crate::images::GUEST_BYTES;
+use crate::limits;
 
 const MIB: usize = 1 << 20;
 /// Well within what both machines can address.
-const MOST_BYTES: usize = 256 << 30;
+const MAX_BYTES: usize = 256 << 30;
 
 pub struct Ram {
     file: File,
@@ -31,8 +33,8 @@ pub struct Ram {
     windows: Vec<Window>,
 }
 
-/// Where everything goes.
-struct Floor<'a> {
+/// The offset in RAM of each part.
+struct Layout<'a> {
     images: Vec<(usize, &'a [u8])>,
     manifest: (usize, Vec<u8>),
     heap: Range<usize>,
@@ -40,7 +42,7 @@ struct Floor<'a> {
     bytes: usize,
 }
 
-impl<'a> Floor<'a> {
+impl<'a> Layout<'a> {
     fn new(plan: &Plan, images: &'a [Cow<'_, [u8]>]) -> Self {
         let mut next = RING.end;
         let mut take = |bytes: usize| {
@@ -49,18 +51,17 @@ impl<'a> Floor<'a> {
             start
         };
         // Guests with the same image share it, so QEMU translates it once.
-        let mut placed: Vec<(usize, &[u8])> = Vec::new();
-        let mut place = |image: &'a Cow<'_, [u8]>| {
-            placed.iter().find(|(_, other)| *other == &**image).map(|(start, _)| *start).unwrap_or_else(
-                || {
-                    placed.push((take(GUEST_BYTES), image));
-                    placed[placed.len() - 1].0
-                },
-            )
-        };
-        let guests = images.iter().map(|image| Placement { image: place(image), ram: usize::MAX }).collect();
+        let (mut placed, mut guests) = (Vec::<(usize, &[u8])>::new(), Vec::new());
+        for image in images {
+            let shared = placed.iter().find(|(_, other)| *other == &**image).map(|(start, _)| *start);
+            let start = shared.unwrap_or_else(|| take(GUEST_BYTES));
+            if shared.is_none() {
+                placed.push((start, image));
+            }
+            guests.push(Placement { image: start, ram: usize::MAX });
+        }
 
-        // No address takes more room than `usize::MAX`, so the manifest can only shrink from this.
+        // The guests' addresses depend on the manifest's size. It is measured with the longest address in their place.
         let mut manifest = Manifest { plan: plan.clone(), guests };
         let encode = |manifest: &Manifest| postcard::to_allocvec(manifest).expect("a plan can be encoded");
         let manifest_bytes = encode(&manifest).len();
@@ -91,36 +92,34 @@ impl<'a> Floor<'a> {
 impl Ram {
     /// RAM that is ready to boot `plan`, with one image for each VM.
     pub fn new(plan: &Plan, images: &[Cow<'_, [u8]>]) -> Result<Self> {
-        let floor = Floor::new(plan, images);
-        let size = format!("{} MiB of RAM", floor.bytes / MIB);
-        if floor.bytes > MOST_BYTES {
+        let layout = Layout::new(plan, images);
+        let size = format!("{} MiB of RAM", layout.bytes / MIB);
+        if layout.bytes > MAX_BYTES {
             return Err(Error::input(format!(
                 "the machine would need {size}, and can have {} MiB",
-                MOST_BYTES / MIB
+                MAX_BYTES / MIB
             )));
         }
-        Self::fill(plan, &floor)
-            .map_err(|error| Error::failed(format!("cannot give the machine {size}: {error}")))
+        Self::fill(plan, &layout).map_err(|error| limits::cannot(&format!("give the machine {size}"), &error))
     }
 
-    fn fill(plan: &Plan, floor: &Floor<'_>) -> io::Result<Self> {
-        let file = nameless_file()?;
-        file.set_len(floor.bytes as u64)?;
-        for (start, bytes) in floor.images.iter().chain([&(floor.manifest.0, &*floor.manifest.1)]) {
+    fn fill(plan: &Plan, layout: &Layout<'_>) -> io::Result<Self> {
+        let file = files::anonymous()?;
+        file.set_len(layout.bytes as u64)?;
+        for (start, bytes) in layout.images.iter().chain([&(layout.manifest.0, &*layout.manifest.1)]) {
             file.write_all_at(bytes, *start as u64)?;
         }
         let map = Arc::new(MmapRaw::map_raw(&file)?);
         let base = NonNull::new(map.as_mut_ptr()).expect("a mapping is not at 0");
-        let windows = plan.vms.iter().zip(&floor.windows).map(|(vm, &start)| {
-            // SAFETY: the floor keeps each window inside the mapping, on a page, and apart from all else.
+        let windows = plan.vms.iter().zip(&layout.windows).map(|(vm, &start)| {
+            // SAFETY: the layout keeps each window inside the mapping, on a page, and apart from all else.
             unsafe { Window::new(base.add(start), vm.guest.layout(), Some(map.clone())) }
         });
         let ram = Self { windows: windows.collect(), file, map };
 
-        ram.mailbox().set(Word::RamBytes, floor.bytes);
-        ram.mailbox().set(Word::Manifest, floor.manifest.0);
-        ram.mailbox().set(Word::Heap, floor.heap.start);
-        ram.mailbox().set(Word::HeapEnd, floor.heap.end);
+        ram.mailbox().set(Word::Manifest, layout.manifest.0);
+        ram.mailbox().set(Word::Heap, layout.heap.start);
+        ram.mailbox().set(Word::HeapEnd, layout.heap.end);
         Ok(ram)
     }
 

@@ -1,0 +1,58 @@
+//! The files that QEMU is given. Where it can be helped they have no name, and so end with the processes.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use tempfile::NamedTempFile;
+
+/// An empty file that lasts until it is closed. On Linux it is never written to a disk.
+pub fn anonymous() -> io::Result<File> {
+    memfd().map_or_else(tempfile::tempfile, Ok)
+}
+
+/// A file that QEMU opens several times while it starts, and reads from the beginning each time.
+pub enum BootFile {
+    /// QEMU inherits the descriptor. Linux gives each `open` of it an offset of its own.
+    Inherited(File),
+    /// On macOS all would share the descriptor's offset, so there the file needs a name until it is dropped.
+    Named(NamedTempFile),
+}
+
+impl BootFile {
+    pub fn new(content: &[u8]) -> io::Result<Self> {
+        let boot_file = match memfd() {
+            Some(file) => Self::Inherited(file),
+            None => Self::Named(NamedTempFile::with_prefix("lagvisor-")?),
+        };
+        boot_file.file().write_all(content)?;
+        Ok(boot_file)
+    }
+
+    pub fn file(&self) -> &File {
+        match self {
+            Self::Inherited(file) => file,
+            Self::Named(named) => named.as_file(),
+        }
+    }
+
+    /// Where QEMU finds it.
+    pub fn path(&self) -> PathBuf {
+        match self {
+            Self::Inherited(file) => format!("/proc/self/fd/{}", file.as_raw_fd()).into(),
+            Self::Named(named) => named.path().into(),
+        }
+    }
+}
+
+fn memfd() -> Option<File> {
+    // SAFETY: the name is a C string, and a descriptor that comes back is new and ours.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        if let file @ 0.. = libc::memfd_create(c"lagvisor".as_ptr(), libc::MFD_CLOEXEC) {
+            return Some(std::os::fd::FromRawFd::from_raw_fd(file));
+        }
+    }
+    None
+}
