@@ -184,3 +184,28 @@ fn a_port_that_cannot_be_published_is_refused_with_the_reason() {
         assert!(error.contains(reason), "{error}");
     }
 }
+
+#[test]
+fn two_ends_that_each_wait_to_send_are_a_deadlock_and_a_server_that_outlives_its_client_is_not() {
+    let ping_pong = |server: &str, client: &str| {
+        let steps = format!("vm.server.thread.answer.steps={server}");
+        let line = format!("run ping-pong --platform sim --variant alone --json {client} --set");
+        let output = crate::support::output(crate::support::command(&line).arg(steps));
+        (output.status, serde_json::from_str::<serde_json::Value>(&output.stdout).unwrap())
+    };
+    let (status, report) = ping_pong(r#"["recv 64", "send 16k"]"#, "");
+    assert_eq!((status, &report["ending"]), (Some(1), &"deadlock".into()));
+    for waiter in [0, 1] {
+        assert_eq!(report["deadlock"][waiter]["waits_for"], "its peer to receive");
+    }
+    let client =
+        "--set until=duration --set vm.client.thread.ask.repeat=1 --set vm.server.thread.answer.setup=[]";
+    let (status, report) = ping_pong(r#"["accept", "recv 64", "send 1k", "close"]"#, client);
+    assert_eq!((status, &report["ending"]), (Some(0), &"duration".into()));
+    // The client's window stays closed for longer than the guests' timers run, and then opens.
+    let (status, report) = ping_pong(r#"["recv 64", "send 1k"]"#, SLOW_READER);
+    assert_eq!((status, &report["ending"]), (Some(0), &"done".into()));
+}
+
+const SLOW_READER: &str = r#"--duration 5s --set vm.client.thread.ask.repeat=1
+    --set vm.client.thread.ask.steps=["send\u002032k","sleep\u00202s","recv\u0020512k"]"#;

@@ -268,7 +268,7 @@ impl Pair {
         }
         for index in (0..self.timed.len()).rev() {
             let id = self.timed[index];
-            let Some(Connection { carrier: Carrier::Tcp(socket), is_fresh, is_timed, .. }) =
+            let Some(Connection { carrier: Carrier::Tcp(socket), key, is_fresh, is_timed, .. }) =
                 &mut self.connections[id]
             else {
                 continue;
@@ -276,11 +276,14 @@ impl Pair {
             if core::mem::take(is_fresh) {
                 continue;
             }
-            if !self.tcp.has_timer(socket, now) {
+            // Between VMs no window update is lost, so a closed window needs no probes. Without their timer,
+            // two ends that each wait for the other to read come to rest, and the host sees the deadlock.
+            let awaits_window = socket.is_peer_full && wire::owner(key.mac).is_some();
+            if self.tcp.is_due(socket, now) {
+                self.line_up(id);
+            } else if awaits_window || !self.tcp.has_timer(socket, now) {
                 *is_timed = false;
                 self.timed.swap_remove(index);
-            } else if self.tcp.is_due(socket, now) {
-                self.line_up(id);
             }
         }
         self.next_tick = if self.timed.is_empty() { Nanos::MAX } else { now + TICK };

@@ -23,6 +23,8 @@ const TURN: [usize; 2] = [128 << 10, 512 << 10];
 pub struct Socket {
     set: SocketSet<'static>,
     handle: SocketHandle,
+    /// Whether the peer's last segment offered no window.
+    pub is_peer_full: bool,
 }
 
 impl Socket {
@@ -31,7 +33,7 @@ impl Socket {
         let mut socket = tcp::Socket::new(buffer(receive), buffer(send));
         socket.set_nagle_enabled(false);
         let mut set = SocketSet::new(Vec::with_capacity(1));
-        Self { handle: set.add(socket), set }
+        Self { handle: set.add(socket), set, is_peer_full: false }
     }
 
     pub fn get(&self) -> &tcp::Socket<'static> {
@@ -66,13 +68,17 @@ impl Tcp {
     /// Takes a packet from `from`. Without a socket, it answers a ping and resets a connection.
     pub fn input(
         &mut self,
-        socket: Option<&mut Socket>,
+        mut socket: Option<&mut Socket>,
         packet: &[u8],
         from: Mac,
         outlet: &mut Outlet,
         now: Nanos,
     ) {
         outlet.work.bytes += packet.len();
+        if let Some(socket) = &mut socket {
+            let segment = TcpPacket::new_checked(Ipv4Packet::new_unchecked(packet).payload());
+            socket.is_peer_full = segment.is_ok_and(|segment| segment.window_len() == 0);
+        }
         let mut wire = Wire { peer: outlet.peer(from), to: from, outlet, arrived: Some(packet), limit: 0 };
         let mut none = SocketSet::new(&mut [][..]);
         self.0.poll_ingress_single(
