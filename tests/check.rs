@@ -43,6 +43,23 @@ fn a_missed_case_gives_its_figure_and_its_limit() {
 }
 
 #[test]
+fn a_miss_is_replaced_until_it_is_edited() {
+    let scratch = Scratch::with("unused", "");
+    let check = |seed: u32| {
+        let output =
+            scratch.lagvisor(&format!("check --policy fifo --promises --trials 5 --seed {seed} --json"));
+        let grades: Value = serde_json::from_str(&output.stdout).unwrap();
+        named(&grades["promises"], "bounded wait")["miss"]["file"].as_str().unwrap().to_owned()
+    };
+    let file = check(0);
+    let first = scratch.read(&file);
+    assert!(check(5) == file && scratch.read(&file) != first);
+    let edited = format!("{first}# mine\n");
+    std::fs::write(scratch.path(&file), &edited).unwrap();
+    assert_eq!((check(0), scratch.read(&file)), (file.replace(".toml", "-2.toml"), edited));
+}
+
+#[test]
 fn what_cannot_be_graded_is_refused() {
     for (options, cause) in [
         ("--policy exampel", "did you mean `example`?"),
@@ -51,6 +68,8 @@ fn what_cannot_be_graded_is_refused() {
         ("--platform kvm", "real clock"),
         ("--set sched.psuh=false", "did you mean `push`?"),
         ("--trials 0", "--trials"),
+        ("--cases --trials 5", "--trials"),
+        ("--set sched.halt_aware=false", "use vm.*.sched.halt_aware"),
     ] {
         let refusal = lagvisor(&format!("check {options}")).refusal();
         assert!(refusal.contains(cause), "{refusal}");

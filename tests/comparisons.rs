@@ -35,12 +35,38 @@ fn compare_runs_each_seed_and_its_reference() {
     let comparison = lagvisor("compare", "--json --seed 4 --seeds 2").json();
     assert_eq!(each(&comparison["policies"], "policy"), ["baseline", "lagvisor"]);
     let baseline = &comparison["policies"][0];
-    let scores = ["4", "5"].map(|seed| score(&format!("--policy baseline --seed {seed}")));
-    let alone = ["4", "5"].map(|seed| score(&format!("--policy baseline --seed {seed} --variant alone")));
+    let seeds = ["4", "5 --set costs.jitter=1%"];
+    let scores = seeds.map(|seed| score(&format!("--policy baseline --seed {seed}")));
+    let alone = seeds.map(|seed| score(&format!("--policy baseline --seed {seed} --variant alone")));
     assert_eq!(number(&baseline["score"]["max"]), scores[0].max(scores[1]));
     let relative = (scores[0] / alone[0] + scores[1] / alone[1]) / 2.0;
     assert!((number(&baseline["relative"]["mean"]) - relative).abs() < 1e-9);
     assert_eq!(number(&baseline["report"]["score"]["value"]), scores[0]);
+}
+
+#[test]
+fn runs_differ_without_random_steps_and_each_can_be_repeated() {
+    let scenario = "stream --duration 20ms --set warmup=10ms --set vm.*.thread.*.count=2";
+    let sweep =
+        crate::support::lagvisor(&format!("sweep {scenario} --vary policy=cfs --runs 3 --json")).json();
+    let runs = sweep["points"][0]["runs"].as_array().unwrap();
+    assert_eq!(json!(each(&sweep["points"][0]["runs"], "jitter")), json!([null, "1%", "1%"]));
+    assert!(runs[0]["host"] != runs[1]["host"] && runs[1]["host"] != runs[2]["host"]);
+    for (run, options) in runs.iter().zip(["", "--seed 2 --set costs.jitter=1%"]) {
+        let line = format!("run {scenario} --policy cfs --platform sim --json {options}");
+        assert_eq!(crate::support::lagvisor(&line).json()["score"], run["score"]);
+    }
+}
+
+#[test]
+fn users_text_breaks_neither_a_table_nor_csv() {
+    let options = r#"--set score.name="a\nb\u001b" --vary title=["x\ny","=1+1","日本"]"#;
+    let table = lagvisor("sweep", options).text();
+    let lines: Vec<_> = table.lines().skip(3).collect();
+    assert!(lines.len() == 4 && lines[0].contains("a b\\u{1b}"), "{table}");
+    assert_eq!(lines[1].chars().count(), lines[3].chars().count() + 2, "each of 日本 is two columns wide");
+    let csv = lagvisor("sweep", &format!("{options} --csv")).text();
+    assert!(csv.contains("\n\"x\ny\",") && csv.contains("\n'=1+1,"), "{csv}");
 }
 
 #[test]
@@ -96,7 +122,10 @@ fn a_sweep_makes_every_combination_in_order() {
         (&rows[6][..2], &rows[6][rows[6].len() - 5..]),
         (&["2", "cfs"][..], &["2", "false", "sim", "", "virtual"][..])
     );
-    assert_eq!(rows[6][2].parse(), Ok(score("--set thread.hog.count=2 --policy cfs --seed 2")));
+    assert_eq!(
+        rows[6][2].parse(),
+        Ok(score("--set thread.hog.count=2 --policy cfs --seed 2 --set costs.jitter=1%"))
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod comparisons;
 mod docs;
 mod explain;
 mod field;
+mod files;
 mod import;
 #[cfg(feature = "images")]
 mod isolation;
@@ -18,6 +19,7 @@ mod qemu;
 mod refusals;
 mod reports;
 mod scenarios;
+mod settings;
 mod steps;
 mod stored;
 mod support;

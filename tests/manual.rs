@@ -21,5 +21,9 @@ fn there_is_a_manual_page_for_each_command() {
     scratch.lagvisor("man man/man1").text();
     assert!(scratch.read("man/man1/lagvisor.1").contains("lagvisor\\-doctor(1)"));
     assert!(scratch.read("man/man1/lagvisor-run.1").contains("\\-\\-platform"));
-    assert!(scratch.lagvisor("man file").refusal().contains("cannot write to file"));
+    scratch.lagvisor("man man/man1").text();
+    let output = scratch.lagvisor("man file");
+    assert!(output.status == Some(1) && output.stderr.contains("cannot write file"), "{output:?}");
+    std::fs::write(scratch.path("man/man1/lagvisor.1"), "my notes").unwrap();
+    assert!(scratch.lagvisor("man man/man1").refusal().contains("not a manual page"));
 }

@@ -25,9 +25,10 @@ fn an_error_shows_its_line_and_suggests_a_word() {
     let message = run(&format!("{HOG}cuont = 2\n"), "--platform sim").refusal();
     let expected = "\
 error: [[thread]] has no key `cuont`
-  --> s.toml:4:1
-    4 | cuont = 2
-      | ^^^^^
+ --> s.toml:4:1
+  |
+4 | cuont = 2
+  | ^^^^^
   help: did you mean `count`?
 ";
     assert_eq!(message, expected);
@@ -61,6 +62,8 @@ fn wrong_files_name_their_cause() {
     ];
     cases.iter().for_each(|(tail, parts)| refused(&format!("{HOG}{tail}"), "", parts));
     refused("<idle>-0 [000] 1.0: sched_switch: prev_comm=a", "", &["is a trace", "lagvisor report s.toml"]);
+    refused("cores: 2\nmemory: 2048\nname: mail\n", "", &["Proxmox", "[[vm]]"]);
+    refused(include_str!("fixtures/v1/report.json"), "", &["is a report"]);
     refused("", "", &["nothing to run"]);
     refused("version = 2\nnovelty = 1", "", &["version 1"]);
 }
@@ -99,7 +102,8 @@ fn wrong_options_name_themselves() {
         ("--duration 1ms --set warmup=1ms", &["leaves nothing"]),
         ("--arch s390x", &["--platform qemu"]),
         ("--trace s.toml", &["would overwrite"]),
-        ("--trace missing/t.txt", &["cannot write missing/t.txt"]),
+        ("--set thread.hog.quota=10ms", &["no key `quota`", "as vm.NAME.quota"]),
+        ("--set sched.quota=10ms", &["vm.NAME.quota"]),
     ];
     cases.iter().for_each(|(options, parts)| refused(HOG, options, parts));
     assert_says(&lagvisor("run three-hog").refusal(), &["did you mean `three-hogs`"]);
@@ -164,6 +168,8 @@ fn input_past_a_limit_is_refused_within_2_gib() {
         ),
         (each_of(2, &format!("\"cpus {}{{i}}\"", "0-4095,".repeat(3000))), "CPUs named in lists"),
         (format!("{HOG}[variant.v]\n{keys}"), "keys to change are over the limit of 1024"),
+        (format!("{HOG}[baseline]\n{keys}"), "keys to change are over the limit of 1024"),
+        (format!("# tracer: nop\n{}", " ".repeat(4 << 20)), "is a trace"),
         (
             format!("{HOG}{}", "[[figure]]\nmetric = \"wait-max\"\n".repeat(65)),
             "figures are over the limit of 64",
@@ -175,10 +181,8 @@ fn input_past_a_limit_is_refused_within_2_gib() {
         (format!("{HOG}#{}", " ".repeat(4 << 20)), "over the limit of 4 MiB"),
     ];
     for (scenario, cause) in cases {
-        let variant = if scenario.contains("[variant.v]") { "--variant v" } else { "" };
         let scratch = Scratch::with("s.toml", scenario);
-        let message =
-            scratch.limited("-v 2097152", &format!("run s.toml --platform sim {variant}")).refusal();
+        let message = scratch.limited("-v 2097152", "run s.toml --platform sim").refusal();
         assert!(message.contains(cause) && message.len() < 2000, "`{cause}` is not in:\n{message}");
     }
 }

@@ -1,7 +1,7 @@
 //! What a run prints and writes: its tables, its JSON and its trace.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 use std::{fs, thread, time};
 
@@ -137,51 +137,51 @@ fn a_closed_pipe_is_no_error() {
     assert_eq!((output.status.code(), &*String::from_utf8_lossy(&output.stderr)), (Some(0), ""));
 }
 
+const OLD_TRACE: &str = include_str!("fixtures/v1/trace.txt");
+
 #[test]
 fn a_trace_that_cannot_be_written_whole_leaves_the_old_one() {
-    let scratch = Scratch::with("t.txt", "old");
+    let scratch = Scratch::with("t.txt", OLD_TRACE);
     let output = scratch.limited("-f 8", "run three-hogs --platform sim --duration 100s --trace t.txt");
     assert!(output.status == Some(1) && output.stderr.contains("cannot write t.txt"), "{output:?}");
-    assert_eq!((scratch.read("t.txt").as_str(), fs::read_dir(scratch.path("")).unwrap().count()), ("old", 1));
+    assert_eq!(
+        (scratch.read("t.txt").as_str(), fs::read_dir(scratch.path("")).unwrap().count()),
+        (OLD_TRACE, 1)
+    );
 }
 
-/// Runs `lagvisor LINE` in `scratch` until it has begun a second file of `bytes` or more, and then interrupts
-/// it as `timeout` does: twice at once.
-fn interrupted(scratch: &Scratch, line: &str, bytes: u64) -> std::process::Output {
-    let mut command = command(line);
+/// Runs `lagvisor LINE` in `scratch` until it has opened a named pipe and exported `bytes` to it, and then
+/// interrupts it as `timeout` does: twice at once.
+fn interrupted(scratch: &Scratch, line: &str, bytes: usize) -> std::process::Output {
+    scratch.shell("mkfifo pipe").text();
+    let mut command = command(&format!("{line} --perfetto pipe"));
     let child =
         command.current_dir(scratch.path("")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let has_grown = |entry: fs::DirEntry| {
-        entry.file_name() != "t.txt" && entry.metadata().is_ok_and(|it| it.len() >= bytes)
-    };
-    for _ in 0..6000 {
-        if fs::read_dir(scratch.path("")).unwrap().flatten().any(has_grown) {
-            break;
-        }
-        thread::sleep(time::Duration::from_millis(5));
-    }
+    let (pipe, (sender, exported)) = (scratch.path("pipe"), std::sync::mpsc::channel());
+    thread::spawn(move || sender.send(fs::File::open(pipe).unwrap().read_exact(&mut vec![0; bytes])));
+    exported.recv_timeout(time::Duration::from_secs(60)).unwrap().unwrap();
     Command::new("sh").args(["-c", "kill -INT $0 $0", &child.id().to_string()]).status().unwrap();
     child.wait_with_output().unwrap()
 }
 
 #[test]
 fn an_interrupted_comparison_says_so_and_replaces_no_file() {
-    let scratch = Scratch::with("t.txt", "old");
+    let scratch = Scratch::with("t.txt", "");
     let output = interrupted(&scratch, "compare three-hogs --duration 300d --html t.txt", 0);
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(1) && said.contains("error: interrupted"), "{output:?}");
-    assert_eq!(scratch.read("t.txt"), "old");
+    assert_eq!(scratch.read("t.txt"), "");
 }
 
 #[test]
 fn an_interrupted_run_reports_what_it_has_and_replaces_no_file() {
-    let scratch = Scratch::with("t.txt", "old");
+    let scratch = Scratch::with("t.txt", OLD_TRACE);
     let output =
         interrupted(&scratch, "run three-hogs --platform sim --duration 300d --json --trace t.txt", 1000);
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((output.status.code(), report["ending"].as_str()), (Some(1), Some("interrupted")));
     assert!(number(&report["tasks"][0]["run_ns"]) > 0.0);
-    assert_eq!(scratch.read("t.txt"), "old");
+    assert_eq!(scratch.read("t.txt"), OLD_TRACE);
     assert!(scratch.read("t.txt.partial").ends_with("lagvisor_end: ending=interrupted\n"));
 }
 
@@ -236,8 +236,27 @@ fn a_run_that_records_nothing_can_still_be_interrupted() {
         "t.txt",
         "thread = [{ name = 'quiet', steps = [{ repeat = 'forever', steps = ['run 1us'] }] }]",
     );
-    let output =
-        interrupted(&scratch, "run t.txt --platform sim --duration 300d --json --trace trace.txt", 0);
+    let output = interrupted(&scratch, "run t.txt --platform sim --duration 300d --json", 0);
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!((output.status.code(), report["ending"].as_str()), (Some(1), Some("interrupted")));
+}
+
+#[test]
+fn other_tasks_cost_a_score_no_precision_and_those_that_never_start_cost_none_at_all() {
+    let report = |others: u32, start: &str| {
+        let scenario = format!(
+            r#"duration = "300ms"
+            score = {{ metric = "loop-p50", tasks = "x" }}
+            host.topology = 2
+            thread = [
+              {{ name = "x", cpus = 0, steps = ["run 10us..20us", "sleep 1050us..1300us"] }},
+              {{ name = "other", count = {others}, cpus = 1, start = "{start}", steps = ["sleep 1s"] }},
+            ]"#
+        );
+        let report = simulate(&scenario, "");
+        (report["score"].clone(), report["tasks"][0]["turn_ns"].clone())
+    };
+    let alone = report(0, "0");
+    assert_eq!(report(5000, "10s"), alone);
+    assert_eq!(report(5000, "0").0, alone.0);
 }

@@ -88,6 +88,14 @@ impl Scratch {
         shell.args(["-c", &script, env!("CARGO_BIN_EXE_lagvisor")]).args(line.split_whitespace());
         output(shell.stdin(Stdio::null()).current_dir(self.0.path()))
     }
+
+    /// Runs a shell's `script` inside it, in which `lagvisor` is the binary.
+    pub fn shell(&self, script: &str) -> Output {
+        let mut shell = Command::new("sh");
+        let script = format!("lagvisor() {{ \"$0\" \"$@\"; }}; {script}");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_lagvisor")]);
+        output(shell.stdin(Stdio::null()).current_dir(self.0.path()))
+    }
 }
 
 /// Runs `lagvisor run s.toml OPTIONS`, where `s.toml` holds `scenario`.

@@ -1,6 +1,6 @@
 //! What the fuzz targets call. Each takes any bytes at all, and panics if it finds a fault.
 
-use std::io::{self, Read};
+use std::io::{self};
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::{Plan, Record, Ring, RingReader, Source, VmId};
 use lagvisor_base::error::Result;
-use lagvisor_base::text::Decoder;
 use lagvisor_experiment::Experiment;
 use lagvisor_report::{Report, Summary};
 use lagvisor_scenario::{Changes, Override, Scenario, Setup, Sink, Target};
@@ -25,14 +24,9 @@ pub fn plan(text: &str) -> Plan {
     setup(text).unwrap_or_else(|error| panic!("{error}")).plan
 }
 
-fn decode(mut bytes: &[u8]) -> Option<String> {
-    let mut text = String::new();
-    Decoder::new(&mut bytes).read_to_string(&mut text).ok().map(|_| text)
-}
-
 /// A scenario, among whose lines those that start with `--` are options.
 pub fn scenario(bytes: &[u8]) {
-    let Some(text) = decode(bytes) else { return };
+    let text = crate::input::decode(bytes);
     let (options, lines): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with("--"));
     let resolve = || {
         let mut changes = Changes::default();
@@ -70,10 +64,10 @@ pub fn scenario(bytes: &[u8]) {
 
 /// Files to import, between form feeds.
 pub fn import(bytes: &[u8]) {
-    let Some(text) = decode(bytes) else { return };
+    let text = crate::input::decode(bytes);
     let sources: Vec<_> =
         text.split('\x0c').map(|file| lagvisor_import::Source::new("input", file.into())).collect();
-    let Ok(imported) = lagvisor_import::import(&sources, &|name| (name != "unset").then(|| "2".into()))
+    let Ok(imported) = lagvisor_import::import(&sources, &|name| (name != "unset").then(|| "2".into()), None)
     else {
         return;
     };

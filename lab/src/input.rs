@@ -2,35 +2,52 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
 use lagvisor_base::error::{Error, Result};
-use lagvisor_base::text::{self, Decoder};
-use lagvisor_import::Source;
+use lagvisor_base::text;
+use lagvisor_import::{Cgroup, Source};
 use lagvisor_scenario::{Scenario, builtin, limits};
 
+use crate::files::{Access, Identity};
 use crate::output;
 
-/// The bytes of the file at `path`, or of standard input for `-`.
-pub fn open(path: &Path) -> Result<Box<dyn Read>> {
-    match path.to_str() {
-        Some("-") => Ok(Box::new(io::stdin())),
-        _ => Ok(Box::new(File::open(path).map_err(|error| cannot_read(path, &error))?)),
+/// The file at `path`, or standard input for `-`. From now on, no output may be that file.
+pub fn open(path: &Path) -> Result<File> {
+    let (file, role) = match path.to_str() {
+        Some("-") => (io::stdin().as_fd().try_clone_to_owned().map(File::from), "standard input".into()),
+        _ => (File::open(path), format!("the input {}", path.display())),
+    };
+    let file = file.map_err(|error| cannot_read(path, &error))?;
+    if let Some(identity) = Identity::of_open(file.as_fd()) {
+        identity.claim(Access::Read, role)?;
     }
+    Ok(file)
 }
 
-/// The whole text of such a file, as a [`Decoder`] gives it, if the file has at most `limit` bytes.
-pub fn read(path: &Path, limit: u64) -> Result<String> {
-    let mut bytes = open(path)?.take(limit + 1);
-    let text = io::read_to_string(Decoder::new(&mut bytes));
-    if bytes.limit() == 0 {
-        return Err(Error::input(format!("{} is over the limit of {} MiB", path.display(), limit >> 20)));
-    }
-    text.map_err(|error| cannot_read(path, &error))
+/// The text of a whole file, as it would be if it had been saved plainly.
+pub fn decode(bytes: &[u8]) -> String {
+    text::without_colours(&text::normalise(&auto_encoder::auto_encode_bytes(bytes)))
 }
 
-/// What to say when reading the file at `path` has failed.
-pub fn cannot_read(path: &Path, error: &io::Error) -> Error {
+/// The text of a scenario, or of a file to import.
+fn read(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    open(path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|it| cannot_read(path, &it))?;
+    let (name, text) = (path.to_string_lossy(), decode(&bytes));
+    if bytes.len() as u64 > limits::FILE_BYTES {
+        let too_large = Error::input(format!("{name} is over the limit of {} MiB", limits::FILE_BYTES >> 20));
+        return Err(wrong_kind(&name, &text).unwrap_or(too_large));
+    }
+    if text.contains('\0') {
+        let cause = format!("{name} has zero bytes: it is not text, or is UTF-16 without a byte order mark");
+        return Err(Error::input(cause).help("save it as UTF-8"));
+    }
+    Ok(text)
+}
+
+fn cannot_read(path: &Path, error: &io::Error) -> Error {
     Error::input(format!("cannot read {}: {error}", path.display()))
 }
 
@@ -45,22 +62,31 @@ pub fn scenario(name: &str) -> Result<Scenario> {
         let known = builtin::ALL.iter().map(|(name, _)| name.to_string()).chain(with_extension);
         return Err(Error::input(format!("there is no scenario or file `{name}`")).suggest(name, known));
     }
-    let text = read(path, limits::FILE_BYTES)?;
+    let text = read(path)?;
     match Scenario::parse(name, &text) {
-        Err(_) if text.contains("sched_switch: ") => {
-            Err(Error::input(format!("{name} is a trace, not a scenario"))
-                .help(format!("use `lagvisor report {}`", text::shell_word(name))))
-        }
-        Err(_) if lagvisor_import::recognises(&text) => import(&[Source::new(name, text)]),
-        parsed => parsed,
+        Err(_) if lagvisor_import::recognises(&text) => import_sources(&[Source::new(name, text)], None),
+        parsed => parsed.map_err(|error| wrong_kind(name, &text).unwrap_or(error)),
     }
 }
 
 /// The scenario that other tools' files make. What it cannot model goes to standard error.
-pub fn import(sources: &[Source]) -> Result<Scenario> {
+pub fn import(paths: &[PathBuf], cgroup: Option<Cgroup>) -> Result<Scenario> {
+    let source = |path: &PathBuf| Ok(Source::new(&path.to_string_lossy(), read(path)?));
+    let sources = paths.iter().map(source).collect::<Result<Vec<_>>>()?;
+    for (name, text) in sources.iter().map(|source| (source.name(), source.text())) {
+        if Scenario::parse(name, text).is_ok_and(|it| it.resolve(&Default::default()).is_ok()) {
+            let help = format!("use `lagvisor run {}`", text::shell_word(name));
+            return Err(Error::input(format!("{name} is a scenario already")).help(help));
+        }
+    }
+    import_sources(&sources, cgroup)
+}
+
+fn import_sources(sources: &[Source], cgroup: Option<Cgroup>) -> Result<Scenario> {
     const MOST_SHOWN: usize = 40;
-    let imported = lagvisor_import::import(sources, &|name| std::env::var(name).ok())?;
-    imported.warnings.iter().take(MOST_SHOWN).for_each(|warning| output::say("warning", warning));
+    let imported = lagvisor_import::import(sources, &|name| std::env::var(name).ok(), cgroup)
+        .map_err(|error| sources.iter().find_map(|it| wrong_kind(it.name(), it.text())).unwrap_or(error))?;
+    output::warn(imported.warnings.iter().take(MOST_SHOWN));
     if let more @ 1.. = imported.warnings.len().saturating_sub(MOST_SHOWN) {
         output::say("warning", format_args!("and {more} more, which the imported scenario lists"));
     }
@@ -68,4 +94,24 @@ pub fn import(sources: &[Source]) -> Result<Scenario> {
     let mut scenario = Scenario::parse(&format!("{name}, as imported"), &imported.text)?;
     (scenario.name, scenario.unmodelled) = (name, imported.warnings.len());
     Ok(scenario)
+}
+
+/// For a file that could not be used: says what it is and what to do, if it is of a known kind.
+fn wrong_kind(name: &str, text: &str) -> Option<Error> {
+    const TRACE_MARKS: [&str; 4] = ["# tracer: ", "sched_switch: ", "sched_wakeup: ", "sched_waking: "];
+    const PROXMOX_KEYS: [&str; 7] = ["boot", "cores", "cpuunits", "memory", "net0", "scsi0", "sockets"];
+    let proxmox_lines = text.lines().filter_map(|line| line.split_once(": "));
+    let file = text::shell_word(name);
+    let (kind, help) = if TRACE_MARKS.iter().any(|mark| text.contains(mark)) {
+        ("a trace, not a scenario or a file to import", format!("use `lagvisor report {file}`"))
+    } else if text.contains("\"elapsed_ns\":") {
+        ("a report of lagvisor's, not a scenario", "give the scenario that it is the report of".into())
+    } else if proxmox_lines.filter(|(key, _)| PROXMOX_KEYS.contains(key)).count() >= 2 {
+        let help = "write it as a [[vm]], with `vcpus` (sockets times cores), `shares` (1024 for the default \
+                    cpuunits) and `quota` (100ms for each CPU of cpulimit)";
+        ("the configuration of a Proxmox VM, which cannot be imported", help.into())
+    } else {
+        return None;
+    };
+    Some(Error::input(format!("{name} is {kind}")).help(help))
 }

@@ -5,6 +5,7 @@
 #[doc(hidden)]
 pub mod checks;
 mod commands;
+mod files;
 mod input;
 mod output;
 mod running;

@@ -7,12 +7,12 @@ use lagvisor_base::units;
 use lagvisor_experiment::{Experiment, Outcome};
 use lagvisor_sched::Nanos;
 
-use crate::output::{self, Progress};
+use crate::output;
 
 /// Prints the warnings, and fails if the run did.
 pub fn verdict(outcome: &Outcome) -> Result<()> {
-    outcome.report.warnings.iter().for_each(|warning| output::say("warning", warning));
-    outcome.report.excused_breach().into_iter().for_each(|breach| output::say("warning", breach));
+    output::warn(&outcome.report.warnings);
+    output::warn(outcome.report.excused_breach());
     match (&outcome.error, &outcome.report.failures[..]) {
         (Some(error), _) => Err(error.clone()),
         (None, []) => Ok(()),
@@ -22,11 +22,10 @@ pub fn verdict(outcome: &Outcome) -> Result<()> {
 
 /// An observer that shows how far the run has come.
 pub fn progress(experiment: &Experiment) -> impl Observer + use<> {
-    ProgressBar { bar: Progress::new(), duration: experiment.setup.plan.duration, records: 0 }
+    ProgressBar { duration: experiment.setup.plan.duration, records: 0 }
 }
 
 struct ProgressBar {
-    bar: Progress,
     duration: Nanos,
     records: u64,
 }
@@ -37,7 +36,7 @@ impl Observer for ProgressBar {
         if self.records.is_multiple_of(256) {
             let caption =
                 || format!("{} of at most {}", units::time(analysis.now()), units::time(self.duration));
-            self.bar.show(analysis.now().0 as f64 / self.duration.0 as f64, caption);
+            output::progress(analysis.now().0 as f64 / self.duration.0 as f64, caption);
         }
         Ok(())
     }

@@ -60,6 +60,32 @@ fn what_a_vm_cannot_have_is_named_with_its_line() {
 }
 
 #[test]
+fn the_list_of_vcpus_overrides_their_number() {
+    let list = "<vcpu id='0' enabled='yes'/><vcpu id='1' enabled='no'/><vcpu id='2' enabled='no'/>";
+    let scenario = exact(&[&format!("<domain><vcpu>3</vcpu><vcpus>{list}</vcpus></domain>")]);
+    assert_eq!(scenario["vm"][0]["vcpus"], 1);
+}
+
+#[test]
+fn shares_beside_a_default_are_on_the_scale_of_the_hosts_cgroups() {
+    let shares = |first: u32, second: &str, options: &str| {
+        let first = format!("<domain><cputune><shares>{first}</shares></cputune></domain>");
+        let second = format!("<domain><cputune>{second}</cputune></domain>");
+        let (scenario, warnings) =
+            parsed(super::with(&[first.as_bytes(), second.as_bytes()], &format!("import 0 1 {options}")));
+        (
+            [0, 1].map(|vm| scenario["vm"][vm]["shares"].as_u64().unwrap_or(1024)),
+            warnings.contains("--cgroup"),
+        )
+    };
+    assert_eq!(shares(400, "", ""), ([4096, 1024], true));
+    assert_eq!(shares(400, "", "--cgroup v2 --strict"), ([4096, 1024], false));
+    assert_eq!(shares(400, "", "--cgroup v1"), ([400, 1024], false));
+    assert_eq!(shares(400, "<shares>100</shares>", ""), ([400, 100], false));
+    assert_eq!(shares(20_000, "", ""), ([20_000, 1024], false));
+}
+
+#[test]
 fn no_entity_or_include_is_fetched() {
     let domain = "<!DOCTYPE domain [<!ENTITY other SYSTEM '1'><!ENTITY a '&other;&other;'>]>
         <domain xmlns:xi='http://www.w3.org/2001/XInclude'><name>&other;&a;&lt;</name><xi:include href='1'/></domain>";

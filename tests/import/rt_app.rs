@@ -113,6 +113,7 @@ fn a_suspend_keeps_its_name_only_if_something_resumes_it() {
 #[test]
 fn threads_run_in_the_last_domain_before_their_file() {
     let [workload, domain] = ["player.json", "db.xml"].map(fixture);
+    let domain = domain.replace("<shares>2048</shares>", "");
     assert_eq!(exact(&[&domain, &workload])["vm"][0]["thread"][0]["name"], "clock");
     let apart = exact(&[&workload, &domain]);
     assert_eq!(

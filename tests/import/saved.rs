@@ -38,6 +38,31 @@ fn every_spelling_of_a_time_and_a_size_is_the_same() {
 }
 
 #[test]
+fn colours_and_whole_numbers_with_a_point_are_read() {
+    let table = "CPU SOCKET CORE\n0 0 0\n1 0 0\n";
+    assert_eq!(exact(&[&table.replace("CPU", "\x1b[1mCPU\x1b[0m")]), exact(&[table]));
+    let workload = |numbers: [&str; 3]| {
+        let [count, nice, time] = numbers;
+        exact(&[&format!(
+            r#"{{"tasks": {{"t": {{"instance": {count}, "priority": {nice}, "run": {time}}}}}}}"#
+        )])
+    };
+    assert_eq!(workload(["2.0", "-5.0", "1e3"]), workload(["2", "-5", "1000"]));
+    assert_says(
+        &import(&[r#"{"tasks": {"t": {"instance": 2.5, "run": 1}}}"#]).refusal(),
+        &["not a whole number"],
+    );
+}
+
+#[test]
+fn latin_1_is_read_or_named_as_the_cause() {
+    let (scenario, _) = parsed(with(&[b"<domain><name>r\xe9seau-priv\xe9</name></domain>"], "import 0"));
+    assert_eq!(scenario["vm"][0]["name"], "réseau-privé");
+    let lone = b"thread = [{ name = 't', steps = ['run 5\xb5s'] }]";
+    assert_says(&with(&[lone], "show 0").refusal(), &["encoding", "save it as UTF-8"]);
+}
+
+#[test]
 fn a_file_that_is_cut_short_too_large_or_of_another_kind_is_refused() {
     let cut = |name| fixture(name)[..300].to_owned();
     let (cpus, phases) = (Vec::from_iter(0..4000), r#""p": {"run": 1},"#.repeat(300));
@@ -48,6 +73,9 @@ fn a_file_that_is_cut_short_too_large_or_of_another_kind_is_refused() {
         (cut("player.json"), "JSON"),
         (String::new(), "0 is empty"),
         ("Dear diary".into(), "not a kind of file"),
+        ("<idle>-0 [000] 1.0: sched_switch: prev_comm=a\n".repeat(70), "use `lagvisor report 0`"),
+        (include_str!("../fixtures/v1/scenario.toml").into(), "use `lagvisor run 0`"),
+        ("<\0d\0".into(), "UTF-16 without a byte order mark"),
         ("<html></html>".into(), "<html>"),
         ("<domain>".repeat(10_000), "over the limit of 64"),
         (format!("<profile>{}</profile>", "<group/>".repeat(2000)), "over the limit of 1024"),

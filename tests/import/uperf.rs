@@ -103,7 +103,7 @@ fn a_flowop_without_its_connection_or_its_size_is_refused_where_it_stands() {
 
 #[test]
 fn the_first_two_domains_are_the_client_and_the_server() {
-    let web = "<domain><name>web</name></domain>";
+    let web = "<domain><name>web</name><cputune><shares>512</shares></cputune></domain>";
     let scenario = exact(&[&fixture("stream.xml"), &fixture("db.xml"), web]);
     assert_eq!(scenario["vm"].as_array().unwrap().len(), 2);
     assert_eq!(named(&scenario["vm"], "db")["thread"][0]["setup"][0], "connect web:20000 tcp");

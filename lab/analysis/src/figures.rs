@@ -6,6 +6,23 @@ use lagvisor_report::{Report, Stats};
 use lagvisor_scenario::{Figure, Metric, Setup};
 use lagvisor_sched::Nanos;
 
+/// Empty statistics for the task at `index` of a kernel. The histograms that a figure reads keep full precision.
+pub fn empty_stats(setup: &Setup, source: Source, index: usize) -> Stats {
+    let ((plan, labels), mut stats) = (setup.kernel(source), Stats::default());
+    for figure in setup.score.iter().chain(&setup.figures) {
+        let histogram = match figure.metric {
+            Metric::Wait(..1.0) => &mut stats.wait_ns,
+            Metric::Wakeup(..1.0) => &mut stats.wakeup_ns,
+            Metric::Loop(..1.0) => &mut stats.loop_ns,
+            _ => continue,
+        };
+        if figure.covers(&plan.tasks[index], &labels.pools[index], source == Source::Host) {
+            *histogram = lagvisor_report::Histogram::scored();
+        }
+    }
+    stats
+}
+
 /// The value of `figure` in the `report` of a run of `setup`.
 pub fn measure(figure: &Figure, setup: &Setup, report: &Report) -> lagvisor_report::Figure {
     let covered: Vec<&Stats> = (setup.tasks().zip(&report.tasks))

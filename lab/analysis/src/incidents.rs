@@ -62,7 +62,7 @@ impl Incidents {
 
     /// Completes `report` with its failures and warnings.
     pub fn finish(self, setup: &Setup, ending: Option<Ending>, report: &mut Report) {
-        let (mut failures, mut warnings) = (Vec::new(), Vec::new());
+        let (mut failures, mut warnings) = (Vec::new(), setup.warnings.clone());
         let elapsed = time(report.elapsed_ns);
         if ending == Some(Ending::Deadlock) || !report.deadlock.is_empty() {
             failures.push(deadlock(report));

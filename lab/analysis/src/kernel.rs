@@ -33,17 +33,23 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(plan: &KernelPlan, is_guest: bool, warmup: Nanos, precision: Precision) -> Self {
+    pub fn new(
+        plan: &KernelPlan,
+        is_guest: bool,
+        warmup: Nanos,
+        precision: Precision,
+        empty: impl Fn(usize) -> Stats,
+    ) -> Self {
         let mut tally = Tally::new(warmup, precision);
         let zero_if = |applies: bool| applies.then_some(Nanos::ZERO);
-        for task in &plan.tasks {
+        for (index, task) in plan.tasks.iter().enumerate() {
             tally.add_task(Stats {
                 loops: Some(0),
                 steal_ns: zero_if(is_guest),
                 spin_ns: zero_if(matches!(task.role, Role::Thread { .. })),
                 throttled_ns: zero_if(task.spec.group.is_some()),
                 exits: matches!(task.role, Role::Vcpu { .. }).then_some(0),
-                ..Stats::default()
+                ..empty(index)
             });
         }
         let steal = plan.topology.cpus().map(|_| (tally.add_cpu(), Steal::default()).1).collect();

@@ -28,8 +28,12 @@ pub struct Analysis<'a> {
 
 impl<'a> Analysis<'a> {
     pub fn new(setup: &'a Setup) -> Self {
-        let precision = Precision::for_tasks(setup.tasks().count());
-        let kernel = |(source, plan, _)| Kernel::new(plan, source != Source::Host, setup.warmup, precision);
+        let precision = Precision::for_tasks(setup.tasks_that_start());
+        let kernel = |(source, plan, _)| {
+            Kernel::new(plan, source != Source::Host, setup.warmup, precision, |task| {
+                figures::empty_stats(setup, source, task)
+            })
+        };
         Self {
             setup,
             kernels: setup.kernels().map(kernel).collect(),

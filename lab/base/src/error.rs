@@ -1,6 +1,8 @@
-//! What can go wrong, sorted by exit status, and how it is told to the user.
+//! Errors: their exit status, and how they are shown.
 
 use std::{fmt, io};
+
+use crate::place::Place;
 
 /// The result of anything that can fail in a way that the user must hear of.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -13,7 +15,7 @@ pub struct Error(Box<Details>);
 struct Details {
     status: u8,
     cause: String,
-    place: Option<String>,
+    place: Option<Place>,
     help: Option<String>,
 }
 
@@ -33,10 +35,10 @@ impl Error {
         Self::failed(error.to_string())
     }
 
-    /// Says where the cause lies, unless that is already known more closely.
+    /// Says where the cause is, unless a more exact place has been given.
     #[must_use]
-    pub fn at(mut self, place: impl fmt::Display) -> Self {
-        self.0.place.get_or_insert_with(|| place.to_string());
+    pub fn at(mut self, place: impl Into<Place>) -> Self {
+        self.0.place.get_or_insert_with(|| place.into());
         self
     }
 
@@ -47,7 +49,7 @@ impl Error {
         self
     }
 
-    /// Helps with the word of `known` that `word` most likely stands for, or else lists them.
+    /// Suggests the word in `known` that is nearest to `word`, or else lists them.
     #[must_use]
     pub fn suggest(self, word: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         const MOST_LISTED: usize = 16;
@@ -91,7 +93,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.cause)?;
         if let Some(place) = &self.0.place {
-            write!(f, "\n  --> {place}")?;
+            write!(f, "\n{}", place.snippet())?;
         }
         if let Some(help) = &self.0.help {
             write!(f, "\n  help: {help}")?;

@@ -9,6 +9,8 @@ use serde::Serialize;
 #[derive(Clone, Debug, Serialize)]
 pub struct Sample {
     pub seed: u64,
+    /// The value that `compare` or `sweep` gave `costs.jitter`, if it gave one.
+    pub jitter: Option<&'static str>,
     pub score: Option<Figure>,
     /// The scenario's own.
     pub figures: Vec<Figure>,
@@ -27,6 +29,7 @@ impl Sample {
         let figure = |name: &str, value, unit, better| Figure { name: name.into(), value, unit, better };
         Self {
             seed: report.seed.unwrap_or_default(),
+            jitter: None,
             score: report.score.clone(),
             figures: report.figures.clone(),
             host: [
@@ -45,6 +48,12 @@ impl Sample {
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
         }
+    }
+
+    /// What `run` needs to repeat it, beside the options that all runs of its point share.
+    pub fn options(&self) -> String {
+        let jitter = self.jitter.map(|jitter| format!(" --set costs.jitter={jitter}"));
+        format!("--seed {}{}", self.seed, jitter.unwrap_or_default())
     }
 
     /// The score, the scenario's figures, and those of the host whose names they leave free.

@@ -53,6 +53,8 @@ pub struct Vm<'a> {
     pub name: String,
     pub comment: String,
     pub layout: Layout,
+    /// The number in its `<shares>`.
+    pub shares: Option<(u64, At<'a>)>,
     /// Further keys, with their values as TOML.
     pub keys: Vec<(&'static str, String)>,
     pub cpus: Option<Pin<'a>>,
@@ -131,7 +133,7 @@ impl<'a> Draft<'a> {
 impl Vm<'_> {
     pub fn new(name: String, comment: String, layout: Layout) -> Self {
         let (keys, cpus, pins, worker_cpus, net, threads) = Default::default();
-        Self { name, comment, layout, keys, cpus, pins, worker_cpus, net, threads }
+        Self { name, comment, layout, shares: None, keys, cpus, pins, worker_cpus, net, threads }
     }
 }
 

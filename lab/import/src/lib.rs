@@ -24,6 +24,7 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_base::text;
 
 use self::draft::Draft;
+pub use self::libvirt::shares::Cgroup;
 pub use self::source::Source;
 
 /// The value of an environment variable.
@@ -49,8 +50,8 @@ pub fn recognises(text: &str) -> bool {
     syntax(text).is_some()
 }
 
-/// One scenario from all `sources`.
-pub fn import(sources: &[Source], environment: Environment<'_>) -> Result<Imported> {
+/// One scenario from all `sources`. `cgroup` is the host's version, if the user has given it.
+pub fn import(sources: &[Source], environment: Environment<'_>, cgroup: Option<Cgroup>) -> Result<Imported> {
     let (mut draft, mut profiles) = (Draft::default(), Vec::new());
     for source in sources {
         let kind = read(source, &mut draft, &mut profiles)?;
@@ -59,6 +60,7 @@ pub fn import(sources: &[Source], environment: Environment<'_>) -> Result<Import
     for profile in &profiles {
         uperf::read(profile, environment, &merge::endpoints(&mut draft), &mut draft)?;
     }
+    libvirt::shares::apply(&mut draft.vms, !draft.threads.is_empty(), cgroup)?;
     let scenario = merge::complete(draft)?;
     let warnings: Vec<String> = sources.iter().flat_map(Source::warnings).collect();
     Ok(Imported { text: write::scenario(&scenario, &warnings), warnings })

@@ -7,8 +7,8 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use lagvisor_base::error::{Error, Result};
+use lagvisor_base::place::{File, Place};
 use lagvisor_base::text;
-use lagvisor_scenario::place::{File, Place};
 use lagvisor_scenario::{cpu_list, values};
 use lagvisor_sched::{CpuId, CpuSet};
 

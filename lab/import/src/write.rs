@@ -1,6 +1,7 @@
 //! A completed draft as TOML that a person can read and edit. Text from the files stays text: it is quoted
 //! in values, and cannot end a comment.
 
+use lagvisor_base::table::wrap;
 use lagvisor_base::text::printable;
 use lagvisor_sched::CpuSet;
 
@@ -49,19 +50,18 @@ fn quoted(text: impl ToString) -> String {
 
 /// `text` as lines of comment.
 fn comment(text: &str, indent: &str) -> Vec<String> {
-    let words = printable(text).split_whitespace().map(String::from).collect();
-    fill(words, WIDTH - indent.len() - 2).iter().map(|line| format!("{indent}# {line}")).collect()
+    wrap(text, WIDTH, &format!("{indent}# "))
 }
 
-/// `words` in as few lines of `width` as will hold them.
-fn fill(words: Vec<String>, width: usize) -> Vec<String> {
+/// The `values` of an array in lines of `width`. A value may hold spaces, and is never split.
+fn fill(values: Vec<String>, width: usize) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in words {
+    for value in values {
         match lines.last_mut() {
-            Some(line) if line.len() + word.len() < width && !word.contains('\n') => {
-                *line += &format!(" {word}")
+            Some(line) if line.len() + value.len() < width && !value.contains('\n') => {
+                *line += &format!(" {value}")
             }
-            _ => lines.push(word),
+            _ => lines.push(value),
         }
     }
     lines

@@ -17,10 +17,13 @@ impl Precision {
     /// One bucket for each power of two.
     pub const COARSEST: Self = Self(0);
 
+    /// The finest that is used.
+    const FULL: Self = Self(7);
+
     /// The finest that keeps the histograms of this many tasks in modest memory.
     pub fn for_tasks(tasks: usize) -> Self {
         Self(match tasks {
-            0..=1024 => 7,
+            0..=1024 => Self::FULL.0,
             1025..=4096 => 5,
             4097..=16_384 => 4,
             _ => 2,
@@ -52,6 +55,8 @@ pub struct Histogram {
     /// Samples that are in no bucket yet.
     fresh: Vec<u64>,
     precision: Precision,
+    /// Whether it keeps full precision, whatever it is asked to.
+    is_scored: bool,
     count: u64,
     sum: Nanos,
     min: Option<Nanos>,
@@ -78,6 +83,11 @@ fn merged(old: &[Bucket], new: impl ExactSizeIterator<Item = Bucket>, precision:
 }
 
 impl Histogram {
+    /// An empty one that a score or a figure is read from, and that therefore keeps full precision.
+    pub fn scored() -> Self {
+        Self { is_scored: true, ..Self::default() }
+    }
+
     /// Adds one sample.
     #[inline]
     pub fn record(&mut self, time: Nanos, precision: Precision) {
@@ -94,7 +104,7 @@ impl Histogram {
         (self.count, self.sum, self.max) =
             (self.count + other.count, self.sum + other.sum, self.max.max(other.max));
         self.min = self.min.into_iter().chain(other.min).min();
-        self.precision = Precision::for_tasks(1);
+        self.precision = Precision::FULL;
         let number = |bucket: &Bucket| self.precision.bucket(bucket.largest);
         for &new in other.settled().iter() {
             match self.buckets.binary_search_by_key(&number(&new), number) {
@@ -109,6 +119,7 @@ impl Histogram {
 
     /// Puts every sample in a bucket, and joins the buckets that `precision` does not tell apart.
     pub fn regroup(&mut self, precision: Precision) {
+        let precision = if self.is_scored { Precision::FULL } else { precision };
         self.fresh.sort_unstable();
         let fresh = self.fresh.drain(..).map(|largest| Bucket { largest, count: 1 });
         (self.buckets, self.precision) = (merged(&self.buckets, fresh, precision), precision);

@@ -90,15 +90,19 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Where `key` would be at home, for a user who has put it elsewhere.
+/// The table that `key` belongs in, for a user who has put it elsewhere.
 fn home(key: &str) -> Option<&'static str> {
-    let homes: [(&[&str], _); 6] = [
+    let homes: [(&[&str], _); 7] = [
         (&["duration", "until", "warmup", "seed"], "at the top, above the first table"),
         (&["topology"], "in [host], as host.topology"),
+        (&["vcpus", "shares", "quota", "period", "pin", "net"], "in a [[vm]], as vm.NAME.KEY"),
         (&sched::keys(), "in [sched], as sched.KEY"),
         (&net::KEYS, "in a [vm.net], as vm.NAME.net.KEY"),
-        (&["vcpus", "shares", "period", "pin", "net"], "in a [[vm]], as vm.NAME.KEY"),
-        (&["nice", "weight", "start", "stagger", "setup", "steps"], "in a [[thread]], as thread.NAME.KEY"),
+        (&sched::COSTS.map(|(key, _)| key), "in [costs], as costs.KEY"),
+        (
+            &["nice", "weight", "start", "stagger", "setup", "steps", "repeat"],
+            "in a [[thread]], as thread.NAME.KEY",
+        ),
     ];
     homes.iter().find(|(keys, _)| keys.iter().any(|known| same_word(known, key))).map(|&(_, home)| home)
 }

@@ -78,7 +78,7 @@ impl Figure {
     fn read(table: &Fields<'_>, setup: Option<&Setup>) -> Result<Self> {
         let named = METRICS.map(|(name, metric)| (name, (name, metric)));
         let (name, metric) = table.require("metric")?.parse(values::choice("metric", &named))?;
-        let name = table.get("name").map_or(Ok(name.into()), Node::text)?.into_owned();
+        let name = table.read("name", |name| Ok(name.replace('\n', " ")))?.unwrap_or(name.into());
         let figure = Self { name, metric, tasks: table.texts("tasks")? };
         limits::check(figure.tasks.len(), limits::FIGURES, "patterns").map_err(|error| {
             table.locate("tasks", error).help("a `*` or a table's name stands for many tasks")

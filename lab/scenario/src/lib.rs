@@ -9,12 +9,12 @@ pub mod builtin;
 mod fields;
 mod figure;
 pub mod holdings;
+mod ignored;
 mod kernel;
 pub mod limits;
 mod machine;
 mod net;
 mod overrides;
-pub mod place;
 pub mod sched;
 mod setup;
 mod steps;
@@ -29,12 +29,14 @@ use lagvisor_base::text;
 
 use self::fields::Fields;
 pub use self::figure::{Figure, Metric, matches as names_task};
+use self::ignored::Ignored;
+pub use self::ignored::IgnoredSettings;
 pub use self::machine::{Machine, list as cpu_list};
 pub use self::overrides::Override;
-use self::place::Place;
 pub use self::setup::{About, Post, Resolved, Setup};
 pub use self::target::{Arch, Launcher, Sink, Target};
-use self::tree::{Entry, Node, same_word};
+use self::tree::{Node, same_word};
+use lagvisor_base::place::{File, Place};
 
 /// The word for `--policy` that applies a scenario's `[baseline]`.
 pub const BASELINE: &str = "baseline";
@@ -45,8 +47,9 @@ pub struct Scenario {
     pub name: String,
     pub text: String,
     root: Node,
-    baseline: Option<Node>,
-    variants: Vec<Entry>,
+    baseline: Option<Vec<Override>>,
+    variants: Vec<(String, Vec<Override>)>,
+    is_built_in: bool,
     /// How many things the files that it was imported from say, and it does not.
     pub unmodelled: usize,
 }
@@ -74,19 +77,13 @@ impl Changes {
             && self.variants.is_empty()
             && self.keys.is_empty()
     }
-
-    /// The same, and then `key`.
-    #[must_use]
-    pub fn with(&self, key: Override) -> Self {
-        Self { keys: self.keys.iter().cloned().chain([key]).collect(), ..self.clone() }
-    }
 }
 
 impl Scenario {
     /// The built-in scenario called `name`.
     pub fn builtin(name: &str) -> Result<Self> {
         match builtin::ALL.iter().find(|(builtin, _)| *builtin == name) {
-            Some((_, text)) => Self::parse(name, text),
+            Some((_, text)) => Ok(Self { is_built_in: true, ..Self::parse(name, text)? }),
             None => Err(Error::input(format!("there is no built-in scenario `{name}`"))),
         }
     }
@@ -94,17 +91,21 @@ impl Scenario {
     /// The scenario in `text`, which messages call `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let parse = |text: String| {
-            Node::parse_file(place::File { name: name.to_owned(), text: text.clone() })
-                .map(|root| (text, root))
+            Node::parse_file(File { name: name.to_owned(), text: text.clone() }).map(|root| (text, root))
         };
         let (text, mut root) = parse(text.to_owned()).or_else(|_| parse(text::without_prompts(text)))?;
         if let Some(version) = root.get("version").filter(|it| it.text().ok().as_deref() != Some("1")) {
             return Err(version.error("this lagvisor reads scenarios of version 1"));
         }
         Fields::new(&root, "a scenario", &setup::KEYS)?;
-        let baseline = root.remove("baseline");
-        let variants = root.remove("variant").map_or(Ok(Vec::new()), |it| it.entries().map(<[_]>::to_vec))?;
-        Ok(Self { name: name.to_owned(), text, root, baseline, variants, unmodelled: 0 })
+        let baseline = root.remove("baseline").as_ref().map(Override::from_table).transpose()?;
+        let mut variants = Vec::new();
+        if let Some(tables) = root.remove("variant") {
+            for variant in tables.entries()? {
+                variants.push((variant.key.clone(), Override::from_table(&variant.node)?));
+            }
+        }
+        Ok(Self { name: name.to_owned(), text, root, baseline, variants, is_built_in: false, unmodelled: 0 })
     }
 
     /// The run whose scenario, once resolved, was `text`.
@@ -124,7 +125,7 @@ impl Scenario {
 
     /// The names of its variants.
     pub fn variants(&self) -> Vec<&str> {
-        self.variants.iter().map(|variant| variant.key.as_str()).collect()
+        self.variants.iter().map(|(name, _)| name.as_str()).collect()
     }
 
     /// Applies `changes`, and checks the result.
@@ -136,34 +137,44 @@ impl Scenario {
         let baseline = changes.policy.as_deref().is_some_and(|policy| same_word(policy, BASELINE));
         let mut overrides = Vec::new();
         if baseline {
-            overrides = Override::from_table(self.baseline.as_ref().ok_or_else(|| {
+            overrides = self.baseline.clone().ok_or_else(|| {
                 Error::input(format!("`{}` has no [baseline]", self.name))
                     .help("name a policy instead, such as `cfs`")
-            })?)?;
+            })?;
         }
-        let variants: Vec<_> = self.variants.iter().map(|variant| (&*variant.key, &variant.node)).collect();
+        let variants: Vec<_> = self.variants.iter().map(|(name, keys)| (name.as_str(), keys)).collect();
         for name in &changes.variants {
             let variant = values::choice("variant", &variants)(name)
                 .map_err(|it| it.at(format!("--variant {name}")))?;
-            overrides.extend(Override::from_table(variant)?);
+            overrides.extend_from_slice(variant);
         }
         let mut root = self.root.clone();
         overrides.iter().chain(&changes.keys).try_for_each(|change| change.apply(&mut root))?;
 
+        let mut replaced = Vec::new();
         if let Some(policy) = changes.policy.as_ref().filter(|_| !baseline) {
             let option = format!("--policy {policy}");
             let known = lagvisor_policies::all().map(|policy| policy.name).chain([BASELINE]);
             sched::policy(policy).map_err(|error| error.at(&option).suggest(policy, known))?;
+            replaced.extend(changes.keys.iter().filter_map(|key| key.replaced_by(&option, false)));
             Override::new("sched.policy", policy, &option)?.apply(&mut root)?;
             set_guest_policy(&mut root, policy, &option)?;
         }
         if let Some(policy) = &changes.guest_policy {
-            set_guest_policy(&mut root, policy, &format!("--guest-policy {policy}"))?;
+            let option = format!("--guest-policy {policy}");
+            replaced.extend(changes.keys.iter().filter_map(|key| key.replaced_by(&option, true)));
+            set_guest_policy(&mut root, policy, &option)?;
         }
         fit_warmup(&mut root)?;
         let thinned = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
         let mut setup = Setup::read(&self.name, root, &self.variants(), thinned)?;
         (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
+        // What a built-in scenario says is not the user's setting.
+        setup.ignored.retain(|ignored| !(self.is_built_in && ignored.is_in_file()));
+        setup.ignored.extend(replaced);
+        if let Some(policy) = changes.guest_policy.as_ref().filter(|_| setup.plan.vms.is_empty()) {
+            setup.ignored.push(Ignored::guest_policy(Place::from(format!("--guest-policy {policy}"))));
+        }
         Ok(setup)
     }
 }
@@ -171,7 +182,7 @@ impl Scenario {
 /// If the command line has made a run no longer than its file's warm-up, a tenth of the run stands in.
 fn fit_warmup(root: &mut Node) -> Result<()> {
     let time = |key, in_file| {
-        let node = root.get(key).filter(|node| matches!(node.place, Place::File(..)) == in_file);
+        let node = root.get(key).filter(|node| node.place.is_in_file() == in_file);
         node?.parse(values::time).ok()
     };
     match (time("warmup", true), time("duration", false)) {

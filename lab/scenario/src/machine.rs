@@ -10,8 +10,8 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::{CpuId, CpuSet, Position, Topology};
 
 use super::fields::Fields;
-use super::limits;
 use super::tree::{Node, Value};
+use super::{limits, values};
 
 static HERE: OnceLock<fn() -> Machine> = OnceLock::new();
 
@@ -60,7 +60,7 @@ impl Machine {
                     HERE.get().ok_or_else(|| Error::input("there is no machine here for `auto` to copy"))?;
                 return Ok(here());
             }
-            let parts = text.split(['x', 'X', '×', '*']).map(|part| part.trim().parse().ok());
+            let parts = text.split(['x', 'X', '×', '*']).map(|part| values::count(part.trim()).ok());
             match parts.collect::<Option<Vec<usize>>>().as_deref() {
                 Some(&[count]) => Self::flat(count),
                 Some(&[sockets, cores, threads]) => Self::regular([sockets, cores, threads]),
@@ -194,7 +194,8 @@ fn counted_list(text: &str, present: Option<&[u32]>, listed: &Cell<usize>) -> Re
 fn parse_range(text: &str) -> Option<(u32, u32, usize)> {
     let (range, stride) = text.split_once(':').unwrap_or((text, "1"));
     let (first, last) = range.split_once(['-', '–']).unwrap_or((range, range));
-    let (first, last, stride) = (first.trim().parse().ok()?, last.trim().parse().ok()?, stride.parse().ok()?);
+    let number = |text: &str| values::integer(0..=u32::MAX)(text.trim()).ok();
+    let (first, last, stride) = (number(first)?, number(last)?, number(stride)? as usize);
     (first <= last && stride > 0).then_some((first, last, stride))
 }
 
@@ -202,11 +203,11 @@ fn parse_range(text: &str) -> Option<(u32, u32, usize)> {
 mod tests {
     use lagvisor_sched::Distance;
 
-    use super::super::place::Place;
     use super::*;
+    use lagvisor_base::place::Place;
 
     fn machine(text: &str) -> Result<Machine> {
-        Machine::read(&Node::parse_option(text, Place::Option("test".into()))?)
+        Machine::read(&Node::parse_option(text, Place::Named("test".into()))?)
     }
 
     #[test]

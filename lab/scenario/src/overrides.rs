@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::text::glob;
 
+use super::ignored::Ignored;
 use super::limits;
-use super::place::Place;
 use super::tree::{Entry, Node, Value, same_word};
+use lagvisor_base::place::Place;
 
 /// The keys of arrays whose tables are addressed by name.
 const NAMED: [&str; 2] = ["thread", "vm"];
@@ -27,7 +28,7 @@ pub struct Override {
 impl Override {
     /// `key` set to `value`, because of `option` on the command line.
     pub fn new(key: &str, value: &str, option: &str) -> Result<Self> {
-        let place = Place::Option(option.into());
+        let place = Place::Named(option.into());
         Ok(Self { key: key.trim().to_owned(), value: Node::parse_option(value, place.clone())?, place })
     }
 
@@ -47,7 +48,7 @@ impl Override {
 
     /// The argument of `--vary`: `KEY=A,B,C` or `KEY=[A, B, C]`. There is at least one.
     pub fn parse_each(argument: &str) -> Result<Vec<Self>> {
-        let place = Place::Option(format!("--vary {argument}").into());
+        let place = Place::Named(format!("--vary {argument}").into());
         let (key, values) = argument.split_once('=').unwrap_or((argument, ""));
         let values = match values.trim_start().starts_with('[') {
             true => Node::parse_option(values, place.clone())?.items().to_vec(),
@@ -90,6 +91,13 @@ impl Override {
             limits::check(overrides.len(), limits::OVERRIDES, "keys to change").map_err(|it| it.at(place))?;
         }
         Ok(overrides)
+    }
+
+    /// If it sets a policy that `option` then replaces: any policy, or only a guest's.
+    pub(super) fn replaced_by(&self, option: &str, guests_only: bool) -> Option<Ignored> {
+        let key = self.key.to_lowercase();
+        let is_replaced = key.ends_with("sched.policy") && (!guests_only || key.starts_with("vm."));
+        is_replaced.then(|| Ignored::replaced_policy(&self.key, option, self.place.clone()))
     }
 
     /// Whether the scenario may have fewer tasks afterwards.

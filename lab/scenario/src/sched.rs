@@ -61,6 +61,7 @@ pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
     for &mechanism in Mechanism::ALL {
         let switch = |text: &str| match values::switch(text) {
             Err(error) if mechanism == Mechanism::MinTurn => Err(error.help("its length is `min_turn_time`")),
+            Err(error) if mechanism == Mechanism::Quota => Err(error.help("a VM's quota is vm.NAME.quota")),
             other => other,
         };
         if let Some(on) = table.read(mechanism.name(), switch)? {
@@ -70,12 +71,17 @@ pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
     Ok((name.to_owned(), config))
 }
 
-/// The default costs after the changes in the table `node`.
-pub fn costs(node: Option<&Node>) -> Result<Costs> {
-    let table = Fields::new(node, "[costs]", &COSTS.map(|(key, _)| key))?;
-    let mut costs = Costs::default();
+/// The default costs after the changes in the table `node`. Its `jitter` scales each by a draw from `seed`.
+pub fn costs(node: Option<&Node>, seed: u64) -> Result<Costs> {
+    let keys: Vec<_> = COSTS.iter().map(|(key, _)| *key).chain(["jitter"]).collect();
+    let table = Fields::new(node, "[costs]", &keys)?;
+    let jitter = table.read("jitter", values::percent(50.0))?.unwrap_or(0.0) / 100.0;
+    let (mut costs, mut random) = (Costs::default(), fastrand::Rng::with_seed(seed));
     for (key, field) in COSTS {
-        table.update(key, field(&mut costs), values::time_in(Nanos::ZERO..=Nanos::secs(1)))?;
+        let cost = field(&mut costs);
+        table.update(key, cost, values::time_in(Nanos::ZERO..=Nanos::secs(1)))?;
+        let factor = 1.0 + jitter * (2.0 * random.f64() - 1.0);
+        *cost = Nanos((cost.0 as f64 * factor).round() as u64);
     }
     Ok(costs)
 }

@@ -4,12 +4,13 @@ use std::iter;
 
 use lagvisor_abi::{KernelPlan, Plan, Role, Source, SwitchPlan, TaskPlan, Verify};
 use lagvisor_base::error::{Error, Result};
-use lagvisor_base::text::printable;
+use lagvisor_base::text::one_line;
 use lagvisor_sched::{Nanos, TaskSpec, Weight};
 use serde::Serialize;
 
 use super::fields::Fields;
 use super::figure::Figure;
+use super::ignored::{self, Ignored};
 use super::kernel::{Kernel, Labels};
 use super::limits::{self, Used};
 use super::machine::Machine;
@@ -44,6 +45,9 @@ pub struct Setup {
     pub about: About,
     /// The scenario with its overrides written in.
     pub resolved: Resolved,
+    /// What its report must warn of, whatever the run does.
+    pub warnings: Vec<String>,
+    pub(super) ignored: Vec<Ignored>,
     /// The host's, then each guest's.
     labels: Vec<Labels>,
 }
@@ -92,6 +96,8 @@ impl Setup {
             figures: Vec::new(),
             about: About::read(&top)?,
             resolved: Resolved(root.clone()),
+            warnings: Vec::new(),
+            ignored: ignored::find(&root)?,
             labels,
         };
         if let Some(node) = top.get("score") {
@@ -152,6 +158,12 @@ impl Setup {
         Ok(())
     }
 
+    /// How many tasks start before the run's duration is over.
+    pub fn tasks_that_start(&self) -> usize {
+        let is_late = |role| matches!(role, Role::Thread { start, .. } if start >= self.plan.duration);
+        self.tasks().filter(|(task, ..)| !is_late(task.role)).count()
+    }
+
     /// Every task in the order of a report, with its pool and its kernel.
     pub fn tasks(&self) -> impl Iterator<Item = (&TaskPlan, &str, Source)> {
         self.kernels().flat_map(|(source, plan, labels)| {
@@ -161,8 +173,8 @@ impl Setup {
 }
 
 fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
-    let costs = sched::costs(top.get("costs"))?;
     let seed = top.read("seed", values::integer(0..=u64::MAX))?.unwrap_or(1);
+    let costs = sched::costs(top.get("costs"), seed)?;
     let endings = [("done", true), ("duration", false)];
     let until_done = top.read("until", values::choice("ending", &endings))?.unwrap_or(true);
     let duration = top.read("duration", values::time_in(Nanos(1)..=limits::TIME))?;
@@ -186,11 +198,18 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     Ok((plan, iter::once(host_labels).chain(guest_labels).collect()))
 }
 
+impl Resolved {
+    /// Whether it sets `costs.jitter`.
+    pub fn has_jitter(&self) -> bool {
+        self.0.get("costs").is_some_and(|costs| costs.get("jitter").is_some())
+    }
+}
+
 impl About {
     /// The first line of a page about the scenario called `name`.
     pub fn heading(&self, name: &str) -> String {
         let title = self.title.as_ref().map_or(String::new(), |title| format!(": {title}"));
-        printable(&format!("{name}{title}")).replace('\n', " ")
+        one_line(&format!("{name}{title}"))
     }
 
     pub(super) fn read(top: &Fields<'_>) -> Result<Self> {

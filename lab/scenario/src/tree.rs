@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use toml::Spanned;
 use toml::de::DeValue;
 
-use super::place::{File, Place};
+use lagvisor_base::place::{File, Place};
 
 /// A value and its place.
 #[derive(Clone, Debug)]
@@ -172,7 +172,8 @@ impl Node {
 }
 
 impl Entry {
-    fn is_set(&self) -> bool {
+    /// Whether it has a value: no override has put it back to its default.
+    pub fn is_set(&self) -> bool {
         !matches!(self.node.value, Value::Default)
     }
 }
@@ -188,6 +189,9 @@ fn syntax_help(rest: &str) -> Option<&'static str> {
     match rest.chars().next()? {
         '“' | '”' | '„' | '‘' | '’' => Some("use plain quotes (\"), not typographic ones"),
         '0'..='9' => Some("times, sizes, CPU lists and topologies go in quotes, as in \"3ms\""),
+        c if !c.is_ascii() => {
+            Some("if the file has no such character, its encoding was misread: save it as UTF-8")
+        }
         _ => None,
     }
 }

@@ -10,6 +10,10 @@ use lagvisor_sched::{Nanos, Weight};
 use super::limits;
 use super::tree::same_word;
 
+/// What to say of a strange character in a unit. A lone `µ` is too little to recognise Latin-1 by.
+pub const MISREAD: &str =
+    "if the file has `µs` here, its encoding was misread: save it as UTF-8, or write `us`";
+
 /// A time such as `3ms`, `1.5 s` or `1500µs`. Only zero needs no unit.
 pub fn time(text: &str) -> Result<Nanos> {
     let refuse = |why: &str| Error::input(format!("`{text}` {why}"));
@@ -30,6 +34,7 @@ pub fn time(text: &str) -> Result<Nanos> {
             );
         }
         "m" => return Err(refuse("is ambiguous").help(format!("write `{number}ms` or `{number}min`"))),
+        _ if !unit.is_ascii() => return Err(refuse("is not a time").help(MISREAD)),
         _ => return Err(refuse("is not a time").help(example)),
     };
     match scaled(number, scale) {
@@ -101,27 +106,47 @@ fn scaled(number: &str, scale: u64) -> Option<u128> {
     }
 }
 
+/// A whole number, which may be written with a point or an exponent, as spreadsheets and JSON writers do.
+fn whole(text: &str) -> Option<i128> {
+    let text = text.replace('_', "").replace('−', "-");
+    if let Ok(number) = text.parse() {
+        return Some(number);
+    }
+    // Up to 2^53, a float holds every whole number exactly.
+    let number = text.parse::<f64>().ok().filter(|it| it.fract() == 0.0 && it.abs() <= 2f64.powi(53))?;
+    Some(number as i128)
+}
+
 /// A whole number within `range`.
 pub fn integer<T: TryFrom<i128> + PartialOrd + Display>(
     range: RangeInclusive<T>,
 ) -> impl Fn(&str) -> Result<T> {
     move |text| {
-        let number = text.replace('_', "").replace('−', "-").parse::<i128>().ok();
-        number.and_then(|number| number.try_into().ok()).filter(|number| range.contains(number)).ok_or_else(
-            || {
+        whole(text)
+            .and_then(|number| number.try_into().ok())
+            .filter(|number| range.contains(number))
+            .ok_or_else(|| {
                 Error::input(format!(
                     "`{text}` is not a whole number from {} to {}",
                     range.start(),
                     range.end()
                 ))
-            },
-        )
+            })
+    }
+}
+
+/// A percentage up to `most`, such as `1%` or `0.5 %`. Only zero needs no sign.
+pub fn percent(most: f64) -> impl Fn(&str) -> Result<f64> {
+    move |text| match split(text).map(|(number, unit)| (number.parse::<f64>(), unit)) {
+        Some((Ok(number), unit)) if number <= most && (unit == "%" || number == 0.0) => Ok(number),
+        _ => Err(Error::input(format!("`{text}` is not a percentage from 0% to {most}%"))),
     }
 }
 
 /// How many instances a table has. Limits are checked on the sum of all tables.
 pub fn count(text: &str) -> Result<usize> {
-    text.replace('_', "").parse().map_err(|_| Error::input(format!("`{text}` is not a count: 0, 1, 2, ...")))
+    let count = whole(text).and_then(|count| count.try_into().ok());
+    count.ok_or_else(|| Error::input(format!("`{text}` is not a count: 0, 1, 2, ...")))
 }
 
 /// A weight, or a VM's shares.

@@ -12,11 +12,12 @@ use lagvisor_experiment::Experiment;
 use lagvisor_experiment::sample::Sample;
 use lagvisor_launch::interrupt;
 use lagvisor_report::Report;
-use lagvisor_scenario::{Changes, Override, Scenario, Setup, Target, values};
+use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, values};
 use lagvisor_views::Views;
 
 use super::options::cores;
-use crate::output::{self, OutputFile, Progress};
+use crate::files::OutputFile;
+use crate::output;
 
 /// The most runs of one command.
 pub const MOST_RUNS: usize = 100_000;
@@ -25,9 +26,24 @@ const BYTES_AT_ONCE: usize = 1 << 30;
 /// About what a task of the host takes, with its statistics.
 const TASK_BYTES: usize = 8 << 10;
 
+/// How far each cost may be from its stated value, in the runs of a point after the first.
+///
+/// Many scenarios draw no random number, and yet a tiny change in a cost can move their result a long way.
+const JITTER: &str = "1%";
+
 /// The value of `--seeds` or `--runs`.
 pub fn runs(text: &str) -> Result<usize, String> {
     values::integer(1..=MOST_RUNS)(text).map_err(|error| error.to_string())
+}
+
+/// Says what a figure of several `runs` is, of which `samples` are those of one point.
+pub fn spread_caption(runs: usize, samples: &[Sample]) -> String {
+    match samples.last().and_then(|sample| sample.jitter) {
+        Some(jitter) => {
+            format!("the mean of {runs} seeds ± the furthest; costs.jitter={jitter} after the first")
+        }
+        None => format!("the mean of {runs} seeds ± the furthest"),
+    }
 }
 
 /// One way to run the scenario, with seeds that count up from its own.
@@ -36,6 +52,8 @@ struct Point {
     changes: Changes,
     seed: u64,
     keep_report: bool,
+    /// Whether the user has set `costs.jitter`, which then holds for every run.
+    has_jitter: bool,
 }
 
 /// Runs that are yet to be made.
@@ -48,6 +66,9 @@ pub struct Batch<'a> {
     pub cpus: usize,
     /// About the most memory that one takes.
     bytes: usize,
+    ignored: IgnoredSettings,
+    /// The warnings about those settings, once the clock is known.
+    warnings: Vec<String>,
 }
 
 /// What came of one point. It has fewer samples than were asked for only if the batch was cut short.
@@ -60,7 +81,15 @@ pub struct Results {
 
 impl<'a> Batch<'a> {
     pub fn new(scenario: &'a Scenario, runs: usize) -> Self {
-        Self { scenario, runs, points: Vec::new(), cpus: 0, bytes: 1 }
+        Self {
+            scenario,
+            runs,
+            points: Vec::new(),
+            cpus: 0,
+            bytes: 1,
+            ignored: IgnoredSettings::default(),
+            warnings: Vec::new(),
+        }
     }
 
     /// Checks a point, which messages call `label`, and adds it. Returns its index, and what it resolves to.
@@ -72,8 +101,16 @@ impl<'a> Batch<'a> {
         self.cpus = self.cpus.max(setup.plan.host.topology.cpu_count());
         let guests = setup.plan.vms.iter().map(|vm| vm.guest.heap_bytes() + vm.guest.layout().bytes());
         self.bytes = self.bytes.max(setup.plan.host.tasks.len() * TASK_BYTES + guests.sum::<usize>());
-        self.points.push(Point { label, changes, seed: setup.plan.host.seed, keep_report });
+        let (seed, has_jitter) = (setup.plan.host.seed, setup.resolved.has_jitter());
+        self.points.push(Point { label, changes, seed, keep_report, has_jitter });
+        self.ignored.add(&setup);
         Ok((self.points.len() - 1, setup))
+    }
+
+    /// Refuses an option that no point so far would use on `target`.
+    pub fn check_settings(&mut self, target: Target) -> Result<()> {
+        self.warnings = self.ignored.check(target.clock())?;
+        Ok(())
     }
 
     /// Makes every run, until one cannot be made or the user interrupts. Returns what there is of each
@@ -82,8 +119,7 @@ impl<'a> Batch<'a> {
         interrupt::catch();
         let total = self.points.len() * self.runs;
         let slots: Vec<OnceLock<(Sample, Option<Report>)>> = (0..total).map(|_| OnceLock::new()).collect();
-        let (next, done, stop, progress) =
-            (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new(), Progress::new());
+        let (next, done, stop) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
         if views.are_wanted() {
             for (index, point) in self.points.iter().enumerate().filter(|(_, point)| point.keep_report) {
                 match self.run_one(point, 0, target, views) {
@@ -111,7 +147,7 @@ impl<'a> Batch<'a> {
                     Err(error) => _ = stop.set(error),
                 }
                 let done = done.fetch_add(1, Relaxed) + 1;
-                progress.show(done as f64 / total as f64, || format!("{done} of {total} runs"));
+                output::progress(done as f64 / total as f64, || format!("{done} of {total} runs"));
             }
         };
         let workers = if target.clock() == Clock::Real {
@@ -148,8 +184,14 @@ impl<'a> Batch<'a> {
         target: Target,
         views: &mut Views<OutputFile>,
     ) -> Result<(Sample, Option<Report>)> {
-        let changes = point.changes.with(Override::seed(point.seed.wrapping_add(run as u64))?);
+        let mut changes = point.changes.clone();
+        changes.keys.push(Override::seed(point.seed.wrapping_add(run as u64))?);
+        let jitter = (run > 0 && target.clock() != Clock::Real && !point.has_jitter).then_some(JITTER);
+        if let Some(jitter) = jitter {
+            changes.keys.push(Override::parse(&format!("costs.jitter={jitter}"))?);
+        }
         let mut experiment = Experiment::new(self.scenario.resolve(&changes)?, target);
+        IgnoredSettings::attach(&self.warnings, &mut experiment.setup);
         views.prepare(&mut experiment);
         let outcome = views.run(&experiment, lagvisor_launch::run, Vec::new())?;
         match outcome.error {
@@ -157,9 +199,10 @@ impl<'a> Batch<'a> {
                 Err(Error::failed("interrupted; the runs that had not ended are left out"))
             }
             Some(error) => Err(error.at(&point.label)),
-            None => {
-                Ok((Sample::of(&outcome.report), (point.keep_report && run == 0).then_some(outcome.report)))
-            }
+            None => Ok((
+                Sample { jitter, ..Sample::of(&outcome.report) },
+                (point.keep_report && run == 0).then_some(outcome.report),
+            )),
         }
     }
 
@@ -175,12 +218,12 @@ impl<'a> Batch<'a> {
             output::say("warning", format_args!("{label}: {warning}"));
         }
         let mut failed =
-            samples.filter_map(|(label, sample)| Some((label, sample.seed, sample.failures.first()?)));
-        let Some((label, seed, failure)) = failed.next() else { return Ok(()) };
+            samples.filter_map(|(label, sample)| Some((label, sample.options(), sample.failures.first()?)));
+        let Some((label, options, failure)) = failed.next() else { return Ok(()) };
         let others = match failed.count() {
             0 => String::new(),
             others => format!("\n  and {others} more of the runs failed"),
         };
-        Err(Error::failed(format!("{label}, seed {seed}: {failure}{others}")))
+        Err(Error::failed(format!("{label}, with {options}: {failure}{others}")))
     }
 }

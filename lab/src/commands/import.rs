@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_base::error::Result;
-use lagvisor_import::Source;
-use lagvisor_scenario::{Changes, limits};
+use lagvisor_import::Cgroup;
+use lagvisor_scenario::Changes;
 
 use crate::{input, output};
 
@@ -25,13 +25,14 @@ pub struct Import {
     /// Refuse what cannot be modelled, instead of warning of it
     #[arg(long)]
     strict: bool,
+    /// The host's version of cgroups, which sets the scale of libvirt's <shares>. Default: v2
+    #[arg(long, ignore_case = true)]
+    cgroup: Option<Cgroup>,
 }
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let source =
-            |path: &PathBuf| Ok(Source::new(&path.to_string_lossy(), input::read(path, limits::FILE_BYTES)?));
-        let scenario = input::import(&self.files.iter().map(source).collect::<Result<Vec<_>>>()?)?;
+        let scenario = input::import(&self.files, self.cgroup)?;
         scenario.resolve(&Changes { strict: self.strict, ..Changes::default() })?;
         output::print(&scenario.text)
     }

@@ -1,6 +1,5 @@
 //! `lagvisor completions` and `lagvisor man`: the command line's own description, for shells and for `man`.
 
-use std::fs;
 use std::path::PathBuf;
 
 use clap::{Args, CommandFactory};
@@ -8,6 +7,7 @@ use clap_complete::Shell;
 use lagvisor_base::error::{Error, Result};
 
 use super::Command;
+use crate::files::{Kind, OutputFile};
 use crate::output;
 
 #[derive(Args)]
@@ -34,9 +34,13 @@ pub struct Man {
 
 impl Man {
     pub fn run(self) -> Result<()> {
-        let folder = &self.folder;
-        let written =
-            fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Command::command(), folder));
-        written.map_err(|error| Error::input(format!("cannot write to {}: {error}", folder.display())))
+        let mut top = Command::command().disable_help_subcommand(true);
+        top.build();
+        for command in top.get_subcommands().chain([&top]) {
+            let (page, mut text) = (clap_mangen::Man::new(command.clone()), Vec::new());
+            page.render(&mut text).map_err(Error::output)?;
+            OutputFile::save(&self.folder, &page.get_filename(), Kind::ManualPage, &text)?;
+        }
+        Ok(())
     }
 }

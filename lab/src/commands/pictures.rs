@@ -1,12 +1,12 @@
 //! `--html` and `--perfetto`, which `run`, `compare` and `report` share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_base::error::Result;
 use lagvisor_views::Views;
 
-use crate::output::OutputFile;
+use crate::files::{Kind, OutputFile};
 
 /// Which pictures to draw.
 #[derive(Args)]
@@ -21,12 +21,11 @@ pub struct PictureOptions {
 }
 
 impl PictureOptions {
-    /// Starts the files. Neither may be the other, or one that the command also `uses`.
-    pub fn create(&self, uses: &[&Path]) -> Result<Views<OutputFile>> {
-        let page = self.html.as_deref().map(|path| OutputFile::create_beside(path, uses)).transpose()?;
-        let uses: Vec<_> = uses.iter().copied().chain(self.html.as_deref()).collect();
+    /// Starts the files.
+    pub fn create(&self) -> Result<Views<OutputFile>> {
+        let page = self.html.as_deref().map(|path| OutputFile::create(path, Kind::Page)).transpose()?;
         let export =
-            self.perfetto.as_deref().map(|path| OutputFile::create_beside(path, &uses)).transpose()?;
+            self.perfetto.as_deref().map(|path| OutputFile::create(path, Kind::Perfetto)).transpose()?;
         Views::new(page, export)
     }
 }

@@ -1,6 +1,6 @@
 //! `lagvisor report`: the tables, the page and the longest wait of a trace.
 
-use std::fs;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
@@ -12,8 +12,7 @@ use lagvisor_trace::read::{self, Reading};
 
 use super::options::ReportOptions;
 use super::pictures::PictureOptions;
-use crate::input;
-use crate::output::{self, Progress};
+use crate::{input, output};
 
 #[derive(Args)]
 pub struct Report {
@@ -28,12 +27,12 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<()> {
         let source = input::open(&self.trace)?;
-        let size = fs::metadata(&self.trace).ok().filter(|it| it.is_file()).map(|it| it.len());
+        let size = source.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
         let name = self.trace.to_string_lossy();
         let name = if name == "-" { "standard input" } else { &name };
         interrupt::catch();
-        let mut views = self.pictures.create(&[&self.trace])?;
-        let mut source = Watched { source, size, read: 0, progress: Progress::new() };
+        let mut views = self.pictures.create()?;
+        let mut source = Watched { source, size, read: 0 };
         let Reading { report, stories, error } = read::read(name, &mut source, &mut views)?;
 
         let written =
@@ -50,11 +49,10 @@ impl Report {
 
 /// A trace that shows how much of it has been read, and that ends at Ctrl-C.
 struct Watched {
-    source: Box<dyn Read>,
+    source: File,
     /// The size of the whole, if that is known.
     size: Option<u64>,
     read: u64,
-    progress: Progress,
 }
 
 impl Read for Watched {
@@ -65,7 +63,7 @@ impl Read for Watched {
         let bytes = self.source.read(buffer)?;
         self.read += bytes as u64;
         let fraction = self.size.map_or(0.0, |size| self.read as f64 / size as f64);
-        self.progress.show(fraction, || format!("{} MiB", self.read >> 20));
+        output::progress(fraction, || format!("{} MiB", self.read >> 20));
         Ok(bytes)
     }
 }

@@ -1,6 +1,6 @@
 //! `lagvisor run`: one scenario, once.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_analysis::Observer;
@@ -9,13 +9,14 @@ use lagvisor_base::text::shell_word;
 use lagvisor_experiment::Experiment;
 use lagvisor_launch::interrupt;
 use lagvisor_report::Summary;
+use lagvisor_scenario::IgnoredSettings;
 use lagvisor_trace::TraceWriter;
 use lagvisor_views::pcap::PcapWriter;
 
 use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
 use super::pictures::PictureOptions;
-use crate::output::OutputFile;
+use crate::files::{Kind, OutputFile};
 use crate::{input, running};
 
 #[derive(Args)]
@@ -46,16 +47,15 @@ impl Run {
         let mut setup =
             input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
+        setup.warnings = IgnoredSettings::of(&setup).check(target.clock())?;
         self.network.apply(&mut setup, target)?;
         let mut experiment = Experiment::new(setup, target);
 
         interrupt::catch();
-        let (scenario, trace, pcap) = (Path::new(&self.scenario), self.trace.as_deref(), self.network.pcap());
-        let files: Vec<_> = [Some(scenario), trace, pcap].into_iter().flatten().collect();
-        let mut views = self.pictures.create(&files)?;
+        let mut views = self.pictures.create()?;
         views.prepare(&mut experiment);
-        let trace = trace.map(|path| OutputFile::create_beside(path, &files[..1])).transpose()?;
-        let pcap = pcap.map(|path| OutputFile::create_beside(path, &files[..files.len() - 1])).transpose()?;
+        let trace = self.trace.as_deref().map(|path| OutputFile::create(path, Kind::Trace)).transpose()?;
+        let pcap = self.network.pcap().map(|path| OutputFile::create(path, Kind::Pcap)).transpose()?;
         let mut trace = trace.map(|file| TraceWriter::new(file, &experiment)).transpose()?;
         let mut pcap =
             pcap.map(|file| PcapWriter::new(file, experiment.setup.plan.switch.capture)).transpose()?;

@@ -1,7 +1,9 @@
 //! `lagvisor show`: a scenario as TOML.
 
 use clap::Args;
+use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
+use lagvisor_scenario::IgnoredSettings;
 
 use super::options::ScenarioOptions;
 use crate::{input, output};
@@ -23,6 +25,7 @@ impl Show {
         let scenario = input::scenario(&self.scenario)?;
         let changes = self.changes.changes(self.policy.as_deref())?;
         let setup = scenario.resolve(&changes)?;
+        output::warn(IgnoredSettings::of(&setup).check(Clock::Modelled)?);
         if changes.is_empty() {
             return output::print(&scenario.text);
         }

@@ -12,7 +12,7 @@ use lagvisor_scenario::Override;
 use lagvisor_views::Views;
 use serde_json::json;
 
-use super::batch::{Batch, MOST_RUNS, Results, runs};
+use super::batch::{Batch, MOST_RUNS, Results, runs, spread_caption};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use crate::{input, output};
 
@@ -70,6 +70,11 @@ impl Sweep {
             let mut changes = self.changes.changes(self.policy.as_deref())?;
             for &change in &point {
                 match change.key().to_lowercase().as_str() {
+                    "policy" if self.policy.is_some() => {
+                        return Err(
+                            Error::input("--policy has no effect beside --vary policy").help("leave it out")
+                        );
+                    }
                     "policy" => changes.policy = Some(change.value()),
                     "variant" => {
                         changes.variants.extend(Some(change.value()).filter(|name| name != "default"))
@@ -88,6 +93,7 @@ impl Sweep {
         }
 
         let target = self.platform.target(Platform::Sim, batch.cpus)?;
+        batch.check_settings(target)?;
         let (results, verdict) = batch.run(target, &mut Views::default())?;
         let findings =
             Findings { keys, points: values.into_iter().zip(results).collect(), platform: target.into() };
@@ -124,8 +130,11 @@ impl Findings<'_> {
                 columns.iter().map(|figure| sample::cell(Spread::of_figure(samples, figure), figure.unit));
             table.row(values.iter().cloned().chain(cells).chain([remark(samples)]));
         }
-        let runs =
-            if runs > 1 { format!("; the mean of {runs} runs, ± the furthest") } else { String::new() };
+        let runs = if runs > 1 {
+            format!("; {}", spread_caption(runs, &self.points[0].1.samples))
+        } else {
+            String::new()
+        };
         format!("{}\nOn {}{runs}\n\n{table}", bold(heading), self.platform.text)
     }
 
@@ -133,14 +142,19 @@ impl Findings<'_> {
         let columns = self.columns();
         let keys =
             self.keys.iter().map(|key| key.to_string()).chain(columns.iter().map(|figure| csv_title(figure)));
-        let mut csv =
-            csv_line(keys.chain(["run_seed", "failed", "platform", "arch", "clock"].map(String::from)));
+        let mut csv = csv_line(
+            keys.chain(["run_jitter", "run_seed", "failed", "platform", "arch", "clock"].map(String::from)),
+        );
         let lagvisor_report::Platform { platform, arch, clock, .. } = &self.platform;
         for (values, results) in &self.points {
             for sample in &results.samples {
                 let cells =
                     columns.iter().map(|it| sample.value(it).map(|it| it.to_string()).unwrap_or_default());
-                let run = [sample.seed.to_string(), (!sample.failures.is_empty()).to_string()];
+                let run = [
+                    sample.jitter.unwrap_or_default().into(),
+                    sample.seed.to_string(),
+                    (!sample.failures.is_empty()).to_string(),
+                ];
                 let place = [platform, arch, clock].map(|it| it.clone().unwrap_or_default());
                 csv += &csv_line(values.iter().cloned().chain(cells).chain(run).chain(place));
             }

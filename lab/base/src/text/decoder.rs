@@ -1,140 +1,74 @@
-//! The one decoder of the text files that users bring: scenarios, other tools' files and traces.
+//! Text as editors, terminals and Windows save it, made plain.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
-/// The bytes that are decoded at once.
-const CHUNK: u64 = 64 << 10;
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-/// Reads UTF-8, UTF-16 or Latin-1 in constant memory, and gives UTF-8 without byte order marks, whose lines
-/// end in `\n` and whose spaces are plain ones. What is not text is [`io::ErrorKind::InvalidData`].
-pub struct Decoder<R> {
-    source: R,
-    /// Known from the first two bytes.
-    encoding: Option<Encoding>,
-    /// Read, but not yet decoded: between chunks, the start of a character.
-    raw: Vec<u8>,
-    text: String,
-    /// How much of `text` the reader has had.
-    taken: usize,
-    /// Whether the last character was `\r`, so that a `\n` now ends no further line.
-    after_return: bool,
-    keeps_zeros: bool,
+/// The most bytes that are decoded at once.
+const CHUNK: usize = 64 << 10;
+
+/// `text` with lines that end in `\n`, with plain spaces, and without marks that carry no text.
+pub fn normalise(text: &str) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    // DOS ends a file with Ctrl-Z, and files that were joined have a byte order mark in the middle.
+    if !text.is_ascii() || text.contains('\u{1a}') {
+        text = text.replace(['\u{feff}', '\u{1a}'], "").replace(['\u{a0}', '\u{202f}'], " ").into();
+    }
+    text
 }
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    /// A byte that is not UTF-8 is read as Latin-1.
-    Utf8,
-    /// With what makes a code unit of two bytes.
-    Utf16(fn([u8; 2]) -> u16),
+/// Reads a stream of any length as [normalised](normalise) text. It is UTF-8, or UTF-16 if it has a byte
+/// order mark. Bytes that are neither become U+FFFD.
+pub struct Decoder<R> {
+    source: DecodeReaderBytes<R, Vec<u8>>,
+    chunk: Vec<u8>,
+    /// The part of `chunk` that the reader has yet to take.
+    unread: std::ops::Range<usize>,
+    /// Whether the last chunk ended in `\r`, so that a `\n` now belongs to that line end.
+    after_return: bool,
+    /// Whether any character so far is U+FFFD.
+    pub has_replacements: bool,
 }
 
 impl<R: Read> Decoder<R> {
-    /// The text of these bytes.
+    /// The text of `source`.
     pub fn new(source: R) -> Self {
-        Self {
-            source,
-            encoding: None,
-            raw: Vec::new(),
-            text: String::new(),
-            taken: 0,
-            after_return: false,
-            keeps_zeros: false,
-        }
+        let source = DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding_rs::UTF_8))
+            .bom_override(true)
+            .build_with_buffer(source, vec![0; CHUNK])
+            .expect("the buffer holds a character");
+        Self { source, chunk: vec![0; CHUNK], unread: 0..0, after_return: false, has_replacements: false }
     }
 
-    /// Has it pass on bytes of zero, which otherwise show that a file is not text.
-    #[must_use]
-    pub fn keeping_zeros(self) -> Self {
-        Self { keeps_zeros: true, ..self }
-    }
-
-    /// Replaces `text` with that of the next chunk. Returns whether more may follow.
+    /// Reads the next chunk, and returns whether there was one.
     fn refill(&mut self) -> io::Result<bool> {
-        let more = self.source.by_ref().take(CHUNK).read_to_end(&mut self.raw)? as u64 == CHUNK;
-        self.text.clear();
-        self.taken = 0;
-        let encoding = *self.encoding.get_or_insert(match self.raw[..] {
-            [0xff, 0xfe, ..] | [1..=255, 0, ..] => Encoding::Utf16(u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=255, ..] => Encoding::Utf16(u16::from_be_bytes),
-            _ => Encoding::Utf8,
-        });
-        let used = match encoding {
-            Encoding::Utf8 => Some(utf8(&self.raw, more, &mut self.text)),
-            Encoding::Utf16(unit) => utf16(&self.raw, unit, more, &mut self.text),
-        };
-        let used = used.filter(|_| self.keeps_zeros || !self.text.contains('\0')).ok_or_else(|| {
-            io::Error::new(io::ErrorKind::InvalidData, "it is not text in UTF-8, UTF-16 or Latin-1")
-        })?;
-        self.raw.drain(..used);
-        self.tidy();
-        Ok(more)
-    }
-
-    fn tidy(&mut self) {
-        if std::mem::replace(&mut self.after_return, self.text.ends_with('\r')) && self.text.starts_with('\n')
-        {
-            self.text.remove(0);
+        let length = self.source.read(&mut self.chunk)?;
+        // Each read gives whole characters.
+        let text = str::from_utf8(&self.chunk[..length]).map_err(io::Error::other)?;
+        self.unread = usize::from(self.after_return && text.starts_with('\n'))..length;
+        self.after_return = text.ends_with('\r');
+        if let Cow::Owned(plain) = normalise(text) {
+            self.has_replacements |= plain.contains(char::REPLACEMENT_CHARACTER);
+            self.unread.end = plain.len();
+            self.chunk[..plain.len()].copy_from_slice(plain.as_bytes());
         }
-        if self.text.contains('\r') {
-            self.text = self.text.replace("\r\n", "\n").replace('\r', "\n");
-        }
-        // DOS ends a file with Ctrl-Z, and files that were joined have a byte order mark in the middle.
-        if !self.text.is_ascii() || self.text.contains('\u{1a}') {
-            self.text = self.text.replace(['\u{feff}', '\u{1a}'], "").replace(['\u{a0}', '\u{202f}'], " ");
-        }
+        Ok(length > 0)
     }
-}
-
-/// Decodes `raw` into `text`, but for a character whose rest may come if there is `more`. Returns the bytes used.
-fn utf8(raw: &[u8], more: bool, text: &mut String) -> usize {
-    if let Ok(all) = str::from_utf8(raw) {
-        text.push_str(all);
-        return raw.len();
-    }
-    let mut used = 0;
-    for chunk in raw.utf8_chunks() {
-        text.push_str(chunk.valid());
-        used += chunk.valid().len();
-        if !more || used + chunk.invalid().len() < raw.len() {
-            text.extend(chunk.invalid().iter().copied().map(latin1));
-            used += chunk.invalid().len();
-        }
-    }
-    used
-}
-
-/// Latin-1, with the quotes and dashes that Windows adds to it.
-fn latin1(byte: u8) -> char {
-    match byte {
-        0x91..=0x97 => ['‘', '’', '“', '”', '•', '–', '—'][usize::from(byte - 0x91)],
-        _ => byte.into(),
-    }
-}
-
-/// As [`utf8`]; `None` if `raw` is not UTF-16.
-fn utf16(raw: &[u8], unit: fn([u8; 2]) -> u16, more: bool, text: &mut String) -> Option<usize> {
-    let (mut pairs, []) = raw.as_chunks() else { return None };
-    if let [whole @ .., last] = pairs
-        && more
-        && (0xd800..0xdc00).contains(&unit(*last))
-    {
-        pairs = whole;
-    }
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(decoded.ok()?);
-    }
-    Some(2 * pairs.len())
 }
 
 impl<R: Read> BufRead for Decoder<R> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        while self.taken == self.text.len() && self.refill()? {}
-        Ok(&self.text.as_bytes()[self.taken..])
+        while self.unread.is_empty() && self.refill()? {}
+        Ok(&self.chunk[self.unread.clone()])
     }
 
     fn consume(&mut self, amount: usize) {
-        self.taken += amount;
+        self.unread.start += amount;
     }
 }
 
@@ -150,42 +84,15 @@ impl<R: Read> Read for Decoder<R> {
 mod tests {
     use super::*;
 
-    fn decode(bytes: &[u8]) -> Option<String> {
-        io::read_to_string(Decoder::new(bytes)).ok()
-    }
-
-    fn in_utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
-        text.encode_utf16().flat_map(bytes).collect()
-    }
-
-    #[test]
-    fn every_encoding_gives_the_same_text() {
-        let saved = [
-            "\u{feff}a =\u{a0}\"1µs–\"\n".into(),
-            b"a = \"1\xb5s\x96\"\r\x1a".to_vec(),
-            in_utf16("\u{feff}a = \"1µs–\"\r\n", u16::to_le_bytes),
-            in_utf16("\u{feff}a = \"1µs–\"\r\n", u16::to_be_bytes),
-            in_utf16("a = \"1µs–\"\r\n", u16::to_le_bytes),
-            in_utf16("a = \"1µs–\"\r\n", u16::to_be_bytes),
-        ];
-        for bytes in saved {
-            assert_eq!(decode(&bytes).as_deref(), Some("a = \"1µs–\"\n"), "{bytes:x?}");
-        }
-    }
-
-    #[test]
-    fn what_is_not_text_is_refused() {
-        for bytes in [&b"\x7fELF\x02\x01\0\0"[..], b"\xff\xfea\0b", b"\xff\xfe\0\0a\0\0\0", b"a\0\0\xd8"] {
-            assert_eq!(decode(bytes), None, "{bytes:x?}");
-        }
-    }
-
     #[test]
     fn a_chunk_may_end_anywhere_in_a_character_or_a_line_end() {
-        for length in CHUNK as usize - 8..=CHUNK as usize {
-            let [saved, clean] = ["\r\n", "\n"].map(|end| format!("{}🦀{end}µ", "x".repeat(length)));
-            assert!(decode(saved.as_bytes()) == Some(clean.clone()), "{length}");
-            assert!(decode(&in_utf16(&saved, u16::to_le_bytes)) == Some(clean), "{length}");
+        for length in CHUNK - 12..=CHUNK {
+            let [saved, plain] = ["\r\n", "\n"].map(|end| format!("{}🦀{end}µ", "x".repeat(length)));
+            let utf16: Vec<u8> =
+                format!("\u{feff}{saved}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+            for bytes in [saved.as_bytes(), &utf16] {
+                assert!(io::read_to_string(Decoder::new(bytes)).unwrap() == plain, "{length}");
+            }
         }
     }
 }

@@ -4,7 +4,20 @@ mod decoder;
 
 use std::borrow::Cow;
 
-pub use self::decoder::Decoder;
+pub use self::decoder::{Decoder, normalise};
+
+/// `text` without the escape sequences that set its colours, as `lscpu` and `grep` print them on a terminal.
+pub fn without_colours(text: &str) -> String {
+    let mut parts = text.split("\x1b[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix(['m', 'K']) {
+            Some(rest) => plain.push_str(rest),
+            None => plain.extend(["\x1b[", part]),
+        }
+    }
+    plain
+}
 
 /// `text` without what a copy from a terminal or a mail has above and below it: a shell's prompts, or the
 /// fences of a block of code. Lines keep their numbers.
@@ -28,11 +41,17 @@ pub fn is_prompt(line: &str) -> bool {
 
 /// `text` with everything escaped that could steer a terminal, except the ends of lines.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| c.is_control() && c != '\n' || matches!(c, '\u{202a}'..='\u{202e}');
+    let reorders = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |c: char| c.is_control() && c != '\n' || reorders(c);
     if !text.contains(steers) {
         return text.into();
     }
     text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// `text` as [`printable`] gives it, on one line.
+pub fn one_line(text: &str) -> String {
+    printable(text).replace('\n', " ")
 }
 
 /// `text` as one word of a shell's command line.

@@ -2,7 +2,7 @@
 
 use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
-use lagvisor_sched::{CpuSet, Nanos, Weight};
+use lagvisor_sched::{CpuSet, Nanos};
 
 use super::super::draft::Vm;
 use super::super::xml::Element;
@@ -36,12 +36,7 @@ pub fn read<'a>(cputune: &Element<'a>, most: usize, active: &CpuSet, vm: &mut Vm
         }
     }
     if let Some(element) = cputune.child("shares") {
-        let asked = element.at.integer(&element.text, 0..=u64::MAX)?;
-        let shares = asked.clamp(2, Weight::LIMIT.into());
-        if shares != asked {
-            element.at.warn(format!("shares of {asked} become {shares}, as they do in Linux"));
-        }
-        vm.keys.push(("shares", shares.to_string()));
+        vm.shares = Some((element.at.integer(&element.text, 0..=u64::MAX)?, element.at));
     }
     quota(cputune, active.len(), vm)
 }

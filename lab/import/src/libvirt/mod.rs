@@ -2,6 +2,7 @@
 
 mod cputune;
 mod interface;
+pub mod shares;
 
 use std::collections::BTreeSet;
 
@@ -54,7 +55,7 @@ fn pin<'a>(element: &Element<'a>) -> Result<Pin<'a>> {
     Ok(Pin { cpus: element.at.cpus(element.require("cpuset")?)?, at: element.at })
 }
 
-/// How many vCPUs it may have, and which are online at boot.
+/// How many vCPUs it may have, and which are online at boot. As in libvirt, `<vcpus>` overrides `<vcpu>`.
 fn vcpus(domain: &Element<'_>) -> Result<(usize, CpuSet)> {
     let Some(vcpu) = domain.child("vcpu") else { return Ok((1, CpuSet::first(1))) };
     let most = vcpu.at.integer(&vcpu.text, 1..=limits::CPUS)?;
@@ -63,11 +64,10 @@ fn vcpus(domain: &Element<'_>) -> Result<(usize, CpuSet)> {
     let id = |vcpu: &Element<'_>| vcpu.at.integer(vcpu.require("id")?, 0..=most - 1).map(CpuId::from_index);
     let enabled: CpuSet =
         list.all("vcpu").filter(|vcpu| vcpu.has("enabled", "yes")).map(id).collect::<Result<_>>()?;
-    if enabled.len() == current {
-        return Ok((most, enabled));
+    if enabled.is_empty() {
+        return Err(list.at.error("<vcpus> enables no vCPU"));
     }
-    list.at.warn(format!("<vcpus> enables {} vCPUs but <vcpu> says {current}, which is used", enabled.len()));
-    Ok((most, CpuSet::first(current)))
+    Ok((most, enabled))
 }
 
 /// The guest's own topology. QEMU numbers a core's threads adjacently, and gives each die a cache.

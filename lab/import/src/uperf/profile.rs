@@ -210,7 +210,8 @@ pub fn time(text: &str, at: At<'_>) -> Result<Nanos> {
         Some(Nanos((number * scale).round() as u64))
     });
     nanos.filter(|time| (Nanos(1)..=limits::TIME).contains(time)).ok_or_else(|| {
-        at.error(format!("`{text}` is not a time that uperf takes"))
-            .help("write seconds, or a number and s, ms, us or ns; it must be above 0")
+        let usage = "write seconds, or a number and s, ms, us or ns; it must be above 0";
+        let error = at.error(format!("`{text}` is not a time that uperf takes"));
+        error.help(if text.is_ascii() { usage } else { values::MISREAD })
     })
 }

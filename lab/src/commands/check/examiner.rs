@@ -13,11 +13,10 @@ use lagvisor_scenario::Scenario;
 
 use super::super::options::cores;
 use super::grades::{CaseGrade, Evidence, Grades, PromiseGrade};
-use crate::output::Progress;
+use crate::output;
 
 pub struct Examiner {
     pub subject: Subject,
-    progress: Progress,
 }
 
 /// How often something went wrong, and the instance with the lowest seed.
@@ -36,7 +35,7 @@ impl Misses {
 
 impl Examiner {
     pub fn new(subject: Subject) -> Self {
-        Self { subject, progress: Progress::new() }
+        Self { subject }
     }
 
     /// Tries the five promises in the scenarios of `seeds`.
@@ -116,7 +115,7 @@ impl Examiner {
             let mut indices =
                 std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&index| index < jobs);
             let failed = indices.find_map(|index| {
-                self.progress.show(index as f64 / jobs as f64, || format!("{index} of {jobs} {what}"));
+                output::progress(index as f64 / jobs as f64, || format!("{index} of {jobs} {what}"));
                 let done = job(index);
                 let done = if interrupt::requested() {
                     Err(Error::failed("the check was interrupted"))

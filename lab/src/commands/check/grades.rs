@@ -5,7 +5,7 @@ use std::fmt;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::table::{Table, fill};
 use lagvisor_base::terminal::{as_typed, bold};
-use lagvisor_base::text::{printable, shell_word};
+use lagvisor_base::text::{one_line, printable, shell_word};
 use lagvisor_base::units::{count, percent, quantity};
 use lagvisor_experiment::trials::{Limit, Reading};
 use lagvisor_report::Platform;
@@ -82,7 +82,7 @@ impl Grades {
 
     /// The options that make a run like the check's, for a shell.
     pub fn options(&self) -> String {
-        let quoted = |set: &String| format!(" --set {}", shell_word(&printable(set).replace('\n', " ")));
+        let quoted = |set: &String| format!(" --set {}", shell_word(&one_line(set)));
         format!("--policy {}{}", self.policy, self.set.iter().map(quoted).collect::<String>())
     }
 

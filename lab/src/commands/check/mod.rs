@@ -3,20 +3,20 @@
 mod examiner;
 mod grades;
 
-use std::fs;
-use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::trials::{Case, Subject};
 use lagvisor_launch::interrupt;
-use lagvisor_scenario::{BASELINE, Changes, Override, Scenario, values};
+use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, values};
 
 use self::examiner::Examiner;
 use self::grades::{Evidence, Grades};
 use super::options::PlatformOptions;
-use crate::output::{self, OutputFile};
+use crate::files::{Kind, OutputFile, with_checksum};
+use crate::output;
 
 #[derive(Args)]
 pub struct Check {
@@ -30,10 +30,10 @@ pub struct Check {
     #[arg(long, conflicts_with_all = ["cases", "case", "baseline"])]
     promises: bool,
     /// Check only the cases
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["trials", "seed"])]
     cases: bool,
     /// Check only this case; repeatable
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["trials", "seed"])]
     case: Vec<String>,
     /// Also check that each case's baseline shows its failure
     #[arg(long)]
@@ -68,6 +68,7 @@ impl Check {
             .resolve(&Changes { keys: Vec::new(), ..changes.clone() })?
             .policy()
             .to_owned();
+        self.check_settings(&changes)?;
         let examiner = Examiner::new(Subject {
             changes,
             target: self.platform.modelled_target()?,
@@ -84,11 +85,7 @@ impl Check {
         let options = grades.options();
         let (policy, mut saved) = (grades.policy.clone(), Ok(()));
         for (name, evidence) in grades.evidence_mut() {
-            saved = saved.and(self.save(
-                &format!("{policy}-{}.toml", name.replace(' ', "-")),
-                evidence,
-                &options,
-            ));
+            saved = saved.and(self.save(&format!("{policy}-{}", name.replace(' ', "-")), evidence, &options));
         }
 
         if self.json {
@@ -109,13 +106,28 @@ impl Check {
         Ok(Case::ALL.iter().filter(is_chosen).collect())
     }
 
-    fn save(&self, name: &str, evidence: &mut Evidence, options: &str) -> Result<()> {
-        let (folder, path) = (self.out.display(), self.out.join(name));
-        fs::create_dir_all(&self.out).map_err(|it| Error::failed(format!("cannot make {folder}: {it}")))?;
-        let mut file = OutputFile::create(&path)?;
-        write!(file, "# It fails with {options}.\n{}", evidence.scenario).map_err(Error::output)?;
-        file.finish(false)?;
-        evidence.file = Some(path.display().to_string());
+    /// Refuses a `--set` that has no effect in any case, and warns of one that the policy ignores.
+    fn check_settings(&self, changes: &Changes) -> Result<()> {
+        let mut ignored = IgnoredSettings::default();
+        for case in Case::ALL.iter() {
+            // A key that names a VM or a thread fits only some cases. Running one of the others says so.
+            if let Ok(setup) = Scenario::builtin(case.name)?.resolve(changes) {
+                ignored.add(&setup);
+            }
+        }
+        output::warn(ignored.check(Clock::Modelled)?);
+        Ok(())
+    }
+
+    /// Writes `STEM.toml`, or else `STEM-2.toml` and so on if the user has edited that.
+    fn save(&self, stem: &str, evidence: &mut Evidence, options: &str) -> Result<()> {
+        let first = format!("{stem}.toml");
+        let mut names =
+            [first.clone()].into_iter().chain((2..100).map(|number| format!("{stem}-{number}.toml")));
+        let name = names.find(|name| Kind::Miss.may_replace(&self.out.join(name))).unwrap_or(first);
+        let text = with_checksum(&format!("# It fails with {options}.\n{}", evidence.scenario));
+        OutputFile::save(&self.out, &name, Kind::Miss, text.as_bytes())?;
+        evidence.file = Some(self.out.join(name).display().to_string());
         Ok(())
     }
 }

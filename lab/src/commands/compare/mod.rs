@@ -99,11 +99,12 @@ impl Compare {
             sides.push((changes, setup));
         }
         let (first, last) = (&sides[0], &sides[sides.len() - 1]);
+        let target = self.platform.target(Platform::Sim, batch.cpus)?;
+        batch.check_settings(target)?;
         let trials = self.ablate.then(|| ablation::plan(&mut batch, first, last)).transpose()?;
 
-        let target = self.platform.target(Platform::Sim, batch.cpus)?;
         interrupt::catch();
-        let mut views = self.pictures.create(&[self.scenario.as_ref()])?;
+        let mut views = self.pictures.create()?;
         let (mut results, verdict) = batch.run(target, &mut views)?;
         let mut take = |index: usize| mem::take(&mut results[index]);
         let has_reference = points.iter().any(|(.., reference)| reference.is_some());

@@ -13,6 +13,7 @@ use lagvisor_report::{Better, Pool, Report, Sched, Verdict};
 use lagvisor_scenario::sched::TIMES;
 use lagvisor_sched::Mechanism;
 
+use super::super::batch::spread_caption;
 use super::{Column, Comparison};
 
 /// The most pools in a table.
@@ -79,7 +80,7 @@ impl Comparison {
             facts.extend(report.seed.filter(|_| self.seeds == 1).map(|seed| format!("seed {seed}")));
         }
         if self.seeds > 1 {
-            facts.push(format!("the mean of {} seeds ± the furthest", self.seeds));
+            facts.push(spread_caption(self.seeds, &self.policies[0].runs));
         }
         format!("On {}; {}", self.platform.text, facts.join(", "))
     }

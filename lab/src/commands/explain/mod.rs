@@ -11,6 +11,7 @@ use lagvisor_base::terminal::bold;
 use lagvisor_base::units::plural;
 use lagvisor_experiment::Experiment;
 use lagvisor_launch::interrupt;
+use lagvisor_scenario::IgnoredSettings;
 use lagvisor_sched::Nanos;
 
 use self::focus::{Focus, FocusOptions};
@@ -45,6 +46,7 @@ impl Explain {
             input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let focus = self.focus.read(&setup, if self.worst { setup.warmup } else { Nanos::ZERO })?;
         let target = self.platform.target(Platform::Sim, setup.plan.host.topology.cpu_count())?;
+        output::warn(IgnoredSettings::of(&setup).check(target.clock())?);
         setup.kernels_mut().for_each(|kernel| kernel.explain = true);
         // No figure is shown, so a run that ends early has nothing to be warned of.
         (setup.score, setup.warmup) = (None, Nanos::ZERO);

@@ -54,6 +54,10 @@ pub fn read(name: &str, source: &mut dyn Read, views: &mut Views<impl Write>) ->
         let error = Error::input(format!("{name} is {what}, not text"));
         return Err(error.help(format!("try `{command} FILE | lagvisor report -`")));
     }
+    if matches!(start[..], [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..]) {
+        let error = Error::input(format!("{name} looks like UTF-16, but has no byte order mark"));
+        return Err(error.help("try `iconv -f UTF-16LE -t UTF-8 FILE | lagvisor report -`, or UTF-16BE"));
+    }
     let mut source = start.chain(source);
     let mut text = Text::new(&mut source);
     let (reading, skipped) = match begin(&mut text) {
@@ -73,6 +77,11 @@ pub fn read(name: &str, source: &mut dyn Read, views: &mut Views<impl Write>) ->
         (Ok(reading), Some(error)) => Reading { error: Some(Error::failed(cannot_read(error))), ..reading },
         (reading, None) => reading?,
     };
+    if text.decoder.has_replacements {
+        let warning = "some bytes are not UTF-8, and names show them as \u{fffd}; if the trace is in Latin-1, \
+                       convert it with `iconv -f LATIN1 -t UTF-8`";
+        reading.report.warnings.push(warning.into());
+    }
     reading.report.trace.iter_mut().for_each(|facts| facts.skipped_lines += skipped);
     Ok(reading)
 }

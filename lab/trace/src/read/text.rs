@@ -10,7 +10,7 @@ const LINE_BYTES: u64 = 4 << 20;
 
 /// A trace's text.
 pub struct Text<'a> {
-    decoder: Decoder<&'a mut dyn Read>,
+    pub decoder: Decoder<&'a mut dyn Read>,
     line: Vec<u8>,
     /// Lines to give before any more are read.
     returned: VecDeque<String>,
@@ -23,9 +23,7 @@ pub struct Text<'a> {
 impl<'a> Text<'a> {
     pub fn new(source: &'a mut dyn Read) -> Self {
         let (line, returned, lines, error) = Default::default();
-        // A file that a crash has cut short often ends in zeros, and what comes before them is good.
-        let decoder = Decoder::new(source).keeping_zeros();
-        Self { decoder, line, returned, lines, error }
+        Self { decoder: Decoder::new(source), line, returned, lines, error }
     }
 
     /// The next line, without white space at its end.

@@ -1,0 +1,349 @@
+//! Finds the settings that would have no effect, so that none is ignored in silence.
+//!
+//! One on the command line is refused. One in a file is only warned of, because a file serves for many runs:
+//! a variant or another platform may use it. One that only the policy ignores is always a warning.
+
+use std::collections::HashSet;
+
+use lagvisor_abi::Clock;
+use lagvisor_base::error::{Error, Result};
+use lagvisor_sched::{Config, Mechanism};
+
+use super::setup::Setup;
+use super::tree::{Node, Value, same_word};
+use super::{sched, values};
+use lagvisor_base::place::Place;
+
+/// The keys of `[sched]` that only a guest reads, and those that only the host does.
+const GUEST_ONLY: [&str; 3] = ["halt_aware", "busy_halt", "spin_yield"];
+const HOST_ONLY: [&str; 5] = ["vm_shares", "quota", "avoid_siblings", "halt_polling", "halt_poll"];
+
+/// Keys of `[sched]` that count only while one of some switches is on (`true`) or off (`false`).
+const NEEDS: [(&str, &[&str], bool); 8] = [
+    ("tick", &["tickless"], false),
+    ("min_turn_time", &["min_turn", "deferred_preemption"], true),
+    ("balance_interval", &["periodic_balance", "rotation", "catch_up"], true),
+    ("halt_poll", &["halt_polling"], true),
+    ("deferred_preemption", &["wake_preemption"], true),
+    ("wide_search", &["idle_search"], true),
+    ("busy_halt", &["halt_aware"], true),
+    ("periodic_balance", &["rotation"], false),
+];
+
+/// The built-in policies whose pick rule reads no weight, and those whose rule reads no slice.
+const WITHOUT_WEIGHTS: [&str; 3] = ["global-rr", "sticky-rr", "fifo"];
+const WITHOUT_SLICES: [&str; 1] = ["fifo"];
+
+/// What keeps a setting from having an effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Cause {
+    Scenario,
+    Policy,
+    RealClock,
+}
+
+/// A cause, the words that follow "has no effect", and what to do.
+type Reason = (Cause, String, String);
+
+/// A setting that has no effect anywhere in one run.
+#[derive(Clone, Debug)]
+pub struct Ignored {
+    cause: Cause,
+    text: String,
+    help: String,
+    place: Place,
+}
+
+impl Ignored {
+    fn new(key: &str, (cause, why, help): Reason, place: Place) -> Self {
+        Self { cause, text: format!("`{key}` has no effect {why}"), help, place }
+    }
+
+    /// `--guest-policy`, in a scenario without guests.
+    pub(super) fn guest_policy(place: Place) -> Self {
+        Self::new("--guest-policy", (Cause::Scenario, "without a VM".into(), "use --policy".into()), place)
+    }
+
+    /// A `key` that names a policy, which `option` replaces.
+    pub(super) fn replaced_policy(key: &str, option: &str, place: Place) -> Self {
+        Self::new(
+            key,
+            (Cause::Policy, format!("as {option} replaces it"), "give only one of them".into()),
+            place,
+        )
+    }
+
+    fn warning(&self) -> String {
+        format!("{}: {}; {}", self.place.brief(), self.text, self.help)
+    }
+
+    pub(super) fn is_in_file(&self) -> bool {
+        self.place.is_in_file()
+    }
+}
+
+/// The ignored settings of all the runs of one command.
+#[derive(Default)]
+pub struct IgnoredSettings {
+    runs: usize,
+    /// Each one, and in how many runs it is ignored.
+    found: Vec<(Ignored, usize)>,
+}
+
+impl IgnoredSettings {
+    /// Those of a command that makes one run.
+    pub fn of(setup: &Setup) -> Self {
+        let mut settings = Self::default();
+        settings.add(setup);
+        settings
+    }
+
+    /// Adds a run.
+    pub fn add(&mut self, setup: &Setup) {
+        self.runs += 1;
+        for ignored in &setup.ignored {
+            match self.found.iter_mut().find(|(known, _)| known.text == ignored.text) {
+                Some((_, runs)) => *runs += 1,
+                None => self.found.push((ignored.clone(), 1)),
+            }
+        }
+    }
+
+    /// Leaves `setup` with the warnings, among `all`, that are about it.
+    pub fn attach(all: &[String], setup: &mut Setup) {
+        let own = setup.ignored.iter().map(Ignored::warning);
+        setup.warnings = own.filter(|warning| all.contains(warning)).collect();
+    }
+
+    /// Refuses an option that none of the runs would use on `clock`. Otherwise returns the warnings.
+    pub fn check(&self, clock: Clock) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        for (ignored, runs) in &self.found {
+            let Ignored { cause, text, help, place } = ignored;
+            match cause {
+                Cause::RealClock if clock != Clock::Real => {}
+                Cause::Scenario if *runs < self.runs => {}
+                Cause::Scenario | Cause::RealClock if !ignored.is_in_file() => {
+                    return Err(Error::input(text).at(place).help(help));
+                }
+                _ => warnings.push(ignored.warning()),
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+/// The ignored settings of the checked scenario `root`, one for each different message.
+pub(super) fn find(root: &Node) -> Result<Vec<Ignored>> {
+    let mut scan = Scan::default();
+    let host = Scheduler::of(root, false)?;
+    scan.kernel(root, &host);
+    scan.table(root.get("costs"), |_, _| {
+        let help = "use --platform sim or --clock virtual";
+        Some((Cause::RealClock, "on the real clock, which charges no [costs]".into(), help.into()))
+    });
+    for figure in items(root, "score").iter().chain(items(root, "figure")) {
+        scan.table(Some(figure), |key, _| {
+            let why = "on `throughput`, which is that of the whole network";
+            unless(key != "tasks" || !has(figure, "metric", "throughput"), why, "leave it out")
+        });
+    }
+    for vm in items(root, "vm") {
+        if scan.is_left_out(vm) {
+            continue;
+        }
+        scan.table(Some(vm), |key, _| vm_key(vm, key, &host));
+        scan.table(vm.get("net"), |key, _| net_key(vm.get("net")?, key, &host));
+        scan.kernel(vm, &Scheduler::of(vm, true)?);
+    }
+    Ok(scan.finish())
+}
+
+fn vm_key(vm: &Node, key: &str, host: &Scheduler) -> Option<Reason> {
+    match key {
+        "shares" => host.needs(&["vm_shares"], true),
+        "quota" => host.needs(&["quota"], true),
+        "period" => unless(vm.get("quota").is_some(), "without a quota", "set vm.NAME.quota too"),
+        "slice" => host.needs(&["task_slices"], true),
+        _ => None,
+    }
+}
+
+fn net_key(net: &Node, key: &str, host: &Scheduler) -> Option<Reason> {
+    let needs_helpers = || {
+        let help = "set vm.NAME.net.signal=deferred too";
+        unless(has(net, "signal", "deferred"), "while workers interrupt the guest directly", help)
+    };
+    match key {
+        "signal_wait" => needs_helpers(),
+        "helper_slice" => needs_helpers().or_else(|| host.needs(&["task_slices"], true)),
+        "worker_slice" => host.needs(&["task_slices"], true),
+        "rx_buffer" => {
+            unless(!net.get("mergeable").is_some_and(is_off), "without `mergeable`", "leave one of them out")
+        }
+        _ => None,
+    }
+}
+
+/// The scheduler of the host or of a guest.
+struct Scheduler {
+    policy: String,
+    config: Config,
+    is_guest: bool,
+}
+
+impl Scheduler {
+    fn of(owner: &Node, is_guest: bool) -> Result<Self> {
+        let (policy, config) = sched::read(owner.get("sched"))?;
+        Ok(Self { policy, config, is_guest })
+    }
+
+    fn sched_key(&self, key: &str, value: &Node) -> Option<Reason> {
+        if !self.is_guest && GUEST_ONLY.contains(&key) {
+            return unless(false, "on the host, as only guests read it", &format!("use vm.*.sched.{key}"));
+        }
+        if self.is_guest && HOST_ONLY.contains(&key) {
+            return unless(false, "in a guest, as only the host reads it", &format!("use sched.{key}"));
+        }
+        if key == "slice" {
+            return self.ignored_by(&WITHOUT_SLICES, "slices");
+        }
+        let &(_, switches, on) = NEEDS.iter().find(|(dependent, ..)| *dependent == key)?;
+        if Mechanism::named(key).is_some() && is_off(value) { None } else { self.needs(switches, on) }
+    }
+
+    fn thread_key(&self, thread: &Node, key: &str) -> Option<Reason> {
+        match key {
+            "nice" | "weight" => self.ignored_by(&WITHOUT_WEIGHTS, "weights"),
+            "slice" => self.ignored_by(&WITHOUT_SLICES, "slices").or(self.needs(&["task_slices"], true)),
+            "stagger" => unless(count(thread) > 1, "on a single thread", "use `start`, or raise `count`"),
+            _ => None,
+        }
+    }
+
+    /// A reason, unless one of `switches` is in the state `on`.
+    fn needs(&self, switches: &[&str], on: bool) -> Option<Reason> {
+        let mut mechanisms = switches.iter().filter_map(|name| Mechanism::named(name));
+        if mechanisms.any(|mechanism| self.config.switches.on(mechanism) == on) {
+            return None;
+        }
+        let (switch, table) = (switches[0], if self.is_guest { "vm.*.sched" } else { "sched" });
+        let why = format!("under {}, as `{switch}` is {}", self.policy, if on { "off" } else { "on" });
+        Some((Cause::Policy, why, format!("it needs {table}.{switch}={on}")))
+    }
+
+    /// A reason, if this is one of the `policies` that have no `what`.
+    fn ignored_by(&self, policies: &[&str], what: &str) -> Option<Reason> {
+        let why = format!("under {}", self.policy);
+        policies.contains(&&*self.policy).then(|| (Cause::Policy, why, format!("that policy has no {what}")))
+    }
+}
+
+/// The settings seen so far. An override with a `*` sets many keys, and has an effect if any of them does.
+#[derive(Default)]
+struct Scan {
+    used: HashSet<String>,
+    unused: Vec<(String, Place, Reason)>,
+}
+
+impl Scan {
+    /// Asks for the `reason` of each key of `table`, which it is given in lower case.
+    fn table(&mut self, table: Option<&Node>, reason: impl Fn(&str, &Node) -> Option<Reason>) {
+        let entries = table.and_then(|table| table.entries().ok()).unwrap_or_default();
+        for entry in entries.iter().filter(|entry| entry.is_set()) {
+            let (key, place) = (entry.key.to_lowercase().replace('-', "_"), entry.node.place.clone());
+            match reason(&key, &entry.node) {
+                Some(reason) => self.unused.push((key, place, reason)),
+                None => _ = self.used.insert(id(&key, &place)),
+            }
+        }
+    }
+
+    /// The `[sched]` and the threads of the host or of a VM.
+    fn kernel(&mut self, owner: &Node, scheduler: &Scheduler) {
+        self.table(owner.get("sched"), |key, value| scheduler.sched_key(key, value));
+        for thread in items(owner, "thread") {
+            if !self.is_left_out(thread) {
+                self.table(Some(thread), |key, _| scheduler.thread_key(thread, key));
+            }
+        }
+    }
+
+    /// Whether `table` has a count of 0. If so, what the command line sets in it has no effect.
+    fn is_left_out(&mut self, table: &Node) -> bool {
+        if count(table) > 0 {
+            return false;
+        }
+        let inner = ["sched", "net", "thread"].into_iter().flat_map(|key| items(table, key));
+        for (index, part) in [table].into_iter().chain(inner).enumerate() {
+            for entry in part.entries().unwrap_or_default() {
+                let is_value = entry.is_set() && !matches!(entry.node.value, Value::Table(_));
+                // `--policy` sets the policy of every VM, whatever its count.
+                let is_exempt =
+                    same_word(&entry.key, "policy") || index == 0 && same_word(&entry.key, "count");
+                if is_value && !is_exempt && !entry.node.place.is_in_file() {
+                    let reason =
+                        (Cause::Scenario, "in a table whose count is 0".into(), "raise `count`".into());
+                    self.unused.push((entry.key.to_lowercase(), entry.node.place.clone(), reason));
+                }
+            }
+        }
+        true
+    }
+
+    fn finish(self) -> Vec<Ignored> {
+        let unused = self.unused.into_iter().filter(|(key, place, _)| !self.used.contains(&id(key, place)));
+        let mut found: Vec<_> =
+            unused.map(|(key, place, reason)| Ignored::new(&key, reason, place)).collect();
+        // Of several with one message, an option is kept before a line of the file.
+        found.sort_by_key(Ignored::is_in_file);
+        let mut seen = HashSet::new();
+        found.retain(|ignored| seen.insert(ignored.text.clone()));
+        found
+    }
+}
+
+/// What all the keys that one line or one option sets have in common.
+fn id(key: &str, place: &Place) -> String {
+    match place {
+        Place::File(_, span) => format!("{key} {}", span.start),
+        Place::Named(option) => format!("{key} {option}"),
+    }
+}
+
+/// A reason that lies in the scenario, unless the setting `is_used`.
+fn unless(is_used: bool, why: &str, help: &str) -> Option<Reason> {
+    if is_used { None } else { Some((Cause::Scenario, why.into(), help.into())) }
+}
+
+fn items<'a>(table: &'a Node, key: &str) -> &'a [Node] {
+    table.get(key).map_or(&[], Node::items)
+}
+
+fn has(table: &Node, key: &str, word: &str) -> bool {
+    table.get(key).is_some_and(|node| node.text().is_ok_and(|text| same_word(&text, word)))
+}
+
+fn is_off(switch: &Node) -> bool {
+    matches!(switch.parse(values::switch), Ok(false))
+}
+
+fn count(table: &Node) -> usize {
+    table.get("count").and_then(|count| count.parse(values::count).ok()).unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_and_policy_that_is_named_here_exists() {
+        let needed = NEEDS.iter().flat_map(|(key, switches, _)| switches.iter().chain([key]));
+        for key in GUEST_ONLY.iter().chain(&HOST_ONLY).chain(needed).chain(&["task_slices"]) {
+            assert!(sched::keys().contains(key), "{key}");
+        }
+        for policy in WITHOUT_WEIGHTS.iter().chain(&WITHOUT_SLICES) {
+            assert!(sched::policy(policy).is_ok(), "{policy}");
+        }
+    }
+}

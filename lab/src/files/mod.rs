@@ -1,0 +1,177 @@
+//! Output files. An output replaces only an earlier output of its kind, and only once it is whole.
+//!
+//! Until then it has no name, so the system removes it however the process ends.
+
+mod identity;
+mod kind;
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+
+use lagvisor_base::error::{Error, Result};
+use rustix::fs::{AtFlags, CWD, linkat};
+
+pub use self::identity::{Access, Identity};
+pub use self::kind::{Kind, with_checksum};
+use crate::output;
+
+/// A file that is being written. Its errors name it.
+pub struct OutputFile {
+    writer: BufWriter<File>,
+    kind: Kind,
+    /// What the user called it.
+    name: PathBuf,
+    /// Where it goes when it is whole. `None` for a device, a pipe or a descriptor, which is written in place.
+    target: Option<PathBuf>,
+    /// Once a write has failed, the file has a gap, and is never finished.
+    failure: Option<Error>,
+}
+
+impl OutputFile {
+    /// Starts the file `name`. Call this before a run, so that a wrong name costs no time.
+    pub fn create(name: &Path, kind: Kind) -> Result<Self> {
+        if name == Path::new("-") {
+            return Err(Error::input("cannot write -: standard output is for the report").help("name a file"));
+        }
+        let failed = |error| cannot_write(name, &error);
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|it| name.starts_with(it));
+        let in_place = is_descriptor || fs::metadata(name).is_ok_and(|file| !file.is_file());
+        let path = if in_place { name.to_owned() } else { follow_links(name).map_err(failed)? };
+        if let Some(identity) = Identity::of_path(&path) {
+            claim(identity, name, kind)?;
+            if !kind.may_replace(&path) {
+                let (name, kind) = (name.display(), kind.name());
+                let cause =
+                    format!("{name} exists and is not a {kind} of lagvisor's, so it is not overwritten");
+                return Err(Error::input(cause).help(format!("give the {kind} another name")));
+            }
+        }
+        let file = if in_place { File::options().append(true).open(name) } else { start_unnamed(&path) };
+        let writer = BufWriter::with_capacity(1 << 16, file.map_err(failed)?);
+        Ok(Self { writer, kind, name: name.to_owned(), target: (!in_place).then_some(path), failure: None })
+    }
+
+    /// Writes all of the file `name` in `folder`, which is made if need be.
+    pub fn save(folder: &Path, name: &str, kind: Kind, content: &[u8]) -> Result<()> {
+        fs::create_dir_all(folder).map_err(|error| cannot_write(folder, &error))?;
+        let mut file = Self::create(&folder.join(name), kind)?;
+        file.write_all(content).map_err(Error::output)?;
+        file.finish(false)
+    }
+
+    /// Gives it its name. If the run was `cut_short`, it replaces no whole file, and gets `.partial` added.
+    pub fn finish(mut self, cut_short: bool) -> Result<()> {
+        self.flush().map_err(Error::output)?;
+        let Some(mut target) = self.target else { return Ok(()) };
+        // Another program may have written the file during the run.
+        if cut_short && target.exists() || !self.kind.may_replace(&target) {
+            target = partial_name(&target, self.kind).ok_or_else(|| {
+                Error::failed(format!("cannot write {}: no `.partial` name is free", self.name.display()))
+            })?;
+            let (name, partial) = (self.name.display(), target.display());
+            output::say("note", format_args!("{name} is unchanged; this run's is {partial}"));
+        }
+        give_name(self.writer.get_ref(), &target).map_err(|error| cannot_write(&self.name, &error))
+    }
+
+    /// Does one write. A pipe whose reader has gone takes anything.
+    fn attempt(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
+        if self.failure.is_none() {
+            let error = write(&mut self.writer).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+            self.failure = error.map(|error| cannot_write(&self.name, &error));
+        }
+        self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::other(error.to_string())))
+    }
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt(|out| out.write_all(bytes)).map(|()| bytes.len())
+    }
+
+    fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) -> io::Result<()> {
+        self.attempt(|out| out.write_fmt(text))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt(Write::flush)
+    }
+}
+
+fn claim(identity: Identity, name: &Path, kind: Kind) -> Result<()> {
+    identity.claim(Access::Write, format!("the {} {}", kind.name(), name.display()))
+}
+
+/// The absolute path that a write to `name` would reach, even through a link to a file that does not exist.
+fn follow_links(name: &Path) -> io::Result<PathBuf> {
+    if name.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Err(ErrorKind::IsADirectory.into());
+    }
+    // This reports a loop of links, so the loop below ends.
+    if let Err(error) = fs::metadata(name)
+        && error.kind() != ErrorKind::NotFound
+    {
+        return Err(error);
+    }
+    let mut path = std::path::absolute(name)?;
+    while let Ok(destination) = fs::read_link(&path) {
+        path = folder_of(&path).join(destination);
+    }
+    Ok(path)
+}
+
+fn folder_of(absolute: &Path) -> &Path {
+    absolute.parent().unwrap_or(absolute)
+}
+
+/// The first of `NAME.partial`, `NAME.2.partial` and so on that may be written.
+fn partial_name(target: &Path, kind: Kind) -> Option<PathBuf> {
+    let numbered = (2..100).map(|number| target.with_added_extension(number.to_string()));
+    let names = [target.to_owned()].into_iter().chain(numbered);
+    names.filter_map(|name| follow_links(&name.with_added_extension("partial")).ok()).find(|path| {
+        Identity::of_path(path).is_some_and(|file| kind.may_replace(path) && claim(file, path, kind).is_ok())
+    })
+}
+
+/// A file without a name, in the folder of `target`.
+fn start_unnamed(target: &Path) -> io::Result<File> {
+    if target.exists() {
+        // A rename would replace a read-only file too.
+        File::options().write(true).open(target)?;
+    }
+    tempfile::tempfile_in(folder_of(target))
+}
+
+/// Puts the unnamed `file` at `target` in one step, with the mode and owner of the file that was there.
+fn give_name(mut file: &File, target: &Path) -> io::Result<()> {
+    file.sync_data()?;
+    let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
+    let link = |path: &Path| Ok(linkat(CWD, &descriptor, CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".lagvisor-").permissions(Permissions::from_mode(0o666));
+    let staged = match builder.make_in(folder_of(target), link) {
+        Ok(linked) => linked.into_temp_path(),
+        // Only Linux can link an unnamed file, and not on every file system.
+        Err(_) => {
+            let mut copy = builder.tempfile_in(folder_of(target))?;
+            file.rewind()?;
+            io::copy(&mut file, copy.as_file_mut())?;
+            copy.as_file().sync_data()?;
+            copy.into_temp_path()
+        }
+    };
+    if let Ok(old) = fs::metadata(target) {
+        let new = File::open(&staged)?;
+        // Any user may keep the group, if it is one of theirs, but only root may keep another owner.
+        _ = fchown(&new, None, Some(old.gid())).and(fchown(&new, Some(old.uid()), None));
+        new.set_permissions(old.permissions())?;
+    }
+    Ok(staged.persist(target)?)
+}
+
+fn cannot_write(name: &Path, error: &io::Error) -> Error {
+    Error::failed(format!("cannot write {}: {error}", name.display()))
+}
