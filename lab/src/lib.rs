@@ -17,7 +17,7 @@ use clap::Parser;
 /// Runs the command that the process's arguments ask for.
 pub fn main() -> ExitCode {
     output::describe_terminal();
-    lagvisor_scenario::Machine::set_auto(lagvisor_launch::here);
+    lagvisor_scenario::Machine::set_auto(lagvisor_launch::host_cpus);
     match commands::Command::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

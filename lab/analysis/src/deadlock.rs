@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use lagvisor_abi::{Program, Role, Source, Step};
 use lagvisor_report::Waiter;
 use lagvisor_scenario::Setup;
-use lagvisor_scenario::holdings::{self, Holding};
+use lagvisor_scenario::resources::{self, Resource};
 
 use super::kernel::{Kernel, Progress};
 
@@ -84,10 +84,11 @@ fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
 
 fn could_give(program: &Program, progress: &Progress) -> BTreeSet<Help> {
     let at = if progress.ended { program.steps.len() } else { progress.step.unwrap_or(0) };
-    let held = holdings::held(program, at, progress.looped).into_iter().filter_map(|holding| match holding {
-        Holding::Mutex(id) => Some(Help::Unlock(id)),
-        Holding::Connection(_) => None,
-    });
+    let held =
+        resources::held(program, at, progress.looped).into_iter().filter_map(|resource| match resource {
+            Resource::Mutex(id) => Some(Help::Unlock(id)),
+            Resource::Connection(_) => None,
+        });
     let named = program.steps.iter().filter_map(|step| match step {
         Step::Post(id, _) => Some(Help::Post(id.0)),
         Step::Signal(id) | Step::Broadcast(id) => Some(Help::Signal(id.0)),

@@ -1,6 +1,6 @@
 //! Starts a plan on a platform. Every launcher feeds the same kind of sink, and nothing else leaves it.
 
-mod here;
+mod host_cpus;
 #[cfg(feature = "images")]
 mod images;
 pub mod interrupt;
@@ -20,7 +20,7 @@ use lagvisor_abi::Plan;
 use lagvisor_base::error::Result;
 use lagvisor_scenario::{Sink, Target};
 
-pub use self::here::here;
+pub use self::host_cpus::host_cpus;
 
 /// Runs `plan` to its end. After an error, what the sink has taken is still reported.
 ///

@@ -14,7 +14,7 @@ use super::net::{self, Peers};
 use super::overrides::RIVALS;
 use super::steps::{self, Compiler, Listing, Objects};
 use super::tree::Node;
-use super::{holdings, sched, timeless, values};
+use super::{livelock, resources, sched, values};
 
 const THREAD_KEYS: [&str; 11] =
     ["name", "count", "nice", "weight", "slice", "cpus", "start", "stagger", "setup", "steps", "repeat"];
@@ -170,7 +170,7 @@ impl<'a> Kernel<'a> {
         if net::is_endpoint(steps) {
             limits::spend(&mut used.endpoints, threads, limits::ENDPOINTS, "threads with a connection")?;
         }
-        holdings::check(&listing, passes)?;
+        resources::check(&listing, passes)?;
         let barrier = |step: &Step| if let Step::Barrier(id) = step { Some(id.0 as usize) } else { None };
         for barrier in steps.iter().filter_map(barrier).collect::<BTreeSet<_>>() {
             self.barriers.resize(self.barriers.len().max(barrier + 1), 0);
@@ -182,7 +182,7 @@ impl<'a> Kernel<'a> {
 
     /// The plan, under the `[sched]` table `sched`, for a modelled clock.
     pub fn finish(self, sched: Option<&Node>, costs: Costs, seed: u64) -> Result<(KernelPlan, Labels)> {
-        timeless::check(&self.programs)?;
+        livelock::check(&self.programs)?;
         let (policy, config) = sched::read(sched)?;
         let labels = Labels {
             cpus: self.machine.numbers,

@@ -38,7 +38,7 @@ pub const GUEST_MIB: usize = 1536;
 /// Any time.
 pub const TIME: Nanos = Nanos::secs(366 * 24 * 3600);
 /// The steps that a thread may take in a row without running, sleeping or waiting.
-pub const TIMELESS_STEPS: u64 = 10_000_000;
+pub const ZERO_TIME_STEPS: u64 = 10_000_000;
 
 /// Refuses a `count` of `what` that is over `limit`.
 pub fn check(count: usize, limit: usize, what: &str) -> Result<()> {

@@ -43,7 +43,7 @@ impl Doctor {
             .chain(Arch::value_variants().iter().map(qemu))
             .chain([("--platform kvm".into(), Target::Kvm)]);
         let findings: Vec<Finding> = targets.map(|(options, target)| (options, trial(target))).collect();
-        let cpus = lagvisor_launch::here().numbers.len();
+        let cpus = lagvisor_launch::host_cpus().numbers.len();
         if self.json {
             output::print_json(&as_json(&findings, cpus))
         } else {

@@ -10,11 +10,11 @@ mod list;
 mod manual;
 mod network;
 mod options;
-mod pictures;
 mod report;
 mod run;
 mod show;
 mod sweep;
+mod timelines;
 
 use clap::Parser;
 use lagvisor_base::error::Result;

@@ -11,7 +11,7 @@ use lagvisor_report::Summary;
 use lagvisor_trace::read::{self, Reading};
 
 use super::options::ReportOptions;
-use super::pictures::PictureOptions;
+use super::timelines::TimelineOptions;
 use crate::{input, output};
 
 #[derive(Args)]
@@ -21,7 +21,7 @@ pub struct Report {
     #[command(flatten)]
     report: ReportOptions,
     #[command(flatten)]
-    pictures: PictureOptions,
+    timelines: TimelineOptions,
 }
 
 impl Report {
@@ -31,7 +31,7 @@ impl Report {
         let name = self.trace.to_string_lossy();
         let name = if name == "-" { "standard input" } else { &name };
         interrupt::catch();
-        let mut views = self.pictures.create()?;
+        let mut views = self.timelines.create()?;
         let mut source = Watched { source, size, read: 0 };
         let Reading { report, stories, error } = read::read(name, &mut source, &mut views)?;
 

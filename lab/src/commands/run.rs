@@ -15,7 +15,7 @@ use lagvisor_views::pcap::PcapWriter;
 
 use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
-use super::pictures::PictureOptions;
+use super::timelines::TimelineOptions;
 use crate::files::{Kind, OutputFile};
 use crate::{input, running};
 
@@ -37,7 +37,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     #[command(flatten)]
-    pictures: PictureOptions,
+    timelines: TimelineOptions,
     #[command(flatten)]
     network: NetworkOptions,
 }
@@ -52,7 +52,7 @@ impl Run {
         let mut experiment = Experiment::new(setup, target);
 
         interrupt::catch();
-        let mut views = self.pictures.create()?;
+        let mut views = self.timelines.create()?;
         views.prepare(&mut experiment);
         let trace = self.trace.as_deref().map(|path| OutputFile::create(path, Kind::Trace)).transpose()?;
         let pcap = self.network.pcap().map(|path| OutputFile::create(path, Kind::Pcap)).transpose()?;

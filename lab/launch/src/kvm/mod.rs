@@ -23,7 +23,7 @@ const NAP: Duration = Duration::from_millis(4);
 const MANY_RECORDS: usize = 8192;
 
 pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
-    let pins = pins::choose(&plan.host.topology, &crate::here())?;
+    let pins = pins::choose(&plan.host.topology, &crate::host_cpus())?;
     let images = images::guests(Arch::X86_64, plan)?;
     let images: Vec<&[u8]> = images.iter().map(AsRef::as_ref).collect();
     let tap = plan.switch.tap.as_deref().map(Tap::open).transpose();

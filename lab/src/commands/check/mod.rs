@@ -1,7 +1,7 @@
 //! `lagvisor check`: grades a policy against the five promises and the six cases.
 
-mod examiner;
 mod grades;
+mod runner;
 
 use std::path::PathBuf;
 
@@ -12,8 +12,8 @@ use lagvisor_experiment::trials::{Case, Subject};
 use lagvisor_launch::interrupt;
 use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, values};
 
-use self::examiner::Examiner;
 use self::grades::{Evidence, Grades};
+use self::runner::Runner;
 use super::options::PlatformOptions;
 use crate::files::{Kind, OutputFile, with_checksum};
 use crate::output;
@@ -69,7 +69,7 @@ impl Check {
             .policy()
             .to_owned();
         self.check_settings(&changes)?;
-        let examiner = Examiner::new(Subject {
+        let runner = Runner::new(Subject {
             changes,
             target: self.platform.modelled_target()?,
             launch: lagvisor_launch::run,
@@ -77,11 +77,11 @@ impl Check {
         let cases = self.chosen_cases()?;
 
         interrupt::catch();
-        let mut grades = Grades::new(policy, self.set.clone(), examiner.subject.target);
+        let mut grades = Grades::new(policy, self.set.clone(), runner.subject.target);
         if !self.cases && self.case.is_empty() {
-            examiner.try_promises(self.seed..self.seed + self.trials, &mut grades)?;
+            runner.try_promises(self.seed..self.seed + self.trials, &mut grades)?;
         }
-        examiner.measure_cases(&cases, self.baseline, &mut grades)?;
+        runner.measure_cases(&cases, self.baseline, &mut grades)?;
         let options = grades.options();
         let (policy, mut saved) = (grades.policy.clone(), Ok(()));
         for (name, evidence) in grades.evidence_mut() {

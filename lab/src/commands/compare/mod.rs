@@ -1,8 +1,8 @@
 //! `lagvisor compare`: one scenario under several policies.
 
 mod ablation;
-mod cause;
-mod page;
+mod longest_wait;
+mod text;
 
 use std::mem;
 
@@ -16,10 +16,10 @@ use lagvisor_sched::Policy;
 use serde::Serialize;
 
 use self::ablation::Ablation;
-use self::cause::Cause;
+use self::longest_wait::LongestWait;
 use super::batch::{Batch, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
-use super::pictures::PictureOptions;
+use super::timelines::TimelineOptions;
 use crate::{input, output};
 
 /// What stands in for the baseline of a scenario that has none.
@@ -46,7 +46,7 @@ pub struct Compare {
     #[command(flatten)]
     platform: PlatformOptions,
     #[command(flatten)]
-    pictures: PictureOptions,
+    timelines: TimelineOptions,
 }
 
 /// What a comparison found. Serialised, this is its `--json`.
@@ -64,7 +64,7 @@ struct Comparison {
     #[serde(skip)]
     about: About,
     #[serde(skip)]
-    cause: Option<Cause>,
+    longest_wait: Option<LongestWait>,
 }
 
 /// One policy.
@@ -104,7 +104,7 @@ impl Compare {
         let trials = self.ablate.then(|| ablation::plan(&mut batch, first, last)).transpose()?;
 
         interrupt::catch();
-        let mut views = self.pictures.create()?;
+        let mut views = self.timelines.create()?;
         let (mut results, verdict) = batch.run(target, &mut views)?;
         let mut take = |index: usize| mem::take(&mut results[index]);
         let has_reference = points.iter().any(|(.., reference)| reference.is_some());
@@ -121,10 +121,10 @@ impl Compare {
             ablation: trials.map(|trials| trials.finish(|index| take(index).samples)),
             post: last.1.about.post.clone(),
             about: last.1.about.clone(),
-            cause: None,
+            longest_wait: None,
         };
         if let ([worse, .., better], Ok(()), false) = (&comparison.policies[..], &verdict, self.json) {
-            comparison.cause = Cause::find(&first.1, target, worse, better)?;
+            comparison.longest_wait = LongestWait::find(&first.1, target, worse, better)?;
         }
         let cut_short = comparison.policies.iter().any(|column| column.report.is_none());
         let written = views.finish(&comparison, |file| file.finish(cut_short));

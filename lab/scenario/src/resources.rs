@@ -9,23 +9,23 @@ use super::steps::Listing;
 
 /// Something that a thread takes in one step and gives up in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Holding {
+pub enum Resource {
     Mutex(u32),
     Connection(u8),
 }
 
 /// What `step` needs, and whether the thread holds that afterwards. Taking needs nothing. `current` is
 /// the connection that the thread uses.
-fn effect(step: &Step, current: &mut u8) -> Option<(Holding, bool, bool)> {
-    let connection = Holding::Connection(*current);
+fn effect(step: &Step, current: &mut u8) -> Option<(Resource, bool, bool)> {
+    let connection = Resource::Connection(*current);
     match *step {
         Step::Connection(number) => {
             *current = number;
             None
         }
-        Step::Await(_, Some(mutex)) => Some((Holding::Mutex(mutex.0), true, true)),
-        Step::Lock(mutex) | Step::Spinlock(mutex) => Some((Holding::Mutex(mutex.0), false, true)),
-        Step::Unlock(mutex) => Some((Holding::Mutex(mutex.0), true, false)),
+        Step::Await(_, Some(mutex)) => Some((Resource::Mutex(mutex.0), true, true)),
+        Step::Lock(mutex) | Step::Spinlock(mutex) => Some((Resource::Mutex(mutex.0), false, true)),
+        Step::Unlock(mutex) => Some((Resource::Mutex(mutex.0), true, false)),
         Step::Connect { .. } | Step::Accept { .. } => Some((connection, false, true)),
         Step::Send(_) | Step::Recv(_) | Step::Echo => Some((connection, true, true)),
         Step::Close => Some((connection, true, false)),
@@ -34,19 +34,19 @@ fn effect(step: &Step, current: &mut u8) -> Option<(Holding, bool, bool)> {
 }
 
 /// What a thread holds when it comes to the step at `index`, in its first pass or a `later` one.
-pub fn held(program: &Program, index: usize, later: bool) -> BTreeSet<Holding> {
+pub fn held(program: &Program, index: usize, later: bool) -> BTreeSet<Resource> {
     let (earlier, from) = if later { (&program.steps[..], program.setup as usize) } else { (&[][..], 0) };
     let steps = earlier.iter().chain(program.steps.get(from..index).unwrap_or_default());
     let (mut held, mut current) = (BTreeSet::new(), 0);
-    for (holding, _, kept) in steps.filter_map(|step| effect(step, &mut current)) {
+    for (resource, _, kept) in steps.filter_map(|step| effect(step, &mut current)) {
         if kept {
-            held.insert(holding)
+            held.insert(resource)
         } else {
-            held.remove(&holding)
+            held.remove(&resource)
         };
     }
     if let Some(Step::Await(_, Some(mutex))) = program.steps.get(index) {
-        held.remove(&Holding::Mutex(mutex.0));
+        held.remove(&Resource::Mutex(mutex.0));
     }
     held
 }
@@ -56,13 +56,13 @@ pub fn check(listing: &Listing<'_>, passes: Option<u64>) -> Result<()> {
     let steps = &listing.program.steps;
     let (mut held, mut current) = (BTreeSet::new(), 0);
     let mut take = |index: usize, when: &str| {
-        let Some((holding, needed, kept)) = effect(&steps[index], &mut current) else { return Ok(()) };
-        let had = if kept { !held.insert(holding) } else { held.remove(&holding) };
+        let Some((resource, needed, kept)) = effect(&steps[index], &mut current) else { return Ok(()) };
+        let had = if kept { !held.insert(resource) } else { held.remove(&resource) };
         let source = listing.sources[index];
-        match holding {
+        match resource {
             _ if had || !needed => Ok(()),
-            Holding::Mutex(_) => Err(source.error(format!("the thread does not hold this mutex{when}"))),
-            Holding::Connection(_) => Err(source
+            Resource::Mutex(_) => Err(source.error(format!("the thread does not hold this mutex{when}"))),
+            Resource::Connection(_) => Err(source
                 .error(format!("the thread has no connection here{when}"))
                 .help("`connect` or `accept` first, for example in `setup`")),
         }

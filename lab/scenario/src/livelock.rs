@@ -9,7 +9,7 @@ use lagvisor_abi::Step;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::Nanos;
 
-use super::limits::TIMELESS_STEPS;
+use super::limits::ZERO_TIME_STEPS;
 use super::steps::Listing;
 use super::tree::Node;
 
@@ -54,7 +54,7 @@ pub fn check(programs: &[(Listing<'_>, Option<u64>)]) -> Result<()> {
     for (listing, passes) in programs {
         let pass = &listing.program.steps[listing.program.setup as usize..];
         let steps = blocks(listing)?.saturating_mul(passes.unwrap_or(u64::MAX));
-        endless.push(steps > TIMELESS_STEPS && !pass.iter().any(takes_time));
+        endless.push(steps > ZERO_TIME_STEPS && !pass.iter().any(takes_time));
     }
     let programs: Vec<_> = programs.iter().map(|(listing, _)| listing).collect();
     let mut suspects: Vec<bool> = endless.iter().zip(finish(&programs)).map(|(a, b)| *a && b).collect();
@@ -87,7 +87,7 @@ fn blocks(listing: &Listing<'_>) -> Result<u64> {
                 let inside = count.max(1).saturating_mul(times);
                 let paced =
                     || steps[start..index].iter().any(|step| takes_time(step) || awaits(step).is_some());
-                if inside > TIMELESS_STEPS && !paced() {
+                if inside > ZERO_TIME_STEPS && !paced() {
                     return Err(refuse(&listing.sources[start..index]));
                 }
                 before.saturating_add(inside)

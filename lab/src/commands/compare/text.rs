@@ -43,8 +43,8 @@ impl fmt::Display for Comparison {
             writeln!(f, "\n{title}\n{}", fill(&post.source, "  "))?;
             post.figures.iter().try_for_each(|figure| writeln!(f, "  - {}", printable(figure)))?;
         }
-        if let Some(cause) = &self.cause {
-            write!(f, "\n{cause}")?;
+        if let Some(longest_wait) = &self.longest_wait {
+            write!(f, "\n{longest_wait}")?;
         }
         let side_by_side = if self.policies.len() <= 3 { MEASURES.len() } else { 1 };
         MEASURES.chunks(side_by_side).try_for_each(|measures| self.pools(f, measures))?;

@@ -8,10 +8,10 @@ use lagvisor_views::Views;
 
 use crate::files::{Kind, OutputFile};
 
-/// Which pictures to draw.
+/// Which timelines to write.
 #[derive(Args)]
-#[command(next_help_heading = "Pictures")]
-pub struct PictureOptions {
+#[command(next_help_heading = "Timelines")]
+pub struct TimelineOptions {
     /// Write a timeline to FILE, as one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct PictureOptions {
     perfetto: Option<PathBuf>,
 }
 
-impl PictureOptions {
+impl TimelineOptions {
     /// Starts the files.
     pub fn create(&self) -> Result<Views<OutputFile>> {
         let page = self.html.as_deref().map(|path| OutputFile::create(path, Kind::Page)).transpose()?;

@@ -7,7 +7,7 @@ use lagvisor_scenario::{Machine, cpu_list, limits};
 use lagvisor_sched::{Position, Topology};
 
 /// The CPUs in the affinity mask. Where there is no Linux to ask, as many cores as can run at once.
-pub fn here() -> Machine {
+pub fn host_cpus() -> Machine {
     of_linux(Path::new("/")).unwrap_or_else(|| {
         let count = thread::available_parallelism().map_or(1, usize::from);
         Machine::flat(count.min(limits::CPUS)).expect("the count is within the limits")

@@ -15,7 +15,7 @@ use super::super::options::cores;
 use super::grades::{CaseGrade, Evidence, Grades, PromiseGrade};
 use crate::output;
 
-pub struct Examiner {
+pub struct Runner {
     pub subject: Subject,
 }
 
@@ -33,7 +33,7 @@ impl Misses {
     }
 }
 
-impl Examiner {
+impl Runner {
     pub fn new(subject: Subject) -> Self {
         Self { subject }
     }

@@ -19,12 +19,12 @@ use crate::running;
 const MOST_TASKS: usize = 512;
 
 /// The story of one wait on the host.
-pub struct Cause {
+pub struct LongestWait {
     headline: String,
     parts: Vec<(&'static str, String)>,
 }
 
-impl Cause {
+impl LongestWait {
     /// If a wait that `setup` measures was at least twice as long in `first` as in `last`, repeats the first
     /// run with a witness. A run on the real clock cannot be repeated.
     pub fn find(setup: &Setup, target: Target, first: &Column, last: &Column) -> Result<Option<Self>> {
@@ -57,7 +57,7 @@ impl Cause {
     }
 }
 
-impl fmt::Display for Cause {
+impl fmt::Display for LongestWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", bold(&fill(&self.headline, "")))?;
         self.parts.iter().try_for_each(|(question, answer)| {
