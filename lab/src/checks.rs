@@ -58,7 +58,7 @@ pub fn scenario(bytes: &[u8]) {
         let outcome = Experiment::new(accepted, Target::Sim).run(lagvisor_launch::run, &mut []);
         let report =
             outcome.and_then(|it| it.error.map_or(Ok(it.report), Err)).unwrap_or_else(|it| panic!("{it}"));
-        word(&report);
+        format(&report);
     }
 }
 
@@ -131,7 +131,7 @@ fn replay(experiment: &Experiment, records: &[(Source, Record)]) -> Report {
         Ok(())
     };
     let report = views.watch(&experiment.setup, |all| experiment.analyse(all, feed)).unwrap().0.report;
-    word(&report);
+    format(&report);
     report
 }
 
@@ -140,8 +140,8 @@ fn host_figures(report: &Report) -> String {
     serde_json::to_string(&(report.elapsed_ns, &report.cpus, thread)).unwrap()
 }
 
-/// Writes a report in both its forms.
-fn word(report: &Report) {
+/// Formats a report as JSON and as tables.
+fn format(report: &Report) {
     serde_json::to_string(report).unwrap();
     Summary { report, all: true }.to_string();
 }

@@ -55,6 +55,12 @@ fn colours_and_whole_numbers_with_a_point_are_read() {
 }
 
 #[test]
+fn a_table_with_tabs_may_have_a_row_for_an_offline_cpu() {
+    let table = "# CPU,Core,Socket\n0,0,0\n1,,\n2,1,0\n";
+    assert_eq!(exact(&[&table.replace(',', "\t")]), exact(&[table]));
+}
+
+#[test]
 fn latin_1_is_read_or_named_as_the_cause() {
     let (scenario, _) = parsed(with(&[b"<domain><name>r\xe9seau-priv\xe9</name></domain>"], "import 0"));
     assert_eq!(scenario["vm"][0]["name"], "réseau-privé");

@@ -1,4 +1,4 @@
-//! The few figures of a run by which it is held against others, and their spread over several runs.
+//! The few figures of a run by which it is compared with others, and their spread over several runs.
 
 use lagvisor_base::units::{quantity, significant};
 use lagvisor_report::{Better, Figure, Report, Verdict};
@@ -92,7 +92,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// `None` unless every run has a value: a mean of the runs that happened to end would flatter.
+    /// `None` unless every run has a value: a mean of the runs that happened to end would be too good.
     pub fn of(values: impl IntoIterator<Item = Option<f64>>) -> Option<Self> {
         let values: Vec<f64> = values.into_iter().collect::<Option<_>>()?;
         let (min, max) = (values.iter().copied().reduce(f64::min)?, values.iter().copied().reduce(f64::max)?);

@@ -1,4 +1,4 @@
-//! A scenario in the making: what the readers have found so far.
+//! The parts of a scenario that the readers have found so far.
 
 use std::collections::{HashMap, HashSet};
 
@@ -19,7 +19,7 @@ pub struct Draft<'a> {
     pub vms: Vec<Vm<'a>>,
     pub traffic: Option<Traffic<'a>>,
     /// How long each workload asks to run.
-    pub lengths: Vec<Length<'a>>,
+    pub lengths: Vec<RunTime<'a>>,
     /// The names of threads and VMs, and those of what threads share.
     pub tasks: Names,
     pub objects: Names,
@@ -27,7 +27,7 @@ pub struct Draft<'a> {
 
 /// A time that a workload runs for.
 #[derive(Clone, Copy)]
-pub struct Length<'a> {
+pub struct RunTime<'a> {
     pub time: Nanos,
     /// Whether it has threads that only this time ends.
     pub ends_threads: bool,
@@ -99,7 +99,7 @@ pub enum Step<'a> {
     Note(String),
 }
 
-/// `steps`, so many `times`.
+/// `steps`, repeated `times` times.
 pub fn repeated(times: u64, steps: Vec<Step<'_>>) -> Vec<Step<'_>> {
     if times == 1 { steps } else { vec![Step::Repeat(times, steps)] }
 }
@@ -111,7 +111,7 @@ pub fn size(bytes: u64) -> String {
 }
 
 impl<'a> Draft<'a> {
-    /// Takes the host that a file describes. Of two accounts of one machine, the exact one wins.
+    /// Takes the host that a file describes. Of two descriptions of one machine, the exact one is kept.
     pub fn set_host(&mut self, host: Host<'a>) -> Result<()> {
         let Some(first) = self.host.take() else {
             self.host = Some(host);

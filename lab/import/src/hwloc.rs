@@ -5,7 +5,7 @@
 
 use lagvisor_base::error::Result;
 
-use super::layout::{Cpu, Host, Layout, UNEQUAL};
+use super::layout::{Cpu, Host, Layout, MIXED_SPEEDS};
 use super::xml::Element;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub fn read<'a>(root: &Element<'a>) -> Result<Host<'a>> {
         root.at.warn(format!("hwloc XML of version {major} is not known, and is read as version 3"));
     }
     if let Some(kind) = root.all("cpukind").nth(1) {
-        kind.at.warn(UNEQUAL);
+        kind.at.warn(MIXED_SPEEDS);
     }
     let mut walk = Walk::default();
     root.all("object").try_for_each(|object| walk.visit(object, Cpu::default()))?;

@@ -1,4 +1,4 @@
-//! A machine's CPUs and what they share, as any of the tools may tell it.
+//! A machine's CPUs and what they share, in one form for all the tools.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -46,8 +46,8 @@ pub struct Host<'a> {
     pub at: At<'a>,
 }
 
-/// What is said of a machine with big and little cores.
-pub const UNEQUAL: &str = "CPUs of different speeds are not modelled: all run at the same speed";
+/// The warning for a machine with big and little cores.
+pub const MIXED_SPEEDS: &str = "CPUs of different speeds are not modelled: all run at the same speed";
 
 impl Layout {
     /// The `cpus` that the file at `at` lists.
@@ -78,7 +78,7 @@ impl Layout {
         let socket = |cpu: &Cpu| (cpu.drawer, cpu.book, cpu.socket);
         let core = |cpu: &Cpu| (socket(cpu), cpu.node, cpu.core.ok_or(cpu.number));
         let (cores, sockets) = (self.group(core), self.group(socket));
-        // Placing a task goes by a cache that holds whole cores, and more than one.
+        // The scheduler can only use a cache level whose caches hold whole cores, and more than one each.
         let keeps_cores = self.group(|cpu| (core(cpu), cpu.cache)).len() == cores.len();
         let caches = self.level(|cpu| cpu.cache).filter(|caches| keeps_cores && caches.len() < cores.len());
         let nodes = self.above_sockets().into_iter().next().map(|(_, parts)| parts);
@@ -122,7 +122,7 @@ impl Layout {
         groups
     }
 
-    /// Its sockets, cores a socket and threads a core, if those say all that there is to say.
+    /// Its sockets, cores a socket and threads a core, if those describe it fully.
     pub fn shape(&self) -> Option<[usize; 3]> {
         let Parts { cores, caches, sockets, nodes } = self.parts();
         let is_even = |parts: &[CpuSet]| {
@@ -138,7 +138,7 @@ impl Layout {
 }
 
 impl Host<'_> {
-    /// A sentence on it. It also warns of what the scenario will not say.
+    /// A comment that describes it. This also warns of what a scenario cannot express.
     pub fn describe(&self) -> String {
         if self.is_guess {
             self.at.warn(

@@ -1,23 +1,23 @@
-//! Completes a draft: gives traffic its VMs, a machine some work, and work a machine; and makes sure that
-//! every pin names CPUs that are there.
+//! Completes a draft. It adds what no file gave: VMs for uperf's traffic, busy threads for a machine without
+//! work, or a host. It also checks that every pin names CPUs that exist.
 
 use lagvisor_abi::NetPlan;
 use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::CpuSet;
 
-use super::draft::{Draft, Length, Pin, Step, Thread, Traffic, Vm, size};
+use super::draft::{Draft, Pin, RunTime, Step, Thread, Traffic, Vm, size};
 use super::layout::Layout;
 
 /// The most CPUs that the host's own threads get, where no file describes the host.
-const USUAL_CPUS: usize = 4;
+const DEFAULT_CPUS: usize = 4;
 /// The most memory that the socket buffers of one VM take.
 const BUFFERS: u64 = 256 << 20;
 
-/// All that the scenario will say.
-pub struct Complete<'a> {
+/// Everything that the scenario will contain.
+pub struct Merged<'a> {
     pub origins: Vec<String>,
-    pub length: Option<Length<'a>>,
+    pub length: Option<RunTime<'a>>,
     pub host: Layout,
     pub host_comment: String,
     pub threads: Vec<Thread<'a>>,
@@ -38,7 +38,7 @@ pub fn endpoints(draft: &mut Draft<'_>) -> [String; 2] {
     [0, 1].map(|role| draft.vms[role].name.clone())
 }
 
-pub fn complete(mut draft: Draft<'_>) -> Result<Complete<'_>> {
+pub fn complete(mut draft: Draft<'_>) -> Result<Merged<'_>> {
     let has_traffic = draft.traffic.take().is_some_and(|traffic| connect(traffic, &mut draft.vms));
     let Draft { origins, host, mut threads, mut vms, lengths, .. } = draft;
     for vm in &mut vms {
@@ -55,7 +55,7 @@ pub fn complete(mut draft: Draft<'_>) -> Result<Complete<'_>> {
         vm.worker_cpus.take_if(|_| vm.net.is_none());
     }
     let wanted = vms.iter().map(|vm| vm.layout.count()).sum::<usize>()
-        + USUAL_CPUS.min(threads.iter().map(|it| it.count).sum());
+        + DEFAULT_CPUS.min(threads.iter().map(|it| it.count).sum());
     let mut pins = thread_pins(&mut threads);
     pins.extend(
         vms.iter_mut().flat_map(|vm| vm.pins.iter_mut().chain([&mut vm.cpus, &mut vm.worker_cpus]).flatten()),
@@ -77,7 +77,7 @@ pub fn complete(mut draft: Draft<'_>) -> Result<Complete<'_>> {
             "No file gives the host work, so it gets one more busy thread than it has CPUs.",
         ));
     }
-    Ok(Complete { origins, length: length(&lengths), host, host_comment, threads, vms, has_traffic })
+    Ok(Merged { origins, length: length(&lengths), host, host_comment, threads, vms, has_traffic })
 }
 
 fn busy<'a>(count: usize, comment: &str) -> Thread<'a> {
@@ -107,7 +107,7 @@ fn connect<'a>(traffic: Traffic<'a>, vms: &mut [Vm<'a>]) -> bool {
 }
 
 /// The longest time that some threads run for; or else the longest that any may take.
-fn length<'a>(lengths: &[Length<'a>]) -> Option<Length<'a>> {
+fn length<'a>(lengths: &[RunTime<'a>]) -> Option<RunTime<'a>> {
     let chosen = *lengths.iter().max_by_key(|length| (length.ends_threads, length.time))?;
     for other in
         lengths.iter().filter(|it| it.time > chosen.time || it.ends_threads && it.time != chosen.time)

@@ -61,7 +61,7 @@ impl Source {
     /// Warns of any text around a `document`.
     pub(super) fn check_around(&self, document: Range<usize>) {
         for (line, at) in self.lines(0..document.start).chain(self.lines(document.end..self.text().len())) {
-            if !is_aside(line) {
+            if !is_comment_or_prompt(line) {
                 at.warn("this text is outside the document, and is left out");
             }
         }
@@ -87,7 +87,7 @@ impl Source {
 }
 
 /// Whether `line` is a comment, or what a copy from a terminal or a web page brings along.
-pub fn is_aside(line: &str) -> bool {
+pub fn is_comment_or_prompt(line: &str) -> bool {
     text::is_prompt(line) || line.starts_with("```") || line == "#" || line.starts_with("# ")
 }
 

@@ -7,11 +7,11 @@ use lagvisor_sched::CpuSet;
 
 use super::draft::{Pin, Step, Thread, Vm};
 use super::layout::Layout;
-use super::merge::Complete;
+use super::merge::Merged;
 
 const WIDTH: usize = 110;
 
-pub fn scenario(scenario: &Complete<'_>, warnings: &[String]) -> String {
+pub fn scenario(scenario: &Merged<'_>, warnings: &[String]) -> String {
     let mut out = Toml::default();
     out.comment(&format!("Imported from {}.", scenario.origins.join(", ")));
     if !warnings.is_empty() {

@@ -58,7 +58,7 @@ const METRICS: [(&str, Metric); 21] = [
 pub struct Figure {
     pub name: String,
     pub metric: Metric,
-    /// Patterns for tasks or their tables. Without any, the metric chooses.
+    /// Patterns for tasks or their tables. If there are none, each metric has a default.
     tasks: Vec<String>,
 }
 

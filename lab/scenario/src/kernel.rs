@@ -8,18 +8,18 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::{Nanos, TaskSpec, Weight};
 
 use super::fields::Fields;
-use super::limits::{self, Used};
+use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::{self, Peers};
-use super::overrides::RIVALS;
-use super::steps::{self, Compiler, Listing, Objects};
+use super::overrides::ALTERNATIVES;
+use super::steps::{self, Compiled, Compiler, Objects};
 use super::tree::Node;
 use super::{livelock, resources, sched, values};
 
 const THREAD_KEYS: [&str; 11] =
     ["name", "count", "nice", "weight", "slice", "cpus", "start", "stagger", "setup", "steps", "repeat"];
 
-/// What users call the things that a kernel's plan only numbers.
+/// The user's names for what a kernel's plan identifies by number.
 #[derive(Clone, Debug)]
 pub struct Labels {
     /// The number of each CPU.
@@ -41,19 +41,19 @@ pub struct Owner<'a> {
     pub instance: usize,
 }
 
-/// A kernel's plan in the making.
-pub struct Kernel<'a> {
+/// Builds one kernel's plan.
+pub struct KernelBuilder<'a> {
     pub machine: Machine,
     owner: Option<Owner<'a>>,
     tasks: Vec<TaskPlan>,
     names: HashSet<String>,
     pools: Vec<Arc<str>>,
     objects: Objects,
-    programs: Vec<(Listing<'a>, Option<u64>)>,
+    programs: Vec<(Compiled<'a>, Option<u64>)>,
     barriers: Vec<u32>,
 }
 
-impl<'a> Kernel<'a> {
+impl<'a> KernelBuilder<'a> {
     /// A kernel with no tasks yet.
     pub fn new(machine: Machine, owner: Option<Owner<'a>>) -> Self {
         let (tasks, names, pools, objects, programs, barriers) = Default::default();
@@ -71,7 +71,7 @@ impl<'a> Kernel<'a> {
     }
 
     /// Adds the instances of each `[[thread]]` table.
-    pub fn add_threads(&mut self, tables: &'a [Node], peers: Peers<'_>, used: &mut Used) -> Result<()> {
+    pub fn add_threads(&mut self, tables: &'a [Node], peers: Peers<'_>, used: &mut Totals) -> Result<()> {
         let mut names = HashSet::new();
         for node in tables {
             let table = Fields::new(node, "[[thread]]", &THREAD_KEYS)?;
@@ -89,9 +89,9 @@ impl<'a> Kernel<'a> {
             let count = table.read("count", values::count)?.unwrap_or(1);
             let bytes = node.bytes().saturating_mul(if varies(&table) { count.max(1) } else { 1 });
             let expanded = "bytes of [[thread]] tables, written out for each VM and each `{i}`,";
-            limits::spend(&mut used.threads, count, limits::THREADS, "threads")
+            limits::add_to(&mut used.threads, count, limits::THREADS, "threads")
                 .and_then(|()| {
-                    limits::spend(&mut used.expanded_bytes, bytes, limits::EXPANDED_BYTES, expanded)
+                    limits::add_to(&mut used.expanded_bytes, bytes, limits::EXPANDED_BYTES, expanded)
                 })
                 .and_then(|()| self.add_instances(&table, &name, count, peers, used))
                 .map_err(|error| table.locate("count", error))?;
@@ -105,7 +105,7 @@ impl<'a> Kernel<'a> {
         name: &str,
         count: usize,
         peers: Peers<'_>,
-        used: &mut Used,
+        used: &mut Totals,
     ) -> Result<()> {
         if count == 0 {
             return Ok(());
@@ -135,8 +135,8 @@ impl<'a> Kernel<'a> {
                     instance,
                     vm_instance,
                 };
-                let listing = compiler.compile(table)?;
-                self.add_program(listing, repeat, if varies { 1 } else { count }, used)?;
+                let compiled = compiler.compile(table)?;
+                self.add_program(compiled, repeat, if varies { 1 } else { count }, used)?;
             }
             let name = if count == 1 { stem.clone() } else { format!("{stem}/{instance}") };
             let (program, start) = (self.programs.len() as u32 - 1, first + stagger * instance as u64);
@@ -149,7 +149,7 @@ impl<'a> Kernel<'a> {
     }
 
     fn spec(&self, table: &Fields<'_>) -> Result<TaskSpec> {
-        table.at_most_one(RIVALS[0])?;
+        table.at_most_one(ALTERNATIVES[0])?;
         let weight = table.read("nice", values::nice)?.or(table.read("weight", values::weight)?);
         let mut spec = TaskSpec::new(weight.unwrap_or(Weight::NORMAL));
         spec.slice = table.read("slice", sched::interval)?;
@@ -160,23 +160,23 @@ impl<'a> Kernel<'a> {
     /// Adds a program that `threads` threads follow.
     fn add_program(
         &mut self,
-        listing: Listing<'a>,
+        compiled: Compiled<'a>,
         passes: Option<u64>,
         threads: usize,
-        used: &mut Used,
+        used: &mut Totals,
     ) -> Result<()> {
-        let steps = &listing.program.steps;
-        limits::spend(&mut used.steps, steps.len(), limits::STEPS, "steps")?;
+        let steps = &compiled.program.steps;
+        limits::add_to(&mut used.steps, steps.len(), limits::STEPS, "steps")?;
         if net::is_endpoint(steps) {
-            limits::spend(&mut used.endpoints, threads, limits::ENDPOINTS, "threads with a connection")?;
+            limits::add_to(&mut used.endpoints, threads, limits::ENDPOINTS, "threads with a connection")?;
         }
-        resources::check(&listing, passes)?;
+        resources::check(&compiled, passes)?;
         let barrier = |step: &Step| if let Step::Barrier(id) = step { Some(id.0 as usize) } else { None };
         for barrier in steps.iter().filter_map(barrier).collect::<BTreeSet<_>>() {
             self.barriers.resize(self.barriers.len().max(barrier + 1), 0);
             self.barriers[barrier] += threads as u32;
         }
-        self.programs.push((listing, passes));
+        self.programs.push((compiled, passes));
         Ok(())
     }
 
@@ -201,7 +201,7 @@ impl<'a> Kernel<'a> {
             policy,
             config,
             tasks: self.tasks,
-            programs: self.programs.into_iter().map(|(listing, _)| listing.program).collect(),
+            programs: self.programs.into_iter().map(|(compiled, _)| compiled.program).collect(),
             semaphores: labels.semaphores.len() as u32,
             mutexes: labels.mutexes.len() as u32,
             conditions: labels.conditions.len() as u32,

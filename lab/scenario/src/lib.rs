@@ -50,7 +50,7 @@ pub struct Scenario {
     baseline: Option<Vec<Override>>,
     variants: Vec<(String, Vec<Override>)>,
     is_built_in: bool,
-    /// How many things the files that it was imported from say, and it does not.
+    /// If it was imported, the number of warnings about what could not be modelled.
     pub unmodelled: usize,
 }
 
@@ -108,12 +108,12 @@ impl Scenario {
         Ok(Self { name: name.to_owned(), text, root, baseline, variants, is_built_in: false, unmodelled: 0 })
     }
 
-    /// The run whose scenario, once resolved, was `text`.
+    /// The setup of an earlier run, from the resolved scenario `text` that its trace holds.
     pub fn restore(name: &str, text: &str) -> Result<Setup> {
         Setup::read(name, Self::parse(name, text)?.root, &[], true)
     }
 
-    /// What it says of itself.
+    /// Its title and other descriptions.
     pub fn about(&self) -> Result<About> {
         About::read(&Fields::new(&self.root, "a scenario", &setup::KEYS)?)
     }
@@ -166,8 +166,8 @@ impl Scenario {
             set_guest_policy(&mut root, policy, &option)?;
         }
         fit_warmup(&mut root)?;
-        let thinned = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
-        let mut setup = Setup::read(&self.name, root, &self.variants(), thinned)?;
+        let may_lack_tasks = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
+        let mut setup = Setup::read(&self.name, root, &self.variants(), may_lack_tasks)?;
         (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
         // What a built-in scenario says is not the user's setting.
         setup.ignored.retain(|ignored| !(self.is_built_in && ignored.is_in_file()));
@@ -179,7 +179,7 @@ impl Scenario {
     }
 }
 
-/// If the command line has made a run no longer than its file's warm-up, a tenth of the run stands in.
+/// If the command line has made a run no longer than its file's warm-up, makes that a tenth of the run.
 fn fit_warmup(root: &mut Node) -> Result<()> {
     let time = |key, in_file| {
         let node = root.get(key).filter(|node| node.place.is_in_file() == in_file);

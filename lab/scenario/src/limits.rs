@@ -37,7 +37,7 @@ pub const ENDPOINTS: usize = 16_384;
 pub const GUEST_MIB: usize = 1536;
 /// Any time.
 pub const TIME: Nanos = Nanos::secs(366 * 24 * 3600);
-/// The steps that a thread may take in a row without running, sleeping or waiting.
+/// The most steps that a thread may take in a row without running, sleeping or waiting.
 pub const ZERO_TIME_STEPS: u64 = 10_000_000;
 
 /// Refuses a `count` of `what` that is over `limit`.
@@ -48,9 +48,9 @@ pub fn check(count: usize, limit: usize, what: &str) -> Result<()> {
     Ok(())
 }
 
-/// What a whole scenario has used so far, of the limits that span its tables.
+/// Running totals, for the limits that apply to all of a scenario's tables together.
 #[derive(Default)]
-pub struct Used {
+pub struct Totals {
     pub threads: usize,
     pub steps: usize,
     pub expanded_bytes: usize,
@@ -60,7 +60,7 @@ pub struct Used {
 }
 
 /// Adds `more` to `used`, and refuses a sum that is over `limit`.
-pub fn spend(used: &mut usize, more: usize, limit: usize, what: &str) -> Result<()> {
+pub fn add_to(used: &mut usize, more: usize, limit: usize, what: &str) -> Result<()> {
     *used = used.saturating_add(more);
     check(*used, limit, what)
 }

@@ -1,7 +1,7 @@
 //! Refuses a workload that loops without taking time: its run would never reach its duration.
 //!
-//! A loop that only waits is fine if what it waits for takes time. So the threads that go round for ever
-//! with no timed step are suspects, and each that waits for a thread above suspicion is cleared.
+//! A loop that only waits is fine if what it waits for takes time. So the check marks every program that loops
+//! for ever without a timed step, then unmarks each that waits for an unmarked one, and refuses the rest.
 
 use std::collections::HashMap;
 
@@ -10,30 +10,30 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::Nanos;
 
 use super::limits::ZERO_TIME_STEPS;
-use super::steps::Listing;
+use super::steps::Compiled;
 use super::tree::Node;
 
-/// What one thread can wait for another at.
+/// An object at which one thread waits for another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Meeting {
+enum SyncObject {
     Semaphore(u32),
     Condition(u32),
     Barrier(u32),
 }
 
-fn awaits(step: &Step) -> Option<Meeting> {
+fn awaits(step: &Step) -> Option<SyncObject> {
     match step {
-        Step::Wait(semaphore) | Step::Spin(semaphore) => Some(Meeting::Semaphore(semaphore.0)),
-        Step::Await(condition, _) => Some(Meeting::Condition(condition.0)),
-        Step::Barrier(barrier) => Some(Meeting::Barrier(barrier.0)),
+        Step::Wait(semaphore) | Step::Spin(semaphore) => Some(SyncObject::Semaphore(semaphore.0)),
+        Step::Await(condition, _) => Some(SyncObject::Condition(condition.0)),
+        Step::Barrier(barrier) => Some(SyncObject::Barrier(barrier.0)),
         _ => None,
     }
 }
 
-fn posts_to(step: &Step) -> Option<Meeting> {
+fn posts_to(step: &Step) -> Option<SyncObject> {
     match step {
-        Step::Post(semaphore, _) => Some(Meeting::Semaphore(semaphore.0)),
-        Step::Signal(condition) | Step::Broadcast(condition) => Some(Meeting::Condition(condition.0)),
+        Step::Post(semaphore, _) => Some(SyncObject::Semaphore(semaphore.0)),
+        Step::Signal(condition) | Step::Broadcast(condition) => Some(SyncObject::Condition(condition.0)),
         _ => None,
     }
 }
@@ -49,28 +49,28 @@ fn takes_time(step: &Step) -> bool {
 }
 
 /// Checks the programs of one kernel, each with the number of passes that its threads make.
-pub fn check(programs: &[(Listing<'_>, Option<u64>)]) -> Result<()> {
+pub fn check(programs: &[(Compiled<'_>, Option<u64>)]) -> Result<()> {
     let mut endless = Vec::new();
-    for (listing, passes) in programs {
-        let pass = &listing.program.steps[listing.program.setup as usize..];
-        let steps = blocks(listing)?.saturating_mul(passes.unwrap_or(u64::MAX));
+    for (compiled, passes) in programs {
+        let pass = &compiled.program.steps[compiled.program.setup as usize..];
+        let steps = check_blocks(compiled)?.saturating_mul(passes.unwrap_or(u64::MAX));
         endless.push(steps > ZERO_TIME_STEPS && !pass.iter().any(takes_time));
     }
-    let programs: Vec<_> = programs.iter().map(|(listing, _)| listing).collect();
-    let mut suspects: Vec<bool> = endless.iter().zip(finish(&programs)).map(|(a, b)| *a && b).collect();
-    clear(&programs, &mut suspects);
-    match programs.iter().zip(suspects).find(|&(_, suspect)| suspect) {
-        Some((listing, _)) => Err(refuse(&listing.sources[listing.program.setup as usize..])),
+    let programs: Vec<_> = programs.iter().map(|(compiled, _)| compiled).collect();
+    let mut marked: Vec<bool> = endless.iter().zip(can_finish(&programs)).map(|(a, b)| *a && b).collect();
+    unmark_waiters(&programs, &mut marked);
+    match programs.iter().zip(marked).find(|&(_, is_marked)| is_marked) {
+        Some((compiled, _)) => Err(refuse(&compiled.sources[compiled.program.setup as usize..])),
         None => Ok(()),
     }
 }
 
 /// Refuses a long block that neither takes time nor waits. Returns the steps in one pass.
-fn blocks(listing: &Listing<'_>) -> Result<u64> {
-    let steps = &listing.program.steps;
+fn check_blocks(compiled: &Compiled<'_>) -> Result<u64> {
+    let steps = &compiled.program.steps;
     let (mut outer, mut count) = (Vec::new(), 0u64);
     for (index, step) in steps.iter().enumerate() {
-        if index == listing.program.setup as usize {
+        if index == compiled.program.setup as usize {
             count = 0;
         }
         count = match *step {
@@ -88,7 +88,7 @@ fn blocks(listing: &Listing<'_>) -> Result<u64> {
                 let paced =
                     || steps[start..index].iter().any(|step| takes_time(step) || awaits(step).is_some());
                 if inside > ZERO_TIME_STEPS && !paced() {
-                    return Err(refuse(&listing.sources[start..index]));
+                    return Err(refuse(&compiled.sources[start..index]));
                 }
                 before.saturating_add(inside)
             }
@@ -98,8 +98,8 @@ fn blocks(listing: &Listing<'_>) -> Result<u64> {
     Ok(count)
 }
 
-/// Which programs can get to their end. The others deadlock, which a run explains better.
-fn finish(programs: &[&Listing<'_>]) -> Vec<bool> {
+/// Which programs can get to their end. The others deadlock, and the run reports that.
+fn can_finish(programs: &[&Compiled<'_>]) -> Vec<bool> {
     // For each semaphore, who is stuck at it; `None` once something has posted to it.
     let mut stuck: HashMap<u32, Option<Vec<(usize, usize)>>> = HashMap::new();
     let mut ready: Vec<_> = (0..programs.len()).map(|program| (program, 0)).collect();
@@ -122,39 +122,40 @@ fn finish(programs: &[&Listing<'_>]) -> Vec<bool> {
     finished
 }
 
-/// Clears the suspects that wait for what no suspect posts or signals, or at a barrier with a cleared thread.
-fn clear(programs: &[&Listing<'_>], suspects: &mut [bool]) {
+/// Unmarks each program that waits for an object that no marked one posts or signals, or at a barrier with an
+/// unmarked one.
+fn unmark_waiters(programs: &[&Compiled<'_>], marked: &mut [bool]) {
     let pass = |program: usize| {
         let program = &programs[program].program;
         program.steps[program.setup as usize..].iter()
     };
-    let mut waiters: HashMap<Meeting, Vec<usize>> = HashMap::new();
-    let mut posts: HashMap<Meeting, usize> = HashMap::new();
+    let mut waiters: HashMap<SyncObject, Vec<usize>> = HashMap::new();
+    let mut posts: HashMap<SyncObject, usize> = HashMap::new();
     for (program, step) in
         (0..programs.len()).flat_map(|program| pass(program).map(move |step| (program, step)))
     {
-        if let Some(meeting) = posts_to(step) {
-            *posts.entry(meeting).or_default() += 1;
+        if let Some(object) = posts_to(step) {
+            *posts.entry(object).or_default() += 1;
         }
-        if let Some(meeting) = awaits(step) {
-            waiters.entry(meeting).or_default().push(program);
+        if let Some(object) = awaits(step) {
+            waiters.entry(object).or_default().push(program);
         }
     }
     let unposted =
-        |meeting: &Meeting| !matches!(meeting, Meeting::Barrier(_)) && !posts.contains_key(meeting);
-    let mut paced: Vec<Meeting> = waiters.keys().copied().filter(unposted).collect();
-    let mut cleared: Vec<usize> = (0..programs.len()).filter(|&program| !suspects[program]).collect();
-    while !(paced.is_empty() && cleared.is_empty()) {
-        for step in cleared.drain(..).flat_map(pass) {
+        |object: &SyncObject| !matches!(object, SyncObject::Barrier(_)) && !posts.contains_key(object);
+    let mut paced: Vec<SyncObject> = waiters.keys().copied().filter(unposted).collect();
+    let mut unmarked: Vec<usize> = (0..programs.len()).filter(|&program| !marked[program]).collect();
+    while !(paced.is_empty() && unmarked.is_empty()) {
+        for step in unmarked.drain(..).flat_map(pass) {
             if let Step::Barrier(barrier) = step {
-                paced.push(Meeting::Barrier(barrier.0));
-            } else if let Some(meeting) = posts_to(step) {
-                let left = *posts.entry(meeting).and_modify(|posts| *posts -= 1).or_default();
-                paced.extend((left == 0).then_some(meeting));
+                paced.push(SyncObject::Barrier(barrier.0));
+            } else if let Some(object) = posts_to(step) {
+                let left = *posts.entry(object).and_modify(|posts| *posts -= 1).or_default();
+                paced.extend((left == 0).then_some(object));
             }
         }
-        let freed = paced.drain(..).filter_map(|meeting| waiters.remove(&meeting)).flatten();
-        cleared.extend(freed.filter(|&program| std::mem::take(&mut suspects[program])));
+        let freed = paced.drain(..).filter_map(|object| waiters.remove(&object)).flatten();
+        unmarked.extend(freed.filter(|&program| std::mem::take(&mut marked[program])));
     }
 }
 

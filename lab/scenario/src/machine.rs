@@ -13,12 +13,12 @@ use super::fields::Fields;
 use super::tree::{Node, Value};
 use super::{limits, values};
 
-static HERE: OnceLock<fn() -> Machine> = OnceLock::new();
+static AUTO: OnceLock<fn() -> Machine> = OnceLock::new();
 
-/// Some CPUs.
+/// The CPUs of a host or a guest.
 pub struct Machine {
     pub topology: Topology,
-    /// The number of each, rising.
+    /// The user's number for each CPU, in ascending order.
     pub numbers: Vec<u32>,
     /// How many CPUs its lists have named so far.
     pub listed: Cell<usize>,
@@ -26,8 +26,8 @@ pub struct Machine {
 
 impl Machine {
     /// Says how to find the machine that `topology = "auto"` means. A program that has one does so once.
-    pub fn set_auto(here: fn() -> Self) {
-        _ = HERE.set(here);
+    pub fn set_auto(find: fn() -> Self) {
+        _ = AUTO.set(find);
     }
 
     /// `count` cores in one socket.
@@ -56,9 +56,10 @@ impl Machine {
         }
         node.parse(|text| {
             if text.trim().eq_ignore_ascii_case("auto") {
-                let here =
-                    HERE.get().ok_or_else(|| Error::input("there is no machine here for `auto` to copy"))?;
-                return Ok(here());
+                let find = AUTO
+                    .get()
+                    .ok_or_else(|| Error::input("`auto` needs a machine to copy, and there is none"))?;
+                return Ok(find());
             }
             let parts = text.split(['x', 'X', '×', '*']).map(|part| values::count(part.trim()).ok());
             match parts.collect::<Option<Vec<usize>>>().as_deref() {
@@ -88,9 +89,8 @@ impl Machine {
                 let first = *first_of_core[usize::from(cores[cpu])].get_or_insert(cpu);
                 if outer[first] != outer[cpu] {
                     let (a, b) = (machine.numbers[first], machine.numbers[cpu]);
-                    return Err(
-                        table.error(key, format!("CPUs {a} and {b} share a core, but `{key}` parts them"))
-                    );
+                    return Err(table
+                        .error(key, format!("CPUs {a} and {b} share a core, but are in different `{key}`")));
                 }
             }
         }
@@ -147,7 +147,7 @@ fn counted_list(text: &str, present: Option<&[u32]>, listed: &Cell<usize>) -> Re
     };
     let parts: Vec<&str> = text.split(',').map(str::trim).filter(|part| !part.is_empty()).collect();
     limits::check(parts.len(), limits::CPUS, "parts of a CPU list")?;
-    let (mut chosen, mut passed, mut numbers) = (CpuSet::default(), CpuSet::default(), Vec::new());
+    let (mut chosen, mut left_out, mut numbers) = (CpuSet::default(), CpuSet::default(), Vec::new());
     for part in parts {
         let (excluded, range) = part.strip_prefix('^').map_or((false, part), |range| (true, range));
         let (first, last, stride) = match present {
@@ -176,14 +176,14 @@ fn counted_list(text: &str, present: Option<&[u32]>, listed: &Cell<usize>) -> Re
         for number in (first..=last).step_by(stride).filter(is_present) {
             let member = CpuId(number as u16);
             if excluded {
-                passed.insert(member);
+                left_out.insert(member);
             } else if !chosen.contains(member) {
                 chosen.insert(member);
                 numbers.push(number);
             }
         }
     }
-    numbers.retain(|&number| !passed.contains(CpuId(number as u16)));
+    numbers.retain(|&number| !left_out.contains(CpuId(number as u16)));
     if numbers.is_empty() {
         return Err(Error::input(format!("`{text}` leaves no CPU")));
     }

@@ -15,7 +15,7 @@ const NAMED: [&str; 2] = ["thread", "vm"];
 /// The keys of tables that an override makes if the scenario has none.
 const TABLES: [&str; 7] = ["host", "sched", "costs", "score", "post", "topology", "net"];
 /// Keys that say the same thing in two ways, so that setting one removes the other.
-pub const RIVALS: [[&str; 2]; 2] = [["nice", "weight"], ["cpus", "pin"]];
+pub const ALTERNATIVES: [[&str; 2]; 2] = [["nice", "weight"], ["cpus", "pin"]];
 
 /// A new value for every key that a path such as `vm.*.net.mtu` matches.
 #[derive(Clone, Debug)]
@@ -50,11 +50,11 @@ impl Override {
     pub fn parse_each(argument: &str) -> Result<Vec<Self>> {
         let place = Place::Named(format!("--vary {argument}").into());
         let (key, values) = argument.split_once('=').unwrap_or((argument, ""));
-        let values = match values.trim_start().starts_with('[') {
-            true => Node::parse_option(values, place.clone())?.items().to_vec(),
-            false => (values.split(',').filter(|value| !value.trim().is_empty()))
-                .map(|value| Node::parse_option(value, place.clone()))
-                .collect::<Result<_>>()?,
+        let values = if values.trim_start().starts_with('[') {
+            Node::parse_option(values, place.clone())?.items().to_vec()
+        } else {
+            let words = values.split(',').filter(|value| !value.trim().is_empty());
+            words.map(|value| Node::parse_option(value, place.clone())).collect::<Result<_>>()?
         };
         if values.is_empty() {
             return Err(Error::input("this needs values")
@@ -76,7 +76,7 @@ impl Override {
         self.value.text().map_or_else(|_| serde_json::json!(self.value).to_string(), String::from)
     }
 
-    /// Every key of a table, be its paths quoted or nested.
+    /// Every key of a table, whether its paths are quoted or nested.
     pub(super) fn from_table(table: &Node) -> Result<Vec<Self>> {
         let mut overrides = Vec::new();
         for Entry { key, place, node } in table.entries()? {
@@ -114,12 +114,14 @@ impl Override {
         self.descend(scenario, &self.key, false).map_err(|error| error.at(&self.place))
     }
 
-    /// Follows `path` from `table`, which a pattern matched if `wild`.
-    fn descend(&self, table: &mut Node, path: &str, wild: bool) -> Result<()> {
+    /// Follows `path` from `table`. `is_wildcard` says that a `*` matched the table.
+    fn descend(&self, table: &mut Node, path: &str, is_wildcard: bool) -> Result<()> {
         let Some((key, rest)) = path.split_once('.') else { return self.assign(table, path) };
         if let Some(kind) = NAMED.into_iter().find(|kind| same_word(kind, key)) {
             return match table.get(kind) {
-                Some(_) => self.each_named(self.entry(table, kind)?.node.items_mut(), kind, rest, wild),
+                Some(_) => {
+                    self.each_named(self.entry(table, kind)?.node.items_mut(), kind, rest, is_wildcard)
+                }
                 None => Err(self.no_match(&format!("there is no [[{kind}]] here"))),
             };
         }
@@ -135,25 +137,25 @@ impl Override {
                 None => error.suggest(key, NAMED.iter().chain(&TABLES)),
             });
         }
-        if wild && same_word(key, "net") && table.get(key).is_none() {
+        if is_wildcard && same_word(key, "net") && table.get(key).is_none() {
             return Err(self.no_match("no such VM has a [vm.net]"));
         }
         let inner = &mut self.entry(table, key)?.node;
         if let Value::Default = inner.value {
             inner.value = Value::Table(Vec::new());
         }
-        self.descend(inner, rest, wild)
+        self.descend(inner, rest, is_wildcard)
     }
 
-    /// Follows `NAME.REST` into each of `tables` whose name matches. One must lead somewhere.
-    fn each_named(&self, tables: &mut [Node], kind: &str, path: &str, wild: bool) -> Result<()> {
+    /// Follows `NAME.REST` into each of `tables` whose name matches. It must exist in at least one.
+    fn each_named(&self, tables: &mut [Node], kind: &str, path: &str, is_wildcard: bool) -> Result<()> {
         let mut outcome: Option<Result<()>> = None;
         for table in tables.iter_mut() {
             // A name may have dots in it, so try each dot as its end.
             let own = name(table);
             let mut splits = path.match_indices('.').map(|(dot, _)| (&path[..dot], &path[dot + 1..]));
             if let Some((pattern, rest)) = splits.find(|(pattern, _)| glob(pattern, &own)) {
-                let result = self.descend(table, rest, wild || pattern.contains('*'));
+                let result = self.descend(table, rest, is_wildcard || pattern.contains('*'));
                 outcome = Some(outcome.map_or(result.clone(), |earlier| earlier.or(result)));
             }
         }
@@ -168,9 +170,9 @@ impl Override {
     }
 
     fn assign(&self, table: &mut Node, key: &str) -> Result<()> {
-        for [a, b] in RIVALS {
-            for (_, rival) in [(a, b), (b, a)].into_iter().filter(|(one, _)| same_word(one, key)) {
-                table.remove(rival);
+        for [a, b] in ALTERNATIVES {
+            for (_, other) in [(a, b), (b, a)].into_iter().filter(|(one, _)| same_word(one, key)) {
+                table.remove(other);
             }
         }
         let mut value = self.value.clone();

@@ -1,11 +1,11 @@
-//! What a thread holds at each of its steps. Steps never branch, so this is known without running them.
+//! The mutexes and connections that a thread holds at each step. Steps never branch, so this is known without running them.
 
 use std::collections::BTreeSet;
 
 use lagvisor_abi::{Program, Step};
 use lagvisor_base::error::Result;
 
-use super::steps::Listing;
+use super::steps::Compiled;
 
 /// Something that a thread takes in one step and gives up in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,8 +14,8 @@ pub enum Resource {
     Connection(u8),
 }
 
-/// What `step` needs, and whether the thread holds that afterwards. Taking needs nothing. `current` is
-/// the connection that the thread uses.
+/// The resource that `step` uses, whether the thread must hold it before, and whether it holds it afterwards.
+/// `current` is the number of the connection that the thread uses.
 fn effect(step: &Step, current: &mut u8) -> Option<(Resource, bool, bool)> {
     let connection = Resource::Connection(*current);
     match *step {
@@ -52,13 +52,13 @@ pub fn held(program: &Program, index: usize, later: bool) -> BTreeSet<Resource> 
 }
 
 /// Refuses a thread that uses or gives up what it does not hold, in any of its `passes`.
-pub fn check(listing: &Listing<'_>, passes: Option<u64>) -> Result<()> {
-    let steps = &listing.program.steps;
+pub fn check(compiled: &Compiled<'_>, passes: Option<u64>) -> Result<()> {
+    let steps = &compiled.program.steps;
     let (mut held, mut current) = (BTreeSet::new(), 0);
     let mut take = |index: usize, when: &str| {
         let Some((resource, needed, kept)) = effect(&steps[index], &mut current) else { return Ok(()) };
         let had = if kept { !held.insert(resource) } else { held.remove(&resource) };
-        let source = listing.sources[index];
+        let source = compiled.sources[index];
         match resource {
             _ if had || !needed => Ok(()),
             Resource::Mutex(_) => Err(source.error(format!("the thread does not hold this mutex{when}"))),
@@ -67,7 +67,7 @@ pub fn check(listing: &Listing<'_>, passes: Option<u64>) -> Result<()> {
                 .help("`connect` or `accept` first, for example in `setup`")),
         }
     };
-    // A block leaves the same holdings each time round, so going round it twice shows every fault.
+    // A block leaves the same resources held each time round, so going round it twice shows every fault.
     let again = " the second time round";
     let mut blocks = Vec::new();
     for (index, step) in steps.iter().enumerate() {
@@ -83,7 +83,7 @@ pub fn check(listing: &Listing<'_>, passes: Option<u64>) -> Result<()> {
         }
     }
     if passes != Some(1) {
-        (listing.program.setup as usize..steps.len()).try_for_each(|index| take(index, again))?;
+        (compiled.program.setup as usize..steps.len()).try_for_each(|index| take(index, again))?;
     }
     Ok(())
 }

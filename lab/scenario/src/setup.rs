@@ -1,4 +1,4 @@
-//! A scenario after every override: the checked plan, and what the lab must know beside it.
+//! A scenario after every override: the checked plan, and the names and figures that reports need.
 
 use std::iter;
 
@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::fields::Fields;
 use super::figure::Figure;
 use super::ignored::{self, Ignored};
-use super::kernel::{Kernel, Labels};
-use super::limits::{self, Used};
+use super::kernel::{KernelBuilder, Labels};
+use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::Peers;
 use super::tree::Node;
@@ -52,11 +52,11 @@ pub struct Setup {
     labels: Vec<Labels>,
 }
 
-/// A scenario that needs no options to mean what it meant.
+/// A scenario with every override written in, so that it needs no options.
 #[derive(Clone, Debug, Serialize)]
 pub struct Resolved(Node);
 
-/// What a scenario says of itself.
+/// A scenario's title and other descriptions.
 #[derive(Clone, Debug, Default)]
 pub struct About {
     pub title: Option<String>,
@@ -76,8 +76,8 @@ pub struct Post {
 }
 
 impl Setup {
-    /// Checks `root`. If overrides may have `thinned` it, a figure may be left with nothing to measure.
-    pub(super) fn read(name: &str, root: Node, variants: &[&str], thinned: bool) -> Result<Self> {
+    /// Checks `root`. If it `may_lack_tasks` that overrides removed, a figure need not name any task.
+    pub(super) fn read(name: &str, root: Node, variants: &[&str], may_lack_tasks: bool) -> Result<Self> {
         let top = Fields::new(&root, "a scenario", &KEYS)?;
         let (plan, labels) = plan(&top)?;
         let warmup = top.read("warmup", values::time)?.unwrap_or(Nanos::ZERO);
@@ -101,7 +101,7 @@ impl Setup {
             labels,
         };
         if let Some(node) = top.get("score") {
-            let (score, relative_to) = Figure::score(node, (!thinned).then_some(&setup))?;
+            let (score, relative_to) = Figure::score(node, (!may_lack_tasks).then_some(&setup))?;
             let variants: Vec<_> = variants.iter().map(|&name| (name, name)).collect();
             let variant = |node: Node| node.parse(values::choice("variant", &variants)).map(String::from);
             (setup.score, setup.relative_to) = (Some(score), relative_to.map(variant).transpose()?);
@@ -113,7 +113,7 @@ impl Setup {
         setup.figures = top
             .items("figure")
             .iter()
-            .map(|node| Figure::extra(node, (!thinned).then_some(&setup)))
+            .map(|node| Figure::extra(node, (!may_lack_tasks).then_some(&setup)))
             .collect::<Result<_>>()?;
         Ok(setup)
     }
@@ -180,8 +180,8 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     let duration = top.read("duration", values::time_in(Nanos(1)..=limits::TIME))?;
     let topology = Fields::new(top.get("host"), "[host]", &["topology"])?.get("topology");
 
-    let mut used = Used::default();
-    let mut host = Kernel::new(topology.map_or(Machine::flat(1), Machine::read)?, None);
+    let mut used = Totals::default();
+    let mut host = KernelBuilder::new(topology.map_or(Machine::flat(1), Machine::read)?, None);
     host.add_threads(top.items("thread"), Peers { vms: &[], own: None }, &mut used)?;
     let (vms, guest_labels) = vms::build(&vms::declare(top.items("vm"))?, &mut host, costs, seed, &mut used)?;
     let (host, host_labels) = host.finish(top.get("sched"), costs, seed)?;

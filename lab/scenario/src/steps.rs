@@ -72,7 +72,7 @@ pub struct Objects {
 }
 
 /// A program, with where each step was written.
-pub struct Listing<'a> {
+pub struct Compiled<'a> {
     pub program: Program,
     pub sources: Vec<&'a Node>,
 }
@@ -90,18 +90,18 @@ pub struct Compiler<'a> {
 
 impl Compiler<'_> {
     /// The program of a `[[thread]]` table.
-    pub fn compile<'n>(mut self, table: &Fields<'n>) -> Result<Listing<'n>> {
-        let mut listing = Listing { program: Program { steps: Vec::new(), setup: 0 }, sources: Vec::new() };
-        self.block(table.items("setup"), 0, &mut listing)?;
-        listing.program.setup = listing.sources.len() as u32;
-        self.block(table.require("steps")?.items(), 0, &mut listing)?;
-        if listing.sources.len() == listing.program.setup as usize {
+    pub fn compile<'n>(mut self, table: &Fields<'n>) -> Result<Compiled<'n>> {
+        let mut compiled = Compiled { program: Program { steps: Vec::new(), setup: 0 }, sources: Vec::new() };
+        self.block(table.items("setup"), 0, &mut compiled)?;
+        compiled.program.setup = compiled.sources.len() as u32;
+        self.block(table.require("steps")?.items(), 0, &mut compiled)?;
+        if compiled.sources.len() == compiled.program.setup as usize {
             return Err(table.error("steps", "a thread needs at least one step"));
         }
-        Ok(listing)
+        Ok(compiled)
     }
 
-    fn block<'n>(&mut self, nodes: &'n [Node], depth: usize, listing: &mut Listing<'n>) -> Result<()> {
+    fn block<'n>(&mut self, nodes: &'n [Node], depth: usize, compiled: &mut Compiled<'n>) -> Result<()> {
         for node in nodes {
             let step = if let Value::Table(_) = node.value {
                 limits::check(depth + 1, limits::NESTING, "nested repeats")
@@ -112,25 +112,25 @@ impl Compiler<'_> {
                     Some(time) => Step::For(time),
                     None => Step::Repeat(table.require("repeat")?.parse(repeat)?.unwrap_or(u64::MAX)),
                 };
-                let (inner, start) = (table.require("steps")?.items(), listing.sources.len());
+                let (inner, start) = (table.require("steps")?.items(), compiled.sources.len());
                 if matches!(opening, Step::Repeat(0) | Step::For(Nanos::ZERO)) {
                     continue;
                 }
-                listing.program.steps.push(opening);
-                listing.sources.push(node);
-                self.block(inner, depth + 1, listing)?;
-                if listing.sources.len() == start + 1 {
-                    listing.program.steps.pop();
-                    listing.sources.pop();
+                compiled.program.steps.push(opening);
+                compiled.sources.push(node);
+                self.block(inner, depth + 1, compiled)?;
+                if compiled.sources.len() == start + 1 {
+                    compiled.program.steps.pop();
+                    compiled.sources.pop();
                     continue;
                 }
-                check_timed(listing, start)?;
+                check_timed(compiled, start)?;
                 Step::End
             } else {
                 node.parse(|text| self.step(text))?
             };
-            listing.program.steps.push(step);
-            listing.sources.push(node);
+            compiled.program.steps.push(step);
+            compiled.sources.push(node);
         }
         Ok(())
     }
@@ -208,9 +208,9 @@ fn timer(words: &[&str], timers: &mut Names) -> Result<Step> {
     Ok(Step::Timer(period, name.map(|name| timers.number(name)).transpose()?.map(TimerId), overrun))
 }
 
-/// If the last block, from `start`, is timed: refuses the steps that it could not be left between.
-fn check_timed(listing: &Listing<'_>, start: usize) -> Result<()> {
-    let [Step::For(_), inner @ ..] = &listing.program.steps[start..] else { return Ok(()) };
+/// If the block at `start` is a `for` block, which may end after any step, refuses a mutex or another such block.
+fn check_timed(compiled: &Compiled<'_>, start: usize) -> Result<()> {
+    let [Step::For(_), inner @ ..] = &compiled.program.steps[start..] else { return Ok(()) };
     let cause = |step: &Step| match step {
         Step::For(_) => Some("one `for` block cannot be inside another"),
         Step::Lock(_) | Step::Spinlock(_) | Step::Unlock(_) => {
@@ -220,19 +220,17 @@ fn check_timed(listing: &Listing<'_>, start: usize) -> Result<()> {
     };
     let fault = inner
         .iter()
-        .zip(&listing.sources[start + 1..])
+        .zip(&compiled.sources[start + 1..])
         .find_map(|(step, node)| Some(node.error(cause(step)?)));
     fault.map_or(Ok(()), Err)
 }
 
 /// The value of a `repeat` key; `None` for ever.
 pub fn repeat(text: &str) -> Result<Option<u64>> {
-    match text.eq_ignore_ascii_case("forever") {
-        true => Ok(None),
-        false => {
-            values::count(text).map(|times| Some(times as u64)).map_err(|it| it.help("or write \"forever\""))
-        }
+    if text.eq_ignore_ascii_case("forever") {
+        return Ok(None);
     }
+    values::count(text).map(|times| Some(times as u64)).map_err(|it| it.help("or write \"forever\""))
 }
 
 /// Whether the steps in `nodes` differ from one instance to the next.

@@ -184,7 +184,7 @@ pub fn same_word(a: &str, b: &str) -> bool {
     a.bytes().map(plain).eq(b.bytes().map(plain))
 }
 
-/// What to say of a syntax error at the start of `rest`.
+/// The help for a syntax error at the start of `rest`.
 fn syntax_help(rest: &str) -> Option<&'static str> {
     match rest.chars().next()? {
         '“' | '”' | '„' | '‘' | '’' => Some("use plain quotes (\"), not typographic ones"),

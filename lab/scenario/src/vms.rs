@@ -7,11 +7,11 @@ use lagvisor_base::error::Result;
 use lagvisor_sched::{Config, CpuId, CpuSet, GroupSpec, Nanos, TaskSpec, Weight};
 
 use super::fields::Fields;
-use super::kernel::{Kernel, Labels, Owner};
-use super::limits::{self, Used};
+use super::kernel::{KernelBuilder, Labels, Owner};
+use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::{Device, Peers};
-use super::overrides::RIVALS;
+use super::overrides::ALTERNATIVES;
 use super::tree::{Node, Value};
 use super::{sched, values};
 
@@ -20,11 +20,11 @@ const KEYS: [&str; 13] = [
     "net", "thread",
 ];
 
-/// One VM, before its table is read in full.
+/// A VM whose name is known, and whose table has yet to be read in full.
 pub struct Vm<'a> {
     table: Fields<'a>,
     /// The name of its table.
-    stem: String,
+    table_name: String,
     name: String,
     instance: usize,
 }
@@ -34,17 +34,19 @@ pub fn declare(tables: &[Node]) -> Result<Vec<Vm<'_>>> {
     let mut vms: Vec<Vm<'_>> = Vec::new();
     for node in tables {
         let table = Fields::new(node, "[[vm]]", &KEYS)?;
-        let stem = table.require("name")?.parse(values::name)?;
+        let table_name = table.require("name")?.parse(values::name)?;
         let count = table.read("count", values::count)?.unwrap_or(1);
         limits::check(vms.len().saturating_add(count), limits::VMS, "VMs")
             .map_err(|it| table.locate("count", it))?;
         for instance in 0..count {
-            let name = if count == 1 { stem.clone() } else { format!("{stem}{instance}") };
-            if let Some(other) = vms.iter().find(|vm| vm.name == name || instance == 0 && vm.stem == stem) {
-                let name = if other.stem == stem { stem } else { name };
+            let name = if count == 1 { table_name.clone() } else { format!("{table_name}{instance}") };
+            if let Some(other) =
+                vms.iter().find(|vm| vm.name == name || instance == 0 && vm.table_name == table_name)
+            {
+                let name = if other.table_name == table_name { table_name } else { name };
                 return Err(table.error("name", format!("two VMs are called `{name}`")));
             }
-            vms.push(Vm { table, stem: stem.clone(), name, instance });
+            vms.push(Vm { table, table_name: table_name.clone(), name, instance });
         }
     }
     Ok(vms)
@@ -53,19 +55,19 @@ pub fn declare(tables: &[Node]) -> Result<Vec<Vm<'_>>> {
 /// Plans every VM, and adds its tasks to the `host`.
 pub fn build(
     vms: &[Vm<'_>],
-    host: &mut Kernel<'_>,
+    host: &mut KernelBuilder<'_>,
     costs: Costs,
     seed: u64,
-    used: &mut Used,
+    used: &mut Totals,
 ) -> Result<(Vec<VmPlan>, Vec<Labels>)> {
     let reachable: Vec<_> = vms.iter().map(|vm| (vm.name.clone(), vm.table.get("net").is_some())).collect();
     let (mut plans, mut labels, mut helper_slices) = (Vec::new(), Vec::new(), Vec::new());
     for (index, vm) in vms.iter().enumerate() {
         let (id, table) = (VmId::from_index(index), vm.table);
         let device = table.get("net").map(|node| Device::read(node, &host.machine)).transpose()?;
-        let mut guest = Kernel::new(
+        let mut guest = KernelBuilder::new(
             vm.machine(used)?,
-            Some(Owner { names: [&vm.stem, &vm.name], instance: vm.instance }),
+            Some(Owner { names: [&vm.table_name, &vm.name], instance: vm.instance }),
         );
         guest.add_threads(table.items("thread"), Peers { vms: &reachable, own: Some(id) }, used)?;
         vm.add_tasks(id, device.as_ref(), host, &mut guest).map_err(|error| table.locate("name", error))?;
@@ -91,7 +93,7 @@ pub fn build(
 }
 
 impl Vm<'_> {
-    fn machine(&self, used: &mut Used) -> Result<Machine> {
+    fn machine(&self, used: &mut Totals) -> Result<Machine> {
         let count = self.table.read("vcpus", values::count)?;
         let machine = match self.table.get("topology") {
             Some(node) => Machine::read(node),
@@ -100,7 +102,7 @@ impl Vm<'_> {
         let locate = |error| self.table.locate("vcpus", error);
         let machine = machine.map_err(locate)?;
         let found = machine.numbers.len();
-        limits::spend(&mut used.vcpus, found, limits::CPUS, "vCPUs").map_err(locate)?;
+        limits::add_to(&mut used.vcpus, found, limits::CPUS, "vCPUs").map_err(locate)?;
         match count.filter(|&count| count != found) {
             Some(count) => Err(self
                 .table
@@ -139,16 +141,16 @@ impl Vm<'_> {
         &self,
         vm: VmId,
         device: Option<&Device>,
-        host: &mut Kernel<'_>,
-        guest: &mut Kernel<'_>,
+        host: &mut KernelBuilder<'_>,
+        guest: &mut KernelBuilder<'_>,
     ) -> Result<()> {
-        self.table.at_most_one(RIVALS[1])?;
+        self.table.at_most_one(ALTERNATIVES[1])?;
         let vcpus = guest.machine.numbers.clone();
         let cpus = self.table.get("cpus").map(|node| host.machine.set(node)).transpose()?;
         let pins = self.pins(vcpus.len(), &host.machine)?;
         let slice = self.table.read("slice", sched::interval)?;
         let [vcpu_pool, worker_pool, poller_pool] =
-            ["vcpu", "io", "net"].map(|kind| Arc::from(format!("{}/{kind}*", self.stem)));
+            ["vcpu", "io", "net"].map(|kind| Arc::from(format!("{}/{kind}*", self.table_name)));
         for (index, number) in vcpus.iter().enumerate() {
             let cpus = pins.as_ref().map(|pins| &pins[index]).or(cpus.as_ref()).cloned();
             let role = Role::Vcpu { vm, index: CpuId::from_index(index) };
@@ -172,7 +174,7 @@ impl Vm<'_> {
     }
 }
 
-fn add_helpers(host: &mut Kernel<'_>, slice: Option<Nanos>) -> Result<()> {
+fn add_helpers(host: &mut KernelBuilder<'_>, slice: Option<Nanos>) -> Result<()> {
     let pool = "helper/*".into();
     host.machine.topology.cpus().try_for_each(|cpu| {
         let name = format!("helper/{}", host.machine.numbers[cpu.index()]);

@@ -2,9 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread;
 
 use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
@@ -15,7 +12,7 @@ use lagvisor_report::Report;
 use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, values};
 use lagvisor_views::Views;
 
-use super::options::cores;
+use super::parallel;
 use crate::files::OutputFile;
 use crate::output;
 
@@ -23,7 +20,7 @@ use crate::output;
 pub const MOST_RUNS: usize = 100_000;
 /// The memory that runs may take together. One that needs more runs alone.
 const BYTES_AT_ONCE: usize = 1 << 30;
-/// About what a task of the host takes, with its statistics.
+/// Roughly the memory that one of the host's tasks takes, with its statistics.
 const TASK_BYTES: usize = 8 << 10;
 
 /// How far each cost may be from its stated value, in the runs of a point after the first.
@@ -62,16 +59,16 @@ pub struct Batch<'a> {
     /// The runs of each point.
     runs: usize,
     points: Vec<Point>,
-    /// The most CPUs of any of them.
+    /// The most CPUs that any point has.
     pub cpus: usize,
-    /// About the most memory that one takes.
+    /// Roughly the most memory that any run takes.
     bytes: usize,
     ignored: IgnoredSettings,
     /// The warnings about those settings, once the clock is known.
     warnings: Vec<String>,
 }
 
-/// What came of one point. It has fewer samples than were asked for only if the batch was cut short.
+/// The results of one point. It has fewer samples than were asked for only if the batch was cut short.
 #[derive(Default)]
 pub struct Results {
     pub samples: Vec<Sample>,
@@ -119,45 +116,27 @@ impl<'a> Batch<'a> {
         interrupt::catch();
         let total = self.points.len() * self.runs;
         let slots: Vec<OnceLock<(Sample, Option<Report>)>> = (0..total).map(|_| OnceLock::new()).collect();
-        let (next, done, stop) = (AtomicUsize::new(0), AtomicUsize::new(0), OnceLock::new());
-        if views.are_wanted() {
-            for (index, point) in self.points.iter().enumerate().filter(|(_, point)| point.keep_report) {
-                match self.run_one(point, 0, target, views) {
-                    Ok(result) => _ = slots[index * self.runs].set(result),
-                    Err(error) => {
-                        _ = stop.set(error);
-                        break;
-                    }
-                }
-                done.fetch_add(1, Relaxed);
+        let make = |point: usize, run: usize, views: &mut Views<OutputFile>| {
+            let slot = &slots[point * self.runs + run];
+            if slot.get().is_none() {
+                _ = slot.set(self.run_one(&self.points[point], run, target, views)?);
             }
-        }
-        // Every point gets its first run before any its second, so that a slow spell hits them alike.
-        let work = || {
-            while stop.get().is_none()
-                && let job = next.fetch_add(1, Relaxed)
-                && job < total
-            {
-                let (point, run) = (job % self.points.len(), job / self.points.len());
-                if slots[point * self.runs + run].get().is_some() {
-                    continue;
-                }
-                match self.run_one(&self.points[point], run, target, &mut Views::default()) {
-                    Ok(result) => _ = slots[point * self.runs + run].set(result),
-                    Err(error) => _ = stop.set(error),
-                }
-                let done = done.fetch_add(1, Relaxed) + 1;
-                output::progress(done as f64 / total as f64, || format!("{done} of {total} runs"));
-            }
+            Ok(())
         };
-        let workers = if target.clock() == Clock::Real {
-            1
-        } else {
-            cores().min(total).min(BYTES_AT_ONCE / self.bytes)
+        let threads = match target.clock() {
+            Clock::Real => 1,
+            Clock::Modelled => parallel::cores().min(BYTES_AT_ONCE / self.bytes),
         };
-        thread::scope(|scope| {
-            (1..workers).for_each(|_| _ = scope.spawn(work));
-            work();
+        // The runs that are drawn share `views`, so they are made first, one at a time.
+        let wanted = views.are_wanted();
+        let mut drawn = (0..self.points.len()).filter(|&point| wanted && self.points[point].keep_report);
+        let stop = drawn.try_for_each(|point| make(point, 0, views)).err().or_else(|| {
+            // Each point gets its first run before any gets its second, so that a slow period affects all alike.
+            let job = |job| {
+                let (job, points) = (job as usize, self.points.len());
+                make(job % points, job / points, &mut Views::default())
+            };
+            parallel::run(total as u64, threads, "runs", job).err().map(|(_, error)| error)
         });
 
         let mut results: Vec<Results> = self.points.iter().map(|_| Results::default()).collect();
@@ -168,7 +147,7 @@ impl<'a> Batch<'a> {
                 point.report = point.report.take().or(report);
             }
         }
-        match stop.into_inner() {
+        match stop {
             Some(error) if results.iter().all(|point| point.samples.is_empty()) => Err(error),
             stop => {
                 let verdict = stop.map_or(self.verdict(&results), Err);

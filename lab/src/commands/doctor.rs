@@ -1,4 +1,4 @@
-//! `lagvisor doctor`: which platforms work here. It guesses nothing, but runs a guest on each.
+//! `lagvisor doctor`: which platforms work here. It runs a guest on each to find out.
 
 use std::fmt::Write;
 
@@ -13,11 +13,11 @@ use serde_json::json;
 
 use crate::output;
 
-/// A guest that computes, sleeps and ends: so it needs the platform's timer and its hypercalls.
-const TRIAL: &str = r#"
+/// A guest that computes, sleeps and ends, and so needs the platform's timer and its hypercalls.
+const PROBE: &str = r#"
 duration = "10s"
 [[vm]]
-name = "trial"
+name = "probe"
 [[vm.thread]]
 name = "work"
 steps = ["run 1ms", "sleep 1ms"]
@@ -26,13 +26,13 @@ repeat = 2
 
 #[derive(Args)]
 pub struct Doctor {
-    /// Print the findings as JSON
+    /// Print the results as JSON
     #[arg(long)]
     json: bool,
 }
 
-/// The options that choose a platform, and how it fared.
-type Finding = (String, Result<()>);
+/// The options that choose a platform, and whether a guest ran there.
+type Probe = (String, Result<()>);
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
@@ -42,18 +42,18 @@ impl Doctor {
             .into_iter()
             .chain(Arch::value_variants().iter().map(qemu))
             .chain([("--platform kvm".into(), Target::Kvm)]);
-        let findings: Vec<Finding> = targets.map(|(options, target)| (options, trial(target))).collect();
+        let probes: Vec<Probe> = targets.map(|(options, target)| (options, probe(target))).collect();
         let cpus = lagvisor_launch::host_cpus().numbers.len();
         if self.json {
-            output::print_json(&as_json(&findings, cpus))
+            output::print_json(&as_json(&probes, cpus))
         } else {
-            output::print(as_text(&findings, cpus))
+            output::print(as_text(&probes, cpus))
         }
     }
 }
 
-fn trial(target: Target) -> Result<()> {
-    let setup = Scenario::parse("trial", TRIAL)?.resolve(&Changes::default())?;
+fn probe(target: Target) -> Result<()> {
+    let setup = Scenario::parse("probe", PROBE)?.resolve(&Changes::default())?;
     let outcome = Experiment::new(setup, target).run(lagvisor_launch::run, &mut [])?;
     match (outcome.error, outcome.report.failures.first(), outcome.report.ending) {
         (Some(error), ..) => Err(error),
@@ -63,11 +63,11 @@ fn trial(target: Target) -> Result<()> {
     }
 }
 
-fn as_text(findings: &[Finding], cpus: usize) -> String {
+fn as_text(probes: &[Probe], cpus: usize) -> String {
     const NEXT_LINE: &str = "\n                  ";
     let (version, os, arch) = (env!("CARGO_PKG_VERSION"), std::env::consts::OS, std::env::consts::ARCH);
     let mut text = format!("lagvisor {version} on {os} {arch}, with {} to use\n\n", plural(cpus, "CPU"));
-    for (options, outcome) in findings {
+    for (options, outcome) in probes {
         let verdict = match outcome.as_ref().map_err(Error::cause_and_help) {
             Ok(()) => "works".into(),
             Err((cause, None)) => format!("does not work: {cause}"),
@@ -78,8 +78,8 @@ fn as_text(findings: &[Finding], cpus: usize) -> String {
     text
 }
 
-fn as_json(findings: &[Finding], cpus: usize) -> serde_json::Value {
-    let platforms = findings.iter().map(|(options, outcome)| {
+fn as_json(probes: &[Probe], cpus: usize) -> serde_json::Value {
+    let platforms = probes.iter().map(|(options, outcome)| {
         let (cause, help) = outcome.as_ref().err().map(Error::cause_and_help).unzip();
         json!({ "options": options, "works": outcome.is_ok(), "cause": cause, "help": help.flatten() })
     });

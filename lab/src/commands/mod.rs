@@ -10,6 +10,7 @@ mod list;
 mod manual;
 mod network;
 mod options;
+mod parallel;
 mod report;
 mod run;
 mod show;

@@ -1,8 +1,5 @@
 //! Options that several commands share.
 
-use std::num::NonZero;
-use std::thread;
-
 use clap::{Args, ValueEnum};
 use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
@@ -10,9 +7,10 @@ use lagvisor_base::units::plural;
 use lagvisor_report::{Report, Summary, latency};
 use lagvisor_scenario::{Arch, Changes, Override, Target};
 
+use super::parallel::cores;
 use crate::output;
 
-/// What changes a scenario, but for `--policy`, which `compare` repeats.
+/// The options that change a scenario. `--policy` is not among them, because `compare` repeats it.
 #[derive(Args)]
 #[command(next_help_heading = "Changing the scenario")]
 pub struct ScenarioOptions {
@@ -37,7 +35,7 @@ pub struct ScenarioOptions {
 }
 
 impl ScenarioOptions {
-    /// These options, and a value of `--policy`.
+    /// The changes that these options make, together with `--policy`.
     pub fn changes(&self, policy: Option<&str>) -> Result<Changes> {
         let duration =
             self.duration.iter().map(|time| Override::new("duration", time, &format!("--duration {time}")));
@@ -86,11 +84,6 @@ pub struct PlatformOptions {
     clock: Option<ClockName>,
 }
 
-/// How many threads can run at once here.
-pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
-}
-
 impl PlatformOptions {
     /// The target for a command that judges times, and so needs a modelled clock.
     pub fn modelled_target(&self) -> Result<Target> {
@@ -98,12 +91,12 @@ impl PlatformOptions {
             return Err(Error::input("on the real clock, a miss may be this machine's and not the policy's")
                 .help("use the simulator, or --arch for QEMU's virtual clock"));
         }
-        let is_placed = self.platform.is_some() || self.arch.is_some();
-        Self { clock: self.clock.or(is_placed.then_some(ClockName::Virtual)), ..*self }
+        let is_chosen = self.platform.is_some() || self.arch.is_some();
+        Self { clock: self.clock.or(is_chosen.then_some(ClockName::Virtual)), ..*self }
             .target(Platform::Sim, 1)
     }
 
-    /// The target for a command whose `usual` platform is this, and whose runs have at most `cpus` CPUs.
+    /// The target for a command whose default platform is `usual`, and whose runs have at most `cpus` CPUs.
     pub fn target(&self, usual: Platform, cpus: usize) -> Result<Target> {
         let platform = match self.platform {
             Some(platform) => platform,
@@ -114,15 +107,15 @@ impl PlatformOptions {
             }
             None => usual,
         };
-        let crowded = (cpus > cores())
+        let too_many = (cpus > cores())
             .then(|| format!("{cpus} CPUs are more than this machine's {}", plural(cores(), "core")));
         let refuse = |option: &str| Err(Error::input(format!("{option} is for --platform qemu alone")));
         let target = match (platform, self.clock) {
             (Platform::Qemu, clock) => {
-                if let (None, Some(crowded)) = (clock, &crowded) {
-                    output::say("note", format_args!("{crowded}, so this uses the virtual clock"));
+                if let (None, Some(too_many)) = (clock, &too_many) {
+                    output::say("note", format_args!("{too_many}, so this uses the virtual clock"));
                 }
-                let is_real = clock.map_or(crowded.is_none(), |clock| clock == ClockName::Real);
+                let is_real = clock.map_or(too_many.is_none(), |clock| clock == ClockName::Real);
                 let clock = if is_real { Clock::Real } else { Clock::Modelled };
                 Target::Qemu { arch: self.arch.unwrap_or(Arch::X86_64), clock }
             }
@@ -132,10 +125,10 @@ impl PlatformOptions {
             (Platform::Sim, _) => Target::Sim,
             (Platform::Kvm, _) => Target::Kvm,
         };
-        if let (Target::Qemu { clock: Clock::Real, .. }, Some(crowded)) = (target, crowded) {
+        if let (Target::Qemu { clock: Clock::Real, .. }, Some(too_many)) = (target, too_many) {
             output::say(
                 "warning",
-                format_args!("{crowded}: the times will show its scheduler as much as lagvisor's"),
+                format_args!("{too_many}: the times will show its scheduler as much as lagvisor's"),
             );
         }
         Ok(target)

@@ -41,8 +41,8 @@ pub struct Sweep {
     platform: PlatformOptions,
 }
 
-/// What a sweep found.
-struct Findings<'a> {
+/// The results of a sweep.
+struct Grid<'a> {
     keys: Vec<&'a str>,
     /// Each point's value of each key, and its results.
     points: Vec<(Vec<String>, Results)>,
@@ -95,12 +95,11 @@ impl Sweep {
         let target = self.platform.target(Platform::Sim, batch.cpus)?;
         batch.check_settings(target)?;
         let (results, verdict) = batch.run(target, &mut Views::default())?;
-        let findings =
-            Findings { keys, points: values.into_iter().zip(results).collect(), platform: target.into() };
+        let grid = Grid { keys, points: values.into_iter().zip(results).collect(), platform: target.into() };
         match self {
-            Self { json: true, .. } => output::print_json(&findings.json(&scenario.name)),
-            Self { csv: true, .. } => output::print(findings.csv()),
-            _ => output::print(findings.text(&scenario.about()?.heading(&scenario.name), self.runs)),
+            Self { json: true, .. } => output::print_json(&grid.json(&scenario.name)),
+            Self { csv: true, .. } => output::print(grid.csv()),
+            _ => output::print(grid.text(&scenario.about()?.heading(&scenario.name), self.runs)),
         }?;
         verdict
     }
@@ -116,7 +115,7 @@ fn point(axes: &[Vec<Override>], mut index: usize) -> Vec<&Override> {
     point
 }
 
-impl Findings<'_> {
+impl Grid<'_> {
     fn columns(&self) -> Vec<&Figure> {
         sample::columns(self.points.iter().flat_map(|(_, results)| &results.samples))
     }
@@ -179,10 +178,10 @@ impl Findings<'_> {
 /// What went wrong at one point.
 fn remark(samples: &[Sample]) -> String {
     let failed = samples.iter().any(|sample| !sample.failures.is_empty());
-    let unkept = samples.iter().flat_map(|sample| &sample.promises).filter(|it| !it.kept);
-    let unkept = Vec::from_iter(unkept.map(|it| it.name).collect::<BTreeSet<_>>());
-    let unkept = (!unkept.is_empty()).then(|| format!("not kept: {}", unkept.join(", ")));
-    failed.then(|| "failed".to_owned()).into_iter().chain(unkept).collect::<Vec<_>>().join("; ")
+    let broken = samples.iter().flat_map(|sample| &sample.promises).filter(|it| !it.kept);
+    let broken = Vec::from_iter(broken.map(|it| it.name).collect::<BTreeSet<_>>());
+    let broken = (!broken.is_empty()).then(|| format!("not kept: {}", broken.join(", ")));
+    failed.then(|| "failed".to_owned()).into_iter().chain(broken).collect::<Vec<_>>().join("; ")
 }
 
 /// `wait_p99_us`.

@@ -39,14 +39,14 @@ pub fn is_prompt(line: &str) -> bool {
     stands_alone && !is_comment && !before.contains(['=', '"', '\'', '<'])
 }
 
-/// `text` with everything escaped that could steer a terminal, except the ends of lines.
+/// `text` with everything escaped that could control a terminal, except the ends of lines.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let reorders = |c: char| matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let steers = |c: char| c.is_control() && c != '\n' || reorders(c);
-    if !text.contains(steers) {
+    let is_unsafe = |c: char| c.is_control() && c != '\n' || reorders(c);
+    if !text.contains(is_unsafe) {
         return text.into();
     }
-    text.chars().map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
 /// `text` as [`printable`] gives it, on one line.
@@ -56,10 +56,8 @@ pub fn one_line(text: &str) -> String {
 
 /// `text` as one word of a shell's command line.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
-    match !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "+,-./:=@_".contains(c)) {
-        true => text.into(),
-        false => format!("'{}'", text.replace('\'', r"'\''")).into(),
-    }
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "+,-./:=@_".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")).into() }
 }
 
 /// Whether `name` matches `pattern`, in which `*` stands for any text.

@@ -29,7 +29,8 @@ pub fn read<'a>(domain: &Element<'a>, draft: &mut Draft<'a>) -> Result<()> {
         .collect();
     let mut comment = format!("From {}.", domain.at.file());
     if !others.is_empty() {
-        comment += &format!(" A VM here has nothing that matches: {}.", Vec::from_iter(others).join(", "));
+        comment +=
+            &format!(" Left out, as they do not bear on scheduling: {}.", Vec::from_iter(others).join(", "));
     }
     let name = draft.tasks.fresh(domain.child("name").map_or("vm", |name| &name.text));
     let mut vm = Vm::new(name, comment, layout(domain, most, &active)?);

@@ -11,7 +11,7 @@ use self::summary::Summary;
 use self::table::Table;
 use super::json::Json;
 use super::layout::{Host, Layout};
-use super::source::{At, Source, is_aside};
+use super::source::{At, Source, is_comment_or_prompt};
 
 /// Whether only lscpu would print `line`.
 pub fn recognises(line: &str) -> bool {
@@ -24,7 +24,7 @@ pub fn read(source: &Source) -> Result<Host<'_>> {
     for (line, at) in source.lines(0..source.text().len()) {
         match (Table::from_header(line), tables.last_mut()) {
             (Some(table), _) => tables.push((table, at)),
-            _ if is_aside(line) && !line.contains(": ") => {}
+            _ if is_comment_or_prompt(line) && !line.contains(": ") => {}
             (None, Some((table, _))) if table.fits(line) => table.add_line(line, at)?,
             (None, table) => match line.split_once(':') {
                 Some((field, value)) => summary.extend([(field, value, at)]),

@@ -7,7 +7,7 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::{CpuId, CpuSet};
 
-use super::super::layout::{Cpu, UNEQUAL};
+use super::super::layout::{Cpu, MIXED_SPEEDS};
 use super::super::source::At;
 
 /// Fields in lower case, with their values. Each model of CPU repeats some.
@@ -58,7 +58,7 @@ impl<'a> Summary<'a> {
     pub fn check_models(&self) {
         let first = self.all("model name").next().map(|(name, _)| name);
         if let Some((_, at)) = self.all("model name").find(|&(name, _)| Some(name) != first) {
-            at.warn(UNEQUAL);
+            at.warn(MIXED_SPEEDS);
         }
     }
 

@@ -6,7 +6,7 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 
 use super::super::json::Json;
-use super::super::layout::{Cpu, UNEQUAL};
+use super::super::layout::{Cpu, MIXED_SPEEDS};
 use super::super::source::At;
 
 /// The columns that say where a CPU sits, besides the caches.
@@ -104,7 +104,8 @@ impl<'a> Table<'a> {
         // Only a row's last cells may be missing or split, as a frequency with a decimal comma is.
         let needed =
             self.columns.iter().rposition(|name| name == "cpu" || name == "core").map_or(0, |last| last + 1);
-        if cells.len() < needed {
+        // The empty cells at the end of a row with tabs have been trimmed away.
+        if cells.len() < needed && self.separator != Some('\t') {
             return Err(at.error(format!(
                 "this row has {} of the {} columns",
                 cells.len(),
@@ -188,6 +189,6 @@ fn check_speeds(rows: &[&Row<'_>]) {
     if let Some(row) =
         rows.iter().find(|row| is_slow(row) || row.cells.get("modelname") != rows[0].cells.get("modelname"))
     {
-        row.at.warn(UNEQUAL);
+        row.at.warn(MIXED_SPEEDS);
     }
 }

@@ -44,24 +44,24 @@ impl<'n> Shared<'n> {
             locked: HashSet::new(),
             implied: 0,
         };
-        shared.survey(tasks);
+        shared.collect_names(tasks);
         shared
     }
 
-    fn survey(&mut self, object: &Json<'_>) {
+    fn collect_names(&mut self, object: &Json<'_>) {
         let Value::Object(members) = &object.value else { return };
         for (key, member) in members {
             match (kind(key), &member.value) {
                 (Some("resume"), Value::Text(name)) => _ = self.resumed.insert(name.clone()),
                 (Some("lock"), Value::Text(name)) => _ = self.locked.insert(name.clone()),
-                _ => self.survey(member),
+                _ => self.collect_names(member),
             }
         }
     }
 
     /// Counts steps that are implied `at` some place, so that a small file cannot make a vast scenario.
     pub fn imply(&mut self, steps: usize, at: At<'_>) -> Result<()> {
-        limits::spend(&mut self.implied, steps, limits::STEPS, "steps").map_err(|error| at.locate(error))
+        limits::add_to(&mut self.implied, steps, limits::STEPS, "steps").map_err(|error| at.locate(error))
     }
 
     /// The scenario's name for one of the file's.
@@ -136,7 +136,9 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
                     at.warn("the thread does not hold this mutex, so it takes it for the wait");
                 }
                 self.holding(mutex, |events| {
-                    (event == "sync").then(|| events.on("signal", &[condition]));
+                    if event == "sync" {
+                        events.on("signal", &[condition]);
+                    }
                     events.on("await", &[condition, mutex]);
                 });
             }
@@ -171,10 +173,12 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
 
     /// Adds steps under a mutex, which the thread may hold already.
     fn holding(&mut self, mutex: &str, add: impl FnOnce(&mut Self)) {
-        let takes = !self.held.contains(mutex);
-        takes.then(|| self.on("lock", &[mutex]));
+        if self.held.contains(mutex) {
+            return add(self);
+        }
+        self.on("lock", &[mutex]);
         add(self);
-        takes.then(|| self.on("unlock", &[mutex]));
+        self.on("unlock", &[mutex]);
     }
 
     /// rt-app once suspended on the name given, and now does on the task's own. Files rely on either.

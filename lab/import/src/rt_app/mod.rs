@@ -13,7 +13,7 @@ use lagvisor_sched::Nanos;
 
 use self::events::{Shared, fork_semaphore};
 use self::task::{Global, Task};
-use super::draft::{Draft, Length, Step};
+use super::draft::{Draft, RunTime, Step};
 use super::json::Json;
 
 /// rt-app gives up when a task is forked more often than this.
@@ -85,7 +85,7 @@ pub fn read<'a>(root: &Json<'a>, draft: &mut Draft<'a>) -> Result<()> {
         && let seconds @ 1.. = duration.integer(i64::MIN..=(limits::TIME.0 / Nanos::secs(1).0) as i64)?
     {
         let ends_threads = threads.iter().any(|thread| thread.repeat.is_none());
-        draft.lengths.push(Length { time: Nanos::secs(seconds as u64), ends_threads, at: duration.at });
+        draft.lengths.push(RunTime { time: Nanos::secs(seconds as u64), ends_threads, at: duration.at });
     }
     draft.vms.last_mut().map_or(&mut draft.threads, |vm| &mut vm.threads).extend(threads);
     Ok(())
@@ -131,7 +131,7 @@ fn forks(tasks: &[(&str, Task<'_>)]) -> Result<Vec<u64>> {
                 at.warn(format!("rt-app stops after {FORKS} forks of a task: here further forks do nothing"));
             }
             counts[child] += made;
-            limits::spend(&mut total, made.max(1) as usize, limits::THREADS, "forks")
+            limits::add_to(&mut total, made.max(1) as usize, limits::THREADS, "forks")
                 .map_err(|error| at.locate(error))?;
             new.extend((made > 0).then_some((&tasks[child].1, made)));
         }

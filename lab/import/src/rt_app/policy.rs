@@ -31,8 +31,8 @@ pub enum Policy {
     Deadline,
 }
 
-/// A key of a thread's table, which is also a step, and its value.
-pub type Claim = (&'static str, i32);
+/// `nice` or `weight`, and its value. Either is both a key of a thread's table and a step.
+pub type Priority = (&'static str, i32);
 
 impl Policy {
     /// The policy that a value names, with a warning for each but the one that is modelled.
@@ -59,8 +59,8 @@ impl Policy {
         Ok(policy)
     }
 
-    /// The claim of a task or phase under this policy.
-    pub fn claim(self, object: &Json<'_>) -> Result<Claim> {
+    /// The priority of a task or phase under this policy.
+    pub fn priority(self, object: &Json<'_>) -> Result<Priority> {
         for key in ["util_min", "util_max", "taskgroup", "nodes_membind"] {
             if let Some(value) = object.get(key).filter(|value| !matches!(value.text(), Ok("" | "-1"))) {
                 value.at.warn(format!("`{key}` is not modelled, and is left out"));

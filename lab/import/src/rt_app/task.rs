@@ -12,7 +12,7 @@ use super::super::source::At;
 use super::events::{self, Events, Shared};
 use super::legacy::{self, Resources};
 use super::micros;
-use super::policy::{self, Claim, Policy};
+use super::policy::{self, Policy, Priority};
 
 /// What a whole file sets.
 pub struct Global<'j, 'a> {
@@ -105,7 +105,7 @@ impl<'a> Phase<'a> {
 
 /// The table, with no steps yet.
 fn thread<'a>(names: [&str; 2], task: &Json<'a>, policy: Policy) -> Result<Thread<'a>> {
-    let (word, value) = policy.claim(task)?;
+    let (word, value) = policy.priority(task)?;
     let times = [
         ("slice", policy.slice(task)?),
         ("start", task.read("delay", micros)?.filter(|&it| it > Nanos::ZERO)),
@@ -157,15 +157,15 @@ fn loops(object: &Json<'_>, otherwise: Option<u64>) -> Result<Option<u64>> {
     Ok(loops.map_or(otherwise, |loops| loops.try_into().ok()))
 }
 
-/// The claim that a phase makes, if it names a policy or a priority. Both last beyond the phase.
-fn change(phase: &Json<'_>, policy: &mut Policy) -> Result<Option<Claim>> {
+/// The priority that a phase sets, if it names a policy or a priority. Both last beyond the phase.
+fn change(phase: &Json<'_>, policy: &mut Policy) -> Result<Option<Priority>> {
     let named = phase.read("policy", Policy::read)?;
     *policy = named.unwrap_or(*policy);
     if let Some(slice) = phase.get("dl-runtime") {
         slice.at.warn("a thread keeps one slice, so a phase's `dl-runtime` is left out");
     }
-    let claim = policy.claim(phase)?;
-    Ok((named.is_some() || phase.get("priority").is_some()).then_some(claim))
+    let priority = policy.priority(phase)?;
+    Ok((named.is_some() || phase.get("priority").is_some()).then_some(priority))
 }
 
 fn cpus<'a>(object: &Json<'a>) -> Result<Option<Pin<'a>>> {

@@ -33,7 +33,7 @@ pub struct Flow<'t, 'a> {
 }
 
 /// The end that starts what a flowop does, if it crosses the network.
-pub fn starter(flowop: &Flowop<'_>) -> Option<usize> {
+pub fn initiator(flowop: &Flowop<'_>) -> Option<usize> {
     match flowop.kind.as_str() {
         "connect" | "write" | "send" | "sendfile" | "sendfilev" => Some(CLIENT),
         "accept" | "read" | "recv" => Some(SERVER),
@@ -42,8 +42,8 @@ pub fn starter(flowop: &Flowop<'_>) -> Option<usize> {
 }
 
 /// The steps of the end that starts something and of the other, as the client's and the server's.
-fn ends<'a>(starter: usize, own: Vec<Step<'a>>, other: Vec<Step<'a>>) -> Ends<'a> {
-    if starter == CLIENT { [own, other] } else { [other, own] }
+fn ends<'a>(initiator: usize, own: Vec<Step<'a>>, other: Vec<Step<'a>>) -> Ends<'a> {
+    if initiator == CLIENT { [own, other] } else { [other, own] }
 }
 
 fn plain<'a>(step: impl Into<String>) -> Vec<Step<'a>> {
@@ -56,7 +56,7 @@ impl<'a> Flow<'_, 'a> {
         let at = flowop.at;
         let count = flowop.take("count").map_or(Ok(1), |count| at.integer(&count, 0..=i32::MAX as u64))?;
         let conn = flowop.take("conn").map_or(Ok(0), |conn| at.integer(&conn, 1..=u64::MAX))?;
-        let mut steps = match (flowop.kind.as_str(), starter(&flowop)) {
+        let mut steps = match (flowop.kind.as_str(), initiator(&flowop)) {
             _ if count == 0 => return Ok(Ends::default()),
             ("connect" | "accept", Some(end)) => {
                 self.open(&mut flowop, conn, end)?.map(|it| repeated(count, it))
@@ -77,7 +77,7 @@ impl<'a> Flow<'_, 'a> {
                 return Ok(Ends::default());
             }
         };
-        if self.has_several && (starter(&flowop).is_some() || flowop.kind == "disconnect") {
+        if self.has_several && (initiator(&flowop).is_some() || flowop.kind == "disconnect") {
             let next = self.numbers.len();
             let number = *self.numbers.entry(conn).or_insert(next);
             limits::check(number + 1, 256, "connections of one thread").map_err(|error| at.locate(error))?;
@@ -93,7 +93,7 @@ impl<'a> Flow<'_, 'a> {
     }
 
     /// Each flowop has a port of its own, so that both ends of a connection are at the same step.
-    fn open(&mut self, flowop: &mut Flowop<'a>, conn: u64, starter: usize) -> Result<Ends<'a>> {
+    fn open(&mut self, flowop: &mut Flowop<'a>, conn: u64, initiator: usize) -> Result<Ends<'a>> {
         let at = flowop.at;
         let asked = flowop.take("protocol").map_or("tcp".into(), |name| name.to_lowercase());
         let protocol = match asked.as_str() {
@@ -122,10 +122,10 @@ impl<'a> Flow<'_, 'a> {
         self.open.insert(conn, asked == "tcp" && flowop.take("tcp_nodelay").is_none());
         limits::check(usize::from(self.traffic.ports) + 1, limits::ENDPOINTS / 2, "connects and accepts")
             .map_err(|it| at.locate(it))?;
-        let (port, peer) = (FIRST_PORT + self.traffic.ports, &self.vms[1 - starter]);
+        let (port, peer) = (FIRST_PORT + self.traffic.ports, &self.vms[1 - initiator]);
         self.traffic.ports += 1;
         Ok(ends(
-            starter,
+            initiator,
             plain(format!("connect {peer}:{port} {protocol}")),
             plain(format!("accept {port} {protocol}")),
         ))

@@ -13,16 +13,16 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::Nanos;
 
-use self::flowops::{Flow, NOTHING, starter};
+use self::flowops::{Flow, NOTHING, initiator};
 use self::profile::{Flowop, Group, Transaction};
 use super::Environment;
-use super::draft::{Draft, Length, Step, Thread, Traffic, repeated};
+use super::draft::{Draft, RunTime, Step, Thread, Traffic, repeated};
 use super::xml::Element;
 
 const CLIENT: usize = 0;
 const SERVER: usize = 1;
 /// What the counted transactions of a profile may take, beside its timed ones.
-const ALLOWANCE: Nanos = Nanos::secs(600);
+const UNTIMED_LIMIT: Nanos = Nanos::secs(600);
 
 /// The client's steps, and the server's.
 type Ends<'a> = [Vec<Step<'a>>; 2];
@@ -45,9 +45,11 @@ pub fn read<'a>(
     draft.lengths.extend(length);
     let is_endless = length.is_some_and(|length| length.ends_threads);
 
-    let crowded = groups.iter().map(|group| group.threads).sum::<usize>() > 1;
-    let barriers: Vec<_> =
-        (1..=last).filter(|_| crowded).map(|index| draft.objects.fresh(&format!("txn{index}"))).collect();
+    let has_barriers = groups.iter().map(|group| group.threads).sum::<usize>() > 1;
+    let barriers: Vec<_> = (1..=last)
+        .filter(|_| has_barriers)
+        .map(|index| draft.objects.fresh(&format!("txn{index}")))
+        .collect();
     let traffic = Traffic {
         threads: Default::default(),
         window: None,
@@ -126,7 +128,7 @@ impl<'a> Group<'a> {
 
 /// How long the run is. Where every group only connects and then goes on for the same time, that time is
 /// the run's own, which `--duration` can change. Otherwise the threads keep their times, and end.
-fn length<'a>(groups: &[Group<'a>], last: usize) -> Option<Length<'a>> {
+fn length<'a>(groups: &[Group<'a>], last: usize) -> Option<RunTime<'a>> {
     let stage = |index| groups.iter().filter_map(move |group| group.transactions.get(index));
     let timed = (0..=last).flat_map(stage).rfind(|it| it.duration.is_some())?;
     let is_brief = |it: &Transaction<'_>| {
@@ -139,8 +141,8 @@ fn length<'a>(groups: &[Group<'a>], last: usize) -> Option<Length<'a>> {
         .filter_map(|index| stage(index).filter_map(|it| it.duration).max())
         .fold(Nanos::ZERO, |sum, time| sum + time);
     let ends_threads = is_even && (0..last).flat_map(stage).all(is_brief);
-    let time = if ends_threads { total } else { limits::TIME.min(total + ALLOWANCE) };
-    Some(Length { time, ends_threads, at: timed.at })
+    let time = if ends_threads { total } else { limits::TIME.min(total + UNTIMED_LIMIT) };
+    Some(RunTime { time, ends_threads, at: timed.at })
 }
 
 impl<'a> Transaction<'a> {
@@ -161,8 +163,8 @@ impl<'a> Transaction<'a> {
         if repeats && self.opens() && self.flowops.iter().all(|flowop| flowop.kind != "disconnect") {
             self.at.warn("connections do not pile up here: each new one closes the one before it");
         }
-        let leader = self.flowops.iter().find_map(starter);
-        let streams = repeats && self.flowops.iter().filter_map(starter).all(|end| Some(end) == leader);
+        let leader = self.flowops.iter().find_map(initiator);
+        let streams = repeats && self.flowops.iter().filter_map(initiator).all(|end| Some(end) == leader);
         let mut ends = Ends::default();
         // The end that speaks first keeps the rate, and the other follows it.
         for end in [CLIENT, SERVER].into_iter().filter(|&end| leader.is_none_or(|leader| leader == end)) {

@@ -19,7 +19,7 @@ pub struct Grades {
     /// Empty if they were not asked for, or a run broke down.
     pub promises: Vec<PromiseGrade>,
     /// A random scenario that could not be run to its end.
-    pub breakdown: Option<Evidence>,
+    pub breakdown: Option<Counterexample>,
     pub cases: Vec<CaseGrade>,
 }
 
@@ -29,7 +29,7 @@ pub struct PromiseGrade {
     pub misses: u64,
     /// Of the first miss.
     pub seed: Option<u64>,
-    pub evidence: Option<Evidence>,
+    pub example: Option<Counterexample>,
 }
 
 #[derive(Default)]
@@ -38,18 +38,18 @@ pub struct CaseGrade {
     pub readings: Vec<Reading>,
     /// Why there are none.
     pub error: Option<String>,
-    pub evidence: Option<Evidence>,
+    pub example: Option<Counterexample>,
 }
 
 /// A scenario that shows a miss.
-pub struct Evidence {
+pub struct Counterexample {
     text: String,
     pub scenario: String,
     /// Where it has been written.
     pub file: Option<String>,
 }
 
-impl Evidence {
+impl Counterexample {
     pub fn new(text: String, scenario: String) -> Self {
         Self { text, scenario, file: None }
     }
@@ -87,18 +87,18 @@ impl Grades {
     }
 
     /// Each miss, and the name of what was missed.
-    pub fn evidence_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut Evidence)> {
-        let promises = self.promises.iter_mut().map(|grade| (grade.name, &mut grade.evidence));
-        let cases = self.cases.iter_mut().map(|grade| (grade.name, &mut grade.evidence));
+    pub fn examples_mut(&mut self) -> impl Iterator<Item = (&'static str, &mut Counterexample)> {
+        let promises = self.promises.iter_mut().map(|grade| (grade.name, &mut grade.example));
+        let cases = self.cases.iter_mut().map(|grade| (grade.name, &mut grade.example));
         let all = promises.chain([("breakdown", &mut self.breakdown)]).chain(cases);
-        all.filter_map(|(name, evidence)| Some((name, evidence.as_mut()?)))
+        all.filter_map(|(name, example)| Some((name, example.as_mut()?)))
     }
 
     /// How many checks passed, and how many there were. A breakdown fails all five promises.
     fn score(&self) -> (usize, usize) {
-        let promises = self.promises.iter().map(|grade| grade.evidence.is_none());
+        let promises = self.promises.iter().map(|grade| grade.example.is_none());
         let untried = self.breakdown.iter().flat_map(|_| [false; 5]);
-        let all = promises.chain(untried).chain(self.cases.iter().map(|grade| grade.evidence.is_none()));
+        let all = promises.chain(untried).chain(self.cases.iter().map(|grade| grade.example.is_none()));
         (all.clone().filter(|&passed| passed).count(), all.count())
     }
 
@@ -113,12 +113,12 @@ impl Grades {
     }
 
     pub fn json(&self) -> Value {
-        let miss = |evidence: &Option<Evidence>| evidence.as_ref().map(Evidence::json);
+        let miss = |example: &Option<Counterexample>| example.as_ref().map(Counterexample::json);
         let promise = |grade: &PromiseGrade| {
-            let PromiseGrade { name, trials, misses, seed, evidence } = grade;
+            let PromiseGrade { name, trials, misses, seed, example } = grade;
             json!({
-                "name": name, "pass": evidence.is_none(), "trials": trials, "misses": misses, "seed": seed,
-                "miss": miss(evidence),
+                "name": name, "pass": example.is_none(), "trials": trials, "misses": misses, "seed": seed,
+                "miss": miss(example),
             })
         };
         let figure = |reading: &Reading| {
@@ -128,9 +128,9 @@ impl Grades {
                 "value": reading.value, "unit": claim.unit, "at_least": least, "at_most": most,
             })
         };
-        let case = |CaseGrade { name, readings, evidence, .. }: &CaseGrade| {
+        let case = |CaseGrade { name, readings, example, .. }: &CaseGrade| {
             let figures: Vec<_> = readings.iter().map(figure).collect();
-            json!({ "name": name, "pass": evidence.is_none(), "figures": figures, "miss": miss(evidence) })
+            json!({ "name": name, "pass": example.is_none(), "figures": figures, "miss": miss(example) })
         };
         let (Platform { platform, arch, clock, .. }, (passed, checks)) = (self.target.into(), self.score());
         json!({
@@ -195,13 +195,13 @@ impl fmt::Display for Grades {
             .iter()
             .filter(|table| !table.is_empty())
             .try_for_each(|table| write!(f, "\n{table}"))?;
-        let promises = self.promises.iter().filter_map(|grade| grade.evidence.as_ref());
-        let cases = self.cases.iter().filter_map(|grade| grade.evidence.as_ref());
+        let promises = self.promises.iter().filter_map(|grade| grade.example.as_ref());
+        let cases = self.cases.iter().filter_map(|grade| grade.example.as_ref());
         let misses: Vec<_> = promises.chain(&self.breakdown).chain(cases).collect();
         if !misses.is_empty() {
             writeln!(f, "\n{}", bold("Misses"))?;
         }
-        for Evidence { text, file, .. } in &misses {
+        for Counterexample { text, file, .. } in &misses {
             file.iter().try_for_each(|file| writeln!(f, "  {}", printable(file)))?;
             text.lines().try_for_each(|line| writeln!(f, "{}", fill(line, "    ")))?;
         }

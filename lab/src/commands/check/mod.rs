@@ -12,7 +12,7 @@ use lagvisor_experiment::trials::{Case, Subject};
 use lagvisor_launch::interrupt;
 use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, values};
 
-use self::grades::{Evidence, Grades};
+use self::grades::{Counterexample, Grades};
 use self::runner::Runner;
 use super::options::PlatformOptions;
 use crate::files::{Kind, OutputFile, with_checksum};
@@ -69,11 +69,13 @@ impl Check {
             .policy()
             .to_owned();
         self.check_settings(&changes)?;
-        let runner = Runner::new(Subject {
-            changes,
-            target: self.platform.modelled_target()?,
-            launch: lagvisor_launch::run,
-        });
+        let runner = Runner {
+            subject: Subject {
+                changes,
+                target: self.platform.modelled_target()?,
+                launch: lagvisor_launch::run,
+            },
+        };
         let cases = self.chosen_cases()?;
 
         interrupt::catch();
@@ -84,8 +86,8 @@ impl Check {
         runner.measure_cases(&cases, self.baseline, &mut grades)?;
         let options = grades.options();
         let (policy, mut saved) = (grades.policy.clone(), Ok(()));
-        for (name, evidence) in grades.evidence_mut() {
-            saved = saved.and(self.save(&format!("{policy}-{}", name.replace(' ', "-")), evidence, &options));
+        for (name, example) in grades.examples_mut() {
+            saved = saved.and(self.save(&format!("{policy}-{}", name.replace(' ', "-")), example, &options));
         }
 
         if self.json {
@@ -120,14 +122,14 @@ impl Check {
     }
 
     /// Writes `STEM.toml`, or else `STEM-2.toml` and so on if the user has edited that.
-    fn save(&self, stem: &str, evidence: &mut Evidence, options: &str) -> Result<()> {
+    fn save(&self, stem: &str, example: &mut Counterexample, options: &str) -> Result<()> {
         let first = format!("{stem}.toml");
         let mut names =
             [first.clone()].into_iter().chain((2..100).map(|number| format!("{stem}-{number}.toml")));
         let name = names.find(|name| Kind::Miss.may_replace(&self.out.join(name))).unwrap_or(first);
-        let text = with_checksum(&format!("# It fails with {options}.\n{}", evidence.scenario));
+        let text = with_checksum(&format!("# It fails with {options}.\n{}", example.scenario));
         OutputFile::save(&self.out, &name, Kind::Miss, text.as_bytes())?;
-        evidence.file = Some(self.out.join(name).display().to_string());
+        example.file = Some(self.out.join(name).display().to_string());
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What each mechanism is worth: taken alone from the better policy, and added alone to the worse.
+//! `--ablate`: the effect of each mechanism, removed alone from the last policy and added alone to the first.
 //!
 //! Both are needed. Two mechanisms that each cure a fault show nothing when one is taken away, and two that
 //! only work together show nothing when one is added.

@@ -26,7 +26,7 @@ pub struct LongestWait {
 
 impl LongestWait {
     /// If a wait that `setup` measures was at least twice as long in `first` as in `last`, repeats the first
-    /// run with a witness. A run on the real clock cannot be repeated.
+    /// run to record how its longest wait came about. A run on the real clock cannot be repeated.
     pub fn find(setup: &Setup, target: Target, first: &Column, last: &Column) -> Result<Option<Self>> {
         let is_worse = |figure: &&Figure| {
             let value = |run: &Sample| run.all().find(|it| it.name == figure.name)?.value;

@@ -22,8 +22,8 @@ use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::timelines::TimelineOptions;
 use crate::{input, output};
 
-/// What stands in for the baseline of a scenario that has none.
-const STAND_IN: &str = "eevdf-6.6";
+/// The policy to compare with, for a scenario without a `[baseline]`.
+const DEFAULT_BASELINE: &str = "eevdf-6.6";
 
 #[derive(Args)]
 pub struct Compare {
@@ -49,7 +49,7 @@ pub struct Compare {
     timelines: TimelineOptions,
 }
 
-/// What a comparison found. Serialised, this is its `--json`.
+/// The results of a comparison. Serialised, this is its `--json`.
 #[derive(Serialize)]
 struct Comparison {
     version: u32,
@@ -74,7 +74,7 @@ struct Column {
     score: Option<Spread>,
     /// The score of the variant that the scenario's is relative to, under this policy.
     reference: Option<Spread>,
-    /// The score over that, seed by seed.
+    /// The score divided by that, seed by seed.
     relative: Option<Spread>,
     runs: Vec<Sample>,
     /// Of the first seed.
@@ -132,7 +132,7 @@ impl Compare {
         verdict.and(written)
     }
 
-    /// At least two.
+    /// The policies to compare: at least two.
     fn policies(&self, scenario: &Scenario) -> Vec<&str> {
         let default = Policy::LAGVISOR.name;
         match &self.policy[..] {
@@ -142,9 +142,9 @@ impl Compare {
             _ => {
                 output::say(
                     "note",
-                    format_args!("{} has no [baseline], so {STAND_IN} stands in", scenario.name),
+                    format_args!("{} has no [baseline], so {DEFAULT_BASELINE} stands in", scenario.name),
                 );
-                vec![STAND_IN, default]
+                vec![DEFAULT_BASELINE, default]
             }
         }
     }
