@@ -71,6 +71,10 @@ fn one_file_is_refused_for_two_uses_however_it_is_spelt() {
         assert!(scratch.read("t.txt") == trace && !scratch.path("new").exists(), "{line}");
     }
     scratch.lagvisor(&format!("{RUN} --trace /dev/null --html /dev/null")).text();
+    scratch
+        .shell(&format!("lagvisor {RUN} --policy fifo --set sched.slice=1s --trace /dev/stderr 2> log"))
+        .text();
+    assert!(scratch.read("log").starts_with("# tracer") && scratch.read("log").contains("\nwarning: "));
 }
 
 #[test]

@@ -7,7 +7,7 @@ mod kind;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -37,7 +37,15 @@ impl OutputFile {
             return Err(Error::input("cannot write -: standard output is for the report").help("name a file"));
         }
         let failed = |error| cannot_write(name, &error);
-        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|it| name.starts_with(it));
+        let start = |file, target| {
+            let writer = BufWriter::with_capacity(1 << 16, file);
+            Self { writer, kind, name: name.to_owned(), target, failure: None }
+        };
+        if name == Path::new("/dev/stderr") {
+            // A copy of the descriptor shares its offset, so that messages overwrite nothing.
+            return Ok(start(io::stderr().as_fd().try_clone_to_owned().map_err(failed)?.into(), None));
+        }
+        let is_descriptor = ["/dev/stdout", "/dev/fd"].iter().any(|it| name.starts_with(it));
         let in_place = is_descriptor || fs::metadata(name).is_ok_and(|file| !file.is_file());
         let path = if in_place { name.to_owned() } else { follow_links(name).map_err(failed)? };
         if let Some(identity) = Identity::of_path(&path) {
@@ -50,8 +58,7 @@ impl OutputFile {
             }
         }
         let file = if in_place { File::options().append(true).open(name) } else { start_unnamed(&path) };
-        let writer = BufWriter::with_capacity(1 << 16, file.map_err(failed)?);
-        Ok(Self { writer, kind, name: name.to_owned(), target: (!in_place).then_some(path), failure: None })
+        Ok(start(file.map_err(failed)?, (!in_place).then_some(path)))
     }
 
     /// Writes all of the file `name` in `folder`, which is made if need be.

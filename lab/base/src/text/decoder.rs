@@ -1,6 +1,5 @@
 //! Text as editors, terminals and Windows save it, made plain.
 
-use std::borrow::Cow;
 use std::io::{self, BufRead, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
@@ -9,16 +8,15 @@ use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 const CHUNK: usize = 64 << 10;
 
 /// `text` with lines that end in `\n`, with plain spaces, and without marks that carry no text.
-pub fn normalise(text: &str) -> Cow<'_, str> {
-    let mut text = Cow::Borrowed(text);
-    if text.contains('\r') {
-        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
-    }
+pub fn normalise(text: &str) -> String {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // DOS ends a file with Ctrl-Z, and files that were joined have a byte order mark in the middle.
-    if !text.is_ascii() || text.contains('\u{1a}') {
-        text = text.replace(['\u{feff}', '\u{1a}'], "").replace(['\u{a0}', '\u{202f}'], " ").into();
+    let text = text.replace('\u{1a}', "");
+    if text.is_ascii() {
+        text
+    } else {
+        text.replace('\u{feff}', "").replace('\u{a0}', " ").replace('\u{202f}', " ")
     }
-    text
 }
 
 /// Reads a stream of any length as [normalised](normalise) text. It is UTF-8, or UTF-16 if it has a byte
@@ -48,11 +46,13 @@ impl<R: Read> Decoder<R> {
     /// Reads the next chunk, and returns whether there was one.
     fn refill(&mut self) -> io::Result<bool> {
         let length = self.source.read(&mut self.chunk)?;
-        // Each read gives whole characters.
-        let text = str::from_utf8(&self.chunk[..length]).map_err(io::Error::other)?;
-        self.unread = usize::from(self.after_return && text.starts_with('\n'))..length;
-        self.after_return = text.ends_with('\r');
-        if let Cow::Owned(plain) = normalise(text) {
+        let bytes = &self.chunk[..length];
+        self.unread = usize::from(self.after_return && bytes.starts_with(b"\n"))..length;
+        self.after_return = bytes.ends_with(b"\r");
+        // Nearly every chunk is plain already, and this is the quickest way to see that.
+        if !bytes.is_ascii() || memchr::memchr2(b'\r', 0x1a, bytes).is_some() {
+            // Each read gives whole characters, and normalising never makes text longer.
+            let plain = normalise(str::from_utf8(bytes).map_err(io::Error::other)?);
             self.has_replacements |= plain.contains(char::REPLACEMENT_CHARACTER);
             self.unread.end = plain.len();
             self.chunk[..plain.len()].copy_from_slice(plain.as_bytes());
