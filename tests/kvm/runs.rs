@@ -209,7 +209,7 @@ fn posted_kicks_save_exits_and_lose_nothing() {
 #[test]
 fn no_task_is_charged_for_time_that_linux_takes() {
     let scenario = "sched.slice = '500us'\nthread = [{ name = 'hog', count = 2, steps = ['run forever'] }]";
-    let mut run = Background::start(scenario, "--trace trace");
+    let mut run = Background::start(scenario, "--trace /dev/stderr");
     let (folder, id) = (run.scratch.path(""), run.child.id());
     let written =
         || fs::read_dir(&folder).unwrap().flat_map(|file| file?.metadata()).map(|it| it.len()).sum::<u64>();
