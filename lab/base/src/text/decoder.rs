@@ -12,11 +12,7 @@ pub fn normalise(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // DOS ends a file with Ctrl-Z, and files that were joined have a byte order mark in the middle.
     let text = text.replace('\u{1a}', "");
-    if text.is_ascii() {
-        text
-    } else {
-        text.replace('\u{feff}', "").replace('\u{a0}', " ").replace('\u{202f}', " ")
-    }
+    if text.is_ascii() { text } else { text.replace('\u{feff}', "").replace(['\u{a0}', '\u{202f}'], " ") }
 }
 
 /// Reads a stream of any length as [normalised](normalise) text. It is UTF-8, or UTF-16 if it has a byte
