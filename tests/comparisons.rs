@@ -119,8 +119,8 @@ fn a_sweep_makes_every_combination_in_order() {
         (9, &["thread.hog.count", "policy", "loops_per_second", "delay_us"][..])
     );
     assert_eq!(
-        (&rows[6][..2], &rows[6][rows[6].len() - 5..]),
-        (&["2", "cfs"][..], &["2", "false", "sim", "", "virtual"][..])
+        (&rows[6][..2], &rows[6][rows[6].len() - 7..]),
+        (&["2", "cfs"][..], &["2", "false", "sim", "", "virtual", "", ""][..])
     );
     assert_eq!(
         rows[6][2].parse(),

@@ -20,6 +20,7 @@ mod refusals;
 mod reports;
 mod scenarios;
 mod settings;
+mod setup_phase;
 mod steps;
 mod stored;
 mod support;

@@ -207,19 +207,43 @@ fn posted_kicks_save_exits_and_lose_nothing() {
 }
 
 #[test]
-fn no_task_is_charged_for_time_that_linux_takes() {
-    let scenario = "sched.slice = '500us'\nthread = [{ name = 'hog', count = 2, steps = ['run forever'] }]";
+fn a_pause_is_left_out_and_no_task_is_charged_for_it() {
+    let scenario = "sched.slice = '20us'\nthread = [{ name = 'hog', count = 3, steps = ['run forever'] }]";
     let mut run = Background::start(scenario, "--trace /dev/stderr");
-    let (folder, id) = (run.scratch.path(""), run.child.id());
-    let written =
-        || fs::read_dir(&folder).unwrap().flat_map(|file| file?.metadata()).map(|it| it.len()).sum::<u64>();
-    let before = run.until(|| Some(written()).filter(|&bytes| bytes > 50_000));
-    shell(&format!("kill -STOP {id}; sleep 1; kill -CONT {id}"));
-    let stopped = written().max(before);
-    run.until(|| (written() > stopped + 200_000).then_some(()));
+    let (trace, id) = (run.scratch.path("err"), run.child.id());
+    let written = || fs::metadata(&trace).unwrap().len();
+    run.until(|| (written() > 50_000).then_some(()));
+    shell(&format!("kill -STOP {id}; sleep 2; kill -CONT {id}"));
+    let resumed = written();
+    run.until(|| (written() > resumed + 200_000).then_some(()));
 
     let report = run.interrupt().0;
-    let ran = number(&named(&report["pools"], "hog")["run_ns"]);
-    assert!(ran + 0.5e9 < number(&report["elapsed_ns"]), "{ran} of {}", report["elapsed_ns"]);
+    assert!(number(&report["paused_ns"]) > 1.9e9, "{}", report["paused_ns"]);
+    let ran = [0, 1, 2].map(|hog| number(&named(&report["tasks"], &format!("hog/{hog}"))["run_ns"]));
+    assert!(ran.iter().all(|time| (time - ran[0]).abs() < 50e6), "{ran:?}");
+    assert!(number(&named(&report["pools"], "hog")["wait_ns"]["max"]) < 1e9);
+    // The start of the pause, before the clock stopped, is time that Linux took.
     assert!(number(&report["mechanisms"]["steal_time"]) > 0.0);
+}
+
+/// The host and a guest each write records far faster than the lab can read them.
+#[test]
+fn no_count_depends_on_the_room_in_a_trace_ring() {
+    let threads = r#"[
+        { name = "a", steps = ["post x", "wait y"], repeat = 50000 },
+        { name = "b", steps = ["wait x", "post y"], repeat = 50000 },
+    ]"#;
+    let report = finished(&format!("thread = {threads}\n[[vm]]\nname = 'v'\nvcpus = 1\nthread = {threads}"));
+    assert_eq!(report["lost_records"], 0);
+    assert_eq!(["a", "b", "v/a", "v/b"].map(|task| &named(&report["tasks"], task)["loops"]), [50_000; 4]);
+}
+
+#[test]
+fn a_capture_is_whole_and_its_run_ends_normally() {
+    let scratch = Scratch::with("nothing", "");
+    let line = "run stream --platform kvm --json --pcap s.pcap --set host.topology=1 --set warmup=0 --duration 120s \
+                --set vm.*.thread.*.count=1 --set vm.*.thread.*.repeat=1";
+    let report = support::output(&mut unprivileged(&scratch, line)).json();
+    assert_eq!((&report["ending"], &report["lost_records"]), (&"done".into(), &0.into()));
+    assert!(fs::metadata(scratch.path("s.pcap")).unwrap().len() > 640 * 30 * 1024);
 }

@@ -66,9 +66,7 @@ fn the_hosts_sockets_talk_to_guests(arch: &str) {
         run.join().unwrap().json()
     });
     assert_eq!([&report["net"]["bytes"], &report["net"]["dropped"]], [1_240_000, 0]);
-    if report["lost_records"] == 0 {
-        assert_eq!(tshark(&scratch.path("s.pcap"), COMPLAINTS, "frame.number"), [""; 0]);
-    }
+    assert_eq!(tshark(&scratch.path("s.pcap"), COMPLAINTS, "frame.number"), [""; 0]);
 }
 
 on_both!(the_hosts_sockets_talk_to_guests);

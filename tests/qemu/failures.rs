@@ -7,7 +7,7 @@ use std::{env, fs, thread};
 
 use crate::support::{self, Output, Scratch};
 
-on_both!(a_panic_of_the_hypervisor_is_told, ctrl_c_reports_what_there_is);
+on_both!(a_panic_of_the_hypervisor_is_told, ctrl_c_reports_what_there_is, a_pause_is_left_out);
 
 /// A run that would never end, with a script of the test's own in place of QEMU.
 struct Rig {
@@ -57,11 +57,8 @@ impl Rig {
     /// Waits for lagvisor, and checks that it has left no process and no file.
     fn end(mut self) -> Output {
         eventually("lagvisor ends", || self.child.try_wait().unwrap().is_some());
-        eventually("QEMU ends", || {
-            let state = Command::new("ps").args(["-o", "stat=", "-p", &self.qemu()]).output().unwrap().stdout;
-            // An orphan stays a zombie where nothing reaps it.
-            matches!(state.trim_ascii().first(), None | Some(b'Z'))
-        });
+        // An orphan stays a zombie where nothing reaps it.
+        eventually("QEMU ends", || matches!(state(&self.qemu()), None | Some(b'Z')));
         assert_eq!(fs::read_dir(self.scratch.path("tmp")).unwrap().count(), 0);
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| self.scratch.read(name));
         Output { status: self.child.wait().unwrap().code(), stdout, stderr }
@@ -93,6 +90,12 @@ fn eventually(what: &str, mut done: impl FnMut() -> bool) {
     }
 }
 
+/// The letter by which `ps` gives the state of a process.
+fn state(process: &str) -> Option<u8> {
+    let printed = Command::new("ps").args(["-o", "stat=", "-p", process]).output().unwrap().stdout;
+    printed.trim_ascii().first().copied()
+}
+
 fn signal(name: &str, process: &str) {
     let kill =
         Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, process]).stdin(Stdio::null()).status();
@@ -111,6 +114,26 @@ fn ctrl_c_reports_what_there_is(arch: &str) {
         let report: serde_json::Value = serde_json::from_str(&rig.fails(&["interrupted"]).stdout).unwrap();
         assert!(support::number(&report["tasks"][0]["switches"]) > 0.0);
     }
+}
+
+/// Ctrl-Z stops both processes. QEMU alone is stopped as a laptop's suspend would stop it: with no warning.
+fn a_pause_is_left_out(arch: &str) {
+    let rig = Rig::running(arch, "real");
+    let (lagvisor, qemu) = (rig.child.id().to_string(), rig.qemu());
+    for (stop, process) in [("TSTP", &lagvisor), ("STOP", &qemu)] {
+        signal(stop, process);
+        eventually("both stop", || [process, &qemu].iter().all(|it| state(it) == Some(b'T')));
+        thread::sleep(Duration::from_secs(1));
+        signal("CONT", process);
+        let written = rig.scratch.read("stderr").len();
+        eventually("both resume", || {
+            state(&qemu) != Some(b'T') && rig.scratch.read("stderr").len() > written
+        });
+    }
+    signal("INT", &lagvisor);
+    let report: serde_json::Value = serde_json::from_str(&rig.fails(&["interrupted"]).stdout).unwrap();
+    let [paused, late] = ["paused_ns", "late_ns"].map(|key| support::number(&report[key]));
+    assert!(paused > 1.9e9 && late < 0.9e9, "paused for {paused} ns, and {late} ns late");
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Runs that go well.
 
-use std::io::Read;
 use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
@@ -18,7 +17,7 @@ on_both!(
     every_step_works_on_the_real_clock,
     every_key_works_on_the_real_clock,
     the_virtual_clock_agrees_with_the_simulator,
-    a_slow_reader_pauses_the_virtual_clock,
+    a_slow_reader_stops_the_clock_and_loses_no_record,
 );
 
 fn qemu(arch: &str, clock: &str, scenario: &str) -> Value {
@@ -58,8 +57,7 @@ fn spinning_vms_get_their_shares(arch: &str) {
     "#;
     for clock in ["real", "virtual"] {
         let report = qemu(arch, clock, scenario);
-        // Time for which QEMU itself has no core goes to whichever VM was running.
-        let disturbed = report["late_ns"].as_f64().is_some_and(|late| late > 5e6);
+        let disturbed = report["unchecked"].is_string();
         for (vm, due) in [("big", 75.0), ("small", 25.0)] {
             assert!(number(&named(&report["tasks"], &format!("{vm}/vcpu0"))["preemptions"]) > 0.0);
             let share = share(&report, vm);
@@ -191,24 +189,24 @@ fn the_virtual_clock_agrees_with_the_simulator(arch: &str) {
     }
 }
 
-fn a_slow_reader_pauses_the_virtual_clock(arch: &str) {
+fn a_slow_reader_stops_the_clock_and_loses_no_record(arch: &str) {
     // Several ringfuls of records from each kernel, while the lab is stuck on a full pipe.
     let threads = r#"[{ name = "flip", count = 2, steps = ["run 1us", "yield"], repeat = 30000 }]"#;
     let scenario = format!(
-        "duration = '10s'\nhost.topology = '1'\nthread = {threads}\n[[vm]]\nname = 'v'\nthread = {threads}"
+        "duration = '300s'\nhost.topology = '1'\nthread = {threads}\n[[vm]]\nname = 'v'\nthread = {threads}"
     );
     let scratch = Scratch::with("s.toml", &scenario);
-    let mut command = command(&format!("run s.toml --arch {arch} --clock virtual --trace /dev/stdout"));
-    let mut child = command.current_dir(scratch.path("")).stdout(Stdio::piped()).spawn().unwrap();
-    thread::sleep(Duration::from_secs(2));
-    let mut trace = String::new();
-    child.stdout.take().unwrap().read_to_string(&mut trace).unwrap();
-    assert!(child.wait().unwrap().success());
-    let simulated = scratch.lagvisor("run s.toml --platform sim --trace /dev/stdout").text();
-    let events =
-        |trace: &str| trace.lines().filter(|line| line.contains("] ") && line.contains(": ")).count();
-    assert!(events(&trace) > 200_000);
-    assert_eq!(events(&trace), events(&simulated));
+    let [real, modelled] = ["real", "virtual"].map(|clock| {
+        let mut command =
+            command(&format!("run s.toml --arch {arch} --clock {clock} --json --trace /dev/stderr"));
+        command.current_dir(scratch.path("")).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = command.spawn().unwrap();
+        thread::sleep(Duration::from_secs(2));
+        serde_json::from_slice::<Value>(&child.wait_with_output().unwrap().stdout).unwrap()
+    });
+    assert_same(&modelled, &simulate(&scenario, ""));
+    assert_eq!((&real["ending"], &real["lost_records"]), (&"done".into(), &0.into()));
+    assert_eq!(["flip", "v/flip"].map(|pool| &named(&real["pools"], pool)["loops"]), [60_000; 2]);
 }
 
 #[track_caller]

@@ -15,10 +15,8 @@
 
 use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use lagvisor_sched::{CpuId, Nanos};
+use lagvisor_sched::CpuId;
 
 use crate::GuestPlan;
 
@@ -40,8 +38,6 @@ const STACK: usize = 128 << 10;
 /// What a guest must know before it can decode its plan.
 #[repr(C)]
 pub struct Info {
-    /// The run's time, on the real clock.
-    pub timebase: Timebase,
     /// The length of the plan.
     pub plan_bytes: usize,
     /// The start of the heap.
@@ -50,29 +46,6 @@ pub struct Info {
     pub window: usize,
     /// Whether the CPU is a real x86_64, on which `rep movsb` copies faster than a loop.
     pub fast_strings: bool,
-}
-
-/// Turns the CPU's counter, which a guest reads without an exit, into the run's time.
-#[derive(Default)]
-#[repr(C)]
-pub struct Timebase {
-    origin: AtomicU64,
-    scale: AtomicU64,
-}
-
-impl Timebase {
-    /// Makes the count `origin` time 0. A count lasts `scale` / 2³² nanoseconds.
-    pub fn start(&self, origin: u64, scale: u64) {
-        self.origin.store(origin, Relaxed);
-        self.scale.store(scale, Release);
-    }
-
-    /// The time at `count`, which is 0 until the run starts.
-    #[inline]
-    pub fn at(&self, count: u64) -> Nanos {
-        let scale = u128::from(self.scale.load(Acquire));
-        Nanos(((u128::from(count.saturating_sub(self.origin.load(Relaxed))) * scale) >> 32) as u64)
-    }
 }
 
 /// One guest's RAM, by the guest's addresses.
@@ -118,13 +91,7 @@ impl Memory {
 
     /// What belongs at [`INFO`].
     pub fn info(&self) -> Info {
-        Info {
-            timebase: Timebase::default(),
-            plan_bytes: self.plan.len(),
-            heap: self.heap,
-            window: self.window(),
-            fast_strings: false,
-        }
+        Info { plan_bytes: self.plan.len(), heap: self.heap, window: self.window(), fast_strings: false }
     }
 
     /// What belongs at [`PLAN`].

@@ -18,6 +18,7 @@ mod plan;
 mod record;
 mod ring;
 mod step;
+mod timebase;
 #[allow(unsafe_code)]
 mod window;
 pub mod wire;
@@ -32,4 +33,5 @@ pub use ring::{Ring, RingReader};
 pub use step::{
     BarrierId, ConditionId, MutexId, Overrun, Program, Protocol, SemaphoreId, Span, Step, TimerId,
 };
+pub use timebase::{ClockSetting, Timebase};
 pub use window::{Layout, Window};

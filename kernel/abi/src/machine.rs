@@ -51,8 +51,6 @@ pub enum Word {
     HeapEnd,
     /// From the lab: 1 asks for the run to be interrupted.
     Interrupt,
-    /// From the lab: how often it has drained every ring.
-    Drains,
     /// From the host: changes many times a second, for as long as it makes progress.
     Pulse,
     /// From the host: 1 once the last record is written.

@@ -159,7 +159,8 @@ impl KernelPlan {
 impl GuestPlan {
     /// How the memory that it shares with its host is laid out.
     pub fn layout(&self) -> Layout {
-        Layout::new(self.kernel.topology.cpu_count(), self.net.as_ref().map_or(0, NetPlan::dma_bytes))
+        let dma_bytes = self.net.as_ref().map_or(0, NetPlan::dma_bytes);
+        Layout::new(self.kernel.topology.cpu_count(), self.kernel.tasks.len(), dma_bytes)
     }
 
     /// The heap that it needs, apart from that memory.

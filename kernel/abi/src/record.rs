@@ -50,7 +50,8 @@ pub enum Entry {
         /// How long the pass took.
         took: Nanos,
     },
-    /// A thread began a step that changes its weight or affinity, or that may make it wait for others.
+    /// A thread began a step that changes its weight or affinity, that may make it wait for others, or that is its
+    /// first after its setup.
     Step {
         /// The thread.
         task: TaskId,
@@ -77,6 +78,13 @@ pub enum Entry {
     /// On the real clock: a timer, a kick or a poll held up a decision for this long. Only a CPU's worst
     /// yet, and those over a millisecond, are recorded.
     Late(Nanos),
+    /// On the real clock, on the host: the run's clock has just stood still.
+    Paused {
+        /// For how long.
+        time: Nanos,
+        /// Whether the host stopped it, to let its records be read. Otherwise none of its CPUs was running.
+        for_reader: bool,
+    },
     /// On the real clock: a task kept the CPU for far too long without an `await`.
     Stuck {
         /// The task.
@@ -107,7 +115,7 @@ pub enum Entry {
         /// What it did.
         fault: Fault,
     },
-    /// Made by the reader of a ring: this many records did not fit in it.
+    /// Made by the reader of a ring: this many records made no sense, or their guest says that they did not fit.
     Lost(u64),
     /// On the host: the run is over. Records with a later time do not count.
     End(Ending),

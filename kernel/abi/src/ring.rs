@@ -68,9 +68,13 @@ impl<'a> Ring<'a> {
         true
     }
 
-    /// Whether the reader has half a ring or more still to take.
-    pub fn is_half_full(self) -> bool {
-        self.load(RESERVED).wrapping_sub(self.load(TAKEN)) >= self.slots / 2
+    /// Whether it is half full, and its reader could empty it. That is false after the reader's next look, whatever a
+    /// guest has written. It is also false while a preempted writer has yet to finish the oldest record.
+    #[inline]
+    pub fn needs_reading(self) -> bool {
+        let taken = self.load(TAKEN);
+        self.load(RESERVED).wrapping_sub(taken) >= self.slots / 2
+            && u64::from_le(self.slot(taken)[0].load(Acquire)) == taken.wrapping_add(1)
     }
 
     /// Returns a test of whether a quarter of a ring has been added since now, whatever the reader has done.
@@ -97,8 +101,8 @@ pub struct RingReader {
 }
 
 impl RingReader {
-    /// Hands over the records that are ready, at most a ringful, and then an [`Entry::Lost`] if any did
-    /// not fit or made no sense.
+    /// Hands over the records that are ready, at most a ringful. An [`Entry::Lost`] stands in for those that make
+    /// no sense, and another comes last if any did not fit.
     pub fn drain(&mut self, ring: Ring<'_>, mut take: impl FnMut(Record)) {
         let mut garbled = 0;
         for _ in 0..ring.slots {
@@ -111,6 +115,7 @@ impl RingReader {
             self.next += 1;
             match postcard::from_bytes::<Record>(bytes.as_flattened()) {
                 Ok(record) => {
+                    self.report_loss(core::mem::take(&mut garbled), &mut take);
                     self.latest = record.at;
                     take(record);
                 }
@@ -120,6 +125,11 @@ impl RingReader {
         ring.words[TAKEN].store(self.next.to_le(), Release);
         let total = ring.load(LOST).max(self.lost);
         let lost = (total - core::mem::replace(&mut self.lost, total)).saturating_add(garbled);
+        self.report_loss(lost, &mut take);
+    }
+
+    #[inline]
+    fn report_loss(&self, lost: u64, take: &mut impl FnMut(Record)) {
         if lost > 0 {
             take(Record { at: self.latest, cpu: CpuId(0), entry: Entry::Lost(lost) });
         }
@@ -167,10 +177,10 @@ mod tests {
     }
 
     #[test]
-    fn a_garbled_slot_is_counted_as_lost() {
-        let words = memory(1);
-        words[HEADER..].iter().for_each(|word| word.store(u64::MAX, Relaxed));
-        words[HEADER].store(1u64.to_le(), Relaxed);
-        assert_eq!(drained(&mut RingReader::default(), Ring::new(&words)), [Entry::Lost(1)]);
+    fn a_garbled_slot_is_counted_as_lost_in_its_place() {
+        let (words, entry) = (memory(4), Entry::Late(Nanos::ZERO));
+        (0..3).for_each(|_| Ring::new(&words).push(&Record { at: Nanos::ZERO, cpu: CpuId(0), entry }));
+        words[HEADER + SLOT + 1..][..SLOT - 1].iter().for_each(|word| word.store(u64::MAX, Relaxed));
+        assert_eq!(drained(&mut RingReader::default(), Ring::new(&words)), [entry, Entry::Lost(1), entry]);
     }
 }

@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::AtomicU64;
 
-use crate::{Ring, VcpuPage};
+use crate::{Ring, Timebase, VcpuPage};
 
 const PAGE: usize = 4096;
 
@@ -23,14 +23,20 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Where the [`Timebase`] is, after the modelled clock and the cost of an exit.
+    pub const TIMEBASE: usize = 16;
     const PAGES: usize = size_of::<VcpuPage>();
     /// About 30 ms of the busiest guest's records.
     const RING_SLOTS: usize = 1 << 15;
+    /// One decision, such as a balancer's, may write a few records about every task, and must fit in a quarter.
+    const RING_SLOTS_A_TASK: usize = 16;
 
-    /// The layout for a guest with `vcpus` vCPUs whose device needs `dma_bytes`.
-    pub fn new(vcpus: usize, dma_bytes: usize) -> Self {
+    /// The layout for a guest with `vcpus` vCPUs and `tasks` tasks, whose device needs `dma_bytes`.
+    pub fn new(vcpus: usize, tasks: usize, dma_bytes: usize) -> Self {
+        const { assert!(Self::TIMEBASE + size_of::<Timebase>() <= Self::PAGES) };
+        let slots = (tasks * Self::RING_SLOTS_A_TASK).next_power_of_two().max(Self::RING_SLOTS);
         let ring = Self::PAGES + vcpus * size_of::<VcpuPage>();
-        let ring = ring..ring + Ring::bytes(Self::RING_SLOTS);
+        let ring = ring..ring + Ring::bytes(slots);
         let dma = ring.end.next_multiple_of(PAGE);
         Self { vcpus, ring, dma: dma..dma + dma_bytes.next_multiple_of(PAGE) }
     }
@@ -94,6 +100,12 @@ impl Window {
     /// How many nanoseconds an exit takes, if the host has measured that; otherwise 0.
     pub fn exit_cost(&self) -> &AtomicU64 {
         &self.words(8..16)[0]
+    }
+
+    /// On the real clock, the guest's copy of it.
+    pub fn timebase(&self) -> &Timebase {
+        // SAFETY: the layout keeps it inside the window and aligned, and it is atomics alone.
+        unsafe { self.base.add(Layout::TIMEBASE).cast().as_ref() }
     }
 
     /// The page of each vCPU.

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, slice};
 
 use lagvisor_abi::boot::{HYPERCALL, INFO, Info, PLAN};
-use lagvisor_abi::{GuestPlan, Hypercall, Window};
+use lagvisor_abi::{GuestPlan, Hypercall, Layout, Timebase, Window};
 use lagvisor_sched::Nanos;
 
 /// Sets up the heap, and returns what the platform has given this guest.
@@ -16,7 +16,7 @@ use lagvisor_sched::Nanos;
 ///
 /// The image must be running as a guest. It must call this only once.
 pub unsafe fn boot() -> (GuestPlan, Window) {
-    let Info { plan_bytes, heap, window, fast_strings, .. } = *info();
+    let Info { plan_bytes, heap, window, fast_strings } = *info();
     crate::FAST_STRINGS.store(fast_strings, Relaxed);
     let at = |address| NonNull::new(ptr::with_exposed_provenance_mut(address)).expect("0 is not mapped");
     // SAFETY: the protocol puts each of these regions there, and keeps them apart.
@@ -40,11 +40,13 @@ pub fn hypercall([number, a, b, c]: [u64; 4]) -> u64 {
 /// The run's time on the real clock. It takes no exit.
 #[inline]
 pub fn now() -> Nanos {
-    info().timebase.at(crate::counter())
+    // SAFETY: the window holds one there, and it is atomics alone.
+    let timebase: &Timebase = unsafe { &*ptr::with_exposed_provenance(info().window + Layout::TIMEBASE) };
+    timebase.now(crate::counter)
 }
 
 fn info() -> &'static Info {
-    // SAFETY: the platform has stored it, and changes only its atomics.
+    // SAFETY: the platform has stored it, and does not change it.
     unsafe { &*ptr::with_exposed_provenance(INFO) }
 }
 

@@ -72,11 +72,23 @@ impl Platform for Host {
     }
 
     fn record(&self, record: Record) {
-        self.window.ring().push(&record);
+        let ring = self.window.ring();
+        if self.is_modelled() {
+            // The vCPU leaves before its ring is full. In the simulator, nobody could read it meanwhile.
+            return ring.push(&record);
+        }
+        while !ring.try_push(&record) {
+            // This yields to the host, which waits for the reader before it enters the guest again.
+            lagvisor_runtime::relax();
+        }
     }
 
     fn stolen(&self, vcpu: CpuId, now: Nanos) -> Nanos {
         self.page(vcpu).stolen(now)
+    }
+
+    fn is_guest(&self) -> bool {
+        true
     }
 
     fn presence(&self, vcpu: CpuId) -> Presence {

@@ -106,6 +106,8 @@ pub(crate) struct Seat {
     /// On the real clock: when the platform was to come back, and the latest that it has been.
     expected: Option<Nanos>,
     latest: Nanos,
+    /// In a guest: its steal time when its lateness was last measured.
+    stolen: Nanos,
 }
 
 /// What comes of looking at the running task.
@@ -196,7 +198,11 @@ impl Kernel {
     }
 
     /// Records that `cpu` could not decide for `late`, unless that is nothing unusual.
-    fn note_lateness(&self, cpu: CpuId, seat: &mut Seat, late: Nanos, now: Nanos) {
+    fn note_lateness(&self, cpu: CpuId, seat: &mut Seat, mut late: Nanos, now: Nanos) {
+        if self.shared.platform().is_guest() {
+            let stolen = self.shared.platform().stolen(cpu, now);
+            late -= stolen - core::mem::replace(&mut seat.stolen, stolen);
+        }
         if late > seat.latest.min(NOTABLY_LATE) {
             seat.latest = seat.latest.max(late);
             self.shared.platform().record(Record { at: now, cpu, entry: Entry::Late(late) });

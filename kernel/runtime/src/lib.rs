@@ -19,7 +19,7 @@ mod workload;
 
 pub use executor::{Next, Outcome};
 pub use kernel::Kernel;
-pub use lock::{Mutex, MutexGuard};
+pub use lock::{Mutex, MutexGuard, relax};
 pub use platform::Platform;
 pub use task::Task;
 pub use workload::{Endpoint, Workload};

@@ -54,18 +54,23 @@ impl<T> lagvisor_sched::Lock<T> for Mutex<T> {
 struct Relax;
 
 impl spin::RelaxStrategy for Relax {
-    /// The holder may be a vCPU that is preempted, which only the image knows what to do about.
-    #[cfg(target_os = "none")]
     fn relax() {
-        // SAFETY: every bare-metal image defines this function, with this signature.
-        unsafe extern "Rust" {
-            safe fn lagvisor_relax();
-        }
-        lagvisor_relax();
+        relax();
     }
+}
 
-    #[cfg(not(target_os = "none"))]
-    fn relax() {
-        core::hint::spin_loop();
+/// Waits a moment for another CPU. That may be a vCPU that is preempted, which only the image knows what to do about.
+#[cfg(target_os = "none")]
+pub fn relax() {
+    // SAFETY: every bare-metal image defines this function, with this signature.
+    unsafe extern "Rust" {
+        safe fn lagvisor_relax();
     }
+    lagvisor_relax();
+}
+
+/// Waits a moment for another CPU.
+#[cfg(not(target_os = "none"))]
+pub fn relax() {
+    core::hint::spin_loop();
 }

@@ -26,6 +26,11 @@ pub trait Platform: Send + Sync {
         Nanos::ZERO
     }
 
+    /// Whether its steal time is the doing of lagvisor's own host, and so part of the run and no disturbance.
+    fn is_guest(&self) -> bool {
+        false
+    }
+
     /// Under a guest: what the host says of `cpu`.
     fn presence(&self, _cpu: CpuId) -> Presence {
         Presence::Running

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use lagvisor_abi::{Ending, Entry, Fault, NetEvent, Record, Role, Source};
-use lagvisor_base::units::{count, plural, time};
+use lagvisor_abi::{Ending, Entry, Fault, NetEvent, Record, Source};
+use lagvisor_base::units::{count, time};
 use lagvisor_report::Report;
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Nanos, TaskId};
@@ -13,8 +13,8 @@ const CONSOLE_BYTES: usize = 16 << 10;
 
 /// The rare records.
 pub struct Incidents {
-    /// Records that did not fit in a ring, or made no sense.
-    pub lost: u64,
+    /// For the host and then each guest, the records that are missing or made no sense.
+    pub lost: Vec<u64>,
     /// For each VM.
     consoles: Vec<VecDeque<u8>>,
     faults: Vec<Option<(String, Fault)>>,
@@ -27,7 +27,7 @@ impl Incidents {
     pub fn new(setup: &Setup) -> Self {
         let vms = setup.plan.vms.len();
         Self {
-            lost: 0,
+            lost: vec![0; 1 + vms],
             consoles: vec![VecDeque::new(); vms],
             faults: vec![None; vms],
             device_faults: vec![None; vms],
@@ -35,10 +35,14 @@ impl Incidents {
         }
     }
 
+    pub fn lose(&mut self, source: Source, records: u64) {
+        self.lost[source.index()] = self.lost[source.index()].saturating_add(records);
+    }
+
     /// Takes a sound record.
     pub fn observe(&mut self, source: Source, record: &Record) {
         match record.entry {
-            Entry::Lost(lost) => self.lost = self.lost.saturating_add(lost),
+            Entry::Lost(lost) => self.lose(source, lost),
             Entry::Console { vm, text } => {
                 let console = &mut self.consoles[vm.index()];
                 console.extend(text.into_iter().filter(|&byte| byte != 0));
@@ -62,16 +66,20 @@ impl Incidents {
 
     /// Completes `report` with its failures and warnings.
     pub fn finish(self, setup: &Setup, ending: Option<Ending>, report: &mut Report) {
-        let (mut failures, mut warnings) = (Vec::new(), setup.warnings.clone());
+        let mut failures = Vec::new();
+        let mut warnings = [setup.warnings.clone(), std::mem::take(&mut report.warnings)].concat();
         let elapsed = time(report.elapsed_ns);
         if ending == Some(Ending::Deadlock) || !report.deadlock.is_empty() {
             failures.push(deadlock(report));
         }
         match ending {
-            Some(Ending::Deadlock) => {}
             Some(Ending::Interrupted) => failures.push(format!("the run was interrupted after {elapsed}")),
             None => failures.push(format!("the run broke off after {elapsed}")),
-            Some(Ending::Duration | Ending::Done) => warnings.extend(unmeasured(setup, report)),
+            Some(Ending::Done) if report.measured() == Nanos::ZERO && setup.warmup > Nanos::ZERO => {
+                let why = "the run ended during its warm-up, so nothing was measured";
+                warnings.extend(report.unscored.is_none().then(|| why.into()));
+            }
+            Some(Ending::Duration | Ending::Done | Ending::Deadlock) => {}
         }
         let faults = self.faults.into_iter().zip(&setup.plan.vms).map(|(fault, vm)| {
             let (text, fault) = fault?;
@@ -93,15 +101,15 @@ impl Incidents {
         let binding = report.violations.iter().find(|violation| violation.binding);
         failures.extend(binding.map(|violation| format!("a promise was broken: {}", violation.text)));
 
-        if self.lost > 0 {
-            warnings
-                .push(format!("{} trace records were lost, so the statistics have gaps", count(self.lost)));
+        let lost = self.lost.into_iter().fold(0, u64::saturating_add);
+        if lost > 0 {
+            warnings.push(format!("{} trace records were lost, so the statistics have gaps", count(lost)));
         }
         if let Some((&(source, task), &longest)) = self.stuck.iter().max_by_key(|(_, longest)| **longest) {
             let name = &setup.kernel(source).0.tasks[task.index()].name;
             warnings.push(format!("{name} kept its CPU for {} without an await", time(longest)));
         }
-        (report.lost_records, report.failures, report.warnings) = (self.lost, failures, warnings);
+        (report.lost_records, report.failures, report.warnings) = (lost, failures, warnings);
     }
 }
 
@@ -117,26 +125,6 @@ fn deadlock(report: &Report) -> String {
         more => format!("\n  ... and {} more", count(more as u64)),
     };
     format!("deadlock after {}{}{more}", time(report.elapsed_ns), waiters.collect::<String>())
-}
-
-/// Why a run that ended in good order may still lack what the user came for.
-fn unmeasured(setup: &Setup, report: &Report) -> Option<String> {
-    let tasks = setup.tasks().zip(&report.tasks);
-    let mut unfinished = tasks.filter(|((plan, ..), task)| {
-        matches!(plan.role, Role::Thread { repeat: Some(_), .. }) && task.stats.finished_ns.is_none()
-    });
-    let no_score = setup.score.is_some() && report.score.is_none();
-    if report.measured() == Nanos::ZERO && setup.warmup > Nanos::ZERO {
-        return Some("the run ended during its warm-up, so nothing was measured".into());
-    }
-    match unfinished.next().filter(|_| no_score) {
-        Some((_, first)) => Some(format!(
-            "there is no score: {} had not ended, {} among them; try a longer --duration",
-            plural(unfinished.count() + 1, "thread"),
-            first.name
-        )),
-        None => no_score.then(|| "there is no score: its tasks did nothing that it measures".into()),
-    }
 }
 
 /// What a vCPU did, as a predicate.

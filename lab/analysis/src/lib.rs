@@ -6,12 +6,14 @@
 #![expect(missing_docs, reason = "only the lab uses this crate")]
 
 mod deadlock;
+mod disturbance;
 mod figures;
 mod incidents;
 mod kernel;
 mod net;
 pub mod promises;
 mod run;
+mod setup_phase;
 mod steal;
 pub mod story;
 mod tally;

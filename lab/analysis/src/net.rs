@@ -18,6 +18,8 @@ pub struct NetTally<'a> {
     net: Net,
     kicks: u64,
     interrupts: u64,
+    /// The bytes and the frames that came after the warm-up but during the set-up, which rates leave out.
+    early: (u64, u64),
     receivers: BTreeMap<(VmId, TaskId), Receiver>,
     interval: Nanos,
     /// The payload in each.
@@ -30,13 +32,15 @@ struct Receiver {
     totals: [u64; 3],
     /// The bytes after the warm-up.
     measured: u64,
+    /// Those of them that came during the set-up.
+    early: u64,
 }
 
 impl<'a> NetTally<'a> {
     /// A tally, if there is a network.
     pub fn new(setup: &'a Setup) -> Option<Self> {
-        let (net, kicks, interrupts, receivers, series) = Default::default();
-        let tally = Self { setup, net, kicks, interrupts, receivers, interval: SHORTEST, series };
+        let (net, kicks, interrupts, early, receivers, series) = Default::default();
+        let tally = Self { setup, net, kicks, interrupts, early, receivers, interval: SHORTEST, series };
         setup.plan.vms.iter().any(|vm| vm.guest.net.is_some()).then_some(tally)
     }
 
@@ -49,6 +53,12 @@ impl<'a> NetTally<'a> {
             (Source::Host, NetEvent::Moved(moved)) => self.moved(at, moved),
             _ => {}
         }
+    }
+
+    /// The set-up has ended, later than the warm-up.
+    pub fn start_rates(&mut self) {
+        self.early = (self.net.bytes, self.net.frames);
+        self.receivers.values_mut().for_each(|receiver| receiver.early = receiver.measured);
     }
 
     fn received(&mut self, by: (VmId, TaskId), at: Nanos, totals: [u64; 3]) {
@@ -87,11 +97,12 @@ impl<'a> NetTally<'a> {
         }
     }
 
-    /// The result, for a report that has its tasks.
-    pub fn finish(mut self, report: &Report) -> Net {
+    /// The result, for a report that has its tasks. It has no rates if there is a reason for that, `unmeasured`.
+    pub fn finish(mut self, report: &Report, unmeasured: Option<String>) -> Net {
         self.reach(report.elapsed_ns);
         let (plan, net) = (&self.setup.plan, self.net);
-        let gbps = |bytes: u64, time: Nanos| bytes as f64 * 8.0 / time.0.max(1) as f64;
+        let rate = |count: u64| report.rate(count).filter(|_| unmeasured.is_none());
+        let gbps = |bytes: u64| rate(bytes).map(|bytes| bytes * 8.0 / 1e9);
         let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
         let serves = |role| match role {
             Role::Vcpu { vm, .. } => plan.vms[vm.index()].guest.net.is_some(),
@@ -104,19 +115,21 @@ impl<'a> NetTally<'a> {
         let connection = |(&(vm, task), receiver): (&(VmId, TaskId), &Receiver)| Connection {
             name: plan.vms[vm.index()].guest.kernel.tasks[task.index()].name.clone(),
             bytes: receiver.measured,
-            gbps: gbps(receiver.measured, report.measured()),
+            gbps: gbps(receiver.measured - receiver.early),
         };
         let whole = &self.series[..(report.elapsed_ns.0 / self.interval.0) as usize];
-        let rates = whole.iter().map(|&bytes| gbps(bytes, self.interval));
+        let rates = whole.iter().map(|&bytes| bytes as f64 * 8.0 / self.interval.0 as f64);
         Net {
-            gbps: gbps(net.bytes, report.measured()),
-            frames_per_second: report.per_second(net.frames),
+            gbps: gbps(net.bytes - self.early.0),
+            frames_per_second: rate(net.frames - self.early.1),
             kicks_per_frame: ratio(self.kicks, net.frames),
             interrupts_per_frame: ratio(self.interrupts, net.frames),
             exits_per_frame: ratio(exits, net.frames),
-            cpu_ns_per_byte: ratio(cpu, net.bytes),
+            cpu_ns_per_byte: ratio(cpu, net.bytes)
+                .filter(|_| unmeasured.is_none() && !report.has_long_setup()),
             over_time: Series { interval_ns: self.interval, gbps: rates.collect() },
             connections: self.receivers.iter().map(connection).collect(),
+            unmeasured,
             ..net
         }
     }

@@ -1,14 +1,17 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
-use lagvisor_abi::{Clock, Ending, Entry, NetEvent, Record, Role, Source};
+use lagvisor_abi::{Ending, Entry, NetEvent, Record, Role, Source};
 use lagvisor_report::{Cpu, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Event, Nanos, TaskId};
 
+use super::deadlock;
+use super::disturbance::Disturbance;
+use super::figures::{self, Figures};
 use super::incidents::Incidents;
 use super::kernel::Kernel;
 use super::net::NetTally;
-use super::{deadlock, figures};
+use super::setup_phase::SetupPhase;
 use crate::promises::{Checker, Standing};
 
 /// What is known of a run so far. Its size does not depend on the run's length.
@@ -19,8 +22,8 @@ pub struct Analysis<'a> {
     net: Option<NetTally<'a>>,
     incidents: Incidents,
     checker: Checker<'a>,
-    /// On the real clock, the most that a decision of the host came late.
-    late: Nanos,
+    setup_phase: SetupPhase<'a>,
+    disturbance: Option<Disturbance<'a>>,
     /// The time of the host's latest record.
     now: Nanos,
     ending: Option<Ending>,
@@ -40,7 +43,8 @@ impl<'a> Analysis<'a> {
             net: NetTally::new(setup),
             incidents: Incidents::new(setup),
             checker: Checker::new(&setup.plan, setup.warmup),
-            late: Nanos::ZERO,
+            setup_phase: SetupPhase::new(setup),
+            disturbance: Disturbance::new(setup),
             now: Nanos::ZERO,
             ending: None,
         }
@@ -69,9 +73,12 @@ impl<'a> Analysis<'a> {
         if at > latest && !matches!(entry, Entry::Lost(_)) {
             return false;
         }
-        let host_only = matches!(entry, Entry::End(_) | Entry::Fault { .. } | Entry::Console { .. });
+        let host_only = matches!(
+            entry,
+            Entry::End(_) | Entry::Fault { .. } | Entry::Console { .. } | Entry::Paused { .. }
+        );
         if !self.kernels[index].is_sound(record) || host_only && source != Source::Host {
-            self.incidents.lost += 1;
+            self.incidents.lose(source, 1);
             return false;
         }
         if source == Source::Host {
@@ -86,13 +93,24 @@ impl<'a> Analysis<'a> {
         }
         self.kernels[index].observe(record);
         self.checker.observe(source, record);
+        if !self.setup_phase.is_over() {
+            self.setup_phase.observe(source, record);
+            if self.setup_phase.late_end().is_some() {
+                self.net.iter_mut().for_each(NetTally::start_rates);
+            }
+        }
         match entry {
             Entry::Sched(_) | Entry::Loop { .. } | Entry::Step { .. } => {}
             Entry::Net { event: NetEvent::Broken { .. }, .. } => self.incidents.observe(source, record),
             Entry::Net { task, event } => {
                 self.net.iter_mut().for_each(|net| net.observe(source, at, task, event));
             }
-            Entry::Late(late) if source == Source::Host => self.late = self.late.max(late),
+            Entry::Late(late) => {
+                self.disturbance.iter_mut().for_each(|it| it.note_lateness(source, at, late))
+            }
+            Entry::Paused { time, for_reader } => {
+                self.disturbance.iter_mut().for_each(|it| it.note_pause(at, time, for_reader));
+            }
             Entry::End(ending) => self.ending = Some(ending),
             _ => self.incidents.observe(source, record),
         }
@@ -125,7 +143,7 @@ impl<'a> Analysis<'a> {
             warmup_ns: setup.warmup.min(end),
             ending: Some(ending_name(self.ending)),
             sched: Some(Sched::of(&plan.host)),
-            late_ns: (plan.host.clock == Clock::Real).then_some(self.late),
+            setup_ns: self.setup_phase.late_end(),
             scenario: Some(setup.resolved.clone()),
             about: setup.about.clone(),
             ..Report::default()
@@ -143,12 +161,20 @@ impl<'a> Analysis<'a> {
         (report.promises, report.violations, report.unchecked) =
             (checked.promises, checked.violations, checked.unchecked);
         report.pools = Pool::all(&report.tasks);
-        report.net = self.net.map(|net| net.finish(&report));
-        let measure = |figure| figures::measure(figure, setup, &report);
-        (report.score, report.figures) = (
-            setup.score.as_ref().map(measure).filter(|score| score.value.is_some()),
-            setup.figures.iter().map(measure).collect(),
-        );
+        if let Some(disturbance) = &self.disturbance {
+            disturbance.fill_in(&mut report);
+            if let Some(why) = disturbance.why_unchecked(&report) {
+                (report.promises, report.violations, report.unchecked) = (Vec::new(), Vec::new(), Some(why));
+            }
+        }
+        let figures = Figures {
+            setup,
+            setup_phase: &self.setup_phase,
+            disturbance: self.disturbance.as_ref(),
+            lost: &self.incidents.lost,
+        };
+        report.net = self.net.map(|net| net.finish(&report, figures.why_no_throughput(&report)));
+        figures.fill_in(&mut report);
         self.incidents.finish(setup, self.ending, &mut report);
         report
     }

@@ -12,12 +12,16 @@ pub struct Sample {
     /// The value that `compare` or `sweep` gave `costs.jitter`, if it gave one.
     pub jitter: Option<&'static str>,
     pub score: Option<Figure>,
+    /// Why there is none, if the scenario asks for one.
+    pub unscored: Option<String>,
     /// The scenario's own.
     pub figures: Vec<Figure>,
     /// What every run has, of the host as a whole.
     pub host: [Figure; 5],
     /// None if they were not checked.
     pub promises: Vec<Verdict>,
+    /// Why they were not.
+    pub unchecked: Option<String>,
     pub failures: Vec<String>,
     pub warnings: Vec<String>,
 }
@@ -26,11 +30,17 @@ impl Sample {
     pub fn of(report: &Report) -> Self {
         let host = report.host();
         let micros = |time: Option<Nanos>| time.map(|time| time.0 as f64 / 1e3);
-        let figure = |name: &str, value, unit, better| Figure { name: name.into(), value, unit, better };
+        let figure = |name: &str, value: Option<f64>, unit, better| Figure {
+            name: name.into(),
+            value: value.filter(|_| report.disturbed.is_none()),
+            unit,
+            better,
+        };
         Self {
             seed: report.seed.unwrap_or_default(),
             jitter: None,
             score: report.score.clone(),
+            unscored: report.unscored.clone(),
             figures: report.figures.clone(),
             host: [
                 figure(
@@ -45,6 +55,7 @@ impl Sample {
                 figure("longest wait", micros(host.wait_ns.max()), "us", Better::Lower),
             ],
             promises: report.promises.clone(),
+            unchecked: report.unchecked.clone(),
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
         }

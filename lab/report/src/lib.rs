@@ -43,9 +43,13 @@ pub struct Report {
     pub elapsed_ns: Nanos,
     /// The part of that time which the statistics leave out.
     pub warmup_ns: Nanos,
+    /// When the threads' set-up ended, if that was after the warm-up. Throughput and loops a second count from then.
+    pub setup_ns: Option<Nanos>,
     /// `duration`, `done`, `deadlock`, `interrupted` or `failed`.
     pub ending: Option<&'static str>,
     pub score: Option<Figure>,
+    /// Why there is no score, if the scenario asks for one.
+    pub unscored: Option<String>,
     pub figures: Vec<Figure>,
     pub cpus: Vec<Cpu>,
     pub tasks: Vec<Task>,
@@ -61,6 +65,12 @@ pub struct Report {
     pub unchecked: Option<String>,
     /// On the real clock: the most that a decision came later than the scheduler had asked.
     pub late_ns: Option<Nanos>,
+    /// On the real clock: how long the machine kept each CPU waiting, as a part of the measured time.
+    pub late_share: Option<f64>,
+    /// On the real clock: how long it stood still. No other time in the report includes that.
+    pub paused_ns: Option<Nanos>,
+    /// Why the machine under the run was too busy for it to give any figure, if it was.
+    pub disturbed: Option<String>,
     pub lost_records: u64,
     /// Who waits for what, if the run ended in a deadlock.
     pub deadlock: Vec<Waiter>,
@@ -90,7 +100,18 @@ impl Report {
         (self.measured() > Nanos::ZERO).then(|| count as f64 * 1e9 / self.measured().0 as f64)
     }
 
-    /// `time` as a percentage of that time.
+    /// `count` for each second after both the warm-up and the set-up.
+    pub fn rate(&self, count: u64) -> Option<f64> {
+        let time = self.elapsed_ns - self.setup_ns.unwrap_or(self.warmup_ns);
+        (time > Nanos::ZERO).then(|| count as f64 * 1e9 / time.0 as f64)
+    }
+
+    /// Whether the set-up took more than a hundredth of the time that the statistics cover.
+    pub fn has_long_setup(&self) -> bool {
+        self.setup_ns.is_some_and(|end| (end - self.warmup_ns) * 100 > self.measured())
+    }
+
+    /// `time` as a percentage of the time that the statistics cover.
     pub fn percent(&self, time: Nanos) -> Option<f64> {
         self.per_second(time.0).map(|nanos| nanos / 1e7)
     }

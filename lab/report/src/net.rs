@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use lagvisor_base::table::fill;
 use lagvisor_base::terminal::bold;
 use lagvisor_base::units::{count, plural, significant, time};
 use lagvisor_sched::Nanos;
@@ -13,7 +14,10 @@ pub struct Net {
     /// Payload that a receiver took.
     pub bytes: u64,
     pub verified_bytes: u64,
-    pub gbps: f64,
+    /// This and the other rates also leave out the set-up.
+    pub gbps: Option<f64>,
+    /// Why there are no rates, if there are none.
+    pub unmeasured: Option<String>,
     pub dropped: u64,
     pub corrupt: u64,
     /// Frames delivered, acknowledgements among them.
@@ -45,7 +49,7 @@ pub struct Series {
 pub struct Connection {
     pub name: String,
     pub bytes: u64,
-    pub gbps: f64,
+    pub gbps: Option<f64>,
 }
 
 impl Net {
@@ -63,7 +67,12 @@ impl fmt::Display for Net {
             [self.bytes, self.verified_bytes, self.dropped, self.corrupt].map(count);
         let verified =
             if self.verified_bytes == self.bytes { "all".into() } else { format!("only {verified}") };
-        writeln!(f, "{} {} Gb/s of payload", bold("Network:"), number(self.gbps))?;
+        let rate = match (self.gbps, &self.unmeasured) {
+            (Some(gbps), _) => format!("{} Gb/s of payload", number(gbps)),
+            (None, Some(why)) => format!("no rate: {why}."),
+            (None, None) => "no rate".into(),
+        };
+        writeln!(f, "{} {}", bold("Network:"), fill(&rate, "  ").trim_start())?;
         writeln!(
             f,
             "  {bytes} bytes received, {verified} verified; {corrupt} corrupt, {dropped} frames dropped"
@@ -83,7 +92,7 @@ impl fmt::Display for Net {
                 time(interval)
             )?;
         }
-        if let Some((least, median, most)) = spread(self.connections.iter().map(|it| it.gbps)) {
+        if let Some((least, median, most)) = spread(self.connections.iter().filter_map(|it| it.gbps)) {
             let [least, median, most] = [least, median, most].map(number);
             let among = plural(self.connections.len(), "receiver");
             writeln!(f, "  a connection  {least} to {most} Gb/s, with a median of {median}, among {among}")?;

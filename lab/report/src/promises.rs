@@ -59,7 +59,8 @@ impl Report {
 /// Writes each promise's verdict, and its worst breach or `all` that were reported.
 pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
     if let Some(why) = &report.unchecked {
-        return writeln!(out, "\n{} not checked: {why}.", bold("Promises:"));
+        let text = fill(&format!("not checked: {why}."), "  ");
+        return writeln!(out, "\n{} {}", bold("Promises:"), text.trim_start());
     }
     let mut table = Table::new(["<Promises", "<", "<"]);
     for verdict in &report.promises {

@@ -61,7 +61,29 @@ impl Summary<'_> {
         }
         let facts = format!("{} on {}; {}", time(report.elapsed_ns), report.platform.text, facts.join(", "));
         writeln!(f, "{}", printable(&facts))?;
+        self.conditions().iter().try_for_each(|line| writeln!(f, "{}", fill(line, "")))?;
         report.trace.iter().try_for_each(|trace| writeln!(f, "{trace}"))
+    }
+
+    /// What else is left out of the figures, or has affected them, where that is enough to notice.
+    fn conditions(&self) -> Vec<String> {
+        let (report, mut lines) = (self.report, Vec::new());
+        if let Some(end) = report.setup_ns.filter(|_| report.has_long_setup()) {
+            lines.push(format!(
+                "Set-up ended after {}. Throughput and loops a second count from then.",
+                time(end)
+            ));
+        }
+        if let Some(paused) = report.paused_ns.filter(|&paused| paused * 20 > report.elapsed_ns) {
+            lines.push(format!("The run's clock stood still for {}, which is left out.", time(paused)));
+        }
+        if let Some(share) = report.late_share.filter(|&share| share > 0.05) {
+            lines.push(format!(
+                "This machine kept the CPUs waiting for {} of the run.",
+                percent(100.0 * share)
+            ));
+        }
+        lines
     }
 
     fn figures(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -80,6 +102,9 @@ impl Summary<'_> {
         let names = lines.iter().map(|line| line.0.chars().count()).max().unwrap_or(0);
         let values = lines.iter().map(|line| line.1.len()).max().unwrap_or(0);
         writeln!(f)?;
+        if let Some(why) = &report.unscored {
+            writeln!(f, "{}", fill(&format!("There is no score: {why}."), "  "))?;
+        }
         lines.iter().try_for_each(|(name, value, remark)| {
             let line = format!("  {name:names$}  {}  {remark}", bold(&format!("{value:>values$}")));
             writeln!(f, "{}", line.trim_end())

@@ -33,6 +33,8 @@ pub struct Setup {
     pub name: String,
     /// Whether its `[baseline]` was applied.
     pub baseline: bool,
+    /// Whether its figures will be set beside those of other runs, which takes a quieter machine.
+    pub compared: bool,
     /// The variants that were applied.
     pub variants: Vec<String>,
     pub plan: Plan,
@@ -88,6 +90,7 @@ impl Setup {
         let mut setup = Self {
             name: name.to_owned(),
             baseline: false,
+            compared: false,
             variants: Vec::new(),
             plan,
             warmup,

@@ -171,6 +171,7 @@ impl<'a> Batch<'a> {
         }
         let mut experiment = Experiment::new(self.scenario.resolve(&changes)?, target);
         IgnoredSettings::attach(&self.warnings, &mut experiment.setup);
+        experiment.setup.compared = true;
         views.prepare(&mut experiment);
         let outcome = views.run(&experiment, lagvisor_launch::run, Vec::new())?;
         match outcome.error {

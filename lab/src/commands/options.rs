@@ -125,12 +125,6 @@ impl PlatformOptions {
             (Platform::Sim, _) => Target::Sim,
             (Platform::Kvm, _) => Target::Kvm,
         };
-        if let (Target::Qemu { clock: Clock::Real, .. }, Some(too_many)) = (target, too_many) {
-            output::say(
-                "warning",
-                format_args!("{too_many}: the times will show its scheduler as much as lagvisor's"),
-            );
-        }
         Ok(target)
     }
 }

@@ -142,7 +142,10 @@ impl Grid<'_> {
         let keys =
             self.keys.iter().map(|key| key.to_string()).chain(columns.iter().map(|figure| csv_title(figure)));
         let mut csv = csv_line(
-            keys.chain(["run_jitter", "run_seed", "failed", "platform", "arch", "clock"].map(String::from)),
+            keys.chain(
+                ["run_jitter", "run_seed", "failed", "platform", "arch", "clock", "unscored", "unchecked"]
+                    .map(String::from),
+            ),
         );
         let lagvisor_report::Platform { platform, arch, clock, .. } = &self.platform;
         for (values, results) in &self.points {
@@ -154,7 +157,8 @@ impl Grid<'_> {
                     sample.seed.to_string(),
                     (!sample.failures.is_empty()).to_string(),
                 ];
-                let place = [platform, arch, clock].map(|it| it.clone().unwrap_or_default());
+                let place = [platform, arch, clock, &sample.unscored, &sample.unchecked]
+                    .map(|it| it.clone().unwrap_or_default());
                 csv += &csv_line(values.iter().cloned().chain(cells).chain(run).chain(place));
             }
         }
@@ -181,7 +185,11 @@ fn remark(samples: &[Sample]) -> String {
     let broken = samples.iter().flat_map(|sample| &sample.promises).filter(|it| !it.kept);
     let broken = Vec::from_iter(broken.map(|it| it.name).collect::<BTreeSet<_>>());
     let broken = (!broken.is_empty()).then(|| format!("not kept: {}", broken.join(", ")));
-    failed.then(|| "failed".to_owned()).into_iter().chain(broken).collect::<Vec<_>>().join("; ")
+    let unscored = samples.iter().any(|sample| sample.unscored.is_some());
+    let unchecked = samples.iter().any(|sample| sample.unchecked.is_some());
+    let flags = [(failed, "failed"), (unscored, "no score"), (unchecked, "promises not checked")];
+    let flags = flags.into_iter().filter(|&(is_set, _)| is_set).map(|(_, text)| text.to_owned());
+    flags.chain(broken).collect::<Vec<_>>().join("; ")
 }
 
 /// `wait_p99_us`.

@@ -36,13 +36,13 @@ impl<'a> Cpu<'a> {
     /// Makes the calling thread the CPU `id`, on Linux's CPU `pin`, until the run is over.
     pub fn run(machine: &'a Machine, id: CpuId, pin: u32) -> Result {
         let thread = Thread::pin(pin)?;
-        machine.board.threads[id.index()].get_or_init(|| thread.address);
+        machine.host.hardware.addresses[id.index()].get_or_init(|| thread.address);
         let carriers =
             machine.vms.iter().map(|vm| vm.cpus.contains(id).then(|| Carrier::new(&machine.device, vm, id)));
         let carriers = carriers.map(Option::transpose).collect::<Result<_>>()?;
         machine.filter.apply()?;
 
-        let mut cpu = Self { machine, id, thread, doorbell: &machine.board.doorbells[id.index()], carriers };
+        let mut cpu = Self { machine, id, thread, doorbell: machine.host.doorbell(id), carriers };
         (0..machine.vms.len()).try_for_each(|vm| cpu.prepare(vm))?;
         machine.arrive(cpu.time_exit()?);
         cpu.await_start();
@@ -104,16 +104,19 @@ impl<'a> Cpu<'a> {
     }
 
     fn serve(&mut self) -> Result {
-        let board = &*self.machine.board;
-        let (mut exit, mut meter) = (None, Meter::start(board.now()));
+        let host = &*self.machine.host;
+        let (mut exit, mut meter) = (None, Meter::start(host.now()));
         loop {
-            if let Some(lost) = meter.lost(board.now()) {
-                board.stolen[self.id.index()].fetch_add(lost.0, SeqCst);
+            if let Some(lost) = meter.lost(host.now()) {
+                host.hardware.stolen[self.id.index()].fetch_add(lost.0, SeqCst);
             }
             // The step will see whatever the kicks so far were for. A later one ends the wait that follows.
             self.doorbell.reset();
             if self.machine.is_abandoned() {
                 return Ok(());
+            }
+            if self.machine.is_interrupted() {
+                self.machine.vmm.interrupt();
             }
             match self.machine.vmm.step(self.id, exit.take()) {
                 Action::Compute { until } => {
@@ -123,10 +126,11 @@ impl<'a> Cpu<'a> {
                 }
                 Action::Idle { until } => {
                     self.idle(until);
-                    meter = Meter::start(board.now());
+                    meter = Meter::start(host.now());
                 }
                 Action::Run { vm, vcpu, reply, until } => {
-                    exit = Some(self.run_guest(vm.index(), vcpu, reply, until)?)
+                    host.make_room(vm);
+                    exit = Some(self.run_guest(vm.index(), vcpu, reply, until)?);
                 }
                 Action::Stop => return Ok(()),
             }
@@ -136,7 +140,7 @@ impl<'a> Cpu<'a> {
     fn idle(&mut self, until: Nanos) {
         while let Some(now) = self.time_before(until) {
             if until - now > SHORTEST_SLEEP && self.doorbell.listen() {
-                self.thread.set_alarm(now, until);
+                self.thread.set_alarm(now, self.machine.host.next_reading(now, until));
                 self.thread.wait();
             }
         }
@@ -146,7 +150,7 @@ impl<'a> Cpu<'a> {
         let registers = &mut *self.machine.vms[vm].vcpus[vcpu.index()].lock();
         registers.rax = reply.unwrap_or(registers.rax);
         while let Some(now) = self.time_before(until).filter(|_| self.doorbell.listen()) {
-            self.thread.set_alarm(now, until.max(now + SHORTEST_TURN));
+            self.thread.set_alarm(now, self.machine.host.next_reading(now, until).max(now + SHORTEST_TURN));
             let carrier = self.carriers[vm].as_mut().expect("a vCPU runs only where its mask allows");
             match carrier.enter(registers)? {
                 Exit::Interrupted => self.thread.acknowledge(),
@@ -158,6 +162,6 @@ impl<'a> Cpu<'a> {
 
     /// The time, unless `until` or a kick has come.
     fn time_before(&self, until: Nanos) -> Option<Nanos> {
-        Some(self.machine.board.now()).filter(|&now| now < until && !self.doorbell.has_rung())
+        Some(self.machine.host.now()).filter(|&now| now < until && !self.doorbell.has_rung())
     }
 }

@@ -4,13 +4,12 @@ use std::ops::ControlFlow;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{panic, thread as threads};
 
-use lagvisor_abi::boot::Timebase;
-use lagvisor_abi::{Plan, Record, Ring};
-use lagvisor_runtime::Platform;
+use lagvisor_abi::{Plan, Ring};
 use lagvisor_sched::{CpuId, Nanos};
-use lagvisor_vmm::{Doorbell, Vmm};
+use lagvisor_vmm::{Hardware, RealTime, Vmm};
 
 use crate::cpu::Cpu;
 use crate::error::{Cannot, Error, Result};
@@ -25,33 +24,39 @@ const RING_SLOTS: usize = 1 << 17;
 /// Closing a VM is mostly a wait of some milliseconds, so this many are closed at once.
 const CLOSERS: usize = 32;
 
-/// The host, as its kernel sees it.
-pub(crate) struct Board {
-    timebase: Timebase,
-    pub doorbells: Vec<Doorbell>,
+/// The threads that are the host's CPUs, as its kernel sees them.
+pub(crate) struct Threads {
     /// Each is set before its doorbell listens.
-    pub threads: Vec<OnceLock<Address>>,
+    pub addresses: Vec<OnceLock<Address>>,
     /// The nanoseconds that Linux has taken from each.
     pub stolen: Vec<AtomicU64>,
     ring: Box<[AtomicU64]>,
+    /// Why they must all stop at once.
+    failure: OnceLock<Error>,
 }
 
-impl Platform for Board {
-    fn now(&self) -> Nanos {
-        self.timebase.at(counter())
+impl Hardware for Threads {
+    #[inline]
+    fn counter(&self) -> u64 {
+        counter()
     }
 
-    fn kick(&self, cpu: CpuId) {
-        if self.doorbells[cpu.index()].ring() {
-            self.threads[cpu.index()].get().inspect(|thread| thread.interrupt());
-        }
+    fn send_ipi(&self, cpu: CpuId) {
+        self.addresses[cpu.index()].get().inspect(|thread| thread.interrupt());
     }
 
-    fn record(&self, record: Record) {
-        Ring::new(&self.ring).push(&record);
+    #[inline]
+    fn ring(&self) -> Ring<'_> {
+        Ring::new(&self.ring)
     }
 
-    fn stolen(&self, cpu: CpuId, _: Nanos) -> Nanos {
+    fn wait_for_reader(&self) -> ControlFlow<()> {
+        // Unlike a sleep, this is a system call that the seccomp filter allows.
+        threads::park_timeout(Duration::from_micros(200));
+        if self.failure.get().is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn stolen(&self, cpu: CpuId) -> Nanos {
         Nanos(self.stolen[cpu.index()].load(SeqCst))
     }
 }
@@ -60,10 +65,10 @@ impl Platform for Board {
 pub struct Machine {
     pub(crate) vmm: Vmm,
     pub(crate) vms: Vec<Vm>,
-    pub(crate) board: Arc<Board>,
+    pub(crate) host: Arc<RealTime<Threads>>,
     pub(crate) device: Device,
     pub(crate) filter: Filter,
-    /// The length of a count of the counter, for [`Timebase::start`].
+    /// The length of a count of the counter, for [`RealTime::start`].
     scale: u64,
     /// The least time that any CPU has measured for an exit, in counts.
     exit_cost: AtomicU64,
@@ -71,7 +76,6 @@ pub struct Machine {
     absent: AtomicUsize,
     started: AtomicBool,
     interrupted: AtomicBool,
-    failure: OnceLock<Error>,
 }
 
 impl Machine {
@@ -84,14 +88,15 @@ impl Machine {
         let vms = vms.collect::<Result<Vec<_>>>()?;
         let scale = (Nanos::millis(1).0 << 32) / u64::from(device.counter_khz);
         let cpus = || plan.host.topology.cpus();
-        let board = Arc::new(Board {
-            timebase: Timebase::default(),
-            doorbells: cpus().map(|_| Doorbell::default()).collect(),
-            threads: cpus().map(|_| OnceLock::new()).collect(),
+        let threads = Threads {
+            addresses: cpus().map(|_| OnceLock::new()).collect(),
             stolen: cpus().map(|_| 0.into()).collect(),
             ring: zeroed_words(Ring::bytes(RING_SLOTS) / 8),
-        });
-        let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.memory.window.clone()).collect(), board.clone());
+            failure: OnceLock::new(),
+        };
+        let windows: Vec<_> = vms.iter().map(|vm| vm.memory.window.clone()).collect();
+        let host = Arc::new(RealTime::new(threads, cpus().count(), windows.clone()));
+        let vmm = Vmm::new(plan, windows, host.clone());
         let filter = Filter::new(tap.as_ref().map(Tap::fd))?;
         if let Some(tap) = tap {
             vmm.attach(Box::new(tap));
@@ -99,7 +104,7 @@ impl Machine {
         Ok(Self {
             vmm,
             vms,
-            board,
+            host,
             device,
             filter,
             scale,
@@ -107,13 +112,12 @@ impl Machine {
             absent: cpus().count().into(),
             started: false.into(),
             interrupted: false.into(),
-            failure: OnceLock::new(),
         })
     }
 
     /// Where the host's records go.
     pub fn ring(&self) -> Ring<'_> {
-        Ring::new(&self.board.ring)
+        self.host.hardware.ring()
     }
 
     /// Where each guest's go.
@@ -124,7 +128,7 @@ impl Machine {
     /// Runs the plan, once, with its CPUs on those of Linux's that `pins` lists. Meanwhile this thread calls
     /// `watch` again and again, which may interrupt the run.
     pub fn run(&self, pins: &[u32], mut watch: impl FnMut() -> ControlFlow<()>) -> Result {
-        assert_eq!(pins.len(), self.board.doorbells.len());
+        assert_eq!(pins.len(), self.host.hardware.addresses.len());
         threads::scope(|scope| {
             let spawn = |(index, &pin)| {
                 let serve = move || self.guard(|| Cpu::run(self, CpuId::from_index(index), pin));
@@ -135,14 +139,15 @@ impl Machine {
             self.guard(|| {
                 while cpus.iter().any(|cpu| !cpu.is_finished()) {
                     if watch().is_break() {
+                        // A CPU ends the run: that writes a record, and so may wait for this thread.
                         self.interrupted.store(true, SeqCst);
-                        self.vmm.interrupt();
+                        self.host.kick_all();
                     }
                 }
                 Ok(())
             });
         });
-        self.failure.get().cloned().map_or_else(|| self.device.check_counter(), Err)
+        self.host.hardware.failure.get().cloned().map_or_else(|| self.device.check_counter(), Err)
     }
 
     /// Does `work`, and stops every CPU if it fails.
@@ -154,12 +159,12 @@ impl Machine {
     }
 
     fn abandon(&self, error: Error) {
-        self.failure.get_or_init(|| error);
-        self.kick_all();
+        self.host.hardware.failure.get_or_init(|| error);
+        self.host.kick_all();
     }
 
     pub(crate) fn is_abandoned(&self) -> bool {
-        self.failure.get().is_some()
+        self.host.hardware.failure.get().is_some()
     }
 
     pub(crate) fn is_interrupted(&self) -> bool {
@@ -176,16 +181,10 @@ impl Machine {
         if self.absent.fetch_sub(1, SeqCst) == 1 {
             let exit_cost = self.exit_cost.load(SeqCst).saturating_mul(self.scale) >> 32;
             self.vms.iter().for_each(|vm| vm.memory.window.exit_cost().store(exit_cost, SeqCst));
-            let timebases = self.vms.iter().map(|vm| vm.memory.timebase()).chain([&self.board.timebase]);
-            let origin = counter();
-            timebases.for_each(|timebase| timebase.start(origin, self.scale));
+            self.host.start(self.scale);
             self.started.store(true, SeqCst);
-            self.kick_all();
+            self.host.kick_all();
         }
-    }
-
-    fn kick_all(&self) {
-        (0..self.board.doorbells.len()).for_each(|cpu| self.board.kick(CpuId::from_index(cpu)));
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
-use lagvisor_abi::boot::{self, HYPERCALL, IMAGE, INFO, Info, PAGE, PLAN, RAM, Timebase};
+use lagvisor_abi::boot::{self, HYPERCALL, IMAGE, INFO, Info, PAGE, PLAN, RAM};
 use lagvisor_abi::{GuestPlan, Window};
 use lagvisor_sched::CpuId;
 use vm_memory::{MmapRegion, VolatileMemory};
@@ -81,12 +81,6 @@ impl Memory {
         // SAFETY: the slot is the machine's only one. Its vCPUs borrow `Self`, which keeps the mapping.
         unsafe { machine.set_user_memory_region(slot) }.or_cannot("give a VM its memory")?;
         Ok(Self { machine, region, root, window })
-    }
-
-    /// The guest's copy, which the host never reads.
-    pub fn timebase(&self) -> &Timebase {
-        // SAFETY: `new` has stored an `Info` there, and this field is atomics alone.
-        unsafe { &(*self.region.as_ptr().add(INFO).cast::<Info>()).timebase }
     }
 
     /// The word at an address of [`ring0`].

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use lagvisor_vmm::Link;
+use lagvisor_vmm::{Delivery, Link};
 
 use crate::error::{Cannot, Error, Result};
 use crate::thread::check;
@@ -77,13 +77,15 @@ impl Link for Tap {
         self.mtu
     }
 
-    fn send(&mut self, frame: &[u8]) -> bool {
+    fn send(&mut self, frame: &[u8]) -> Delivery {
         match (&*self.file).write(frame).map_err(|error| error.raw_os_error()) {
-            Ok(_) => {}
-            Err(Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR)) => return false,
-            Err(_) => _ = self.refused.fetch_add(1, Relaxed),
+            Ok(_) => Delivery::Done,
+            Err(Some(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::EINTR)) => Delivery::Full,
+            Err(_) => {
+                self.refused.fetch_add(1, Relaxed);
+                Delivery::Refused
+            }
         }
-        true
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {

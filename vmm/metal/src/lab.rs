@@ -43,14 +43,6 @@ pub fn interrupted() -> bool {
     mailbox().get(Word::Interrupt) != 0
 }
 
-/// Waits until the lab has drained every ring from start to end.
-pub fn wait_for_drain() {
-    let before = mailbox().get(Word::Drains);
-    while mailbox().get(Word::Drains).wrapping_sub(before) < 2 {
-        pulse();
-    }
-}
-
 /// Tells the lab that it has every record.
 pub fn finish() -> ! {
     mailbox().set(Word::Finished, 1);

@@ -2,45 +2,47 @@
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use lagvisor_abi::boot::Timebase;
-use lagvisor_abi::{Plan, Record};
+use lagvisor_abi::{Plan, Ring};
 use lagvisor_arch::{Cpu, Interrupt, Trap, counter, send_ipi};
 use lagvisor_runtime::Platform;
 use lagvisor_sched::{CpuId, Nanos};
-use lagvisor_vmm::{Action, Doorbell, Exit, Vmm};
+use lagvisor_vmm::{Action, Doorbell, Exit, Hardware, RealTime, Vmm};
 
 use crate::vm::{Vcpu, Vm};
 use crate::{FIRST, lab};
 
 /// How often the first CPU looks at the mailbox.
-const PATROL: Nanos = Nanos::millis(50);
+const MAILBOX_INTERVAL: Nanos = Nanos::millis(20);
 /// QEMU's TLB starts with 256 entries, and doubles only when it is found well used at a flush. So a CPU,
 /// which may never change guests, flushes it after an eighth of the time that has passed, within these limits.
 const TLB_FLUSH: [Nanos; 2] = [Nanos::millis(20), Nanos::millis(500)];
 /// A wait shorter than this is spun: QEMU's timers are about this late.
 const SHORTEST_SLEEP: Nanos = Nanos::micros(30);
 
-struct Machine {
-    timebase: Timebase,
-    doorbells: Vec<Doorbell>,
-}
+struct Machine;
 
-impl Platform for Machine {
-    fn now(&self) -> Nanos {
-        self.timebase.at(counter())
+impl Hardware for Machine {
+    #[inline]
+    fn counter(&self) -> u64 {
+        counter()
     }
 
-    fn kick(&self, cpu: CpuId) {
-        if self.doorbells[cpu.index()].ring() {
-            send_ipi(cpu);
-        }
+    fn send_ipi(&self, cpu: CpuId) {
+        send_ipi(cpu);
     }
 
-    fn record(&self, record: Record) {
-        lab::ring().push(&record);
+    #[inline]
+    fn ring(&self) -> Ring<'_> {
+        lab::ring()
+    }
+
+    fn wait_for_reader(&self) -> ControlFlow<()> {
+        lab::pulse();
+        ControlFlow::Continue(())
     }
 }
 
@@ -48,7 +50,7 @@ impl Platform for Machine {
 pub struct RealRun {
     vmm: Vmm,
     vms: &'static [Vm],
-    machine: Arc<Machine>,
+    machine: Arc<RealTime<Machine>>,
     scale: u64,
     started: AtomicBool,
     serving: AtomicUsize,
@@ -58,9 +60,9 @@ impl RealRun {
     /// A run whose clock has yet to start. `scale` is the counter's.
     pub fn new(plan: &Plan, vms: &'static [Vm], scale: u64) -> Self {
         let cpus = plan.host.topology.cpu_count();
-        let doorbells = (0..cpus).map(|_| Doorbell::default()).collect();
-        let machine = Arc::new(Machine { timebase: Timebase::default(), doorbells });
-        let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.window.clone()).collect(), machine.clone());
+        let windows: Vec<_> = vms.iter().map(|vm| vm.window.clone()).collect();
+        let machine = Arc::new(RealTime::new(Machine, cpus, windows.clone()));
+        let vmm = Vmm::new(plan, windows, machine.clone());
         if !plan.switch.published.is_empty() {
             vmm.attach(crate::uplink::open());
         }
@@ -77,9 +79,14 @@ impl RealRun {
             cpu.wait();
         }
 
-        let doorbell = &self.machine.doorbells[id.index()];
-        let patrol = if id == FIRST { Nanos::ZERO } else { Nanos::MAX };
-        let mut server = Server { run: self, cpu, doorbell, alarm: Nanos::MAX, patrol, flush: Nanos::ZERO };
+        let mut server = Server {
+            run: self,
+            cpu,
+            doorbell: self.machine.doorbell(id),
+            alarm: Nanos::MAX,
+            mailbox_due: if id == FIRST { Nanos::ZERO } else { Nanos::MAX },
+            flush_due: Nanos::ZERO,
+        };
         server.serve();
         if self.serving.fetch_sub(1, SeqCst) == 1 {
             lab::finish();
@@ -90,11 +97,10 @@ impl RealRun {
     }
 
     fn start(&self) {
-        let origin = counter();
-        let timebases = self.vms.iter().map(|vm| vm.timebase).chain([&self.machine.timebase]);
-        timebases.for_each(|timebase| timebase.start(origin, self.scale));
+        let cpus = self.serving.load(SeqCst);
+        self.machine.start(self.scale);
         self.started.store(true, SeqCst);
-        (1..self.machine.doorbells.len()).map(CpuId::from_index).for_each(send_ipi);
+        (1..cpus).map(CpuId::from_index).for_each(send_ipi);
     }
 }
 
@@ -106,9 +112,9 @@ struct Server<'a> {
     /// When the timer will fire.
     alarm: Nanos,
     /// When to look at the mailbox.
-    patrol: Nanos,
+    mailbox_due: Nanos,
     /// When to flush the TLB.
-    flush: Nanos,
+    flush_due: Nanos,
 }
 
 impl Server<'_> {
@@ -121,6 +127,7 @@ impl Server<'_> {
                 Action::Compute { until } => while self.time_before(until).is_some() {},
                 Action::Idle { until } => self.idle(until),
                 Action::Run { vm, vcpu, reply, until } => {
+                    self.run.machine.make_room(vm);
                     exit = Some(self.run_guest(self.run.vms[vm.index()].vcpu(vcpu, reply), until));
                 }
                 Action::Stop => return,
@@ -148,18 +155,18 @@ impl Server<'_> {
         Exit::Interrupted
     }
 
-    /// The time, unless `until` or a kick has come. Every wait asks, so this is also where to patrol.
+    /// The time, unless `until` or a kick has come. Every wait asks, so periodic work is done here too.
     fn time_before(&mut self, until: Nanos) -> Option<Nanos> {
         let now = self.run.machine.now();
-        if now >= self.patrol {
-            self.patrol = now + PATROL;
+        if now >= self.mailbox_due {
+            self.mailbox_due = now + MAILBOX_INTERVAL;
             lab::pulse();
             if lab::interrupted() {
                 self.run.vmm.interrupt();
             }
         }
-        if now >= self.flush {
-            self.flush = now + (now / 8).clamp(TLB_FLUSH[0], TLB_FLUSH[1]);
+        if now >= self.flush_due {
+            self.flush_due = now + (now / 8).clamp(TLB_FLUSH[0], TLB_FLUSH[1]);
             self.cpu.flush_tlb();
         }
         (now < until && !self.doorbell.has_rung()).then_some(now)
@@ -167,8 +174,8 @@ impl Server<'_> {
 
     /// Arranges for an interrupt by `until`, or at the next kick. False if one has come already.
     fn listen(&mut self, now: Nanos, until: Nanos) -> bool {
+        let until = self.run.machine.next_reading(now, until);
         // Setting the timer wakes a thread of QEMU's, so one that will fire too soon is left to do so.
-        let until = until.min(self.patrol);
         if until < self.alarm {
             self.alarm = until;
             self.cpu.set_timer(until - now);

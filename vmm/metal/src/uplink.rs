@@ -10,7 +10,7 @@ use lagvisor_virtio::net::{
     Checksum, Config, DEVICE_ID, Net, Receiver, Sender, receive_queue, transmit_queue,
 };
 use lagvisor_virtio::{Dma, Features, Transport};
-use lagvisor_vmm::Link;
+use lagvisor_vmm::{Delivery, Link};
 
 /// A full frame takes two receive buffers, so that QEMU's merging is put to use.
 const CONFIG: Config = Config {
@@ -53,10 +53,10 @@ impl Link for Uplink {
         CONFIG.mtu
     }
 
-    fn send(&mut self, frame: &[u8]) -> bool {
+    fn send(&mut self, frame: &[u8]) -> Delivery {
         trust(self.sender.reclaim(drop));
         if self.sender.free() == 0 {
-            return false;
+            return Delivery::Full;
         }
         self.sender.send(frame.len(), |buffer| {
             buffer.copy_from_slice(frame);
@@ -65,7 +65,7 @@ impl Link for Uplink {
         if self.sender.needs_kick() {
             at_once(self.bus.notify(transmit_queue(0)));
         }
-        true
+        Delivery::Done
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {

@@ -5,9 +5,8 @@
 //! only what the agenda says, so waiting for the lab to drain a ring costs none, and no record is lost.
 
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use core::sync::atomic::{AtomicU16, AtomicU64};
 
 use lagvisor_abi::{Plan, Record};
 use lagvisor_arch::{Cpu, send_ipi};
@@ -37,7 +36,7 @@ impl Platform for Machine {
 
     fn record(&self, record: Record) {
         while !lab::ring().try_push(&record) {
-            lab::wait_for_drain();
+            lab::pulse();
         }
     }
 }
@@ -46,8 +45,6 @@ impl Platform for Machine {
 pub struct VirtualRun {
     vmm: Vmm,
     vms: &'static [Vm],
-    /// For each VM, whether it has broken its own ring, which is then not worth waiting for.
-    garbled: Vec<AtomicBool>,
     machine: Arc<Machine>,
     baton: AtomicU16,
 }
@@ -57,13 +54,7 @@ impl VirtualRun {
         let agenda = Agenda::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
         let machine = Arc::new(Machine { agenda: Mutex::new(agenda), now: 0.into() });
         let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.window.clone()).collect(), machine.clone());
-        Self {
-            vmm,
-            vms,
-            garbled: vms.iter().map(|_| false.into()).collect(),
-            machine,
-            baton: u16::MAX.into(),
-        }
+        Self { vmm, vms, machine, baton: u16::MAX.into() }
     }
 
     /// The rest of a CPU's life. The first CPU starts the clock, so it must come last.
@@ -104,10 +95,8 @@ impl VirtualRun {
 
     /// A guest cannot wait for the lab, so it is entered only with half of its ring free.
     fn make_room(&self, vm: usize) {
-        let ring = self.vms[vm].window.ring();
-        if ring.is_half_full() && !self.garbled[vm].load(Relaxed) {
-            lab::wait_for_drain();
-            self.garbled[vm].store(ring.is_half_full(), Relaxed);
+        while self.vms[vm].window.ring().needs_reading() {
+            lab::pulse();
         }
     }
 

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use lagvisor_abi::boot::{HYPERCALL, IMAGE, INFO, Info, Memory, PLAN, RAM, Timebase};
+use lagvisor_abi::boot::{HYPERCALL, IMAGE, INFO, Info, Memory, PLAN, RAM};
 use lagvisor_abi::machine::Placement;
 use lagvisor_abi::{Fault, GuestPlan, Window};
 use lagvisor_arch::{Access, AddressSpace, Context, Cpu, Trap, hypercall_page, ram};
@@ -20,8 +20,6 @@ pub struct Vm {
     /// How the guest went wrong while it booted. The VMM hears of it when it first runs the guest.
     failed_boot: Once<Fault>,
     pub window: Window,
-    /// The guest's copy, which the host never reads.
-    pub timebase: &'static Timebase,
 }
 
 /// A vCPU that one CPU is about to run.
@@ -38,22 +36,21 @@ impl Vm {
         let mut space = AddressSpace::empty();
         // SAFETY: the lab has given this guest alone `memory.bytes()` of zeroed RAM, to which the host keeps
         // no reference but to atomics. The image and the hypercall page hold code alone.
-        let (window, timebase) = unsafe {
+        let window = unsafe {
             space.map(HYPERCALL..IMAGE, hypercall_page(), Access::Execute);
             space.map(IMAGE..RAM, ram(placement.image), Access::Execute);
             memory.regions().for_each(|region| space.map(region.clone(), host(region.start), Access::Write));
 
-            let info = host(INFO).cast::<Info>();
-            info.write(memory.info());
+            host(INFO).cast::<Info>().write(memory.info());
             host(PLAN).as_ptr().copy_from(memory.plan().as_ptr(), memory.plan().len());
-            (Window::new(host(memory.window()), guest.layout(), None), &(*info.as_ptr()).timebase)
+            Window::new(host(memory.window()), guest.layout(), None)
         };
         let vcpus = (0..guest.kernel.topology.cpu_count()).map(CpuId::from_index);
         let vcpus = vcpus
             .map(|vcpu| Context::new(IMAGE, memory.stack_top(vcpu), vcpu.0.into()))
             .map(Mutex::new)
             .collect();
-        Self { space, vcpus, failed_boot: Once::new(), window, timebase }
+        Self { space, vcpus, failed_boot: Once::new(), window }
     }
 
     /// Runs vCPU 0 up to its first hypercall, which says that the guest is set up.

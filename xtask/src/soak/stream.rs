@@ -48,16 +48,16 @@ fn stream(sh: &Shell, platform: String) -> Result {
     let lost = report.number("/lost_records")?;
     status("Streamed", &format!("{gigabytes:.1} GB, while one vCPU alone migrated {migrations} times"));
     status("Memory", &format!("{first} KiB after two minutes, and {last} KiB at the end"));
+    if let Some(why) = report.get("/unchecked")?.as_str() {
+        status("Not checked", &format!("the promises: {why}"));
+    }
     let (rates, violations) = (report.list("/net/over_time/gbps")?, report.list("/violations")?);
     let faults = [
         (migrations == 0.0, "nothing migrated".into()),
         (rates.iter().any(|rate| *rate == 0.0), format!("traffic stalled: {rates:?}")),
         (report.number("/net/dropped")? > 0.0, "frames were dropped".into()),
         (last > first + first / 20, "memory grew by more than 5%".into()),
-        (
-            lost > 0.0,
-            format!("{lost} records were lost, so the promises are unchecked: is the machine busy?"),
-        ),
+        (lost > 0.0, format!("{lost} records were lost")),
         (!violations.is_empty(), format!("broken promises: {violations:?}")),
     ];
     let faults: Vec<String> =

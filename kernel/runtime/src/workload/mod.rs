@@ -156,6 +156,9 @@ impl<E: Endpoint> Thread<E> {
                 if repeat.is_some_and(|repeat| passes >= repeat) {
                     return ControlFlow::Continue(());
                 }
+                if setup > 0 && passes == 0 {
+                    self.announce(index);
+                }
                 began = Some(self.task.now());
             }
             index = match program.steps.get(index) {
@@ -216,8 +219,7 @@ impl<E: Endpoint> Thread<E> {
             _ => self.announced != Some(index),
         };
         if announces {
-            self.announced = Some(index);
-            self.task.record(Entry::Step { task: self.task.id(), index: index as u32 });
+            self.announce(index);
         }
         if let Step::Run(span) = step
             && let time @ Nanos(1..) = self.random.draw(*span)
@@ -264,6 +266,11 @@ impl<E: Endpoint> Thread<E> {
             _ => task.within(deadline, self.endpoint.step(step)).await.unwrap_or(ControlFlow::Break(()))?,
         }
         ControlFlow::Continue(())
+    }
+
+    fn announce(&mut self, index: usize) {
+        self.announced = Some(index);
+        self.task.record(Entry::Step { task: self.task.id(), index: index as u32 });
     }
 
     /// A step is never free, or a loop of them would stop a modelled clock.

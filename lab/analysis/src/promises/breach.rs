@@ -85,14 +85,18 @@ impl Breach {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Breaches(BTreeMap<(Promise, Party), Breach>);
+pub(super) struct Breaches(BTreeMap<(Promise, Party), Breach>, Nanos);
 
 impl Breaches {
+    /// Nothing before `from` is judged.
+    pub fn from(from: Nanos) -> Self {
+        Self(BTreeMap::new(), from)
+    }
+
     /// Notes `breach`, if it is one.
     #[inline]
     pub fn test(&mut self, promise: Promise, party: Party, breach: Breach) {
-        if breach.value.abs() > breach.bound.abs() + ROUNDING {
+        if breach.value.abs() > breach.bound.abs() + ROUNDING && breach.at >= self.1 {
             let worst = self.0.entry((promise, party)).or_insert(breach);
             *worst = if breach.excess() > worst.excess() { breach } else { *worst };
         }

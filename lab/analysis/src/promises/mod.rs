@@ -40,6 +40,8 @@ pub struct Outcome {
 /// Follows one run.
 pub struct Checker<'a> {
     plan: &'a Plan,
+    /// On the real clock, the warm-up is not judged: QEMU is still translating the code.
+    from: Nanos,
     /// For the host, and then each guest.
     kernels: Vec<(Fluid, Breaches)>,
     waste: Waste,
@@ -54,12 +56,14 @@ impl<'a> Checker<'a> {
     /// Lags before `warmup` are checked, but left out of the ranges.
     pub fn new(plan: &'a Plan, warmup: Nanos) -> Self {
         let kick = if plan.host.clock == Clock::Modelled { plan.host.costs.kick } else { Nanos::ZERO };
+        let from = if plan.host.clock == Clock::Real { warmup } else { Nanos::ZERO };
         let follow = |kernel: &KernelPlan, lateness: Nanos| {
-            (Fluid::new(kernel, longest_slice(kernel), lateness.0 as f64, warmup), Breaches::default())
+            (Fluid::new(kernel, longest_slice(kernel), lateness.0 as f64, warmup), Breaches::from(from))
         };
         let guests = plan.vms.iter().map(|vm| follow(&vm.guest.kernel, kick + GUEST_LATENESS));
         Self {
             plan,
+            from,
             kernels: [follow(&plan.host, kick)].into_iter().chain(guests).collect(),
             waste: Waste::new(&plan.host, kick * 2),
             fair: Fair::new(plan, longest_slice(&plan.host)),
@@ -92,7 +96,9 @@ impl<'a> Checker<'a> {
                     _ => {}
                 }
             }
-            Entry::Late(late) => self.lateness[source.index()] = self.lateness[source.index()].max(late),
+            Entry::Late(late) => {
+                self.lateness[source.index()] = self.lateness[source.index()].max(late.min(at - self.from))
+            }
             Entry::Lost(count) => self.lost[source.index()] = self.lost[source.index()].saturating_add(count),
             _ => {}
         }

@@ -3,6 +3,8 @@
 #[allow(unsafe_code)]
 mod files;
 #[allow(unsafe_code)]
+mod job_control;
+#[allow(unsafe_code)]
 mod process;
 #[allow(unsafe_code)]
 mod ram;
@@ -66,7 +68,6 @@ fn watch(
         }
 
         let records = merge.drain();
-        mailbox.bump(Word::Drains);
         if merge.deliver(sink).is_break() || interrupt::requested() {
             mailbox.set(Word::Interrupt, 1);
         }

@@ -11,6 +11,7 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::Arch;
 
 use super::files::{self, BootFile};
+use super::job_control;
 use super::ram::Ram;
 use crate::limits;
 
@@ -45,7 +46,9 @@ impl Qemu {
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
             let inherited = boot_files.iter().map(BootFile::file).chain([ram.file()]);
             tie_to_us(&mut command, inherited.map(File::as_raw_fd).collect());
-            Ok(Self { program: program.clone(), child: command.spawn()?, log, boot_files })
+            let child = command.spawn()?;
+            job_control::add(child.id());
+            Ok(Self { program: program.clone(), child, log, boot_files })
         };
         start().map_err(|error: io::Error| match error.kind() {
             // The error of a temporary file has no number: it is wrapped, with the file's path.
@@ -67,6 +70,7 @@ impl Qemu {
     /// If it has exited, the error that says so.
     pub fn death(&mut self) -> Option<Error> {
         let status = self.child.try_wait().ok()??;
+        job_control::remove(self.child.id());
         Some(self.failure(&format!("ended before the run did ({status})")))
     }
 
@@ -82,6 +86,7 @@ impl Qemu {
 
 impl Drop for Qemu {
     fn drop(&mut self) {
+        job_control::remove(self.child.id());
         if let Ok(None) = self.child.try_wait() {
             // SAFETY: the child has not been reaped, so the number still names its group. The group takes
             // in the real QEMU where the program is a script around it.

@@ -38,6 +38,7 @@ impl fmt::Display for Comparison {
         let mut table = self.figures();
         self.promises(&mut table);
         write!(f, "{table}")?;
+        self.gaps(f)?;
         if let Some(post) = &self.post {
             let title = bold("The post's own figures, from its machine and not from this run");
             writeln!(f, "\n{title}\n{}", fill(&post.source, "  "))?;
@@ -122,10 +123,34 @@ impl Comparison {
         for (index, promise) in checked.promises.iter().enumerate() {
             let cells = self.policies.iter().map(|column| {
                 let verdicts = column.runs.iter().filter_map(|sample| sample.promises.get(index));
-                verdicts.min_by_key(|verdict| verdict.kept).map_or("-", Verdict::word).to_owned()
+                let worst = verdicts.min_by_key(|verdict| verdict.kept);
+                let all_checked = column.runs.iter().all(|sample| sample.unchecked.is_none());
+                worst
+                    .filter(|verdict| all_checked || !verdict.kept)
+                    .map_or("not checked", Verdict::word)
+                    .to_owned()
             });
             table.row(iter::once(format!("  {}", promise.name)).chain(cells));
         }
+    }
+
+    /// Says why a policy has no score, or its promises were not checked.
+    fn gaps(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        for Column { policy, runs, .. } in &self.policies {
+            let unscored = runs.iter().find_map(|run| run.unscored.as_ref());
+            let unchecked = runs.iter().find_map(|run| run.unchecked.as_ref());
+            let gaps = match unscored {
+                Some(_) if unscored == unchecked => {
+                    vec![("has no score, and its promises were not checked", unscored)]
+                }
+                _ => vec![("has no score", unscored), ("has promises that were not checked", unchecked)],
+            };
+            for (what, why) in gaps {
+                why.iter()
+                    .try_for_each(|why| writeln!(f, "{}", fill(&format!("{policy} {what}: {why}."), "")))?;
+            }
+        }
+        Ok(())
     }
 
     /// Writes a row for each of the first few pools, with a column for each measure under each policy.
@@ -146,7 +171,7 @@ impl Comparison {
         let mut table = Table::new(iter::once(title.into()).chain(titles));
         for pool in pools.iter().take(POOLS) {
             let cells = columns().map(|((_, cell), (_, column))| {
-                let report = column.report.as_ref()?;
+                let report = column.report.as_ref().filter(|report| report.disturbed.is_none())?;
                 cell(report, report.pools.iter().find(|own| own.name == pool.name)?)
             });
             let label = format!("  {}", lagvisor_report::label(&pool.name, pool.count));

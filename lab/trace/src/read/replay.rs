@@ -148,6 +148,7 @@ impl<'a> Replay<'a> {
             "exits" => Entry::Exits { task: task()?, count: fields.number("count")? },
             "deadlocked" => Entry::Deadlocked(maybe("pid")?),
             "late" => Entry::Late(time("time_ns")?),
+            "paused" => Entry::Paused { time: time("time_ns")?, for_reader: fields.json("for_reader")? },
             "lost" => Entry::Lost(fields.number("count")?),
             "net_received" => net(NetEvent::Received {
                 bytes: fields.number("bytes")?,

@@ -84,6 +84,9 @@ impl<'a> Lines<'a> {
             Entry::Exits { task, count } => line.own("exits", task, format_args!(" count={count}"))?,
             Entry::Net { task, event } => line.net(task, event)?,
             Entry::Late(late) => line.record("late", format_args!("time_ns={}", late.0))?,
+            Entry::Paused { time, for_reader } => {
+                line.record("paused", format_args!("time_ns={} for_reader={for_reader}", time.0))?
+            }
             Entry::Console { vm, text } => {
                 let (vm, text) =
                     (&self.setup.plan.vms[vm.index()].name, text.split(|&byte| byte == 0).next());

@@ -65,6 +65,7 @@ pub struct Receive {
 /// What became of a frame at a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
+    /// It has gone out.
     Done,
     /// There is no room now.
     Full,

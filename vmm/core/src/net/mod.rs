@@ -27,6 +27,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+pub use device::Delivery;
 use lagvisor_abi::{Entry, Plan, Role, VmId};
 use lagvisor_runtime::Task;
 use lagvisor_sched::TaskId;

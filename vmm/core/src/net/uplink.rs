@@ -22,8 +22,8 @@ const BATCH: usize = 32;
 pub trait Link: Send {
     /// The largest IP packet that it sends.
     fn mtu(&self) -> u16;
-    /// Sends a frame, without waiting. False if there is no room: the same frame is offered again later.
-    fn send(&mut self, frame: &[u8]) -> bool;
+    /// Sends a frame, without waiting. If the link is full, the same frame is offered again later.
+    fn send(&mut self, frame: &[u8]) -> Delivery;
     /// Puts the next frame at the start of `buffer`, which holds the largest, and returns its length.
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize>;
 }
@@ -52,13 +52,11 @@ impl Uplink {
         if frame.length() > ETHERNET_HEADER + usize::from(link.mtu()) {
             return Delivery::Refused;
         }
-        if link.send(frame.whole()) {
-            return Delivery::Done;
-        }
-        if let Some(waiter) = waiter {
+        let delivery = link.send(frame.whole());
+        if let (Delivery::Full, Some(waiter)) = (&delivery, waiter) {
             include(waiters, waiter);
         }
-        Delivery::Full
+        delivery
     }
 }
 

@@ -19,7 +19,7 @@ use crate::net::switch::Switch;
 /// A switch with a VM for each plan. VM `n`'s workers are tasks `100 n` and up.
 pub fn switch(plans: &[NetPlan]) -> Switch {
     let device = |(index, plan): (usize, &NetPlan)| {
-        let window = Window::allocate(Layout::new(1, plan.dma_bytes()));
+        let window = Window::allocate(Layout::new(1, 1, plan.dma_bytes()));
         let workers = (0..plan.queues.into()).map(|pair: usize| TaskId::from_index(100 * index + pair));
         Some(Device::new(VmId::from_index(index), plan, window, workers))
     };

@@ -9,9 +9,9 @@ use lagvisor_runtime::Mutex;
 use lagvisor_sched::{Nanos, TaskId};
 
 use super::bench::{Vm, frame, switch};
-use crate::net::Link;
 use crate::net::effects::Effects;
 use crate::net::uplink::Inlet;
+use crate::net::{Delivery, Link};
 
 /// Lists the cases, and makes a test of each.
 macro_rules! cases {
@@ -99,9 +99,13 @@ impl Link for Reluctant {
         1500
     }
 
-    fn send(&mut self, frame: &[u8]) -> bool {
+    fn send(&mut self, frame: &[u8]) -> Delivery {
         self.offers += 1;
-        self.offers.is_multiple_of(2).then(|| self.sent.lock().push(frame.to_vec())).is_some()
+        if !self.offers.is_multiple_of(2) {
+            return Delivery::Full;
+        }
+        self.sent.lock().push(frame.to_vec());
+        Delivery::Done
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {

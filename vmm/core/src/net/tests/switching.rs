@@ -7,10 +7,10 @@ use lagvisor_abi::NetPlan;
 use lagvisor_sched::{Nanos, TaskId};
 use lagvisor_virtio::net::Checksum;
 
-use crate::net::Link;
 use crate::net::checks::bench::{Vm, frame, switch};
 use crate::net::effects::Effects;
 use crate::net::uplink::Inlet;
+use crate::net::{Delivery, Link};
 
 fn small() -> NetPlan {
     NetPlan { queue_size: 8, ..NetPlan::default() }
@@ -116,8 +116,8 @@ impl Link for Script {
         1500
     }
 
-    fn send(&mut self, _: &[u8]) -> bool {
-        false
+    fn send(&mut self, _: &[u8]) -> Delivery {
+        Delivery::Full
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {
