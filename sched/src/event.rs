@@ -3,7 +3,7 @@
 //! Each event belongs to one CPU's queue and is given while that queue is locked, so the events of one
 //! queue, and of one task, arrive in the order in which they happened.
 
-use crate::{CpuId, Lag, Mechanism, Nanos, TaskId, VirtualTime, Weight};
+use crate::{CpuId, Lag, Mechanism, Nanos, PolicyFault, TaskId, VirtualTime, Weight};
 
 /// Something that happened on one CPU's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,6 +128,8 @@ pub enum Event {
         /// The task.
         task: TaskId,
     },
+    /// The policy's pick could not run, so the first waiter takes its place.
+    PolicyFault(PolicyFault),
 }
 
 macro_rules! reasons {

@@ -23,7 +23,7 @@ pub use machine::{Lock, Machine, Presence};
 pub use mechanism::{Mechanism, Switches};
 pub use policy::Policy;
 pub use queue::{Entity, RunQueue, Slot};
-pub use rules::Rule;
+pub use rules::{PolicyFault, Rule};
 pub use smp::{Decision, Request, Scheduler};
 pub use topology::{Distance, Position, Topology};
 pub use units::{CpuId, GroupId, Lag, Nanos, TaskId, VirtualTime, Weight};

@@ -10,6 +10,7 @@ mod limits;
 #[cfg(feature = "images")]
 mod merge;
 mod panics;
+mod policy_faults;
 #[cfg(feature = "images")]
 mod qemu;
 mod sim;
@@ -31,7 +32,7 @@ pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         sink(source, record)?;
         if interrupt::requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    match target {
+    policy_faults::watch(target, plan, sink, |sink| match target {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
         Target::Kvm => panics::Panic::catch_in_threads(|| kvm::run(plan, sink), &plan.host),
@@ -41,5 +42,5 @@ pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
             Err(lagvisor_base::error::Error::input(format!("this build cannot run on {target}"))
                 .help("use --platform sim"))
         }
-    }
+    })
 }

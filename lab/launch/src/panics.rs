@@ -20,7 +20,7 @@ thread_local! {
 }
 
 /// The first panic on a thread that was not catching it.
-static ELSEWHERE: OnceLock<Panic> = OnceLock::new();
+static ON_ANOTHER_THREAD: OnceLock<Panic> = OnceLock::new();
 
 impl Panic {
     /// Does `work`. A panic on this thread is returned, and not printed.
@@ -34,7 +34,7 @@ impl Panic {
                 if CATCHING.get() {
                     return CAUGHT.set(panic);
                 }
-                _ = ELSEWHERE.set(panic);
+                _ = ON_ANOTHER_THREAD.set(panic);
                 usual(info);
             }));
         });
@@ -50,7 +50,7 @@ impl Panic {
         kernel: &KernelPlan,
     ) -> Result<(), Error> {
         let outcome = Self::catch(work).map_err(|panic| panic.blame(kernel))?;
-        outcome.map_err(|error| ELSEWHERE.get().map_or(error, |panic| panic.blame(kernel)))
+        outcome.map_err(|error| ON_ANOTHER_THREAD.get().map_or(error, |panic| panic.blame(kernel)))
     }
 
     /// The panic that an image printed as `panicked at PLACE:` and a message.
@@ -61,18 +61,9 @@ impl Panic {
         Self { place: place.into(), message: message.into() }
     }
 
-    /// Words it for the one who has to mend it. It happened in `kernel`.
+    /// The error, which says from the source file whose code panicked. It happened in `kernel`.
     pub fn blame(&self, kernel: &KernelPlan) -> Error {
         let (Self { place, message }, policy) = (self, format!("the policy `{}`", kernel.policy));
-        // The scheduler found its rule at fault. It knows tasks only by number.
-        if let Some(deed) = message.strip_prefix("the policy ") {
-            let named = deed.split_once("task ").and_then(|(before, after)| {
-                let (number, after) = after.split_once(',')?;
-                Some(format!("{before}{},{after}", kernel.tasks.get(number.parse::<usize>().ok()?)?.name))
-            });
-            let error = Error::failed(format!("{policy} {}", named.as_deref().unwrap_or(deed)));
-            return error.help("`pick` must return one of `queue.waiters()`");
-        }
         let (culprit, place) = match place.rfind("policies/") {
             Some(start) => (&*policy, &place[start..]),
             None if place.contains("src/programs/") => ("a guest program", &**place),
@@ -85,34 +76,11 @@ impl Panic {
 #[cfg(test)]
 mod tests {
     use lagvisor_scenario::{Changes, Scenario};
-    use lagvisor_sched::{Entity, Nanos, Policy, Rule, RunQueue, Slot, TaskId, VirtualTime, Weight};
 
     use super::*;
 
     fn host() -> KernelPlan {
         Scenario::builtin("three-hogs").unwrap().resolve(&Changes::default()).unwrap().plan.host
-    }
-
-    struct WakesTheDead;
-
-    impl Rule for WakesTheDead {
-        fn order(&self, task: &Entity) -> VirtualTime {
-            task.ticket()
-        }
-
-        fn pick<'q>(&self, queue: &'q RunQueue) -> Option<&'q Entity> {
-            Some(queue.entity(Slot::default()))
-        }
-    }
-
-    #[test]
-    fn a_policy_that_picks_a_sleeper_is_told_its_name() {
-        let (policy, slice) = (Policy::new("", "", &WakesTheDead, Policy::LAGVISOR.config), Nanos::millis(1));
-        let mut queue = RunQueue::new(&policy, slice);
-        let [_, awake] = [2, 0].map(|id| queue.add(Entity::new(TaskId(id), Weight::NORMAL, slice)));
-        queue.wake(awake);
-        let error = Panic::catch(|| _ = queue.pick()).unwrap_err().blame(&host()).to_string();
-        assert!(error.starts_with("the policy `lagvisor` picked hog/2, which is not runnable"), "{error}");
     }
 
     #[test]

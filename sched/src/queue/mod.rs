@@ -16,7 +16,7 @@ pub use entity::{Entity, Slot};
 use fluid::{Fluid, Service, service};
 use timeline::Timeline;
 
-use crate::{Mechanism, Nanos, Policy, Rule, Switches, VirtualTime};
+use crate::{Mechanism, Nanos, Policy, PolicyFault, Rule, Switches, VirtualTime};
 
 /// The tasks of one CPU.
 ///
@@ -109,7 +109,7 @@ impl RunQueue {
     #[inline]
     pub fn pick(&mut self) -> Option<&Entity> {
         self.requeue();
-        let slot = self.choice()?;
+        let slot = self.choice(|fault| panic!("the policy {fault}"))?;
         self.start(slot);
         Some(&self.entities[slot.index()])
     }
@@ -140,12 +140,16 @@ impl RunQueue {
         self.line_up(slot, State::Waiting, 1);
     }
 
+    /// The waiter that the rule picks. If it picks wrongly, `on_fault` is told, and the first waiter is chosen.
     #[inline]
-    pub(crate) fn choice(&self) -> Option<Slot> {
+    pub(crate) fn choice(&self, on_fault: impl FnOnce(PolicyFault)) -> Option<Slot> {
         self.waiters.first()?;
-        let winner = self.rule.pick(self).expect("the policy picked no task, though one is waiting");
-        assert!(winner.is_waiting(), "the policy picked task {}, which is not runnable", winner.task.0);
-        Some(winner.slot)
+        match self.rule.pick(self) {
+            Some(winner) if winner.is_waiting() => return Some(winner.slot),
+            Some(winner) => on_fault(PolicyFault::PickedNotRunnable(winner.task)),
+            None => on_fault(PolicyFault::PickedNothing),
+        }
+        self.waiters().next().map(Entity::slot)
     }
 
     #[inline]

@@ -48,3 +48,22 @@ pub trait Rule: Sync {
         weight
     }
 }
+
+/// A wrong answer from [`Rule::pick`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum PolicyFault {
+    /// It picked no task, though one is waiting.
+    PickedNothing,
+    /// It picked a task that is not waiting.
+    PickedNotRunnable(crate::TaskId),
+}
+
+impl core::fmt::Display for PolicyFault {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        match self {
+            Self::PickedNothing => f.write_str("picked no task, though one is waiting"),
+            Self::PickedNotRunnable(task) => write!(f, "picked task {}, which is not runnable", task.0),
+        }
+    }
+}

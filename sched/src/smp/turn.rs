@@ -150,7 +150,7 @@ impl<M: Machine> Cpu<'_, M> {
         (self.local.cut, self.local.tick) = (None, None);
         self.evict();
         let winner = loop {
-            match self.local.queue.choice() {
+            match self.local.queue.choice(|fault| self.record(Event::PolicyFault(fault))) {
                 Some(slot) if self.allowance(slot) == Nanos::ZERO => self.throttle(slot),
                 choice => break choice,
             }

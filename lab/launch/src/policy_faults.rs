@@ -1,0 +1,79 @@
+//! Makes an error of the first wrong pick that a kernel's scheduler reports of its policy.
+
+use std::ops::ControlFlow;
+
+use lagvisor_abi::{Entry, KernelPlan, Plan, Source};
+use lagvisor_base::error::{Error, Result};
+use lagvisor_scenario::{Sink, Target};
+use lagvisor_sched::{Event, PolicyFault};
+
+/// Passes the records of `launch` on to `sink`, and ends the run at a fault.
+///
+/// A guest outside the simulator can forge any record, so its fault fails the run without cutting it short.
+pub fn watch(
+    target: Target,
+    plan: &Plan,
+    sink: &mut Sink<'_>,
+    launch: impl FnOnce(&mut Sink<'_>) -> Result<()>,
+) -> Result<()> {
+    let (mut first, mut has_ended) = (None, false);
+    let outcome = launch(&mut |source, record| {
+        if let Entry::Sched(Event::PolicyFault(fault)) = record.entry {
+            first.get_or_insert((source, fault));
+            has_ended |= source == Source::Host || target == Target::Sim;
+        }
+        if has_ended { ControlFlow::Break(()) } else { sink(source, record) }
+    });
+    match first {
+        Some((Source::Host, fault)) => Err(describe(fault, &plan.host)),
+        Some((Source::Guest(vm), fault)) => Err(describe(fault, &plan.vms[vm.index()].guest.kernel)),
+        None => outcome,
+    }
+}
+
+fn describe(fault: PolicyFault, kernel: &KernelPlan) -> Error {
+    let what = match fault {
+        PolicyFault::PickedNotRunnable(task) if task.index() < kernel.tasks.len() => {
+            format!("picked {}, which is not runnable", kernel.tasks[task.index()].name)
+        }
+        _ => fault.to_string(),
+    };
+    Error::failed(format!("the policy `{}` {what}", kernel.policy))
+        .help("`pick` must return one of `queue.waiters()`")
+}
+
+#[cfg(test)]
+mod tests {
+    use lagvisor_abi::{Ending, Record, VmId};
+    use lagvisor_scenario::{Changes, Scenario};
+    use lagvisor_sched::{CpuId, Nanos, TaskId};
+
+    use super::*;
+
+    /// The error of a run in which `source` picks `task` wrongly, and whether its end reached the sink.
+    fn fail(target: Target, source: Source, task: u32) -> (String, bool) {
+        let plan = Scenario::builtin("stream").unwrap().resolve(&Changes::default()).unwrap().plan;
+        let fault = Entry::Sched(Event::PolicyFault(PolicyFault::PickedNotRunnable(TaskId(task))));
+        let (end, mut saw_end) = (Entry::End(Ending::Duration), false);
+        let mut sink = |_, record: Record| {
+            saw_end |= record.entry == end;
+            ControlFlow::Continue(())
+        };
+        let outcome = watch(target, &plan, &mut sink, |sink| {
+            for (source, entry) in [(source, fault), (Source::Host, end)] {
+                let _ = sink(source, Record { at: Nanos::ZERO, cpu: CpuId(0), entry });
+            }
+            Ok(())
+        });
+        (outcome.unwrap_err().cause_and_help().0.into(), saw_end)
+    }
+
+    #[test]
+    fn a_fault_names_the_task_and_ends_the_run_unless_it_may_be_forged() {
+        let guest = Source::Guest(VmId::from_index(1));
+        let picked = |task| format!("the policy `lagvisor` picked {task}, which is not runnable");
+        assert_eq!(fail(Target::Kvm, Source::Host, 0), (picked("server/vcpu0"), false));
+        assert_eq!(fail(Target::Sim, guest, 1), (picked("client/recv/1"), false));
+        assert_eq!(fail(Target::Kvm, guest, 9999), (picked("task 9999"), true));
+    }
+}
