@@ -10,6 +10,7 @@ mod kvm;
 mod lagvisor;
 mod linux;
 mod page;
+mod perfetto;
 mod qemu10;
 mod shell;
 mod soak;

@@ -18,10 +18,8 @@ pub fn test(sh: &Shell) -> Result {
     Ok(())
 }
 
-/// Gets all that the page's tests need. While the result is kept, `sh` is in their folder and they use `lagvisor`.
+/// Gets all that the page's tests need, and then does as [`enter_without_browser`].
 pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
-    tools::require(sh, "node")?;
-    tools::require(sh, "npm")?;
     let has_browser =
         ["chromium-browser", "google-chrome"].iter().any(|name| tools::find(sh, name).is_some());
     if !has_browser && sh.var_os("CHROMIUM").is_none() {
@@ -30,6 +28,13 @@ pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv
         }
         tools::require(sh, "chromium")?;
     }
+    enter_without_browser(sh, lagvisor)
+}
+
+/// Gets Node.js and the packages. While the result is kept, `sh` is in their folder, and tests run `lagvisor`.
+pub fn enter_without_browser<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
+    tools::require(sh, "node")?;
+    tools::require(sh, "npm")?;
     let inside = (sh.push_dir(FOLDER), sh.push_env("LAGVISOR", lagvisor));
     let changed = |file| fs::metadata(sh.current_dir().join(file)).and_then(|file| file.modified()).ok();
     if changed("node_modules/.package-lock.json") < changed("package-lock.json") {

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::job::Job;
 use crate::shell::{images, target_dir};
-use crate::{kvm, lagvisor, page, qemu10, tools};
+use crate::{kvm, lagvisor, page, perfetto, qemu10, tools};
 
 pub const STAGES: &[Job] = &[
     Job::new("format", "rustfmt", format),
@@ -15,6 +15,7 @@ pub const STAGES: &[Job] = &[
     Job::new("qemu10-full", "the end-to-end tests, and VMs of 1 to 64 vCPUs, on that QEMU", qemu10::full)
         .only_by_name(),
     Job::new("page", "the page's script: prettier, eslint, tsc, and tests in Chromium", page::test),
+    Job::new("perfetto", "`--perfetto` and `--trace`, in Perfetto's own trace processor", perfetto::test),
     Job::new("loom", "the scheduler's races, in every interleaving", loom),
     Job::new("package", "lagvisor-sched builds as it would be published", package),
 ];
@@ -29,6 +30,7 @@ fn format(sh: &Shell) -> Result {
 }
 
 fn lint(sh: &Shell) -> Result {
+    check_fetch(sh)?;
     let (target, strict) = (target_dir()?, ["--", "-D", "warnings"]);
     images(sh)?.cargo("clippy").arg("--locked").args(strict).run()?;
     cmd!(sh, "cargo clippy --manifest-path {STD} --target-dir {target} {strict...}").run()?;
@@ -38,6 +40,22 @@ fn lint(sh: &Shell) -> Result {
     lagvisor::first_images(sh)?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --keep-going {strict...}").run()?;
     cmd!(sh, "cargo clippy --workspace --no-default-features {strict...}").run()?;
+    Ok(())
+}
+
+/// `cargo fetch` reads only the main lock file, so an offline build needs the images' crates to be in it.
+fn check_fetch(sh: &Shell) -> Result {
+    let (main, images) = (sh.read_file("Cargo.lock")?, sh.read_file("images/Cargo.lock")?);
+    for package in images.split("[[package]]") {
+        if let Some((name_and_version, _)) = package.split_once("source = ")
+            && !main.contains(name_and_version)
+        {
+            return Err(format!(
+                "Cargo.lock lacks a crate of the images: see images/README.md{name_and_version}"
+            )
+            .into());
+        }
+    }
     Ok(())
 }
 

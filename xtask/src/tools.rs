@@ -23,6 +23,7 @@ fn packages(program: &str) -> [&str; 3] {
         "node" => ["nodejs", "nodejs", "node"],
         "npm" => ["npm", "npm", "node"],
         "perf" => ["linux-perf", "perf", "perf"],
+        "pip3" => ["python3-pip", "python3-pip", "python"],
         "ping" => ["iputils-ping", "iputils", "iputils"],
         "prlimit" | "setpriv" | "taskset" | "unshare" => ["util-linux"; 3],
         "tc" => ["iproute2", "iproute-tc", "iproute2"],

@@ -10,7 +10,7 @@ import { chromium } from "playwright-core";
 
 /** @import { Page } from "playwright-core" */
 
-const LAGVISOR =
+export const LAGVISOR =
   process.env.LAGVISOR ?? fileURLToPath(new URL("../../../target/debug/lagvisor", import.meta.url));
 
 /** A browser, and a folder for its pages. */

@@ -58,6 +58,7 @@ impl<'a> Timeline<'a> {
                 let turn = by.and_then(|by| self.tasks[by as usize].open).filter(|it| it.kind == Kind::Turn);
                 let mark = self.open(Kind::Wakeup, at, lane, task, why, lags);
                 (mark.other, mark.other_lane) = (by, turn.map(|turn| turn.lane));
+                mark.waker_just_began = turn.is_some_and(|turn| turn.from >= mark.from);
             }
             Some(Mark { why: Why::Stopped(Block::Throttle), .. }) => {
                 self.close(at, task, Why::Unknown, lags);
@@ -219,7 +220,20 @@ impl Mark {
     /// One that takes no time yet, and of which nothing else is known.
     pub(super) fn new(kind: Kind, at: Nanos, lane: u32, task: u32, why: Why) -> Self {
         let (end, other, other_lane, contested, lag) = (Why::Unknown, None, None, false, [f32::NAN; 4]);
-        Self { kind, from: at, to: at, lane, task, why, end, other, other_lane, contested, lag }
+        Self {
+            kind,
+            from: at,
+            to: at,
+            lane,
+            task,
+            why,
+            end,
+            other,
+            other_lane,
+            waker_just_began: false,
+            contested,
+            lag,
+        }
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Mark {
     pub other: Option<u32>,
     /// Where the waker ran, or where the task came from.
     pub other_lane: Option<u32>,
+    /// Of a wake-up: whether it came at the first instant of its waker's turn.
+    pub waker_just_began: bool,
     /// Of a turn: whether another task was runnable on the lane when it began.
     pub contested: bool,
     /// The task's lag at either end, then its lower and upper bound, in nanoseconds. NaN if unknown.

@@ -142,10 +142,12 @@ impl<W: Write + ?Sized> Events<'_, W> {
             _ => {}
         }
         if let (Some(waker), Why::Served) = (mark.other_lane, mark.end) {
-            // The arrow starts in the waker's turn, and ends in the next slice to begin: the wakee's turn.
+            // Each end is bound to the turn that encloses it, and a turn does not enclose its own last instant.
+            // The waker's turn often ends with the wake-up, so the flow starts a nanosecond earlier.
+            let start = micros(if mark.waker_just_began { mark.from } else { mark.from - Nanos(1) });
             let id = format_args!("\"cat\":\"wakeup\",\"id\":{flow}");
-            self.event('s', "wake-up", self.lane(waker), format_args!("{id},\"ts\":{from}"))?;
-            self.event('f', "wake-up", lane, format_args!("{id},\"ts\":{to}"))?;
+            self.event('s', "wake-up", self.lane(waker), format_args!("{id},\"ts\":{start}"))?;
+            self.event('f', "wake-up", lane, format_args!("{id},\"bp\":\"e\",\"ts\":{to}"))?;
         }
         for (at, lag) in [(from, mark.lag[0]), (to, mark.lag[1])] {
             if mark.kind == Kind::Turn && lag.is_finite() {
