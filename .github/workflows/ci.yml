@@ -22,7 +22,8 @@ jobs:
         run: |
           rustup toolchain install
           sudo apt-get update
-          sudo apt-get install -y --no-install-recommends qemu-system-x86 qemu-system-s390x iputils-ping
+          sudo DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+            qemu-system-x86 qemu-system-s390x iputils-ping tshark
       - name: Let the tests use KVM, and make namespaces
         run: |
           sudo chmod 0666 /dev/kvm
@@ -38,5 +39,8 @@ jobs:
       - name: Install Rust and the tools
         run: |
           rustup toolchain install
-          brew install qemu
+          brew install --formula qemu wireshark
       - run: .ci/run
+        env:
+          # The runner has Chrome. Homebrew no longer installs Chromium.
+          CHROMIUM: /Applications/Google Chrome.app/Contents/MacOS/Google Chrome

@@ -1,20 +1,21 @@
 //! Runs one page's commands in a folder of its own, as a reader would at the top of the repository.
 
 use std::collections::HashMap;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
 use super::{files, repository};
 
-/// Ends a command that loops for ever, and stands in for cargo, which must not build under a running test.
-/// xtask's own commands do nothing here:
+/// Stands in for cargo, which must not build under a running test. xtask's own commands do nothing here:
 /// one of them is this test.
 const PRELUDE: &str = r#"exec 2>&1
-ulimit -t 600
 cargo() {
     case "$1 $2" in
         "xtask "|"xtask test"|"xtask docs"|"xtask bench"|"xtask soak"|"xtask fuzz"|"xtask dist") ;;
@@ -23,6 +24,9 @@ cargo() {
     esac
 }
 "#;
+
+/// A command that takes longer is killed.
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// How a command ended, and its standard output and error together.
 #[derive(Clone)]
@@ -103,15 +107,24 @@ impl<'a> Shell<'a> {
 
     fn bash(&self, command: &str) -> Ran {
         let binaries = Path::new(env!("CARGO_BIN_EXE_lagvisor")).parent().expect("it is in a folder");
-        let output = Command::new("bash")
+        let child = Command::new("bash")
             .args(["-o", "pipefail", "-c", &format!("{PRELUDE}{command}")])
             .env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap_or_default()))
             .env("LC_ALL", "C")
             .env_remove("LAGVISOR_COMMAND")
             .current_dir(self.folder.path())
             .stdin(Stdio::null())
-            .output()
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .spawn()
             .expect("bash starts");
+        let (group, (_running, ended)) = (child.id(), mpsc::channel::<()>());
+        thread::spawn(move || {
+            if ended.recv_timeout(TIME_LIMIT) == Err(RecvTimeoutError::Timeout) {
+                let _ = Command::new("bash").args(["-c", &format!("kill -KILL -- -{group}")]).status();
+            }
+        });
+        let output = child.wait_with_output().expect("its output can be read");
         Ran { status: output.status.code(), text: String::from_utf8_lossy(&output.stdout).into_owned() }
     }
 }
