@@ -33,13 +33,13 @@ extern "C" fn _start(vcpu: u64) -> ! {
     }
 }
 
-/// Prints the rate at which this CPU copies the same 30 KiB, in Mb/s: the best of ten spells.
+/// Prints the rate at which this CPU copies the same 30 KiB, in Mb/s: the best of ten tries.
 fn copy() {
     const BYTES: usize = 30 << 10;
     const AT_ONCE: u64 = 16;
     let mut memory = alloc::vec![1u8; 17 * PAGE];
     let from = memory.as_ptr().align_offset(PAGE);
-    let mut spell = |_| {
+    let mut measure = |_| {
         let (start, mut copies) = (guest::now(), 0);
         while guest::now() - start < Nanos::millis(100) {
             // This is `memmove`, the fastest that each architecture has.
@@ -49,7 +49,7 @@ fn copy() {
         black_box(&memory);
         copies * BYTES as u64 * 8000 / (guest::now() - start).0
     };
-    let _ = writeln!(Console, "{}", (0..10).map(&mut spell).max().unwrap_or(0));
+    let _ = writeln!(Console, "{}", (0..10).map(&mut measure).max().unwrap_or(0));
 }
 
 /// Runs the network device's field cases in this machine's byte order, and names each that passes.

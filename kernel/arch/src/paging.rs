@@ -28,7 +28,7 @@ pub(crate) struct Level {
     pub entries: usize,
     /// An entry that maps nothing.
     pub empty: u64,
-    /// The bits beside the address in whatever points to such a table.
+    /// The flags of an entry, or a control register, that points to such a table.
     pub link: u64,
 }
 
@@ -37,7 +37,7 @@ pub struct AddressSpace(Table);
 
 struct Table {
     entries: &'static mut [u64],
-    /// What points to it.
+    /// The entry that points to it from the level above.
     link: u64,
     children: BTreeMap<usize, Table>,
 }
@@ -54,8 +54,8 @@ impl AddressSpace {
     ///
     /// # Safety
     ///
-    /// That memory must stay valid, and hold no secret. If the guest may write it, the host may hold
-    /// no reference to it but to atomics.
+    /// That memory must stay valid, and hold no secret. If the guest may write it, the host may
+    /// refer to it only through atomics.
     pub unsafe fn map(&mut self, guest: Range<usize>, host: NonNull<u8>, access: Access) {
         assert!((guest.start | guest.end | host.addr().get()).is_multiple_of(PAGE));
         assert!(guest.end <= (LEVELS[0].entries / 2) << LEVELS[0].shift, "the upper half is the host's");

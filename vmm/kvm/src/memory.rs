@@ -49,7 +49,7 @@ impl Memory {
         let size = root + size_of_val(tables.words());
         let region =
             Arc::new(MmapRegion::new(size).map_err(io::Error::other).or_cannot("map a guest's memory")?);
-        // Little of the first part is ever touched. The second is the guest's business, even in a core dump.
+        // Little of the first part is ever touched. The second is private to the guest, so core dumps omit it.
         let _ = advise(&region, 0..RAM, libc::MADV_NOHUGEPAGE);
         let _ = advise(&region, RAM..root, libc::MADV_DONTDUMP);
 

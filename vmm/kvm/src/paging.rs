@@ -79,7 +79,9 @@ mod tests {
         let mut frame = tables.root;
         for shift in [39, 30, 21, 12] {
             let entry = tables.words()[(frame - tables.root) / 8 + (address >> shift & 511)];
-            (entry & PRESENT != 0).then_some(())?;
+            if entry & PRESENT == 0 {
+                return None;
+            }
             frame = (entry & 0xf_ffff_ffff_f000) as usize;
             if entry & LARGE != 0 || shift == 12 {
                 return Some(frame + address % (1 << shift));
@@ -97,7 +99,7 @@ mod tests {
             let is_mapped = ranges.iter().any(|range| range.contains(&address));
             assert_eq!(walk(&tables, address), is_mapped.then_some(address));
         }
-        // The root, one below it, two directories, and a table for each ragged end.
+        // The root, one below it, two directories, and a table for each end that is not on a large page.
         assert_eq!(tables.tables.len(), 8);
     }
 }

@@ -1,7 +1,7 @@
 //! All that a VM has for a kernel: descriptor tables, and a `hlt` for each exception.
 //!
 //! Some hosts interpret ring 0 at microseconds an instruction, so a guest stays in ring 3 and leaves by an
-//! `out`. It reaches ring 0 only by going wrong. Where it halts there says which exception it raised.
+//! `out`. It reaches ring 0 only through an exception. Where it halts there says which one.
 
 use std::ops::Range;
 

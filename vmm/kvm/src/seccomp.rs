@@ -57,7 +57,7 @@ impl Filter {
         compile(tap).map(Self).map_err(io::Error::other).or_cannot("compile the seccomp filter")
     }
 
-    /// Confines the calling thread, for good.
+    /// Confines the calling thread, permanently.
     pub fn apply(&self) -> Result {
         self.0
             .iter()
@@ -115,12 +115,12 @@ mod tests {
 
     use super::*;
 
-    /// Runs the test `name` in a process of its own, where it does `deed` in a confined thread.
-    fn is_fatal(name: &str, deed: impl FnOnce() + Send) -> bool {
+    /// Runs the test `name` in a process of its own, where it does `action` in a confined thread.
+    fn is_fatal(name: &str, action: impl FnOnce() + Send) -> bool {
         const CHILD: &str = "LAGVISOR_TEST_CONFINED";
         if env::var_os(CHILD).is_some() {
             let filter = Filter::new(None).unwrap();
-            thread::scope(|scope| _ = scope.spawn(|| filter.apply().map(|()| deed()).unwrap()));
+            thread::scope(|scope| _ = scope.spawn(|| filter.apply().map(|()| action()).unwrap()));
             std::process::exit(0);
         }
         let mut child = Command::new("sh");

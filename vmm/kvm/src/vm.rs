@@ -18,7 +18,7 @@ pub struct Vm {
     pub vcpus: Vec<Mutex<kvm_regs>>,
     /// The host CPUs that may run any of them.
     pub cpus: CpuSet,
-    /// How the guest went wrong. It is never entered again.
+    /// The first fault of any vCPU. After one, the VM is never entered again.
     pub fault: OnceLock<Fault>,
 }
 

@@ -16,7 +16,7 @@ pub fn contender<'a>(name: impl Into<String>, measure: impl Fn() -> Result<f64> 
     (name.into(), Box::new(measure))
 }
 
-/// Measures each contender in turn, round after round, so that a slow spell of the machine falls on all of
+/// Measures each contender in turn, round after round, so that a slow period of the machine affects all of
 /// them. Prints a table, and returns the medians.
 pub fn interleave(title: &str, unit: &str, contenders: &[Contender<'_>]) -> Result<Vec<f64>> {
     let mut samples = vec![Vec::new(); contenders.len()];
@@ -56,7 +56,7 @@ pub enum Goal {
     None,
 }
 
-/// Prints a ratio, and whether it meets its goal. A miss is a result, and no error.
+/// Prints a ratio, and whether it meets its goal. A miss is a result, not an error.
 pub fn ratio(name: &str, ratio: f64, goal: Goal) {
     let verdict = |is_met| if is_met { "met" } else { "MISSED" };
     let goal = match goal {

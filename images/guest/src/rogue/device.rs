@@ -33,8 +33,8 @@ impl<'a> Device<'a> {
         Self::start_with(rogue, |_| ())
     }
 
-    /// The same, but `meddle` has the last word on each queue's registers.
-    pub fn start_with(rogue: &'a Rogue, meddle: impl Fn(u32)) -> Self {
+    /// The same, but `tamper` may then change each queue's registers.
+    pub fn start_with(rogue: &'a Rogue, tamper: impl Fn(u32)) -> Self {
         let device = Self { rogue, offered: [0; 2] };
         write(register::STATUS, 0);
         let features = (Features::VERSION_1 | Features::MRG_RXBUF).bits();
@@ -51,7 +51,7 @@ impl<'a> Device<'a> {
             write(register::QUEUE_DRIVER, (table + PAGE) as u32);
             write(register::QUEUE_DEVICE, (table + 2 * PAGE) as u32);
             write(register::QUEUE_READY, 1);
-            meddle(queue);
+            tamper(queue);
             device.poke(table + PAGE, 0u32);
             device.poke(table + 2 * PAGE, 0u32);
         }

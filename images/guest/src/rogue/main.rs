@@ -1,7 +1,7 @@
 //! A guest that misbehaves, for `tests/isolation`. The name of its first thread says how.
 //!
 //! A trick that should be fatal prints `survived` if it is not. One that goes on for ever prints
-//! `persists` once it has been round a few times. Only then does the guest say that it is done, so a run
+//! `persists` after a few rounds. Only then does the guest say that it is done, so a run
 //! that waits for it has really tried the trick, however slow the machine.
 
 #![no_std]
@@ -43,7 +43,7 @@ impl Rogue {
     }
 
     /// Halts vCPU 0 for `time`, unless an interrupt comes first.
-    fn nap(&self, time: Nanos) {
+    fn sleep(&self, time: Nanos) {
         self.window.pages()[0].acknowledge();
         call(Hypercall::Halt { until: self.now() + time });
     }

@@ -49,7 +49,7 @@ pub const TRICKS: &[Trick] = &[
         persist(|| {
             let mut device = talking_to(rogue, wire::mac([rogue.id, PAIR[1]][random() as usize % 2]));
             device.fill(TRANSMIT);
-            rogue.nap(Nanos::micros(random() % 200));
+            rogue.sleep(Nanos::micros(random() % 200));
         });
     }),
     ("never-receive", |rogue| {
@@ -59,7 +59,7 @@ pub const TRICKS: &[Trick] = &[
         device.poke(device.payload(), [9u16, 9, 8, 0].map(u16::to_be));
         persist(|| {
             device.offer(TRANSMIT, 1);
-            rogue.nap(Nanos::millis(5));
+            rogue.sleep(Nanos::millis(5));
         });
     }),
     ("storm-notify", |rogue| {
@@ -88,7 +88,7 @@ fn send_indirect(rogue: &Rogue, entries: u16, entry: impl Fn(&Device<'_>, u16) -
 fn offer_until_broken(mut device: Device<'_>, times: u16) {
     device.offer(TRANSMIT, times);
     while !device.needs_reset() {
-        device.rogue.nap(Nanos::micros(100));
+        device.rogue.sleep(Nanos::micros(100));
     }
 }
 
@@ -107,11 +107,11 @@ fn storm(rogue: &Rogue, to: Mac) {
     persist(|| {
         device.fill(RECEIVE);
         device.fill(TRANSMIT);
-        rogue.nap(Nanos::micros(100));
+        rogue.sleep(Nanos::micros(100));
     });
 }
 
-/// Sends to itself, and flips descriptors between sense and nonsense while its worker reads them.
+/// Sends to itself, and flips descriptors between valid and invalid while its worker reads them.
 fn shift_rings(rogue: &Rogue) {
     persist(|| {
         let mut device = talking_to(rogue, wire::mac(rogue.id));

@@ -29,13 +29,13 @@ pub const TRICKS: &[Trick] = &[
     ("storm-done", |_| storm(Hypercall::Done)),
     ("storm-yields", |_| storm(Hypercall::Yield { to: None })),
     ("storm-console", |_| storm(Hypercall::Console(*b"\x1b[2J\xff\0 again and again!\n"))),
-    ("wild-halt", |rogue| wild(rogue, 1)),
-    ("wild-compute", |rogue| wild(rogue, 2)),
-    ("wild-kick", |rogue| wild(rogue, 3)),
-    ("wild-yield", |rogue| wild(rogue, 4)),
-    ("wild-read", |rogue| wild(rogue, 5)),
-    ("wild-write", |rogue| wild(rogue, 6)),
-    ("wild-console", |rogue| wild(rogue, 7)),
+    ("wild-halt", |rogue| call_with_random_arguments(rogue, 1)),
+    ("wild-compute", |rogue| call_with_random_arguments(rogue, 2)),
+    ("wild-kick", |rogue| call_with_random_arguments(rogue, 3)),
+    ("wild-yield", |rogue| call_with_random_arguments(rogue, 4)),
+    ("wild-read", |rogue| call_with_random_arguments(rogue, 5)),
+    ("wild-write", |rogue| call_with_random_arguments(rogue, 6)),
+    ("wild-console", |rogue| call_with_random_arguments(rogue, 7)),
     ("forge-records", |Rogue { window, .. }| forge_records(window)),
     ("scribble-pages", |Rogue { window, .. }| scribble(window, 0..window.layout().ring.start)),
     ("scribble-ring", |Rogue { window, .. }| {
@@ -61,7 +61,7 @@ pub fn random() -> u64 {
 }
 
 /// Makes the hypercall `number` with any arguments that fit its registers.
-fn wild(rogue: &Rogue, number: u64) {
+fn call_with_random_arguments(rogue: &Rogue, number: u64) {
     persist(|| {
         let calls = core::iter::repeat_with(|| [number, random(), random(), random()]);
         for registers in calls.filter(|&registers| Hypercall::decode(registers).is_some()).take(8) {
@@ -88,7 +88,7 @@ fn forge_records(window: &Window) {
     });
 }
 
-/// Fills the guest's `Info` and these bytes of its window with nonsense, between hypercalls that use them.
+/// Fills the guest's `Info` and these bytes of its window with random data, between hypercalls that use them.
 fn scribble(window: &Window, bytes: Range<usize>) {
     let window = window.base().addr().get();
     persist(|| {

@@ -74,13 +74,13 @@ fn guard_vectors(value: u64) {
     });
 }
 
-/// The data segments' selectors are the only registers to be had. The lowest two bits make a null one.
+/// The data segments' selectors are the only such registers here. The lowest two bits make a null one.
 pub fn fill_registers(value: u32) {
     // SAFETY: 64-bit code does not use these segments.
     unsafe { asm!("mov ds, {0:e}", "mov es, {0:e}", "mov fs, {0:e}", "mov gs, {0:e}", in(reg) value & 3) };
 }
 
-/// The host clears the selectors instead of saving them, so the guest that wants them stained does it anew.
+/// The host clears the selectors instead of saving them, so a guest that wants a value in them sets it again.
 pub fn registers_hold(value: u32) -> bool {
     let mut selectors = [0u32; 4];
     // SAFETY: the instructions only read registers.

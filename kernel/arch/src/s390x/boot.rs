@@ -24,9 +24,9 @@ extern "C" fn start(id: u16) -> ! {
     // The vector facility stays off: its instructions trap, so its registers hold nothing to leak.
     control[0] = ALL_FLOATING_POINT_REGISTERS | EMERGENCY_SIGNAL | CLOCK_COMPARATOR;
     // A guest can switch itself to the secondary space. With a designation of 0 there, it would take the
-    // host's low memory for a table. So that one and the home space lead nowhere.
+    // host's low memory for a table. So that one and the home space map nothing.
     for space in [1, 7, 13] {
-        control[space] = paging::nowhere();
+        control[space] = paging::empty_space();
     }
     // SAFETY: translation and interruptions are off, so the registers take effect only in a guest or a wait.
     unsafe { asm!("lctlg %c0, %c15, 0({})", in(reg_addr) &control, options(nostack)) };

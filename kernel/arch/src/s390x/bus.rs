@@ -53,13 +53,13 @@ pub async fn find_device(id: u32) -> Option<Bus> {
 
 impl Subchannel for Channel {
     fn run(&self, command: u8, data: &mut [u8]) -> bool {
-        const ANY_LENGTH: u64 = 0x20;
+        const SUPPRESS_LENGTH: u64 = 0x20;
         const FORMAT_1_ON_ANY_PATH: u32 = 0x0080_ff00;
         /// The device's status, "channel end" and "device end", and then the subchannel's.
-        const ENDED_WELL: u32 = 0x0c00;
+        const SUCCESS: u32 = 0x0c00;
         let length = u16::try_from(data.len()).expect("a command's data is short");
         let word = u64::from(command) << 56
-            | ANY_LENGTH << 48
+            | SUPPRESS_LENGTH << 48
             | u64::from(length) << 32
             | u64::from(low_address(data.as_mut_ptr()));
         let mut request = [0, FORMAT_1_ON_ANY_PATH, low_address(&raw const word), 0, 0, 0, 0, 0];
@@ -72,7 +72,7 @@ impl Subchannel for Channel {
             }
             while io!("tsch", self.0, response) == 1 {}
         }
-        response[2] >> 16 == ENDED_WELL
+        response[2] >> 16 == SUCCESS
     }
 
     fn notify(&self, queue: u16) {

@@ -92,7 +92,7 @@ impl Cpu {
         self.id
     }
 
-    /// Sets its timer, in place of any earlier setting. The timer may fire too soon, but not too seldom.
+    /// Sets its timer, in place of any earlier setting. It may fire early, but it always fires.
     pub fn set_timer(&mut self, delay: Nanos) {
         set_comparator(counter() + (delay.min(Nanos::secs(4)).0 * COUNTS_PER_MICRO).div_ceil(1000));
     }

@@ -16,7 +16,7 @@ pub const LEVELS: [Level; 3] = [
     Level { shift: 12, entries: 256, empty: PAGE_INVALID, link: 0 },
 ];
 
-/// A guest can also run what it can write, which harms nobody else.
+/// No page is made non-executable: a guest that runs its own data harms nobody else.
 pub fn page_bits(access: Access) -> u64 {
     match access {
         Access::Execute => PAGE_PROTECTED,
@@ -32,9 +32,9 @@ pub fn physical(address: usize) -> u64 {
 pub fn share_host(_root: &mut [u64]) {}
 
 /// A space in which every address faults: the shortest segment table, all invalid.
-pub(super) fn nowhere() -> u64 {
+pub(super) fn empty_space() -> u64 {
     #[repr(C, align(4096))]
     struct Table([u64; 512]);
-    static NOWHERE: Table = Table([INVALID; 512]);
-    NOWHERE.0.as_ptr() as u64
+    static EMPTY: Table = Table([INVALID; 512]);
+    EMPTY.0.as_ptr() as u64
 }

@@ -72,7 +72,7 @@ pub fn start_others(address: usize) {
 /// How long a count of [`counter`] lasts, in 2⁻³² ns. It takes 5 ms to measure, and uses the timer.
 pub fn counter_scale() -> u64 {
     const SPAN: u32 = 5_000_000;
-    // QEMU's thread may lose its core at any moment, so keep the reading that was bracketed most tightly.
+    // QEMU's thread may lose its core at any moment, so keep the reading that took the least time.
     let sample = || {
         let readings = (0..32).map(|_| (counter(), Register::CurrentCount.read(), counter()));
         let (before, left, after) =

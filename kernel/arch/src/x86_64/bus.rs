@@ -1,4 +1,4 @@
-//! The machine's virtio devices: a row of MMIO transports at a fixed address, which nothing announces.
+//! The machine's virtio devices: a row of MMIO transports at a fixed address, which no firmware table lists.
 
 use core::sync::atomic::{Ordering, fence};
 
@@ -35,7 +35,7 @@ impl Slot {
 
 impl Registers for Slot {
     async fn read(&self, offset: u32) -> u32 {
-        // SAFETY: the register is mapped, and is no memory of Rust's.
+        // SAFETY: the register is mapped, and no Rust value lives there.
         unsafe { self.register(offset).read_volatile() }
     }
 

@@ -95,7 +95,7 @@ impl Cpu {
         self.id
     }
 
-    /// Sets its timer, in place of any earlier setting. The timer may fire too soon, but not too seldom.
+    /// Sets its timer, in place of any earlier setting. It may fire early, but it always fires.
     pub fn set_timer(&mut self, delay: Nanos) {
         apic::set_timer(delay);
     }
@@ -116,7 +116,7 @@ impl Cpu {
         // A change of space empties QEMU's TLB, which costs ten times as much as the exit.
         if self.space != space.root() {
             self.space = space.root();
-            // SAFETY: every space maps the host alike, and the host uses no data segment. The last guest
+            // SAFETY: every space maps the host in the same way, and the host uses no data segment. The last guest
             // may have left a selector in one.
             unsafe {
                 asm!("mov cr3, {}", in(reg) self.space, options(nostack));

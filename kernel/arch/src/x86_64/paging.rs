@@ -26,14 +26,14 @@ pub fn page_bits(access: Access) -> u64 {
     }
 }
 
-/// The physical address of one of the host's. The machine has devices in its fourth GiB, and RAM goes on
+/// The physical address behind an address of the host's. The machine has devices in its fourth GiB, and RAM goes on
 /// after them.
 pub fn physical(address: usize) -> u64 {
     let offset = address - if address >= IMAGE { IMAGE } else { RAM };
     (if offset < 3 * GIB { offset } else { offset + GIB }) as u64
 }
 
-/// Puts the host in the upper half of a new space, for ring 0 alone, so that an exit changes no space.
+/// Puts the host in the upper half of a new space, for ring 0 alone, so that an exit needs no switch of address space.
 pub fn share_host(root: &mut [u64]) {
     unsafe extern "C" {
         safe static host_root: [u64; 512];
