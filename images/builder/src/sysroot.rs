@@ -43,7 +43,12 @@ fn build(sh: &Shell, std: &Path, scratch: &Path) -> Result<PathBuf> {
     status("Building", "core and alloc for bare metal, once for this compiler");
     let _inside = sh.push_dir(std);
     let build = cross(sh, "build", FLAGS, scratch).arg("-Zbuild-std=core,alloc");
-    build.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library).run()?;
+    if let Err(error) = build.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &library).run() {
+        let fetch = format!("RUSTC_BOOTSTRAP=1 cargo fetch --manifest-path {:?}", library.join("Cargo.toml"));
+        let advice =
+            format!("To build offline, first get the crates of Rust's library too:\n\n    {fetch}\n");
+        return Err(format!("cannot build core and alloc: {error}\n{advice}").into());
+    }
 
     let sysroot = scratch.join("sysroot");
     for target in Arch::ALL.map(Arch::target) {
