@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use lagvisor_abi::{Ending, Entry, Hypercall, Plan, Record, Window};
 use lagvisor_runtime::Platform;
 use lagvisor_sched::{CpuId, Nanos};
-use lagvisor_vmm::{Action, Agenda, Exit, Vmm};
+use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 /// The thread is owed half of its CPU at the least, so it needs 2 ms and a few slices.
@@ -73,16 +73,16 @@ fn call(input: &mut Unstructured<'_>) -> [u64; 4] {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (mut input, machine) = (Unstructured::new(bytes), Arc::new(Machine::default()));
     let vmm = Vmm::new(&PLAN, vec![Window::allocate(PLAN.vms[0].guest.layout())], machine.clone());
-    let mut agenda = Agenda::new(PLAN.host.topology.cpu_count(), PLAN.host.costs.kick);
-    'run: while let Some(cpu) = agenda.next() {
-        machine.now.store(agenda.now().0, Relaxed);
+    let mut events = EventQueue::new(PLAN.host.topology.cpu_count(), PLAN.host.costs.kick);
+    'run: while let Some(cpu) = events.next() {
+        machine.now.store(events.now().0, Relaxed);
         let mut exit = None;
         loop {
             let action = vmm.step(cpu, exit);
-            machine.kicks.lock().unwrap().drain(..).for_each(|cpu| agenda.kick(cpu));
+            machine.kicks.lock().unwrap().drain(..).for_each(|cpu| events.kick(cpu));
             match action {
                 Action::Run { .. } => exit = Some(Exit::Hypercall(call(&mut input))),
-                Action::Compute { until } | Action::Idle { until } => break agenda.park(cpu, until),
+                Action::Compute { until } | Action::Idle { until } => break events.park(cpu, until),
                 Action::Stop => break 'run,
             }
         }

@@ -1,4 +1,4 @@
-//! What crosses a boundary: from the lab to a kernel, between a guest and its host, and back.
+//! The types that the lab, the hypervisor and its guests share: plans, hypercalls, shared memory and trace records.
 //!
 //! The lab, the hypervisor and its guests are always built together, so nothing here is versioned.
 //! The lab may run on a machine of the other byte order: whatever it reads or writes is little-endian

@@ -1,4 +1,4 @@
-//! What the lab and the bare-metal hypervisor say to each other, all of it through the machine's RAM.
+//! The interface between the lab and the bare-metal hypervisor, all of it in the machine's RAM.
 //!
 //! The lab maps the file behind that RAM, so the machine needs no device: not even a serial port.
 //! Addresses here are offsets into the file.
@@ -52,7 +52,7 @@ pub enum Word {
     /// From the lab: 1 asks for the run to be interrupted.
     Interrupt,
     /// From the host: changes many times a second, for as long as it makes progress.
-    Pulse,
+    Heartbeat,
     /// From the host: 1 once the last record is written.
     Finished,
     /// From the host: 1 once the console says why it cannot go on.

@@ -16,7 +16,8 @@ pub struct VcpuPage {
     state: AtomicU32,
     kicked: AtomicU32,
     interrupts: AtomicU64,
-    /// Steal time; or, with `FROZEN`, the vCPU's own time when it began to wait. One word cannot tear.
+    /// The steal time. While the vCPU waits, it is instead `WAITING` and the time that was not stolen, which then
+    /// stands still. Both fit one word, so a reader never sees half of an update.
     steal: AtomicU64,
     /// The queue pairs that the vCPU has kicked without an exit, one bit each.
     posted: AtomicU64,
@@ -33,7 +34,7 @@ pub struct Poll {
     pub number: u32,
 }
 
-const FROZEN: u64 = 1 << 63;
+const WAITING: u64 = 1 << 63;
 
 impl VcpuPage {
     /// What the host last published.
@@ -51,17 +52,17 @@ impl VcpuPage {
         self.state.store(state as u32, Release);
     }
 
-    /// How long the vCPU has waited for a host CPU, all told, including a wait that goes on at `now`.
+    /// How long the vCPU has waited for a host CPU, in total, including a wait that goes on at `now`.
     pub fn stolen(&self, now: Nanos) -> Nanos {
         match self.steal.load(Relaxed) {
-            word if word & FROZEN == 0 => Nanos(word),
-            word => now - Nanos(word & !FROZEN),
+            word if word & WAITING == 0 => Nanos(word),
+            word => now - Nanos(word & !WAITING),
         }
     }
 
     /// Publishes the steal time so far, and since when it has been growing, if it is.
     pub fn set_stolen(&self, total: Nanos, waiting_since: Option<Nanos>) {
-        self.steal.store(waiting_since.map_or(total.0, |since| (since - total).0 | FROZEN), Relaxed);
+        self.steal.store(waiting_since.map_or(total.0, |since| (since - total).0 | WAITING), Relaxed);
     }
 
     /// The poll that the guest says the vCPU is in.

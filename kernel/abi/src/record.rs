@@ -65,7 +65,7 @@ pub enum Entry {
         /// The CPU time that it burnt.
         time: Nanos,
     },
-    /// This thread is in a ring of threads that each wait for a mutex of the next. Without one: every
+    /// This thread is in a cycle of threads that each wait for a mutex of the next. `None` means that every
     /// thread that could release a waiter is waiting too.
     Deadlocked(Option<TaskId>),
     /// A device or a network stack counted something.
@@ -92,11 +92,11 @@ pub enum Entry {
         /// For how long.
         time: Nanos,
     },
-    /// On the host: a vCPU made this many exits since it last said so.
+    /// On the host: a vCPU left its guest with a hypercall.
     Exits {
         /// The vCPU.
         task: TaskId,
-        /// How many.
+        /// How many times: 1, but more in the traces of 0.1.0.
         count: u32,
     },
     /// On the host: a guest printed.
@@ -154,7 +154,7 @@ pub enum Fault {
     },
     /// It stayed in one poll of a guest program for a second or more.
     Stuck {
-        /// The guest's thread, by the guest's word.
+        /// The guest's thread. The guest wrote this, so it is untrusted.
         task: TaskId,
     },
 }

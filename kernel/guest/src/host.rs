@@ -14,16 +14,21 @@ pub(crate) struct Host {
     pub window: Window,
     counter: Option<Counter>,
     /// For each vCPU, whether it is inside a hypercall that waits, and so cannot see its page.
-    away: Vec<AtomicBool>,
+    in_hypercall: Vec<AtomicBool>,
     /// The vCPUs that the host must kick, one bit each.
-    outbox: Vec<AtomicU64>,
+    unsent_kicks: Vec<AtomicU64>,
 }
 
 impl Host {
     pub fn new(window: Window, counter: Option<Counter>) -> Self {
         let vcpus = window.pages().len();
-        let away = (0..vcpus).map(|_| AtomicBool::new(true)).collect();
-        Self { window, counter, away, outbox: (0..vcpus.div_ceil(64)).map(|_| AtomicU64::new(0)).collect() }
+        let in_hypercall = (0..vcpus).map(|_| AtomicBool::new(true)).collect();
+        Self {
+            window,
+            counter,
+            in_hypercall,
+            unsent_kicks: (0..vcpus.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
+        }
     }
 
     pub fn is_modelled(&self) -> bool {
@@ -37,20 +42,20 @@ impl Host {
 
     /// A kicker marks the page and then reads this; the host reads the page before it lets a vCPU wait.
     #[inline]
-    pub fn set_away(&self, vcpu: CpuId, away: bool) {
-        if self.away[vcpu.index()].load(Relaxed) != away {
-            self.away[vcpu.index()].store(away, SeqCst);
+    pub fn set_in_hypercall(&self, vcpu: CpuId, in_hypercall: bool) {
+        if self.in_hypercall[vcpu.index()].load(Relaxed) != in_hypercall {
+            self.in_hypercall[vcpu.index()].store(in_hypercall, SeqCst);
         }
     }
 
     #[inline]
     pub fn has_kicks(&self) -> bool {
-        self.outbox.iter().any(|word| word.load(Relaxed) != 0)
+        self.unsent_kicks.iter().any(|word| word.load(Relaxed) != 0)
     }
 
-    /// The hypercall for some of the kicks in the outbox.
+    /// The hypercall for some of the unsent kicks.
     pub fn take_kicks(&self) -> Option<Hypercall> {
-        self.outbox.iter().enumerate().filter(|(_, word)| word.load(Relaxed) != 0).find_map(
+        self.unsent_kicks.iter().enumerate().filter(|(_, word)| word.load(Relaxed) != 0).find_map(
             |(index, word)| {
                 let mask = word.swap(0, SeqCst);
                 (mask != 0).then_some(Hypercall::Kick { first: CpuId::from_index(index * 64), mask })
@@ -66,8 +71,8 @@ impl Platform for Host {
 
     fn kick(&self, vcpu: CpuId) {
         self.page(vcpu).kick();
-        if self.away[vcpu.index()].load(SeqCst) {
-            self.outbox[vcpu.index() / 64].fetch_or(1 << (vcpu.index() % 64), SeqCst);
+        if self.in_hypercall[vcpu.index()].load(SeqCst) {
+            self.unsent_kicks[vcpu.index() / 64].fetch_or(1 << (vcpu.index() % 64), SeqCst);
         }
     }
 

@@ -45,7 +45,7 @@ pub struct Guest {
     pending: Vec<Mutex<(Pending, Posting)>>,
     kick_gap: Option<Nanos>,
     /// Whether the host has yet to be told that the threads with a `repeat` have ended.
-    owes_done: AtomicBool,
+    done_unreported: AtomicBool,
 }
 
 impl Guest {
@@ -63,7 +63,7 @@ impl Guest {
             pollers,
             pending: plan.kernel.topology.cpus().map(|_| Mutex::default()).collect(),
             kick_gap: plan.net.as_ref().and_then(|net| net.kick_gap),
-            owes_done: AtomicBool::new(kernel.unfinished() > 0),
+            done_unreported: AtomicBool::new(kernel.unfinished() > 0),
             kernel,
             host,
         }

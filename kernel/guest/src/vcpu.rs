@@ -34,7 +34,7 @@ impl Guest {
 
     fn run(&self, vcpu: CpuId, reply: u64, pending: &mut Pending, posting: &Posting) -> Hypercall {
         let (host, page) = (&*self.host, self.host.page(vcpu));
-        host.set_away(vcpu, false);
+        host.set_in_hypercall(vcpu, false);
         let (mut next, mut outcome) = match core::mem::take(pending) {
             Pending::Nothing => (None, Outcome::Plain),
             Pending::TimeUsed => (None, Outcome::Computed(Nanos(reply))),
@@ -58,7 +58,7 @@ impl Guest {
                     page.is_kicked() || host.has_kicks() || must_drain() || now >= posting.due(page)
                 })
             });
-            if let Some(call) = host.take_kicks().or_else(|| self.news()) {
+            if let Some(call) = host.take_kicks().or_else(|| self.status_call()) {
                 *pending = if next == Next::Again { Pending::Nothing } else { Pending::Deferred(next) };
                 return call;
             }
@@ -74,7 +74,7 @@ impl Guest {
                 }
                 Next::Again => {}
                 Next::Compute { budget, until } if host.is_modelled() => {
-                    host.set_away(vcpu, true);
+                    host.set_in_hypercall(vcpu, true);
                     *pending = Pending::TimeUsed;
                     return Hypercall::Compute { budget, until };
                 }
@@ -85,12 +85,12 @@ impl Guest {
                         outcome = Outcome::Answered([0; 4]);
                         continue;
                     }
-                    host.set_away(vcpu, matches!(call, Hypercall::Yield { .. }));
+                    host.set_in_hypercall(vcpu, matches!(call, Hypercall::Yield { .. }));
                     *pending = Pending::Answer;
                     return call;
                 }
                 Next::Idle { until } => {
-                    host.set_away(vcpu, true);
+                    host.set_in_hypercall(vcpu, true);
                     return Hypercall::Halt { until };
                 }
             }
@@ -98,12 +98,12 @@ impl Guest {
     }
 
     /// What the host has yet to be told of the threads.
-    fn news(&self) -> Option<Hypercall> {
+    fn status_call(&self) -> Option<Hypercall> {
         if self.kernel.is_deadlocked() {
             return Some(Hypercall::Deadlock);
         }
-        let done = self.kernel.unfinished() == 0 && self.owes_done.load(Relaxed);
-        (done && self.owes_done.swap(false, Relaxed)).then_some(Hypercall::Done)
+        let done = self.kernel.unfinished() == 0 && self.done_unreported.load(Relaxed);
+        (done && self.done_unreported.swap(false, Relaxed)).then_some(Hypercall::Done)
     }
 
     /// On the real clock, computing is only a matter of letting the time pass.

@@ -11,7 +11,7 @@ use signal_hook::flag;
 use signal_hook::low_level::pipe;
 
 /// A signal this soon after the first is the same request: `timeout` signals its child, and then its group.
-const ECHO: Duration = Duration::from_millis(200);
+const SAME_REQUEST: Duration = Duration::from_millis(200);
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -30,7 +30,7 @@ fn register() -> io::Result<()> {
     let armed = Arc::clone(&insistent);
     thread::Builder::new().stack_size(64 << 10).spawn(move || {
         _ = signals.read_exact(&mut [0]);
-        thread::sleep(ECHO);
+        thread::sleep(SAME_REQUEST);
         armed.store(true, Ordering::Relaxed);
     })?;
     for signal in [SIGINT, SIGTERM] {

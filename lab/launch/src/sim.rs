@@ -34,7 +34,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         plan.vms.iter().zip(&windows).flat_map(|(vm, it)| it.pages().iter().map(move |page| (vm, page)));
     let mut watches: Vec<_> = pages.map(|(vm, page)| (vm, page, Watchdog::default())).collect();
     loop {
-        match batches.recv_timeout(Duration::from_nanos(Watchdog::GLANCE.0)) {
+        match batches.recv_timeout(Duration::from_nanos(Watchdog::INTERVAL.0)) {
             Ok(batch) => {
                 let stops = batch.into_iter().filter(|&(source, record)| sink(source, record).is_break());
                 stop.fetch_or(stops.count() > 0 || interrupt::requested(), Relaxed);
@@ -42,7 +42,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
             Err(RecvTimeoutError::Disconnected) => return simulator.join().expect("its panics are caught"),
             Err(RecvTimeoutError::Timeout) => {
                 for (vm, page, watchdog) in &mut watches {
-                    if let Some(task) = watchdog.glance(page) {
+                    if let Some(task) = watchdog.sample(page) {
                         let name = &vm.guest.kernel.tasks[task.index()].name;
                         let error = Error::failed(format!("a vCPU ran a thread that never awaits: {name}"));
                         return Err(error.help("call `task.pause().await` about every 50 us of work"));

@@ -31,7 +31,7 @@ impl Doorbell {
         self.0.compare_exchange(Self::QUIET, Self::LISTENING, SeqCst, SeqCst) != Err(Self::RUNG)
     }
 
-    /// Forgets the kicks so far. Do so before a step, which sees whatever they were for.
+    /// Clears the pending kick. Call it before a step, which sees every change that came before the kick.
     #[inline]
     pub fn reset(&self) {
         self.0.swap(Self::QUIET, SeqCst);

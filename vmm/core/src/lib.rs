@@ -6,13 +6,13 @@
 
 extern crate alloc;
 
-mod agenda;
 mod doorbell;
 mod ending;
+mod event_queue;
 mod net;
-mod publisher;
 mod real_time;
 mod vcpu;
+mod vcpu_state;
 mod vm;
 mod watchdog;
 
@@ -21,9 +21,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use agenda::Agenda;
 pub use doorbell::Doorbell;
 use ending::Finish;
+pub use event_queue::EventQueue;
 use lagvisor_abi::{Clock, Ending, Fault, Plan, Role, VmId, Window};
 use lagvisor_runtime::{Kernel, Mutex, Next, Outcome, Platform, Workload};
 use lagvisor_sched::{CpuId, Nanos, TaskId};
@@ -31,9 +31,9 @@ use net::Network;
 #[cfg(any(test, feature = "checks"))]
 pub use net::checks;
 pub use net::{Delivery, Link};
-use publisher::Publisher;
 pub use real_time::{Hardware, RealTime};
 use vcpu::Vcpu;
+use vcpu_state::Publisher;
 use vm::Vm;
 pub use watchdog::Watchdog;
 
@@ -73,7 +73,7 @@ pub enum Exit {
     Interrupted,
     /// It made a hypercall, with these registers.
     Hypercall([u64; 4]),
-    /// It did what it may not.
+    /// It raised an exception, or broke another rule.
     Fault(Fault),
 }
 
@@ -86,7 +86,7 @@ pub struct Vmm {
     /// For each CPU, the vCPU that it last entered.
     entered: Vec<Mutex<(VmId, CpuId)>>,
     modelled: bool,
-    /// Whether a vCPU must come out of its guest now and then, for its watchdog to look.
+    /// Whether guests are interrupted regularly, so that the [`Watchdog`] can sample them.
     watched: bool,
 }
 
@@ -97,7 +97,7 @@ impl Vmm {
         let vms: Vec<_> =
             windows.into_iter().zip(&plan.vms).map(|(window, vm)| Vm::new(plan, vm, window)).collect();
         let groups: Vec<_> = plan.vms.iter().map(|vm| vm.group).collect();
-        let kernel = Kernel::new(&plan.host, &groups, Publisher::before(platform, plan, &vms));
+        let kernel = Kernel::new(&plan.host, &groups, Publisher::wrap(platform, plan, &vms));
 
         let network = Arc::new(Network::new(plan, &vms));
 
@@ -165,8 +165,9 @@ impl Vmm {
                     if self.modelled {
                         self.vms[vm.index()].window.clock().store(now.0, Relaxed);
                     }
-                    let glance = if self.watched { now.next_multiple(Watchdog::GLANCE) } else { Nanos::MAX };
-                    Action::Run { vm, vcpu, reply, until: until.min(end).min(glance) }
+                    let next_sample =
+                        if self.watched { now.next_multiple(Watchdog::INTERVAL) } else { Nanos::MAX };
+                    Action::Run { vm, vcpu, reply, until: until.min(end).min(next_sample) }
                 }
             };
         }

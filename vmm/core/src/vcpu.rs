@@ -1,6 +1,6 @@
 //! A vCPU is a task: it enters its guest, serves the hypercall that comes back, and enters again.
 //!
-//! Whatever it does for the guest it does in its own turn, so a storm of hypercalls costs only their maker.
+//! Whatever it does for the guest it does in its own turn, so a guest pays for its own hypercalls.
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::Relaxed;
@@ -16,11 +16,8 @@ use crate::watchdog::Watchdog;
 
 /// The first length of halt polling that is tried.
 const FIRST_POLL: Nanos = Nanos::micros(10);
-/// How long a vCPU stands back for a lock holder that it cannot hand its turn to.
-const STAND_BACK: Nanos = Nanos::micros(50);
-/// Exits are reported when there are this many, or at a halt this long after the last report.
-const EXITS_AT_ONCE: u32 = 256;
-const EXITS_EVERY: Nanos = Nanos::millis(1);
+/// How long a vCPU sleeps when it cannot hand its turn to the holder of its lock.
+const YIELD_BACKOFF: Nanos = Nanos::micros(50);
 /// The most console hypercalls of one vCPU that are passed on, at 24 bytes each.
 const CONSOLE_LIMIT: u32 = 4096;
 
@@ -41,11 +38,9 @@ pub(crate) struct Vcpu {
     finish: Arc<Finish>,
     /// How long its next halt polls.
     poll: Nanos,
-    exits: u32,
-    exits_reported: Nanos,
     printed: u32,
     watchdog: Watchdog,
-    next_glance: Nanos,
+    next_sample: Nanos,
 }
 
 impl Vcpu {
@@ -57,11 +52,9 @@ impl Vcpu {
             network,
             finish,
             poll: Nanos::ZERO,
-            exits: 0,
-            exits_reported: Nanos::ZERO,
             printed: 0,
             watchdog: Watchdog::default(),
-            next_glance: Nanos::ZERO,
+            next_sample: Nanos::ZERO,
         }
     }
 
@@ -87,8 +80,8 @@ impl Vcpu {
     }
 
     async fn serve(&mut self, call: Hypercall) -> u64 {
-        self.count_exit(matches!(call, Hypercall::Halt { .. }));
         let (task, vm) = (&self.task, &*self.vm);
+        task.record(Entry::Exits { task: task.id(), count: 1 });
         task.charge(task.costs().exit.max(Nanos(1)));
         match call {
             Hypercall::Halt { until } => self.halt(until).await,
@@ -177,25 +170,17 @@ impl Vcpu {
         };
         task.pause().await;
         if preempted(&target) && !task.yield_to(vm.vcpus[target]).await && !self.must_enter(Nanos::MAX) {
-            task.park(task.now() + STAND_BACK).await;
+            task.park(task.now() + YIELD_BACKOFF).await;
         }
     }
 
     /// The guest has been interrupted. Stops it if a thread of its own has kept this vCPU for too long.
     fn watch(&mut self) {
-        if self.task.now() >= self.next_glance {
-            self.next_glance = self.task.now().next_multiple(Watchdog::GLANCE);
-            if let Some(task) = self.watchdog.glance(self.vm.page(self.index)) {
+        if self.task.now() >= self.next_sample {
+            self.next_sample = self.task.now().next_multiple(Watchdog::INTERVAL);
+            if let Some(task) = self.watchdog.sample(self.vm.page(self.index)) {
                 self.stop(Fault::Stuck { task });
             }
-        }
-    }
-
-    fn count_exit(&mut self, halts: bool) {
-        self.exits += 1;
-        if self.exits >= EXITS_AT_ONCE || halts && self.task.now() - self.exits_reported >= EXITS_EVERY {
-            self.task.record(Entry::Exits { task: self.task.id(), count: core::mem::take(&mut self.exits) });
-            self.exits_reported = self.task.now();
         }
     }
 

@@ -1,28 +1,29 @@
-//! Finds a guest's thread that never awaits, from the poll that its vCPU's page shows.
+//! Finds a guest's thread that never awaits, by sampling the poll that its vCPU's page shows.
 //!
-//! It counts glances, not time. If the whole machine is kept off its CPU, however long, that is one glance.
+//! It counts samples and not time, so a pause of the whole machine, however long, counts only once.
 
-use lagvisor_abi::VcpuPage;
+use lagvisor_abi::{Poll, VcpuPage};
 use lagvisor_sched::{Nanos, TaskId};
 
 /// Watches one vCPU.
 #[derive(Clone, Default)]
 pub struct Watchdog {
-    seen: Option<lagvisor_abi::Poll>,
-    glances: u32,
+    last: Option<Poll>,
+    /// How many samples in a row have found `last` again.
+    repeats: u32,
 }
 
 impl Watchdog {
-    /// The time between two glances.
-    pub const GLANCE: Nanos = Nanos::millis(50);
-    /// How many glances must find the same poll.
-    const PATIENCE: u32 = 20;
+    /// The time between two samples.
+    pub const INTERVAL: Nanos = Nanos::millis(50);
+    /// A thread is stuck after this many repeats.
+    const REPEAT_LIMIT: u32 = 20;
 
-    /// Looks at `page`, and returns the thread that is stuck there, if one is. That is the guest's word.
-    pub fn glance(&mut self, page: &VcpuPage) -> Option<TaskId> {
+    /// Samples `page`, and returns the thread that is stuck there, if any. The guest wrote its id, so it is untrusted.
+    pub fn sample(&mut self, page: &VcpuPage) -> Option<TaskId> {
         let poll = page.poll();
-        self.glances =
-            if core::mem::replace(&mut self.seen, poll) == poll { self.glances.saturating_add(1) } else { 0 };
-        poll.filter(|_| self.glances >= Self::PATIENCE).map(|poll| poll.task)
+        self.repeats = if poll == self.last { self.repeats.saturating_add(1) } else { 0 };
+        self.last = poll;
+        if self.repeats < Self::REPEAT_LIMIT { None } else { poll.map(|poll| poll.task) }
     }
 }

@@ -1,4 +1,4 @@
-//! The life of one CPU: it confines itself, boots its share of the guests, and then does as the VMM says.
+//! One host CPU's thread: it applies the seccomp filter, boots its share of the guests, and then steps the VMM.
 
 use std::hint::spin_loop;
 use std::sync::atomic::Ordering::SeqCst;
@@ -9,8 +9,8 @@ use lagvisor_sched::{CpuId, Nanos};
 use lagvisor_vmm::{Action, Doorbell, Exit};
 
 use crate::Machine;
-use crate::carrier::Carrier;
 use crate::error::Result;
+use crate::kvm_vcpu::KvmVcpu;
 use crate::steal::Meter;
 use crate::thread::{Thread, counter};
 
@@ -20,7 +20,7 @@ const SHORTEST_SLEEP: Nanos = Nanos::micros(50);
 const SHORTEST_TURN: Nanos = Nanos::micros(30);
 /// A booting guest is stopped after this many ticks. If Linux keeps the thread off its CPU, however long,
 /// that is one tick: so they measure the time that the guest really had.
-const MOST_TICKS: u32 = 1000;
+const TICK_LIMIT: u32 = 1000;
 const TICK: Nanos = Nanos::millis(3);
 
 pub struct Cpu<'a> {
@@ -29,42 +29,42 @@ pub struct Cpu<'a> {
     thread: Thread,
     doorbell: &'a Doorbell,
     /// By VM, for those that may run here.
-    carriers: Vec<Option<Carrier<'a>>>,
+    kvm_vcpus: Vec<Option<KvmVcpu<'a>>>,
 }
 
 impl<'a> Cpu<'a> {
     /// Makes the calling thread the CPU `id`, on Linux's CPU `pin`, until the run is over.
     pub fn run(machine: &'a Machine, id: CpuId, pin: u32) -> Result {
         let thread = Thread::pin(pin)?;
-        machine.host.hardware.addresses[id.index()].get_or_init(|| thread.address);
-        let carriers =
-            machine.vms.iter().map(|vm| vm.cpus.contains(id).then(|| Carrier::new(&machine.device, vm, id)));
-        let carriers = carriers.map(Option::transpose).collect::<Result<_>>()?;
+        machine.host.hardware.thread_ids[id.index()].get_or_init(|| thread.id);
+        let kvm_vcpus =
+            machine.vms.iter().map(|vm| vm.cpus.contains(id).then(|| KvmVcpu::new(&machine.device, vm, id)));
+        let kvm_vcpus = kvm_vcpus.map(Option::transpose).collect::<Result<_>>()?;
         machine.filter.apply()?;
 
-        let mut cpu = Self { machine, id, thread, doorbell: machine.host.doorbell(id), carriers };
+        let mut cpu = Self { machine, id, thread, doorbell: machine.host.doorbell(id), kvm_vcpus };
         (0..machine.vms.len()).try_for_each(|vm| cpu.prepare(vm))?;
         machine.arrive(cpu.time_exit()?);
         cpu.await_start();
         cpu.serve()
     }
 
-    /// Readies the carrier of `vm`. One of a VM's CPUs also runs it up to the hypercall that ends its boot.
+    /// Warms up the KVM vCPU of one VM. One of a VM's CPUs also runs it up to the hypercall that ends its boot.
     fn prepare(&mut self, index: usize) -> Result {
-        let (machine, Some(carrier)) = (self.machine, &mut self.carriers[index]) else { return Ok(()) };
+        let (machine, Some(kvm_vcpu)) = (self.machine, &mut self.kvm_vcpus[index]) else { return Ok(()) };
         let vm = &machine.vms[index];
         if vm.cpus.iter().nth(index % vm.cpus.len()) != Some(self.id) {
-            return carrier.warm_up();
+            return kvm_vcpu.warm_up();
         }
         let (registers, mut ticks) = (&mut *vm.vcpus[0].lock(), 0);
         while !machine.is_interrupted() && !machine.is_abandoned() {
             self.thread.set_alarm(Nanos::ZERO, TICK);
-            if carrier.enter(registers)? != Exit::Interrupted {
+            if kvm_vcpu.enter(registers)? != Exit::Interrupted {
                 break;
             }
             self.thread.acknowledge();
             ticks += 1;
-            if ticks == MOST_TICKS {
+            if ticks == TICK_LIMIT {
                 vm.fault.get_or_init(|| Fault::Runaway { pc: registers.rip });
             }
         }
@@ -74,7 +74,7 @@ impl<'a> Cpu<'a> {
     /// The counts that an exit and an entry take, if any guest may run here.
     fn time_exit(&mut self) -> Result<Option<u64>> {
         const TRIES: usize = 9;
-        let Some(carrier) = self.carriers.iter_mut().flatten().find(|carrier| carrier.is_sound()) else {
+        let Some(kvm_vcpu) = self.kvm_vcpus.iter_mut().flatten().find(|kvm_vcpu| kvm_vcpu.is_usable()) else {
             return Ok(None);
         };
         let mut times = [0; TRIES];
@@ -82,7 +82,7 @@ impl<'a> Cpu<'a> {
             // A pending interrupt would end the entry before it began.
             self.thread.acknowledge();
             let start = counter();
-            carrier.warm_up()?;
+            kvm_vcpu.warm_up()?;
             *time = counter() - start;
         }
         times.sort_unstable();
@@ -110,7 +110,7 @@ impl<'a> Cpu<'a> {
             if let Some(lost) = meter.lost(host.now()) {
                 host.hardware.stolen[self.id.index()].fetch_add(lost.0, SeqCst);
             }
-            // The step will see whatever the kicks so far were for. A later one ends the wait that follows.
+            // The step handles all earlier kicks. A later one ends the wait that follows.
             self.doorbell.reset();
             if self.machine.is_abandoned() {
                 return Ok(());
@@ -151,8 +151,8 @@ impl<'a> Cpu<'a> {
         registers.rax = reply.unwrap_or(registers.rax);
         while let Some(now) = self.time_before(until).filter(|_| self.doorbell.listen()) {
             self.thread.set_alarm(now, self.machine.host.next_reading(now, until).max(now + SHORTEST_TURN));
-            let carrier = self.carriers[vm].as_mut().expect("a vCPU runs only where its mask allows");
-            match carrier.enter(registers)? {
+            let kvm_vcpu = self.kvm_vcpus[vm].as_mut().expect("a vCPU runs only where its mask allows");
+            match kvm_vcpu.enter(registers)? {
                 Exit::Interrupted => self.thread.acknowledge(),
                 exit => return Ok(exit),
             }

@@ -5,11 +5,11 @@
 
 #![cfg(all(target_os = "linux", target_arch = "x86_64"))]
 
-#[allow(unsafe_code)]
-mod carrier;
 mod cpu;
 mod device;
 mod error;
+#[allow(unsafe_code)]
+mod kvm_vcpu;
 mod machine;
 #[allow(unsafe_code)]
 mod memory;

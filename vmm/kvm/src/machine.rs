@@ -15,19 +15,19 @@ use crate::cpu::Cpu;
 use crate::error::{Cannot, Error, Result};
 use crate::memory::zeroed_words;
 use crate::seccomp::Filter;
-use crate::thread::{self, Address, counter};
+use crate::thread::{self, ThreadId, counter};
 use crate::vm::Vm;
 use crate::{Device, Tap};
 
 /// The records that the host's ring holds.
 const RING_SLOTS: usize = 1 << 17;
 /// Closing a VM is mostly a wait of some milliseconds, so this many are closed at once.
-const CLOSERS: usize = 32;
+const CLOSING_THREADS: usize = 32;
 
 /// The threads that are the host's CPUs, as its kernel sees them.
 pub(crate) struct Threads {
     /// Each is set before its doorbell listens.
-    pub addresses: Vec<OnceLock<Address>>,
+    pub thread_ids: Vec<OnceLock<ThreadId>>,
     /// The nanoseconds that Linux has taken from each.
     pub stolen: Vec<AtomicU64>,
     ring: Box<[AtomicU64]>,
@@ -42,7 +42,7 @@ impl Hardware for Threads {
     }
 
     fn send_ipi(&self, cpu: CpuId) {
-        self.addresses[cpu.index()].get().inspect(|thread| thread.interrupt());
+        self.thread_ids[cpu.index()].get().inspect(|thread| thread.interrupt());
     }
 
     #[inline]
@@ -89,7 +89,7 @@ impl Machine {
         let scale = (Nanos::millis(1).0 << 32) / u64::from(device.counter_khz);
         let cpus = || plan.host.topology.cpus();
         let threads = Threads {
-            addresses: cpus().map(|_| OnceLock::new()).collect(),
+            thread_ids: cpus().map(|_| OnceLock::new()).collect(),
             stolen: cpus().map(|_| 0.into()).collect(),
             ring: zeroed_words(Ring::bytes(RING_SLOTS) / 8),
             failure: OnceLock::new(),
@@ -128,7 +128,7 @@ impl Machine {
     /// Runs the plan, once, with its CPUs on those of Linux's that `pins` lists. Meanwhile this thread calls
     /// `watch` again and again, which may interrupt the run.
     pub fn run(&self, pins: &[u32], mut watch: impl FnMut() -> ControlFlow<()>) -> Result {
-        assert_eq!(pins.len(), self.host.hardware.addresses.len());
+        assert_eq!(pins.len(), self.host.hardware.thread_ids.len());
         threads::scope(|scope| {
             let spawn = |(index, &pin)| {
                 let serve = move || self.guard(|| Cpu::run(self, CpuId::from_index(index), pin));
@@ -190,7 +190,7 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        let share = self.vms.len().div_ceil(CLOSERS);
+        let share = self.vms.len().div_ceil(CLOSING_THREADS);
         threads::scope(|scope| {
             while self.vms.len() > share {
                 let some = self.vms.split_off(self.vms.len() - share);

@@ -29,12 +29,12 @@ pub fn cpu_time() -> Nanos {
 
 /// A thread of this process, as others interrupt it.
 #[derive(Clone, Copy)]
-pub struct Address {
+pub struct ThreadId {
     process: libc::pid_t,
     thread: libc::pid_t,
 }
 
-impl Address {
+impl ThreadId {
     pub fn interrupt(self) {
         // SAFETY: the call takes no pointer. It fails only if the thread has ended.
         unsafe { libc::syscall(libc::SYS_tgkill, self.process, self.thread, SIGNAL) };
@@ -43,7 +43,7 @@ impl Address {
 
 /// The calling thread.
 pub struct Thread {
-    pub address: Address,
+    pub id: ThreadId,
     timer: libc::timer_t,
     signal: libc::sigset_t,
     /// When the timer will fire.
@@ -64,14 +64,14 @@ impl Thread {
             libc::sigaddset(&mut signal, SIGNAL);
             libc::pthread_sigmask(libc::SIG_SETMASK, &all, ptr::null_mut());
 
-            let address = Address { process: libc::getpid(), thread: libc::gettid() };
+            let id = ThreadId { process: libc::getpid(), thread: libc::gettid() };
             let (mut event, mut timer): (libc::sigevent, _) = (mem::zeroed(), ptr::null_mut());
             (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
-            event.sigev_notify_thread_id = address.thread;
+            event.sigev_notify_thread_id = id.thread;
             check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))
                 .or_cannot("create a timer")
                 .map_err(|error| error.help("each counts as a pending signal: raise `ulimit -i`"))?;
-            Ok(Self { address, timer, signal, alarm: Nanos::MAX })
+            Ok(Self { id, timer, signal, alarm: Nanos::MAX })
         }
     }
 
@@ -102,11 +102,11 @@ impl Thread {
         self.take(Some(&timespec(Nanos::ZERO)));
     }
 
-    fn take(&mut self, patience: Option<&libc::timespec>) {
+    fn take(&mut self, timeout: Option<&libc::timespec>) {
         // SAFETY: zeros are a valid `siginfo_t`, which the call fills in. It only reads the rest.
         let info = unsafe {
             let mut info: libc::siginfo_t = mem::zeroed();
-            libc::sigtimedwait(&self.signal, &mut info, patience.map_or(ptr::null(), ptr::from_ref));
+            libc::sigtimedwait(&self.signal, &mut info, timeout.map_or(ptr::null(), ptr::from_ref));
             info
         };
         if info.si_code == libc::SI_TIMER {

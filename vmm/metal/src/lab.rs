@@ -34,8 +34,8 @@ pub fn ring() -> Ring<'static> {
 }
 
 /// Shows the lab that the machine has not hung.
-pub fn pulse() {
-    mailbox().bump(Word::Pulse);
+pub fn heartbeat() {
+    mailbox().bump(Word::Heartbeat);
 }
 
 /// Whether the user has asked to end the run.

@@ -48,7 +48,7 @@ fn lagvisor_main(mut cpu: Cpu) -> ! {
     if cpu.id() == FIRST {
         boot(&mut cpu);
     } else {
-        lab::pulse();
+        lab::heartbeat();
         ARRIVED.fetch_add(1, SeqCst);
         send_ipi(FIRST);
     }
@@ -64,7 +64,7 @@ fn boot(cpu: &mut Cpu) {
     let vms: &[Vm] = vms.collect::<Vec<_>>().leak();
     for vm in vms {
         vm.boot(cpu);
-        lab::pulse();
+        lab::heartbeat();
     }
     RUN.call_once(|| match plan.host.clock {
         Clock::Real => Run::Real(RealRun::new(&plan, vms, counter_scale())),

@@ -41,7 +41,7 @@ impl Hardware for Machine {
     }
 
     fn wait_for_reader(&self) -> ControlFlow<()> {
-        lab::pulse();
+        lab::heartbeat();
         ControlFlow::Continue(())
     }
 }
@@ -69,7 +69,7 @@ impl RealRun {
         Self { vmm, vms, machine, scale, started: false.into(), serving: cpus.into() }
     }
 
-    /// The rest of a CPU's life. The first CPU starts the clock, so it must come last.
+    /// Runs `cpu` until the machine is switched off. The first CPU starts the clock, so it must call this last.
     pub fn serve(&self, mut cpu: Cpu) -> ! {
         let id = cpu.id();
         if id == FIRST {
@@ -79,7 +79,7 @@ impl RealRun {
             cpu.wait();
         }
 
-        let mut server = Server {
+        let mut cpu_loop = CpuLoop {
             run: self,
             cpu,
             doorbell: self.machine.doorbell(id),
@@ -87,12 +87,12 @@ impl RealRun {
             mailbox_due: if id == FIRST { Nanos::ZERO } else { Nanos::MAX },
             flush_due: Nanos::ZERO,
         };
-        server.serve();
+        cpu_loop.serve();
         if self.serving.fetch_sub(1, SeqCst) == 1 {
             lab::finish();
         }
         loop {
-            server.cpu.wait();
+            cpu_loop.cpu.wait();
         }
     }
 
@@ -105,7 +105,7 @@ impl RealRun {
 }
 
 /// One CPU's part in the run.
-struct Server<'a> {
+struct CpuLoop<'a> {
     run: &'a RealRun,
     cpu: Cpu,
     doorbell: &'a Doorbell,
@@ -117,11 +117,11 @@ struct Server<'a> {
     flush_due: Nanos,
 }
 
-impl Server<'_> {
+impl CpuLoop<'_> {
     fn serve(&mut self) {
         let mut exit = None;
         loop {
-            // The step will see whatever the kicks so far were for. A later one ends the wait that follows.
+            // The step handles all earlier kicks. A later one ends the wait that follows.
             self.doorbell.reset();
             match self.run.vmm.step(self.cpu.id(), exit.take()) {
                 Action::Compute { until } => while self.time_before(until).is_some() {},
@@ -160,7 +160,7 @@ impl Server<'_> {
         let now = self.run.machine.now();
         if now >= self.mailbox_due {
             self.mailbox_due = now + MAILBOX_INTERVAL;
-            lab::pulse();
+            lab::heartbeat();
             if lab::interrupted() {
                 self.run.vmm.interrupt();
             }

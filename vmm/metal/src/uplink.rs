@@ -37,12 +37,12 @@ struct Uplink {
 ///
 /// If it has none, or that one breaks the rules. It is QEMU's, and trusted as QEMU is.
 pub fn open() -> Box<dyn Link> {
-    let bus = at_once(find_device(DEVICE_ID)).expect("the machine has a virtio-net device");
+    let bus = block_on(find_device(DEVICE_ID)).expect("the machine has a virtio-net device");
     let memory = alloc::vec![0u8; CONFIG.dma_bytes()].leak();
     let base = NonNull::from(memory).cast();
     // SAFETY: the memory is initialised, is never freed, and has no other user.
     let dma = unsafe { Dma::new(base, CONFIG.dma_bytes(), device_address(base)) };
-    let mut net = trust(at_once(Net::open(&bus, &CONFIG, dma)));
+    let mut net = or_panic(block_on(Net::open(&bus, &CONFIG, dma)));
     let (mut receiver, sender) = net.pairs.remove(0);
     receiver.disarm();
     Box::new(Uplink { bus, receiver, sender })
@@ -54,7 +54,7 @@ impl Link for Uplink {
     }
 
     fn send(&mut self, frame: &[u8]) -> Delivery {
-        trust(self.sender.reclaim(drop));
+        or_panic(self.sender.reclaim(drop));
         if self.sender.free() == 0 {
             return Delivery::Full;
         }
@@ -63,30 +63,30 @@ impl Link for Uplink {
             Checksum::Complete
         });
         if self.sender.needs_kick() {
-            at_once(self.bus.notify(transmit_queue(0)));
+            block_on(self.bus.notify(transmit_queue(0)));
         }
         Delivery::Done
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {
-        let length = trust(self.receiver.receive(|_, frame| {
+        let length = or_panic(self.receiver.receive(|_, frame| {
             let length = frame.len().min(buffer.len());
             buffer[..length].copy_from_slice(&frame[..length]);
             length
         }));
         if self.receiver.needs_kick() {
-            at_once(self.bus.notify(receive_queue(0)));
+            block_on(self.bus.notify(receive_queue(0)));
         }
         length
     }
 }
 
-fn trust<T>(result: Result<T, lagvisor_virtio::Error>) -> T {
+fn or_panic<T>(result: Result<T, lagvisor_virtio::Error>) -> T {
     result.unwrap_or_else(|error| panic!("cannot drive QEMU's virtio-net: {error}"))
 }
 
 /// The machine's bus answers without suspending.
-fn at_once<T>(future: impl Future<Output = T>) -> T {
+fn block_on<T>(future: impl Future<Output = T>) -> T {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(value) => value,
         Poll::Pending => unreachable!("the bus never waits"),

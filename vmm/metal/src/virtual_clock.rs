@@ -1,8 +1,8 @@
-//! A run on the virtual clock: the CPUs take turns, in the order that the simulator's [`Agenda`] gives.
+//! A run on the virtual clock: the CPUs take turns, in the order that the simulator's [`EventQueue`] gives.
 //!
-//! The CPU that holds the baton steps the VMM and enters guests, in no time, until it is told to compute
-//! or idle. It then parks in the agenda, wakes the CPU that is due next by an IPI, and sleeps. Time is
-//! only what the agenda says, so waiting for the lab to drain a ring costs none, and no record is lost.
+//! One CPU runs at a time. It steps the VMM and enters guests until it is told to compute or idle. It then parks
+//! in the queue, wakes the CPU that is due next by an IPI, and sleeps. Only the queue advances the clock, so
+//! waiting for the lab to drain a ring takes no time, and no record is lost.
 
 use alloc::sync::Arc;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,16 +12,16 @@ use lagvisor_abi::{Plan, Record};
 use lagvisor_arch::{Cpu, send_ipi};
 use lagvisor_runtime::{Mutex, Platform};
 use lagvisor_sched::{CpuId, Nanos};
-use lagvisor_vmm::{Action, Agenda, Vmm};
+use lagvisor_vmm::{Action, EventQueue, Vmm};
 
 use crate::vm::Vm;
 use crate::watchdog::Watchdog;
 use crate::{FIRST, lab};
 
 struct Machine {
-    /// Only the holder of the baton takes the lock.
-    agenda: Mutex<Agenda>,
-    /// The agenda's time, which is read far more often than it changes.
+    /// Only the running CPU takes the lock.
+    events: Mutex<EventQueue>,
+    /// The queue's time, which is read far more often than it changes.
     now: AtomicU64,
 }
 
@@ -31,12 +31,12 @@ impl Platform for Machine {
     }
 
     fn kick(&self, cpu: CpuId) {
-        self.agenda.lock().kick(cpu);
+        self.events.lock().kick(cpu);
     }
 
     fn record(&self, record: Record) {
         while !lab::ring().try_push(&record) {
-            lab::pulse();
+            lab::heartbeat();
         }
     }
 }
@@ -46,31 +46,32 @@ pub struct VirtualRun {
     vmm: Vmm,
     vms: &'static [Vm],
     machine: Arc<Machine>,
-    baton: AtomicU16,
+    /// The CPU whose turn it is.
+    running: AtomicU16,
 }
 
 impl VirtualRun {
     pub fn new(plan: &Plan, vms: &'static [Vm]) -> Self {
-        let agenda = Agenda::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
-        let machine = Arc::new(Machine { agenda: Mutex::new(agenda), now: 0.into() });
+        let events = EventQueue::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
+        let machine = Arc::new(Machine { events: Mutex::new(events), now: 0.into() });
         let vmm = Vmm::new(plan, vms.iter().map(|vm| vm.window.clone()).collect(), machine.clone());
-        Self { vmm, vms, machine, baton: u16::MAX.into() }
+        Self { vmm, vms, machine, running: u16::MAX.into() }
     }
 
-    /// The rest of a CPU's life. The first CPU starts the clock, so it must come last.
+    /// Runs `cpu` until the machine is switched off. The first CPU starts the clock, so it must call this last.
     pub fn serve(&self, mut cpu: Cpu) -> ! {
         let id = cpu.id();
         let mut cpu = Watchdog::new(&mut cpu);
         if id == FIRST {
-            self.pass_baton(id);
+            self.run_next(id);
         }
         loop {
-            while self.baton.load(Acquire) != id.0 {
+            while self.running.load(Acquire) != id.0 {
                 cpu.wait();
             }
             let until = self.take_turn(id, &mut cpu);
-            self.machine.agenda.lock().park(id, until);
-            self.pass_baton(id);
+            self.machine.events.lock().park(id, until);
+            self.run_next(id);
         }
     }
 
@@ -78,7 +79,7 @@ impl VirtualRun {
     fn take_turn(&self, id: CpuId, cpu: &mut Watchdog<'_>) -> Nanos {
         let mut exit = None;
         loop {
-            lab::pulse();
+            lab::heartbeat();
             if lab::interrupted() {
                 self.vmm.interrupt();
             }
@@ -96,16 +97,16 @@ impl VirtualRun {
     /// A guest cannot wait for the lab, so it is entered only with half of its ring free.
     fn make_room(&self, vm: usize) {
         while self.vms[vm].window.ring().needs_reading() {
-            lab::pulse();
+            lab::heartbeat();
         }
     }
 
-    fn pass_baton(&self, from: CpuId) {
-        let mut agenda = self.machine.agenda.lock();
-        let next = agenda.next().expect("no CPU waits past the end of the run");
-        self.machine.now.store(agenda.now().0, Relaxed);
-        drop(agenda);
-        self.baton.store(next.0, Release);
+    fn run_next(&self, from: CpuId) {
+        let mut events = self.machine.events.lock();
+        let next = events.next().expect("no CPU waits past the end of the run");
+        self.machine.now.store(events.now().0, Relaxed);
+        drop(events);
+        self.running.store(next.0, Release);
         if next != from {
             send_ipi(next);
         }

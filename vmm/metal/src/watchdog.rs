@@ -11,12 +11,12 @@ use lagvisor_vmm::Exit;
 use crate::lab;
 use crate::vm::Vcpu;
 
-/// How often to look while all is well. Setting the timer wakes a thread of QEMU's, so it is left running.
-const GLANCE: Nanos = Nanos::millis(200);
-/// How often to look at a guest that has been seen running. If QEMU itself is kept off the CPU, however
-/// long, that is one tick: so ticks measure the time that the guest really had.
+/// The timer's period while guests make hypercalls. Setting the timer wakes a thread of QEMU's, so it is left running.
+const IDLE_TICK: Nanos = Nanos::millis(200);
+/// Its period once it has interrupted a guest. A pause of QEMU, however long, is one tick, so the ticks
+/// measure the time that the guest really had.
 const TICK: Nanos = Nanos::millis(1);
-const MOST_TICKS: u32 = 2000;
+const TICK_LIMIT: u32 = 2000;
 
 /// A CPU, and whether its timer is set.
 pub struct Watchdog<'a> {
@@ -32,9 +32,9 @@ impl<'a> Watchdog<'a> {
     /// Runs `vcpu` until it makes a hypercall or goes wrong.
     pub fn run(&mut self, mut vcpu: Vcpu) -> Exit {
         let mut ticks = 0;
-        while ticks < MOST_TICKS {
+        while ticks < TICK_LIMIT {
             if !core::mem::replace(&mut self.set, true) {
-                self.cpu.set_timer(if ticks == 0 { GLANCE } else { TICK });
+                self.cpu.set_timer(if ticks == 0 { IDLE_TICK } else { TICK });
             }
             match vcpu.enter(self.cpu) {
                 Trap::Hypercall(registers) => return Exit::Hypercall(registers),
@@ -42,7 +42,7 @@ impl<'a> Watchdog<'a> {
                 Trap::Interrupt(Interrupt::Ipi) => {}
                 Trap::Interrupt(Interrupt::Timer) => {
                     (self.set, ticks) = (false, ticks + 1);
-                    lab::pulse();
+                    lab::heartbeat();
                 }
             }
         }

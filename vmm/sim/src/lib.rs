@@ -15,7 +15,7 @@ use lagvisor_guest::Guest;
 use lagvisor_runtime::{Mutex, Platform};
 use lagvisor_sched::{CpuId, Nanos};
 pub use lagvisor_vmm::Watchdog;
-use lagvisor_vmm::{Action, Agenda, Exit, Vmm};
+use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 
 /// Takes each record. `Break` interrupts the run.
 pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
@@ -87,11 +87,11 @@ pub fn run_in_batches(
     let guests: Vec<_> = plan.vms.iter().zip(windows).map(boot).collect();
     let mut readers: Vec<_> = guests.iter().map(|_| RingReader::default()).collect();
     let vmm = Vmm::new(plan, windows.to_vec(), machine.clone());
-    let mut agenda = Agenda::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
+    let mut events = EventQueue::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
 
     let (mut interrupted, mut steps) = (false, 0u16);
-    while let Some(cpu) = agenda.next() {
-        machine.now.store(agenda.now().0, Relaxed);
+    while let Some(cpu) = events.next() {
+        machine.now.store(events.now().0, Relaxed);
         let mut exit = None;
         let until = loop {
             if interrupted {
@@ -100,7 +100,7 @@ pub fn run_in_batches(
             let action = vmm.step(cpu, exit);
             let Outbox { kicks, records } = &mut *machine.outbox.lock();
             while let Some(cpu) = kicks.pop() {
-                agenda.kick(cpu);
+                events.kick(cpu);
             }
             steps = steps.wrapping_add(1);
             if records.len() >= size || steps == 0 {
@@ -120,6 +120,6 @@ pub fn run_in_batches(
                 }
             }
         };
-        agenda.park(cpu, until);
+        events.park(cpu, until);
     }
 }

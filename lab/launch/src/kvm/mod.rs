@@ -17,9 +17,9 @@ use super::images;
 use super::merge::Merge;
 use crate::{interrupt, limits};
 
-/// The pause between looks at the rings. Each may take a core from one of the run's CPUs.
-const NAP: Duration = Duration::from_millis(4);
-/// With this many records in one look, the next is not put off.
+/// The pause between two rounds of draining. Each round may take a core from one of the run's CPUs.
+const POLL_INTERVAL: Duration = Duration::from_millis(4);
+/// After a round with this many records, the next begins at once.
 const MANY_RECORDS: usize = 8192;
 
 pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
@@ -27,8 +27,8 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let images = images::guests(Arch::X86_64, plan)?;
     let images: Vec<&[u8]> = images.iter().map(AsRef::as_ref).collect();
     let tap = plan.switch.tap.as_deref().map(Tap::open).transpose();
-    let tap = tap.map_err(|error| tell(Error::input, error).at("--tap"))?;
-    let failed = |error| tell(Error::failed, error);
+    let tap = tap.map_err(|error| convert_error(Error::input, error).at("--tap"))?;
+    let failed = |error| convert_error(Error::failed, error);
     let machine =
         Machine::new(Device::open().map_err(failed)?, plan, &images, tap.clone()).map_err(failed)?;
 
@@ -37,7 +37,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         let records = merge.drain();
         let flow = merge.deliver(sink);
         if records < MANY_RECORDS {
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
         if interrupt::requested() { ControlFlow::Break(()) } else { flow }
     });
@@ -49,7 +49,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     outcome.map_err(failed)
 }
 
-fn tell(kind: fn(String) -> Error, error: lagvisor_kvm::Error) -> Error {
+fn convert_error(kind: fn(String) -> Error, error: lagvisor_kvm::Error) -> Error {
     match (kind(error.cause), error.help, error.errno) {
         (error, Some(help), _) => error.help(help),
         (error, None, Some(errno)) => limits::with_help(error, &std::io::Error::from_raw_os_error(errno)),

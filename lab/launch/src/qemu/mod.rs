@@ -25,12 +25,12 @@ use super::merge::Merge;
 use super::panics::Panic;
 use crate::interrupt;
 
-/// The pause between looks at the machine. Each may take a core from one of its CPUs.
-const NAP: Duration = Duration::from_millis(4);
-/// With this many records in one look, the next is not put off.
+/// The pause between two rounds of draining. Each round may take a core from one of the machine's CPUs.
+const POLL_INTERVAL: Duration = Duration::from_millis(4);
+/// After a round with this many records, the next begins at once.
 const MANY_RECORDS: usize = 8192;
-/// How long the machine may go without a pulse.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the machine may go without a heartbeat.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let cpus = plan.host.topology.cpu_count();
@@ -54,17 +54,17 @@ fn watch(
     merge: &mut Merge<'_>,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
-    let (mut pulse, mut silence) = (0, Duration::ZERO);
+    let (mut heartbeat, mut silence) = (0, Duration::ZERO);
     loop {
         let round = Instant::now();
-        // The hypervisor switches the machine off after its last word, so look in this order.
-        let death = qemu.death();
+        // The hypervisor sets its flags and then switches the machine off, so check for the exit first.
+        let exit_error = qemu.exit_error();
         if mailbox.get(Word::Finished) != 0 {
             return Ok(());
         } else if mailbox.get(Word::Panicked) != 0 {
             return Err(Panic::printed(&mailbox.console()).blame(&plan.host));
-        } else if let Some(death) = death {
-            return Err(death);
+        } else if let Some(exit_error) = exit_error {
+            return Err(exit_error);
         }
 
         let records = merge.drain();
@@ -72,21 +72,21 @@ fn watch(
             mailbox.set(Word::Interrupt, 1);
         }
         if records < MANY_RECORDS {
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
 
         // A long round is our own delay, such as Ctrl-Z or a full pipe, and says little about the machine.
-        silence += round.elapsed().min(25 * NAP);
-        if std::mem::replace(&mut pulse, mailbox.get(Word::Pulse)) != pulse {
+        silence += round.elapsed().min(25 * POLL_INTERVAL);
+        if std::mem::replace(&mut heartbeat, mailbox.get(Word::Heartbeat)) != heartbeat {
             silence = Duration::ZERO;
             qemu.drop_boot_files();
-        } else if silence > PATIENCE {
-            let when = if pulse == 0 { "before the hypervisor started" } else { "during the run" };
-            let seconds = PATIENCE.as_secs();
+        } else if silence > HEARTBEAT_TIMEOUT {
+            let when = if heartbeat == 0 { "before the hypervisor started" } else { "during the run" };
+            let seconds = HEARTBEAT_TIMEOUT.as_secs();
             return Err(
                 qemu.failure(&format!("hung {when}: it showed no progress for {seconds} s, and was stopped"))
             );
-        } else if silence > PATIENCE / 10 && interrupt::requested() {
+        } else if silence > HEARTBEAT_TIMEOUT / 10 && interrupt::requested() {
             return Err(qemu.failure("did not answer when the run was interrupted, and was stopped"));
         }
     }

@@ -45,7 +45,7 @@ impl Qemu {
             let log = files::anonymous()?;
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
             let inherited = boot_files.iter().map(BootFile::file).chain([ram.file()]);
-            tie_to_us(&mut command, inherited.map(File::as_raw_fd).collect());
+            bind_to_parent(&mut command, inherited.map(File::as_raw_fd).collect());
             let child = command.spawn()?;
             job_control::add(child.id());
             Ok(Self { program: program.clone(), child, log, boot_files })
@@ -68,7 +68,7 @@ impl Qemu {
     }
 
     /// If it has exited, the error that says so.
-    pub fn death(&mut self) -> Option<Error> {
+    pub fn exit_error(&mut self) -> Option<Error> {
         let status = self.child.try_wait().ok()??;
         job_control::remove(self.child.id());
         Some(self.failure(&format!("ended before the run did ({status})")))
@@ -116,7 +116,7 @@ fn arguments(arch: Arch, plan: &Plan, ram: &Ram) -> String {
 }
 
 /// Lets the child inherit `files`, keeps the terminal's Ctrl-C from it, and has it die with this thread.
-fn tie_to_us(command: &mut Command, files: Vec<libc::c_int>) {
+fn bind_to_parent(command: &mut Command, files: Vec<libc::c_int>) {
     let parent = std::process::id();
     let prepare = move || {
         // SAFETY: these calls take no pointers, and act on the child alone.

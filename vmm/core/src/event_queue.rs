@@ -1,13 +1,13 @@
 //! The modelled clock: which CPU is next, and when. The simulator and the virtual clock share it.
 //!
-//! One CPU runs at a time, in no time. Of those that are due at the same instant, the lowest goes first.
+//! One CPU runs at a time, and the clock does not advance while it does. Ties go to the lowest CPU number.
 
 use alloc::vec;
 use alloc::vec::Vec;
 
 use lagvisor_sched::{CpuId, Nanos};
 
-/// A time, and below it a CPU, so that one comparison orders two.
+/// A time in the high bits and a CPU in the low bits, so that one comparison orders by both.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Due(u128);
 
@@ -24,7 +24,7 @@ impl Due {
 }
 
 /// When each CPU is due, in a tournament tree. All are due at time 0.
-pub struct Agenda {
+pub struct EventQueue {
     /// Node `n` holds the earlier of `2n` and `2n + 1`; the second half is the CPUs.
     tree: Vec<Due>,
     now: Nanos,
@@ -33,16 +33,16 @@ pub struct Agenda {
     running: Option<(CpuId, Nanos)>,
 }
 
-impl Agenda {
-    /// An agenda for `cpus` CPUs, on which a kick takes `kick` to arrive.
+impl EventQueue {
+    /// A queue for `cpus` CPUs, on which a kick takes `kick` to arrive.
     pub fn new(cpus: usize, kick: Nanos) -> Self {
         let tree = vec![Due::new(Nanos::MAX, CpuId(0)); 2 * cpus.next_power_of_two()];
-        let mut agenda = Self { tree, now: Nanos::ZERO, kick, running: None };
-        (0..cpus).for_each(|cpu| agenda.set(CpuId::from_index(cpu), Nanos::ZERO));
-        agenda
+        let mut events = Self { tree, now: Nanos::ZERO, kick, running: None };
+        (0..cpus).for_each(|cpu| events.set(CpuId::from_index(cpu), Nanos::ZERO));
+        events
     }
 
-    /// The present.
+    /// The current time.
     #[inline]
     pub fn now(&self) -> Nanos {
         self.now
@@ -74,7 +74,10 @@ impl Agenda {
         if let Some((stopped, _)) = self.running.take() {
             self.set(stopped, Nanos::MAX);
         }
-        let (at, cpu) = Some(self.tree[1].parts()).filter(|(at, _)| *at != Nanos::MAX)?;
+        let (at, cpu) = self.tree[1].parts();
+        if at == Nanos::MAX {
+            return None;
+        }
         (self.now, self.running) = (at, Some((cpu, Nanos::MAX)));
         Some(cpu)
     }
@@ -96,13 +99,13 @@ mod tests {
 
     #[test]
     fn cpus_come_by_time_then_number_and_a_kick_brings_one_forward() {
-        let (mut agenda, mut order) = (Agenda::new(3, Nanos(2)), Vec::new());
-        while let Some(cpu) = agenda.next() {
-            order.push((agenda.now().0, cpu.0));
-            match (agenda.now().0, cpu.0) {
-                (0, 0) => agenda.park(cpu, Nanos(50)),
-                (0, _) => agenda.park(cpu, Nanos(10)),
-                (10, 2) => agenda.kick(CpuId(0)),
+        let (mut events, mut order) = (EventQueue::new(3, Nanos(2)), Vec::new());
+        while let Some(cpu) = events.next() {
+            order.push((events.now().0, cpu.0));
+            match (events.now().0, cpu.0) {
+                (0, 0) => events.park(cpu, Nanos(50)),
+                (0, _) => events.park(cpu, Nanos(10)),
+                (10, 2) => events.kick(CpuId(0)),
                 _ => {}
             }
         }

@@ -1,4 +1,4 @@
-//! A carrier is a KVM vCPU that belongs to one thread, and runs whichever of its VM's vCPUs that thread is given.
+//! A KVM vCPU belongs to one thread, and runs whichever of its VM's vCPUs the scheduler gives that thread.
 //!
 //! Moving a KVM vCPU to another thread waits for an RCU grace period on Linux 6.12: some 16 ms. So none ever
 //! moves. A guest's whole state is its general registers, and those travel in the page that KVM shares with
@@ -21,27 +21,27 @@ use crate::{Device, thread, tsc};
 
 const KVM_SET_SIGNAL_MASK: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0x8b, size_of::<kvm_signal_mask>() as u32);
 
-pub struct Carrier<'a> {
+pub struct KvmVcpu<'a> {
     fd: VcpuFd,
     vm: &'a Vm,
     cpu: CpuId,
 }
 
-impl<'a> Carrier<'a> {
-    /// The carrier of `vm` on the host's `cpu`.
+impl<'a> KvmVcpu<'a> {
+    /// The one for `vm` on the host's `cpu`.
     pub fn new(device: &Device, vm: &'a Vm, cpu: CpuId) -> Result<Self> {
         let mut fd = vm.memory.machine.create_vcpu(cpu.0.into()).or_cannot("create a KVM vCPU")?;
         fd.set_cpuid2(&device.cpuid).or_cannot("set a KVM vCPU's features")?;
         let special = fd.get_sregs().map(|reset| ring0::special_registers(reset, cpu, vm.memory.root));
         special.and_then(|special| fd.set_sregs(&special)).or_cannot("put a KVM vCPU in ring 3")?;
         tsc::share(&fd)?;
-        admit_signal(&fd).or_cannot("set a KVM vCPU's signal mask")?;
+        unblock_signal_in_guest(&fd).or_cannot("set a KVM vCPU's signal mask")?;
         fd.set_sync_valid_reg(SyncReg::Register);
         Ok(Self { fd, vm, cpu })
     }
 
-    /// Whether its VM has yet to go wrong. A carrier that has seen a fault is left in ring 0.
-    pub fn is_sound(&self) -> bool {
+    /// False once its VM has faulted, which leaves a KVM vCPU in ring 0.
+    pub fn is_usable(&self) -> bool {
         self.vm.fault.get().is_none()
     }
 
@@ -127,7 +127,7 @@ fn host_error(exit: &str, code: u64) -> Error {
 }
 
 /// Has [`thread::SIGNAL`], which the thread keeps blocked, end `KVM_RUN`.
-fn admit_signal(fd: &VcpuFd) -> io::Result<()> {
+fn unblock_signal_in_guest(fd: &VcpuFd) -> io::Result<()> {
     #[repr(C, packed)]
     struct Mask {
         bytes: u32,
