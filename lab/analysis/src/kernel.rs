@@ -5,7 +5,7 @@ use lagvisor_report::{Counters, Precision, Stats};
 use lagvisor_sched::{Block, Event, Nanos, TaskId};
 
 use super::Tally;
-use super::steal::Steal;
+use super::run_clock::Steal;
 
 /// How far a thread has come.
 #[derive(Clone, Copy, Default)]

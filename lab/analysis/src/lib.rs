@@ -13,17 +13,17 @@ mod kernel;
 mod net;
 pub mod promises;
 mod run;
+mod run_clock;
 mod setup_phase;
-mod steal;
+mod statistics;
 pub mod story;
-mod tally;
 
 use lagvisor_abi::{Record, Source};
 use lagvisor_base::error::Result;
 
 pub use self::incidents::describe;
 pub use self::run::{Analysis, ending_name};
-pub use self::tally::Tally;
+pub use self::statistics::Tally;
 
 /// Watches a run beside its analysis, as a trace's writer does.
 pub trait Observer {

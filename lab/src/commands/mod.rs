@@ -5,6 +5,7 @@ mod check;
 mod compare;
 mod doctor;
 mod explain;
+mod focus;
 mod import;
 mod list;
 mod manual;

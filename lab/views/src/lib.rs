@@ -17,7 +17,7 @@ use lagvisor_report::Report;
 use lagvisor_scenario::{Launcher, Setup, Target};
 
 use crate::page::Page;
-use crate::timeline::{Cast, Perfetto, Recording, Reel, RunTimeline, Timeline};
+use crate::timeline::{Layout, MarkBuffer, Perfetto, Recording, RunTimeline, Timeline};
 
 /// A pick is explained with a record for each candidate, so a kernel with more tasks a CPU is not asked to.
 const MOST_EXPLAINED: usize = 32;
@@ -82,7 +82,7 @@ impl<W: Write> Views<W> {
         run: impl FnOnce(&mut [&mut dyn Observer]) -> Result<Outcome>,
     ) -> Result<(Outcome, Vec<Story>)> {
         let mut witness = RunWitness::new(setup);
-        let mut drawn = self.timeline(|| Cast::of(setup)).map(|timeline| RunTimeline::new(timeline, setup));
+        let mut drawn = self.timeline(|| Layout::of(setup)).map(|timeline| RunTimeline::new(timeline, setup));
         let outcome = match &mut drawn {
             Some(drawn) => run(&mut [&mut witness, drawn]),
             None => run(&mut [&mut witness]),
@@ -95,11 +95,11 @@ impl<W: Write> Views<W> {
     }
 
     /// The timeline of the next run, if one is wanted.
-    pub fn timeline(&mut self, cast: impl FnOnce() -> Cast) -> Option<Timeline<'_>> {
+    pub fn timeline(&mut self, layout: impl FnOnce() -> Layout) -> Option<Timeline<'_>> {
         self.are_wanted().then(|| {
             Timeline::new(
-                cast(),
-                self.page.is_some().then(Reel::default),
+                layout(),
+                self.page.is_some().then(MarkBuffer::default),
                 self.perfetto.as_mut().map(|it| it as _),
             )
         })

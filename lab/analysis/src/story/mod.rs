@@ -3,10 +3,10 @@
 //! A story needs only wake-ups and switches, so Linux's traces have one too. Where the scheduler recorded
 //! its reasons they are quoted; where it did not, none is guessed.
 
+mod finder;
 mod history;
 mod run;
 mod telling;
-mod witness;
 pub mod words;
 
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use std::sync::Arc;
 use lagvisor_abi::Source;
 use lagvisor_sched::{CpuId, CpuSet, Finding, Migration, Nanos, Placement, Preemption, Reason, TaskId};
 
+pub use self::finder::Witness;
 use self::history::Scene;
 pub use self::run::RunWitness;
-pub use self::witness::Witness;
 use self::words::Standing;
 
 /// What users call the tasks and CPUs of each kernel.

@@ -1,6 +1,5 @@
 //! `lagvisor explain`: a run's decisions, with the numbers and reasons that the scheduler recorded.
 
-mod focus;
 mod narrator;
 mod passage;
 
@@ -14,8 +13,8 @@ use lagvisor_launch::interrupt;
 use lagvisor_scenario::IgnoredSettings;
 use lagvisor_sched::Nanos;
 
-use self::focus::{Focus, FocusOptions};
 use self::narrator::Narrator;
+use super::focus::{Focus, FocusOptions};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use crate::{input, output, running};
 

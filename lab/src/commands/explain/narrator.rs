@@ -13,8 +13,8 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{CpuId, Event, Finding, Mechanism, Migration, Nanos, Reason, TaskId, Weight};
 
-use super::focus::Focus;
 use super::passage::{Candidate, Deed, Passage};
+use crate::commands::focus::Focus;
 
 /// How many passages are held back.
 const HELD: usize = 4096;

@@ -13,7 +13,7 @@ use lagvisor_sched::{
     VirtualTime, Weight,
 };
 
-use super::focus::Focus;
+use crate::commands::focus::Focus;
 
 /// The most candidates that the scheduler records for one pick: the winner, and the first in line.
 const MOST_CANDIDATES: usize = 33;

@@ -4,7 +4,7 @@ use lagvisor_analysis::Tally;
 use lagvisor_analysis::story::Witness;
 use lagvisor_report::{Precision, Stats};
 use lagvisor_sched::{Block, CpuId, Nanos, TaskId};
-use lagvisor_views::timeline::{Actor, Lane, Standings, Timeline, Why};
+use lagvisor_views::timeline::{Lane, Standings, TaskLabel, Timeline, Why};
 
 /// A trace tells no weights, and so no lag.
 const NO_LAGS: Standings<'static> = &|_| None;
@@ -25,21 +25,21 @@ impl<'a> Audience<'a> {
         // A trace's tasks wait for more different times than a scenario's, and each is pooled alone.
         let tasks = self.tally.add_task(Stats::default()) + 1;
         self.tally.coarsen(if tasks > 8192 { Precision::COARSEST } else { Precision::for_tasks(8 * tasks) });
-        let actor = Actor { name: String::new(), pool: String::new() };
-        self.timeline.iter_mut().for_each(|timeline| timeline.cast.tasks.push(actor.clone()));
+        let actor = TaskLabel { name: String::new(), pool: String::new() };
+        self.timeline.iter_mut().for_each(|timeline| timeline.layout.tasks.push(actor.clone()));
     }
 
     pub fn add_cpu(&mut self, number: u16) {
         self.tally.add_cpu();
         let (name, number) = (format!("CPU {number}"), number.into());
         let lane = Lane { name, group: 0, core: number, number, vcpu: None, traced: false };
-        self.timeline.iter_mut().for_each(|timeline| timeline.cast.lanes.push(lane.clone()));
+        self.timeline.iter_mut().for_each(|timeline| timeline.layout.lanes.push(lane.clone()));
     }
 
     /// `task` is called this for now.
     pub fn call(&mut self, task: TaskId, name: &str) {
         if let Some(timeline) = &mut self.timeline {
-            name.clone_into(&mut timeline.cast.tasks[task.index()].name);
+            name.clone_into(&mut timeline.layout.tasks[task.index()].name);
         }
     }
 

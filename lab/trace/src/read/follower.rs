@@ -8,7 +8,7 @@ use lagvisor_sched::{Block, CpuId, Nanos, TaskId};
 
 use super::audience::Audience;
 use super::fields::State;
-use super::roster::Roster;
+use super::ids::Roster;
 use super::scanner::{Event, Stage, Survey, What, Who};
 
 pub struct Follower<'a> {

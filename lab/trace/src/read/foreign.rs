@@ -8,12 +8,12 @@ use lagvisor_base::units::{count, plural};
 use lagvisor_report::{Cpu, Platform, Pool, Report, Stats, Task};
 use lagvisor_sched::Nanos;
 use lagvisor_views::Views;
-use lagvisor_views::timeline::{Actor, Cast};
+use lagvisor_views::timeline::{Layout, TaskLabel};
 
 use super::audience::Audience;
 use super::follower::Follower;
+use super::ids::{Labels, NAMED};
 use super::line::Unread;
-use super::roster::{Labels, NAMED};
 use super::scanner::{Scanner, Survey, WINDOW};
 use super::text::Text;
 
@@ -24,7 +24,7 @@ pub fn read(
     views: &mut Views<impl Write>,
 ) -> Result<(Report, Vec<Story>, Labels)> {
     let (mut scanner, mut events, mut more) = (Scanner::default(), Vec::new(), true);
-    let mut follower = Follower::new(Audience::new(views.timeline(Cast::flat)));
+    let mut follower = Follower::new(Audience::new(views.timeline(Layout::flat)));
     while more {
         more = scanner.fill(text, &mut events);
         let followed = events.drain(..).try_for_each(|event| follower.follow(event, &scanner.survey));
@@ -60,9 +60,10 @@ pub fn read(
         },
     });
     let tasks: Vec<_> = tasks.collect();
-    if let Some(Cast { tasks: actors, lanes, .. }) = timeline.as_mut().map(|timeline| &mut timeline.cast) {
+    if let Some(Layout { tasks: actors, lanes, .. }) = timeline.as_mut().map(|timeline| &mut timeline.layout)
+    {
         *actors =
-            tasks.iter().map(|task| Actor { name: task.name.clone(), pool: task.pool.clone() }).collect();
+            tasks.iter().map(|task| TaskLabel { name: task.name.clone(), pool: task.pool.clone() }).collect();
         lanes.iter_mut().zip(&labels.cpus).for_each(|(lane, &number)| lane.traced = is_traced(number));
     }
 

@@ -4,9 +4,9 @@ mod audience;
 mod fields;
 mod follower;
 mod foreign;
+mod ids;
 mod line;
 mod replay;
-mod roster;
 mod scanner;
 mod text;
 

@@ -11,7 +11,7 @@ use lagvisor_sched::Nanos;
 use serde::Serialize;
 
 use super::run::{Run, origin};
-use crate::timeline::Cast;
+use crate::timeline::Layout;
 
 /// Like threads are said to end unevenly if the last takes this much longer than the first.
 const UNEVEN: f64 = 1.05;
@@ -55,13 +55,13 @@ pub struct Findings {
 
 impl Findings {
     /// Adds those of the next run.
-    pub fn add(&mut self, report: &Report, cast: &Cast, stories: &[Story], names: &dyn Names) {
+    pub fn add(&mut self, report: &Report, layout: &Layout, stories: &[Story], names: &dyn Names) {
         let mut promises = HashSet::new();
         let broken = report.violations.iter().filter(|violation| promises.insert(&violation.promise));
         let found = (broken.map(|violation| breach(report, violation)))
             .chain(failure(report))
             .chain(uneven_ends(report))
-            .chain(stories.iter().map(|story| longest_wait(story, cast, names)));
+            .chain(stories.iter().map(|story| longest_wait(story, layout, names)));
         for finding in found {
             let [from, to] = [finding.from, finding.to].map(|at| at - origin(report));
             self.all.push(Finding { run: self.runs, from, to, ..finding });
@@ -95,11 +95,11 @@ impl Finding {
     }
 }
 
-fn longest_wait(story: &Story, cast: &Cast, names: &dyn Names) -> Finding {
+fn longest_wait(story: &Story, layout: &Layout, names: &dyn Names) -> Finding {
     let label = if story.source == Source::Host { "Longest wait" } else { "Longest wait in a guest" };
     Finding {
         parts: story.parts(names),
-        task: Some(cast.firsts[story.source.index()].0 as usize + story.task.index()),
+        task: Some(layout.firsts[story.source.index()].0 as usize + story.task.index()),
         from: story.from,
         to: story.to,
         ..Finding::new(Rank::LongestWait, label, story.headline(names))

@@ -75,7 +75,7 @@ impl Page {
     pub fn add(&mut self, report: &Report, recording: Recording, stories: &[Story], names: &dyn Names) {
         self.title = report.about.heading(&report.name);
         self.subtitle = format!("{} on {}", lagvisor_report::machine(report), report.platform.text);
-        self.findings.add(report, &recording.cast, stories, names);
+        self.findings.add(report, &recording.layout, stories, names);
         self.runs.push(Run::new(report, recording));
     }
 

@@ -8,7 +8,7 @@ use lagvisor_sched::Nanos;
 use serde::Serialize;
 
 use super::marks::Marks;
-use crate::timeline::{Cast, Recording};
+use crate::timeline::{Layout, Recording};
 
 /// The most pools with a histogram.
 const POOLS: usize = 200;
@@ -27,7 +27,7 @@ pub struct Run {
     end: Nanos,
     warmup: Nanos,
     #[serde(flatten)]
-    cast: Cast,
+    layout: Layout,
     /// Each task's time on a CPU.
     ran: Vec<Nanos>,
     marks: Marks,
@@ -69,8 +69,8 @@ pub fn origin(report: &Report) -> Nanos {
 }
 
 impl Run {
-    pub fn new(report: &Report, Recording { cast, reel, trends }: Recording) -> Self {
-        let (origin, (marks, gaps)) = (origin(report), reel.into_parts());
+    pub fn new(report: &Report, Recording { layout, buffer, trends }: Recording) -> Self {
+        let (origin, (marks, gaps)) = (origin(report), buffer.into_parts());
         let rates = trends.rates(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
             name,
             unit,
@@ -87,7 +87,7 @@ impl Run {
             start,
             end: start + report.elapsed_ns,
             warmup: report.warmup_ns,
-            cast,
+            layout,
             ran: report.tasks.iter().map(|task| task.stats.run_ns).collect(),
             marks: Marks::pack(marks, origin),
             gaps: gaps.into_iter().map(|gap| gap.map(|at| at - origin)).collect(),

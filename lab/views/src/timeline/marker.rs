@@ -9,7 +9,7 @@ use lagvisor_analysis::promises::Standing;
 use lagvisor_base::error::Result;
 use lagvisor_sched::{Block, Migration, Nanos, Reason};
 
-use super::{Cast, Kind, Mark, Perfetto, Recording, Reel, Trends, Why};
+use super::{Kind, Layout, Mark, MarkBuffer, Perfetto, Recording, Trends, Why};
 
 /// Says where a task stands now, if that is known.
 pub type Standings<'a> = &'a dyn Fn(u32) -> Option<Standing>;
@@ -17,10 +17,10 @@ pub type Standings<'a> = &'a dyn Fn(u32) -> Option<Standing>;
 /// One run's timeline, as it grows.
 pub struct Timeline<'a> {
     /// It may grow too, but holds each task and lane before an event names it.
-    pub cast: Cast,
+    pub layout: Layout,
     pub trends: Trends,
     /// Kept only for a page.
-    reel: Option<Reel>,
+    buffer: Option<MarkBuffer>,
     perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>,
     tasks: Vec<Task>,
     lanes: Vec<Lane>,
@@ -45,8 +45,12 @@ struct Lane {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(cast: Cast, reel: Option<Reel>, perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>) -> Self {
-        Self { cast, trends: Trends::default(), reel, perfetto, tasks: Vec::new(), lanes: Vec::new() }
+    pub fn new(
+        layout: Layout,
+        buffer: Option<MarkBuffer>,
+        perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>,
+    ) -> Self {
+        Self { layout, trends: Trends::default(), buffer, perfetto, tasks: Vec::new(), lanes: Vec::new() }
     }
 
     /// `task` became runnable on `lane`, unless it was. `by` is its waker.
@@ -151,16 +155,16 @@ impl<'a> Timeline<'a> {
     pub fn finish(mut self, at: Nanos, name: &str) -> Option<Recording> {
         (0..self.tasks.len() as u32).for_each(|task| self.close(at, task, Why::Unknown, &|_| None));
         if let Some(perfetto) = self.perfetto {
-            perfetto.end_run(name, &self.cast, &self.trends);
+            perfetto.end_run(name, &self.layout, &self.trends);
         }
-        Some(Recording { cast: self.cast, reel: self.reel?, trends: self.trends })
+        Some(Recording { layout: self.layout, buffer: self.buffer?, trends: self.trends })
     }
 
     #[inline]
     fn fit(&mut self) {
-        if self.tasks.len() < self.cast.tasks.len() || self.lanes.len() < self.cast.lanes.len() {
-            self.tasks.resize(self.cast.tasks.len(), Task::default());
-            self.lanes.resize(self.cast.lanes.len(), Lane::default());
+        if self.tasks.len() < self.layout.tasks.len() || self.lanes.len() < self.layout.lanes.len() {
+            self.tasks.resize(self.layout.tasks.len(), Task::default());
+            self.lanes.resize(self.layout.lanes.len(), Lane::default());
         }
     }
 
@@ -207,12 +211,12 @@ impl<'a> Timeline<'a> {
     }
 
     fn hand_on(&mut self, mark: Mark) {
-        if mark.kind == Kind::Turn && self.cast.lanes[mark.lane as usize].vcpu.is_none() {
+        if mark.kind == Kind::Turn && self.layout.lanes[mark.lane as usize].vcpu.is_none() {
             self.trends.busy.spread(mark.from, mark.to);
             self.trends.switches.add(mark.from, 1.0);
         }
-        self.perfetto.iter_mut().for_each(|perfetto| perfetto.mark(&mark, &self.cast));
-        self.reel.iter_mut().for_each(|reel| reel.push(mark));
+        self.perfetto.iter_mut().for_each(|perfetto| perfetto.mark(&mark, &self.layout));
+        self.buffer.iter_mut().for_each(|buffer| buffer.push(mark));
     }
 }
 
@@ -239,21 +243,21 @@ impl Mark {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Actor, Lane};
+    use super::super::{Lane, TaskLabel};
     use super::*;
 
     const NONE: Standings<'static> = &|_| None;
 
     fn timeline() -> Timeline<'static> {
-        let mut cast = Cast::flat();
-        cast.tasks = vec![Actor { name: String::new(), pool: String::new() }; 3];
-        cast.lanes =
+        let mut layout = Layout::flat();
+        layout.tasks = vec![TaskLabel { name: String::new(), pool: String::new() }; 3];
+        layout.lanes =
             vec![Lane { name: String::new(), group: 0, core: 0, number: 0, vcpu: None, traced: true }; 2];
-        Timeline::new(cast, Some(Reel::default()), None)
+        Timeline::new(layout, Some(MarkBuffer::default()), None)
     }
 
     fn marks(timeline: Timeline<'_>, end: u64) -> Vec<Mark> {
-        timeline.finish(Nanos(end), "").unwrap().reel.into_parts().0
+        timeline.finish(Nanos(end), "").unwrap().buffer.into_parts().0
     }
 
     #[test]

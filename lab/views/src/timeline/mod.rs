@@ -3,10 +3,10 @@
 //! Events become [`Mark`]s, each of which can be drawn without the others. Tasks and lanes are numbered
 //! across all kernels, the host's first, so a task's number is its place in the report.
 
-mod cast;
+mod buffer;
+mod layout;
 mod marker;
 mod perfetto;
-mod reel;
 mod run;
 mod series;
 
@@ -14,10 +14,10 @@ use std::fmt;
 
 use lagvisor_sched::{Block, Migration, Nanos, Placement, Reason};
 
-pub use self::cast::{Actor, Cast, Lane};
+pub use self::buffer::MarkBuffer;
+pub use self::layout::{Lane, Layout, TaskLabel};
 pub use self::marker::{Standings, Timeline};
 pub use self::perfetto::Perfetto;
-pub use self::reel::Reel;
 pub use self::run::RunTimeline;
 pub use self::series::Trends;
 
@@ -87,7 +87,7 @@ impl fmt::Display for Why {
 
 /// All that a page needs of one run, beside its report.
 pub struct Recording {
-    pub cast: Cast,
-    pub reel: Reel,
+    pub layout: Layout,
+    pub buffer: MarkBuffer,
     pub trends: Trends,
 }

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::Nanos;
 
-use super::{Cast, Kind, Mark, Trends, Why};
+use super::{Kind, Layout, Mark, Trends, Why};
 
 /// A counter has at most about this many values.
 const COUNTS: usize = 1024;
@@ -59,17 +59,17 @@ impl<W: Write + ?Sized> Perfetto<W> {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    pub(super) fn mark(&mut self, mark: &Mark, cast: &Cast) {
+    pub(super) fn mark(&mut self, mark: &Mark, layout: &Layout) {
         self.flows += 1;
         let (base, flow) = (self.base, self.flows);
-        self.write(|out| Events { out, cast, base }.mark(mark, flow));
+        self.write(|out| Events { out, layout, base }.mark(mark, flow));
     }
 
     /// Names what the marks were drawn on, and makes way for another run. `name` may be empty.
-    pub(super) fn end_run(&mut self, name: &str, cast: &Cast, trends: &Trends) {
+    pub(super) fn end_run(&mut self, name: &str, layout: &Layout, trends: &Trends) {
         let base = self.base;
         self.write(|out| {
-            let mut events = Events { out, cast, base };
+            let mut events = Events { out, layout, base };
             events.names(name).and_then(|()| events.counters(trends))
         });
         self.base += IDS;
@@ -78,7 +78,7 @@ impl<W: Write + ?Sized> Perfetto<W> {
 
 struct Events<'a, W: ?Sized> {
     out: &'a mut W,
-    cast: &'a Cast,
+    layout: &'a Layout,
     base: u64,
 }
 
@@ -87,7 +87,7 @@ type Track = (u64, u64);
 
 impl<W: Write + ?Sized> Events<'_, W> {
     fn lane(&self, lane: u32) -> Track {
-        let group = self.cast.lanes[lane as usize].group;
+        let group = self.layout.lanes[lane as usize].group;
         (self.base + GROUPS + u64::from(group), self.base + LANES + u64::from(lane))
     }
 
@@ -110,9 +110,9 @@ impl<W: Write + ?Sized> Events<'_, W> {
     }
 
     fn mark(&mut self, mark: &Mark, flow: u64) -> io::Result<()> {
-        let cast = self.cast;
-        let task_name = |task: u32| &*cast.tasks[task as usize].name;
-        let lane_name = |lane: u32| &*cast.lanes[lane as usize].name;
+        let layout = self.layout;
+        let task_name = |task: u32| &*layout.tasks[task as usize].name;
+        let lane_name = |lane: u32| &*layout.lanes[lane as usize].name;
         let [from, to, length] = [mark.from, mark.to, mark.to - mark.from].map(micros);
         let (name, lane, waits) = (task_name(mark.task), self.lane(mark.lane), self.waits(mark.task));
         let args = fmt::from_fn(|f| {
@@ -159,17 +159,17 @@ impl<W: Write + ?Sized> Events<'_, W> {
     }
 
     fn names(&mut self, run: &str) -> io::Result<()> {
-        let (cast, base) = (self.cast, self.base);
+        let (layout, base) = (self.layout, self.base);
         let of_run = |name: &str| if run.is_empty() { name.to_owned() } else { format!("{run}: {name}") };
-        let groups = (base + GROUPS..).zip(cast.groups.iter().map(|group| &*group.name));
+        let groups = (base + GROUPS..).zip(layout.groups.iter().map(|group| &*group.name));
         for (pid, name) in groups.chain([(base + WAITS, "Tasks")]) {
             self.name("process_name", (pid, pid), &of_run(name))?;
         }
         (0..)
-            .zip(&cast.lanes)
+            .zip(&layout.lanes)
             .try_for_each(|(index, it)| self.name("thread_name", self.lane(index), &it.name))?;
         (0..)
-            .zip(&cast.tasks)
+            .zip(&layout.tasks)
             .try_for_each(|(index, it)| self.name("thread_name", self.waits(index), &it.name))
     }
 
@@ -178,7 +178,8 @@ impl<W: Write + ?Sized> Events<'_, W> {
     }
 
     fn counters(&mut self, trends: &Trends) -> io::Result<()> {
-        let (pid, cpus) = (self.base + WAITS, self.cast.lanes.iter().filter(|it| it.vcpu.is_none()).count());
+        let (pid, cpus) =
+            (self.base + WAITS, self.layout.lanes.iter().filter(|it| it.vcpu.is_none()).count());
         for (name, unit, scale, series) in trends.rates(cpus) {
             let size = series.bins.len().div_ceil(COUNTS);
             for (index, bins) in (0..).zip(series.bins.chunks(size)) {

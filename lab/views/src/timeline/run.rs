@@ -23,7 +23,7 @@ struct Task {
 }
 
 impl<'a> RunTimeline<'a> {
-    /// `timeline` has the cast of `setup`.
+    /// `timeline` has the layout of `setup`.
     pub fn new(timeline: Timeline<'a>, setup: &Setup) -> Self {
         let score = setup.score.as_ref().filter(|score| score.metric == Metric::LoopsPerSecond);
         let tasks = setup.tasks().map(|(task, pool, source)| Task {
@@ -38,7 +38,7 @@ impl<'a> RunTimeline<'a> {
 impl Observer for RunTimeline<'_> {
     fn observe(&mut self, source: Source, record: &Record, analysis: &Analysis<'_>) -> Result<()> {
         let (&Record { at, cpu, entry }, timeline) = (record, &mut self.timeline);
-        let (first_task, first_lane) = timeline.cast.firsts[source.index()];
+        let (first_task, first_lane) = timeline.layout.firsts[source.index()];
         let number = |task: TaskId| first_task + task.0;
         let lane = |cpu: CpuId| first_lane + u32::from(cpu.0);
         let lags = &|task: u32| Some(analysis.standing(source, TaskId(task - first_task)));

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 /// The tasks, lanes and groups of one run.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Cast {
-    pub tasks: Vec<Actor>,
+pub struct Layout {
+    pub tasks: Vec<TaskLabel>,
     pub lanes: Vec<Lane>,
     pub groups: Vec<Group>,
     /// For the host and then each guest, the numbers of its first task and its first lane.
@@ -21,7 +21,7 @@ pub struct Cast {
 
 /// One task.
 #[derive(Clone, Debug, Serialize)]
-pub struct Actor {
+pub struct TaskLabel {
     pub name: String,
     pub pool: String,
 }
@@ -49,7 +49,7 @@ pub struct Group {
     pub picks: Option<[&'static str; 2]>,
 }
 
-impl Cast {
+impl Layout {
     /// That of a trace which tells nothing of its machine, before its first event.
     pub fn flat() -> Self {
         let group = Group { name: "CPUs".into(), guest: false, picks: None };
@@ -58,9 +58,9 @@ impl Cast {
 
     /// That of a scenario.
     pub fn of(setup: &Setup) -> Self {
-        let mut cast = Self::default();
+        let mut layout = Self::default();
         for (source, plan, labels) in setup.kernels() {
-            cast.firsts.push((cast.tasks.len() as u32, cast.lanes.len() as u32));
+            layout.firsts.push((layout.tasks.len() as u32, layout.lanes.len() as u32));
             let positions: Vec<_> = plan.topology.cpus().map(|cpu| plan.topology.position(cpu)).collect();
             let names = match source {
                 Source::Host => domains(&positions),
@@ -70,11 +70,11 @@ impl Cast {
             let mut groups = HashMap::new();
             for (cpu, name) in names.into_iter().enumerate() {
                 let group = *groups.entry(name.clone()).or_insert_with(|| {
-                    cast.groups.push(Group { name, guest: source != Source::Host, picks });
-                    cast.groups.len() as u32 - 1
+                    layout.groups.push(Group { name, guest: source != Source::Host, picks });
+                    layout.groups.len() as u32 - 1
                 });
                 let (name, core) = (setup.cpu(source, CpuId::from_index(cpu)), positions[cpu].core.into());
-                cast.lanes.push(Lane {
+                layout.lanes.push(Lane {
                     name,
                     group,
                     core,
@@ -84,16 +84,17 @@ impl Cast {
                 });
             }
             let tasks = plan.tasks.iter().zip(&labels.pools);
-            cast.tasks
-                .extend(tasks.map(|(task, pool)| Actor { name: task.name.clone(), pool: pool.to_string() }));
+            layout.tasks.extend(
+                tasks.map(|(task, pool)| TaskLabel { name: task.name.clone(), pool: pool.to_string() }),
+            );
         }
         for (task, plan) in (0..).zip(&setup.plan.host.tasks) {
             if let Role::Vcpu { vm, index } = plan.role {
-                let first = cast.firsts[Source::Guest(vm).index()].1;
-                cast.lanes[first as usize + index.index()].vcpu = Some(task);
+                let first = layout.firsts[Source::Guest(vm).index()].1;
+                layout.lanes[first as usize + index.index()].vcpu = Some(task);
             }
         }
-        cast
+        layout
     }
 }
 

@@ -10,7 +10,7 @@ use super::{Kind, Mark};
 const CAPACITY: usize = 1_500_000;
 
 /// Marks in the order in which they ended, in bounded memory.
-pub struct Reel {
+pub struct MarkBuffer {
     marks: Vec<Mark>,
     capacity: usize,
     /// The times whose marks were dropped, in order.
@@ -19,13 +19,13 @@ pub struct Reel {
     longest: (Nanos, usize),
 }
 
-impl Default for Reel {
+impl Default for MarkBuffer {
     fn default() -> Self {
         Self { marks: Vec::new(), capacity: CAPACITY, gaps: Vec::new(), longest: (Nanos::ZERO, 0) }
     }
 }
 
-impl Reel {
+impl MarkBuffer {
     pub(super) fn push(&mut self, mark: Mark) {
         if self.marks.len() == self.capacity {
             self.thin();
@@ -86,12 +86,12 @@ mod tests {
 
     #[test]
     fn a_long_run_keeps_its_start_its_longest_wait_and_its_end_and_says_what_is_missing() {
-        let mut reel = Reel { capacity: 1000, ..Reel::default() };
+        let mut buffer = MarkBuffer { capacity: 1000, ..MarkBuffer::default() };
         for end in 10..50_000 {
             let from = Nanos(end - if end == 31_000 { 9 } else { 1 });
-            reel.push(Mark { to: Nanos(end), ..Mark::new(Kind::Wait, from, 0, 0, Why::Unknown) });
+            buffer.push(Mark { to: Nanos(end), ..Mark::new(Kind::Wait, from, 0, 0, Why::Unknown) });
         }
-        let (marks, gaps) = reel.into_parts();
+        let (marks, gaps) = buffer.into_parts();
         assert!(marks.len() <= 1000 && gaps.len() == 2, "{gaps:?}");
         for end in (10..50_000).map(Nanos) {
             let in_gap = gaps.iter().any(|&[from, to]| from < end && end <= to);
