@@ -5,6 +5,7 @@ mod comparisons;
 mod docs;
 mod explain;
 mod field;
+mod figures;
 mod files;
 mod import;
 #[cfg(feature = "images")]
@@ -25,3 +26,4 @@ mod steps;
 mod stored;
 mod support;
 mod traces;
+mod traces_with_gaps;

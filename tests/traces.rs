@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Output, Scratch, named, number};
 
-const FTRACE: &str = include_str!("fixtures/traces/ftrace.txt");
+pub const FTRACE: &str = include_str!("fixtures/traces/ftrace.txt");
 const OTHER_LAYOUTS: [&str; 3] = [
     include_str!("fixtures/traces/trace-cmd.txt"),
     include_str!("fixtures/traces/trace-cmd-raw.txt"),
@@ -15,7 +15,7 @@ const OTHER_LAYOUTS: [&str; 3] = [
 ];
 
 /// Guests, a network, a quota, a change of weight, and threads that end.
-const BUSY: &str = r#"
+pub const BUSY: &str = r#"
     duration = "60ms"
     until = "duration"
     warmup = "5ms"
@@ -40,7 +40,7 @@ const BUSY: &str = r#"
     "sched.policy" = "cfs"
 "#;
 
-fn report(trace: impl AsRef<[u8]>) -> Output {
+pub fn report(trace: impl AsRef<[u8]>) -> Output {
     Scratch::with("t.txt", trace).lagvisor("report t.txt --json")
 }
 
@@ -49,24 +49,26 @@ fn report(trace: impl AsRef<[u8]>) -> Output {
 fn figures(trace: impl AsRef<[u8]>) -> Value {
     let report = report(trace).json();
     let (trace, warnings) = (&report["trace"], &report["warnings"]);
-    json!([report["tasks"], report["cpus"], report["elapsed_ns"], trace["longest_waits"], warnings])
+    // Only some layouts tell a task from an interrupt that came while it ran.
+    let waits = trace["longest_waits"].to_string().replace(", or an interrupt that came while it ran", "");
+    json!([report["tasks"], report["cpus"], report["elapsed_ns"], waits, warnings])
 }
 
 fn without(trace: &str, word: &str) -> String {
     trace.split_inclusive('\n').filter(|line| !line.contains(word)).collect()
 }
 
-fn longest(report: &Value) -> (&str, f64) {
+pub fn longest(report: &Value) -> (&str, f64) {
     let wait = &report["trace"]["longest_waits"][0];
     (wait["task"].as_str().unwrap(), number(&wait["wait_ns"]))
 }
 
 /// A line of ftrace, `micros` after the trace's 100 s.
-fn line(running: u32, cpu: u32, micros: u64, event: &str) -> String {
+pub fn line(running: u32, cpu: u32, micros: u64, event: &str) -> String {
     format!("t-{running} [{cpu:03}] d..2. {}.{:06}: {event}\n", 100 + micros / 1_000_000, micros % 1_000_000)
 }
 
-fn switch(cpu: u32, micros: u64, prev: u32, state: &str, next: u32) -> String {
+pub fn switch(cpu: u32, micros: u64, prev: u32, state: &str, next: u32) -> String {
     line(prev, cpu, micros, &format!("sched_switch: t:{prev} [120] {state} ==> t:{next} [120]"))
 }
 
@@ -86,7 +88,7 @@ fn a_trace_of_linux_gives_each_figure_and_null_for_what_it_cannot_tell() {
     assert_eq!(json!([vcpu["kind"], vhost["kind"], vhost["pid"]]), json!(["vcpu", "worker", 301]));
     assert_eq!(
         report["cpus"],
-        json!([{ "id": 0, "busy_ns": 12_172_000 }, { "id": 1, "busy_ns": 4_750_000 }])
+        json!([{ "id": 0, "busy_ns": 12_172_000, "unknown_ns": 0 }, { "id": 1, "busy_ns": 4_750_000, "unknown_ns": 0 }])
     );
     assert_eq!((&report["elapsed_ns"], &report["warnings"]), (&json!(13_000_000), &json!([])));
     let trace = &report["trace"];
@@ -210,7 +212,16 @@ fn a_pid_that_comes_back_is_another_task_and_a_starved_task_shows_its_wait() {
 
 #[test]
 fn what_cannot_be_read_is_refused_with_its_cause() {
-    let cases: [(Vec<u8>, &str); 7] = [
+    let timehist = "   time    cpu  task name   wait time  sch delay   run time\n 79.50 [0000]  cc[12]  0.000  0.002  1.1\n";
+    let latency =
+        "  Task     |   Runtime ms  | Switches | Avg delay ms | Max delay ms |\n  cc:12  |  1.1 ms |  2 |\n";
+    let two_files =
+        format!(" host.dat: {}guest.dat: {}", switch(0, 0, 0, "R", 41_000_001), switch(0, 1, 0, "R", 7));
+    let cases: [(Vec<u8>, &str); 11] = [
+        (timehist.into(), "the table that `perf sched timehist` makes"),
+        (latency.into(), "the table that `perf sched latency` makes"),
+        (two_files.replace("t-0", "   <idle>-0").into(), "mixes the recordings guest.dat and host.dat"),
+        ("t-0 [001]5500000000000: sched_switch: t:0 [120] R ==> t:3 [120]".into(), "timestamps have no unit"),
         (Vec::new(), "t.txt has no sched_switch event"),
         (without(FTRACE, "sched_switch").into(), "trace-cmd record -e sched"),
         (FTRACE.replace("100.", "100").into(), "timestamps have no unit\n  --> t.txt:3"),
@@ -328,4 +339,51 @@ fn traces_with_random_damage_give_a_report_or_an_error() {
             lagvisor::checks::trace(lines.join("\n").as_bytes());
         }
     }
+}
+
+#[test]
+fn a_trace_of_linux_is_narrowed_to_a_task_a_cpu_or_a_time() {
+    let scratch = Scratch::with("t.txt", FTRACE);
+    let narrowed = |options: &str| scratch.lagvisor(&format!("report t.txt --json --html t.html {options}"));
+    for name in ["vhost-300", "vhost*", "301", "vhost-300:301"] {
+        let report = narrowed(&format!("--task {name}")).json();
+        assert_eq!((longest(&report), report["tasks"].as_array().unwrap().len()), (("vhost-300", 50e3), 1));
+    }
+
+    let [first, second] = ["0", "1"].map(|cpu| narrowed(&format!("--cpu {cpu}")).json());
+    let ran = |report: &Value| number(&named(&report["tasks"], "vhost-300")["run_ns"]);
+    assert_eq!((ran(&first) + ran(&second), &second["cpus"][0]["id"]), (12_820e3, &json!(1)));
+    assert!(longest(&second).1 < 1e6 && !second["tasks"].to_string().contains("kworker"));
+
+    let part = narrowed("--from 100.002 --to 100005ms").json();
+    assert_eq!((&part["elapsed_ns"], ran(&part)), (&json!(3_000_000), 3e6));
+    assert_eq!(named(&part["tasks"], "kworker/0:1")["wait_ns"]["max"], 3_000_000);
+
+    let refusals = [
+        ("--task vhots-300", "did you mean `vhost-300`?"),
+        ("--cpu 7", "its CPUs are 0-1"),
+        ("--to 2s", "lasts from 100.000000 to 100.013000"),
+    ];
+    for (options, help) in refusals {
+        let refusal = narrowed(options).refusal();
+        assert!(refusal.contains(help), "{refusal}");
+    }
+}
+
+#[test]
+fn the_parts_of_lagvisors_own_trace_add_up_to_the_whole() {
+    let scratch = Scratch::with("s.toml", BUSY);
+    let run = scratch.lagvisor("run s.toml --platform sim --set warmup=0 --json --trace t.txt").json();
+    let ran = |options: &str, task| {
+        let report = scratch.lagvisor(&format!("report t.txt --json --task {task} {options}")).json();
+        let tasks = report["tasks"].as_array().unwrap();
+        assert!(tasks.iter().all(|other| other["name"] == task));
+        tasks.iter().map(|task| number(&task["run_ns"])).sum::<f64>()
+    };
+    let whole = |task| number(&named(&run["tasks"], task)["run_ns"]);
+    for task in ["t/0", "b/h"] {
+        assert_eq!(ran("--to 25ms", task) + ran("--from 25ms", task), whole(task));
+    }
+    assert_eq!(ran("--cpu 0-1", "t/0") + ran("--cpu 2-3", "t/0"), whole("t/0"));
+    assert!(scratch.lagvisor("report t.txt --task t/1").text().contains("The longest wait: t/1 waited"));
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::{Plan, Record, Ring, RingReader, Source, VmId};
+use lagvisor_analysis::{Focus, Selection};
 use lagvisor_base::error::Result;
 use lagvisor_experiment::Experiment;
 use lagvisor_report::{Report, Summary};
@@ -81,7 +82,7 @@ pub fn import(bytes: &[u8]) {
 /// A trace, which is also drawn.
 pub fn trace(mut bytes: &[u8]) {
     let mut views = Views::new(Some(io::sink()), None).unwrap();
-    if let Ok(Reading { report, .. }) = read::read("trace", &mut bytes, &mut views) {
+    if let Ok(Reading { report, .. }) = read::read("trace", &mut bytes, &Selection::default(), &mut views) {
         serde_json::to_string(&report).unwrap();
         views.finish(Summary { report: &report, all: false }, |_| Ok(())).unwrap();
     }
@@ -130,7 +131,9 @@ fn replay(experiment: &Experiment, records: &[(Source, Record)]) -> Report {
         records.iter().for_each(|&(source, record)| _ = sink(source, record));
         Ok(())
     };
-    let report = views.watch(&experiment.setup, |all| experiment.analyse(all, feed)).unwrap().0.report;
+    let focus = Focus::all(&experiment.setup);
+    let report =
+        views.watch(&experiment.setup, &focus, |all| experiment.analyse(&focus, all, feed)).unwrap().0.report;
     format(&report);
     report
 }

@@ -1,11 +1,12 @@
 //! Follows the records of one kernel, host or guest. A guest's may say anything.
 
-use lagvisor_abi::{Entry, KernelPlan, Record, Role};
+use lagvisor_abi::{Entry, Record, Role, Source};
 use lagvisor_report::{Counters, Precision, Stats};
+use lagvisor_scenario::Setup;
 use lagvisor_sched::{Block, Event, Nanos, TaskId};
 
-use super::Tally;
-use super::run_clock::Steal;
+use super::tracker::{CpuState, TaskState, Tracker};
+use super::{Statistics, figures};
 
 /// How far a thread has come.
 #[derive(Clone, Copy, Default)]
@@ -21,48 +22,57 @@ pub struct Progress {
 
 /// What is known of one kernel so far.
 pub struct Kernel {
-    pub tally: Tally,
-    /// For each CPU. The host has steal time only on KVM.
-    pub steal: Vec<Steal>,
+    pub tracker: Tracker,
+    pub statistics: Statistics,
+    cpus: usize,
     pub counters: Counters,
     pub progress: Vec<Progress>,
     /// Whether it has said that some of its threads are deadlocked.
     pub deadlocked: bool,
-    /// For each task, since when it has been throttled, if it is.
-    throttled: Vec<Option<Nanos>>,
+    /// When its VM was stopped, if it was.
+    pub stopped: Option<Nanos>,
 }
 
 impl Kernel {
-    pub fn new(
-        plan: &KernelPlan,
-        is_guest: bool,
-        warmup: Nanos,
-        precision: Precision,
-        empty: impl Fn(usize) -> Stats,
-    ) -> Self {
-        let mut tally = Tally::new(warmup, precision);
+    /// `counted` says whether each CPU is wanted in the statistics.
+    pub fn new(setup: &Setup, source: Source, counted: &[bool], precision: Precision) -> Self {
+        let (plan, labels) = setup.kernel(source);
+        let (mut tracker, mut statistics) = (Tracker::default(), Statistics::new(setup.warmup, precision));
         let zero_if = |applies: bool| applies.then_some(Nanos::ZERO);
         for (index, task) in plan.tasks.iter().enumerate() {
-            tally.add_task(Stats {
+            tracker.add_task(TaskState::New);
+            statistics.add_task(Stats {
                 loops: Some(0),
-                steal_ns: zero_if(is_guest),
+                steal_ns: zero_if(source != Source::Host),
                 spin_ns: zero_if(matches!(task.role, Role::Thread { .. })),
                 throttled_ns: zero_if(task.spec.group.is_some()),
                 exits: matches!(task.role, Role::Vcpu { .. }).then_some(0),
-                ..empty(index)
+                ..figures::empty_stats(setup, source, index)
             });
         }
-        let steal = plan.topology.cpus().map(|_| (tally.add_cpu(), Steal::default()).1).collect();
-        let (progress, throttled) =
-            (vec![Progress::default(); plan.tasks.len()], vec![None; plan.tasks.len()]);
-        Self { tally, steal, counters: Counters::default(), progress, deadlocked: false, throttled }
+        for cpu in plan.topology.cpus() {
+            tracker.add_cpu(Nanos::ZERO, CpuState::Idle);
+            statistics.add_cpu(labels.cpus[cpu.index()], counted[cpu.index()]);
+            // A guest's CPU runs only once the host has picked its vCPU.
+            statistics.set_running(Nanos::ZERO, cpu, source == Source::Host);
+        }
+        let (cpus, progress) = (plan.topology.cpu_count(), vec![Progress::default(); plan.tasks.len()]);
+        Self {
+            tracker,
+            statistics,
+            cpus,
+            counters: Counters::default(),
+            progress,
+            deadlocked: false,
+            stopped: None,
+        }
     }
 
     /// Whether every CPU and task that `record` names exists.
     #[inline]
     pub fn is_sound(&self, record: &Record) -> bool {
         let task = |task: TaskId| task.index() < self.progress.len();
-        let cpus = self.steal.len();
+        let cpus = self.cpus;
         record.cpu.index() < cpus
             && match record.entry {
                 Entry::Sched(Event::Switch { prev, next, donor, .. }) => {
@@ -97,60 +107,51 @@ impl Kernel {
 
     /// Takes a sound record.
     #[inline]
-    pub fn observe(&mut self, &Record { at, cpu, entry }: &Record) {
-        let tally = &mut self.tally;
-        match entry {
-            Entry::Sched(Event::Switch { prev, next, .. }) if prev != next => {
-                tally.switch(at, cpu.index(), next.map(TaskId::index), self.steal[cpu.index()].take(at));
+    pub fn observe(&mut self, &Record { at, cpu, ref entry }: &Record) {
+        match *entry {
+            Entry::Sched(Event::Acted { mechanism, .. }) => {
+                self.counters.0[mechanism as usize] += u64::from(self.statistics.counts(at, cpu));
             }
-            Entry::Sched(Event::Wake { task, .. }) => {
-                tally.wake(at, task.index());
-                self.release(at, task.index());
+            Entry::Sched(ref event) => {
+                if let Event::Block { task, cause: Block::Exit } = event {
+                    self.progress[task.index()].ended = true;
+                }
+                self.tracker.event(at, cpu, event);
+                self.count_changes();
             }
-            // As in Linux, a throttled task counts as waiting.
-            Entry::Sched(Event::Block { task, cause: Block::Throttle }) => {
-                self.throttled[task.index()] = Some(at)
-            }
-            Entry::Sched(Event::Block { task, cause: Block::Exit }) => {
-                tally.exit(at, task.index());
-                self.progress[task.index()].ended = true;
-            }
-            Entry::Sched(Event::Block { task, .. }) => tally.block(task.index()),
-            Entry::Sched(Event::Arrive { task, .. }) => tally.migrate(at, task.index()),
-            Entry::Sched(Event::Acted { mechanism, task }) => {
-                self.counters.0[mechanism as usize] += u64::from(tally.stats_at(at, task.index()).is_some());
-            }
+            Entry::Lost(_) => self.lose_records(at),
             Entry::Loop { task, took } => {
-                tally.pass(at, task.index(), took);
+                self.statistics.add_loop(at, cpu, task, took);
                 self.progress[task.index()].looped = true;
             }
             Entry::Step { task, index } => self.progress[task.index()].step = Some(index as usize),
             Entry::Deadlocked(in_ring) => {
                 self.deadlocked = true;
-                in_ring.into_iter().for_each(|task| self.progress[task.index()].in_ring = true);
+                if let Some(task) = in_ring {
+                    self.progress[task.index()].in_ring = true;
+                }
             }
-            Entry::Spun { task, time } => {
-                let spin = tally.stats_at(at, task.index()).and_then(|stats| stats.spin_ns.as_mut());
-                spin.into_iter().for_each(|spin| *spin += time);
-            }
-            Entry::Exits { task, count } => {
-                let exits = tally.stats_at(at, task.index()).and_then(|stats| stats.exits.as_mut());
-                exits.into_iter().for_each(|exits| *exits += u64::from(count));
-            }
+            Entry::Spun { task, time } => self.statistics.add_spin(at, cpu, task, time),
+            Entry::Exits { task, count } => self.statistics.add_exits(at, cpu, task, count.into()),
             _ => {}
         }
     }
 
-    fn release(&mut self, at: Nanos, task: usize) {
-        let Some(since) = self.throttled[task].take() else { return };
-        let time = self.tally.counted(since, at);
-        let throttled = self.tally.stats_at(at, task).and_then(|stats| stats.throttled_ns.as_mut());
-        throttled.into_iter().for_each(|throttled| *throttled += time);
+    /// Some of its records are missing just after `at`.
+    pub fn lose_records(&mut self, at: Nanos) {
+        self.tracker.lose_all(at);
+        self.count_changes();
     }
 
-    /// Each task's statistics and each CPU's busy time, for a run that ended `at` this time.
-    pub fn finish(mut self, at: Nanos) -> (Vec<Stats>, Vec<Nanos>) {
-        (0..self.throttled.len()).for_each(|task| self.release(at, task));
-        self.tally.finish(at, |cpu| self.steal[cpu].take(at))
+    /// Ends its turns and waits, for a run that ended `at` this time.
+    pub fn end(&mut self, at: Nanos) {
+        self.tracker.clear_changes();
+        self.tracker.finish(self.stopped.unwrap_or(at).min(at));
+        self.count_changes();
+    }
+
+    #[inline]
+    fn count_changes(&mut self) {
+        self.tracker.changes().iter().for_each(|change| self.statistics.follow(change));
     }
 }

@@ -1,7 +1,7 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
 use lagvisor_abi::{Ending, Entry, NetEvent, Record, Role, Source};
-use lagvisor_report::{Cpu, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
+use lagvisor_report::{Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Event, Nanos, TaskId};
 
@@ -12,7 +12,9 @@ use super::incidents::Incidents;
 use super::kernel::Kernel;
 use super::net::NetTally;
 use super::setup_phase::SetupPhase;
+use crate::Focus;
 use crate::promises::{Checker, Standing};
+use crate::tracker::{Change, CpuState, What};
 
 /// What is known of a run so far. Its size does not depend on the run's length.
 pub struct Analysis<'a> {
@@ -30,13 +32,11 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    pub fn new(setup: &'a Setup) -> Self {
+    /// Its statistics are of the CPUs in `focus`.
+    pub fn new(setup: &'a Setup, focus: &Focus) -> Self {
         let precision = Precision::for_tasks(setup.tasks_that_start());
-        let kernel = |(source, plan, _)| {
-            Kernel::new(plan, source != Source::Host, setup.warmup, precision, |task| {
-                figures::empty_stats(setup, source, task)
-            })
-        };
+        let kernel =
+            |(source, ..): (Source, _, _)| Kernel::new(setup, source, &focus.cpus[source.index()], precision);
         Self {
             setup,
             kernels: setup.kernels().map(kernel).collect(),
@@ -60,11 +60,18 @@ impl<'a> Analysis<'a> {
         self.checker.standing(source, task)
     }
 
+    /// What the latest record of `source`, or its end, has changed in who runs and waits there.
+    #[inline]
+    pub fn changes(&self, source: Source) -> &[Change] {
+        self.kernels[source.index()].tracker.changes()
+    }
+
     /// Takes a record. Returns whether it counts: it is sound, and not from after the end.
     #[inline]
     pub fn observe(&mut self, source: Source, record: &Record) -> bool {
         let &Record { at, entry, .. } = record;
         let index = source.index();
+        self.kernels[index].tracker.clear_changes();
         let latest = match (self.ending, source) {
             (Some(_), _) => self.now,
             (None, Source::Host) => Nanos::MAX,
@@ -79,19 +86,24 @@ impl<'a> Analysis<'a> {
         );
         if !self.kernels[index].is_sound(record) || host_only && source != Source::Host {
             self.incidents.lose(source, 1);
+            self.kernels[index].lose_records(self.now);
             return false;
         }
-        if source == Source::Host {
-            self.now = self.now.max(at);
-            match entry {
-                Entry::Sched(Event::Switch { next: Some(next), .. }) => self.note_steal(at, next.index()),
-                Entry::Sched(Event::Stolen { time }) => {
-                    self.kernels[0].steal[record.cpu.index()].add(at, time)
-                }
-                _ => {}
-            }
+        // Only some runs are asked to explain themselves, and that must change no figure.
+        if let Entry::Sched(
+            Event::Picking { .. }
+            | Event::Candidate { .. }
+            | Event::Considered { .. }
+            | Event::Verdict { .. },
+        ) = entry
+        {
+            return true;
         }
         self.kernels[index].observe(record);
+        if source == Source::Host {
+            self.now = self.now.max(at);
+            self.run_guests(record);
+        }
         self.checker.observe(source, record);
         if !self.setup_phase.is_over() {
             self.setup_phase.observe(source, record);
@@ -117,21 +129,49 @@ impl<'a> Analysis<'a> {
         true
     }
 
-    /// If the host's `task` is a vCPU that has waited until `at`, its guest has lost that time.
-    fn note_steal(&mut self, at: Nanos, task: usize) {
-        let host = &self.kernels[0].tally;
-        if let Role::Vcpu { vm, index } = self.setup.plan.host.tasks[task].role
-            && let Some(since) = host.waiting_since(task)
-        {
-            let stolen = host.counted(since, at);
-            self.kernels[Source::Guest(vm).index()].steal[index.index()].add(at, stolen);
+    /// Gives each guest the time that the host's `record` gives its vCPUs.
+    #[inline]
+    fn run_guests(&mut self, &Record { at, cpu, ref entry }: &Record) {
+        let [host, guests @ ..] = &mut self.kernels[..] else { return };
+        let role = |task: TaskId| self.setup.plan.host.tasks[task.index()].role;
+        let changes = if guests.is_empty() { &[] } else { host.tracker.changes() };
+        for change in changes {
+            let (task, is_turn, begins) = match change.what {
+                What::TurnBegan { task, .. } => (task, true, true),
+                What::TurnEnded { task, .. } => (task, true, false),
+                What::Woken { task, .. } | What::Preempted { task, .. } => (task, false, true),
+                What::WaitEnded { task, .. } => (task, false, false),
+                _ => continue,
+            };
+            let Role::Vcpu { vm, index } = role(task) else { continue };
+            if is_turn {
+                guests[vm.index()].statistics.set_running(change.at, index, begins);
+            } else {
+                guests[vm.index()].statistics.set_waiting(change.at, index, begins);
+            }
+        }
+        match *entry {
+            Entry::Sched(Event::Stolen { time }) => {
+                host.statistics.steal(at, cpu, time);
+                if let CpuState::Running { task, .. } = host.tracker.cpu(cpu)
+                    && let Role::Vcpu { vm, index } = role(task)
+                {
+                    guests[vm.index()].statistics.steal(at, index, time);
+                }
+            }
+            Entry::Fault { vm, .. } => _ = guests[vm.index()].stopped.get_or_insert(at),
+            _ => {}
         }
     }
 
-    /// The report, of as much of the run as there was.
-    pub fn finish(mut self, platform: Platform) -> Report {
+    /// Ends every turn and wait.
+    pub fn end(&mut self) {
+        self.kernels.iter_mut().for_each(|kernel| kernel.end(self.now));
+    }
+
+    /// The report, of as much of the run as there was, once it has ended.
+    pub fn finish(self, platform: Platform) -> Report {
         let (setup, plan, end) = (self.setup, &self.setup.plan, self.now);
-        (0..plan.host.tasks.len()).for_each(|task| self.note_steal(end, task));
         let mut report = Report {
             version: lagvisor_report::VERSION,
             name: setup.name.clone(),
@@ -195,10 +235,10 @@ pub fn ending_name(ending: Option<Ending>) -> &'static str {
 fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel) {
     let (plan, labels) = setup.kernel(source);
     let counters = kernel.counters.clone();
-    let (stats, busy) = kernel.finish(report.elapsed_ns);
+    let (stats, cpus) = kernel.statistics.finish();
     let guest = match source {
         Source::Host => {
-            report.cpus = labels.cpus.iter().zip(busy).map(|(&id, busy_ns)| Cpu { id, busy_ns }).collect();
+            report.cpus = cpus;
             report.mechanisms = Some(counters);
             None
         }
@@ -209,7 +249,7 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
             let all = Stats::pooled(own.map(|(_, task)| &task.stats));
             report.vms.push(Vm {
                 name: vm.name.clone(),
-                vcpus: busy.len(),
+                vcpus: plan.topology.cpu_count(),
                 shares: vm.group.shares.to_f64() as u32,
                 run_ns: all.run_ns,
                 steal_ns: all.steal_ns.unwrap_or_default(),
@@ -223,10 +263,14 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
             Some(vm.name.clone())
         }
     };
+    let host_has_gaps = report.cpus.iter().any(|cpu| cpu.unknown_ns > Nanos::ZERO);
     for ((task, pool), mut stats) in plan.tasks.iter().zip(&labels.pools).zip(stats) {
         let kind = Kind::of(task.role);
         if kind == Kind::Vcpu {
             stats.steal_ns = Some(stats.wait_ns.sum());
+        } else if host_has_gaps {
+            // Its vCPU may have run in them.
+            stats.steal_ns = None;
         }
         report.tasks.push(Task {
             name: task.name.clone(),

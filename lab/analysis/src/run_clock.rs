@@ -1,36 +1,71 @@
-//! The time that the host took from one vCPU, kept until its guest's records catch up with it.
+//! The time for which a CPU really runs. A vCPU does so only in its turns on the host.
 //!
-//! It comes from the host's records, so it is right even where a guest does not account for steal.
+//! A guest's turns are paid from this clock, so its threads never run for longer than its vCPUs, whatever the
+//! guest says. A guest's records may arrive later than the host's, so the clock remembers its recent turns.
 
 use std::collections::VecDeque;
 
 use lagvisor_sched::Nanos;
 
-/// The waits of one vCPU that no turn in its guest has claimed yet: when each ended, and its length.
-#[derive(Clone, Default)]
-pub struct Steal(VecDeque<(Nanos, Nanos)>);
+/// More turns than a vCPU has between two reads of its guest's records.
+const TURNS_KEPT: usize = 256;
 
-impl Steal {
-    /// More than a vCPU is preempted between two reads of its guest's records.
-    const KEPT: usize = 256;
+#[derive(Clone, Copy)]
+struct Turn {
+    from: Nanos,
+    /// `Nanos::MAX` while it lasts.
+    to: Nanos,
+    /// The length of all earlier turns.
+    before: Nanos,
+}
 
-    /// The vCPU waited for `length`, until `end`.
-    pub fn add(&mut self, end: Nanos, length: Nanos) {
-        if self.0.len() == Self::KEPT
-            && let Some((_, oldest)) = self.0.pop_front()
-        {
-            self.0[0].1 += oldest;
+/// One CPU's clock. It stands still until it is started.
+#[derive(Default)]
+pub struct RunClock {
+    turns: VecDeque<Turn>,
+    /// What a hypervisor below the host took of those turns.
+    stolen: Nanos,
+    /// How much has been handed out.
+    taken: Nanos,
+}
+
+impl RunClock {
+    pub fn start(&mut self, at: Nanos) {
+        self.stop(at);
+        let before = self.turns.back().map_or(Nanos::ZERO, |last| last.before + (last.to - last.from));
+        if self.turns.len() == TURNS_KEPT {
+            self.turns.pop_front();
         }
-        self.0.push_back((end, length));
+        self.turns.push_back(Turn { from: at, to: Nanos::MAX, before });
     }
 
-    /// The waits that were over by `at`.
-    pub fn take(&mut self, at: Nanos) -> Nanos {
-        let mut sum = Nanos::ZERO;
-        while let Some((_, length)) = self.0.pop_front_if(|(end, _)| *end <= at) {
-            sum += length;
+    pub fn stop(&mut self, at: Nanos) {
+        if let Some(last) = self.turns.back_mut() {
+            last.to = last.to.min(at);
         }
-        sum
+    }
+
+    pub fn steal(&mut self, time: Nanos) {
+        self.stolen += time;
+    }
+
+    /// How long it has run up to `at`, less what has been taken.
+    #[inline]
+    pub fn untaken(&mut self, at: Nanos) -> Nanos {
+        while self.turns.get(1).is_some_and(|next| next.from <= at) {
+            self.turns.pop_front();
+        }
+        let total =
+            self.turns.front().map_or(Nanos::ZERO, |turn| turn.before + (at.min(turn.to) - turn.from));
+        total - self.stolen - self.taken
+    }
+
+    /// Takes that time.
+    #[inline]
+    pub fn take(&mut self, at: Nanos) -> Nanos {
+        let time = self.untaken(at);
+        self.taken += time;
+        time
     }
 }
 
@@ -40,9 +75,12 @@ mod tests {
 
     #[test]
     fn a_silent_guest_costs_no_memory_and_loses_no_time() {
-        let mut steal = Steal::default();
-        (1..=10_000).for_each(|end| steal.add(Nanos(end * 10), Nanos(3)));
-        assert_eq!(steal.0.len(), Steal::KEPT);
-        assert_eq!([steal.take(Nanos(99_985)), steal.take(Nanos::MAX)], [Nanos(29_994), Nanos(6)]);
+        let mut clock = RunClock::default();
+        for turn in 0..10_000 {
+            clock.start(Nanos(turn * 10));
+            clock.stop(Nanos(turn * 10 + 3));
+        }
+        assert_eq!(clock.turns.len(), TURNS_KEPT);
+        assert_eq!([clock.take(Nanos(99_981)), clock.take(Nanos::MAX)], [Nanos(29_995), Nanos(5)]);
     }
 }

@@ -1,49 +1,70 @@
-//! One kernel's run times, waits and switches, from the few events that every scheduler's trace has.
-//!
-//! It knows nothing of plans or records: tasks and CPUs are indices that its caller hands out, as it meets
-//! them if need be. Events may be missing, so none is trusted to find its task in the expected state.
+//! One kernel's run times, waits and switches, summed from its tracker's changes.
 
-use lagvisor_report::{Precision, Stats, Wait};
-use lagvisor_sched::Nanos;
+use lagvisor_report::{Cpu, Precision, Stats};
+use lagvisor_sched::{CpuId, Nanos, TaskId};
 
-/// The statistics of one kernel's tasks and CPUs.
-pub struct Tally {
+use crate::run_clock::RunClock;
+use crate::tracker::{Change, Origin, Wait, WaitEnd, What};
+
+/// The statistics of one kernel's tasks and CPUs, which are numbered as its tracker's are.
+pub struct Statistics {
     /// Nothing before this time counts.
     from: Nanos,
     precision: Precision,
-    tasks: Vec<Task>,
-    cpus: Vec<Cpu>,
+    tasks: Vec<TaskTotals>,
+    cpus: Vec<CpuTotals>,
 }
 
-#[derive(Default)]
-struct Task {
+struct TaskTotals {
     stats: Stats,
-    runnable: bool,
-    on: Option<usize>,
-    /// Since when it has waited, if it does.
-    waiting: Option<Nanos>,
-    /// Whether that wait follows a sleep.
-    woken: bool,
     started: Option<Nanos>,
+    /// How much of its present wait it was throttled for.
+    throttled: Nanos,
 }
 
-#[derive(Clone, Default)]
-struct Cpu {
-    /// Its task, and since when.
-    turn: Option<(usize, Nanos)>,
-    busy: Nanos,
+struct CpuTotals {
+    totals: Cpu,
+    /// Whether what happens here is wanted.
+    counts: bool,
+    clock: RunClock,
+    /// Of a vCPU: runs while it waits for a CPU of the host.
+    steal_clock: RunClock,
 }
 
-impl Tally {
-    /// A tally that counts from the time `from`.
+impl Statistics {
+    /// Statistics that count from the time `from`.
     pub fn new(from: Nanos, precision: Precision) -> Self {
         Self { from, precision, tasks: Vec::new(), cpus: Vec::new() }
     }
 
-    /// Adds a sleeping task, and returns its index. What `stats` has as `None` stays so.
-    pub fn add_task(&mut self, stats: Stats) -> usize {
-        self.tasks.push(Task { stats, ..Task::default() });
-        self.tasks.len() - 1
+    /// Adds a task. What `stats` has as `None` does not apply to it.
+    pub fn add_task(&mut self, stats: Stats) {
+        self.tasks.push(TaskTotals { stats, started: None, throttled: Nanos::ZERO });
+    }
+
+    /// Adds the CPU that users know by `number`. It runs all the time, unless it is stopped as a vCPU is.
+    pub fn add_cpu(&mut self, number: u32, counts: bool) {
+        let mut clock = RunClock::default();
+        clock.start(self.from);
+        let totals = Cpu { id: number, busy_ns: Nanos::ZERO, unknown_ns: Nanos::ZERO };
+        self.cpus.push(CpuTotals { totals, counts, clock, steal_clock: RunClock::default() });
+    }
+
+    /// The host begins or ceases to run `vcpu`.
+    pub fn set_running(&mut self, at: Nanos, vcpu: CpuId, running: bool) {
+        let (clock, at) = (&mut self.cpus[vcpu.index()].clock, at.max(self.from));
+        if running { clock.start(at) } else { clock.stop(at) }
+    }
+
+    /// `vcpu` begins or ceases to wait for a CPU of the host.
+    pub fn set_waiting(&mut self, at: Nanos, vcpu: CpuId, waiting: bool) {
+        let (clock, at) = (&mut self.cpus[vcpu.index()].steal_clock, at.max(self.from));
+        if waiting { clock.start(at) } else { clock.stop(at) }
+    }
+
+    /// A hypervisor below the host took `time` from `cpu`, just before `at`.
+    pub fn steal(&mut self, at: Nanos, cpu: CpuId, time: Nanos) {
+        self.cpus[cpu.index()].clock.steal(time.min(at - self.from));
     }
 
     /// Keeps to `precision` from now on, if that is coarser, and frees what the finer one took.
@@ -55,194 +76,177 @@ impl Tally {
     }
 
     fn regroup(&mut self) {
-        for Task { stats, .. } in &mut self.tasks {
-            [&mut stats.wait_ns, &mut stats.wakeup_ns, &mut stats.loop_ns, &mut stats.turn_ns]
-                .into_iter()
-                .for_each(|histogram| histogram.regroup(self.precision));
+        for TaskTotals { stats, .. } in &mut self.tasks {
+            for histogram in
+                [&mut stats.wait_ns, &mut stats.wakeup_ns, &mut stats.loop_ns, &mut stats.turn_ns]
+            {
+                histogram.regroup(self.precision);
+            }
         }
     }
 
-    /// Adds an idle CPU, and returns its index.
-    pub fn add_cpu(&mut self) -> usize {
-        self.cpus.push(Cpu::default());
-        self.cpus.len() - 1
+    /// Whether what happens then and there counts.
+    #[inline]
+    pub fn counts(&self, at: Nanos, cpu: CpuId) -> bool {
+        at >= self.from && self.cpus[cpu.index()].counts
     }
 
-    /// A task's statistics, unless `at` is too early to count.
-    pub fn stats_at(&mut self, at: Nanos, task: usize) -> Option<&mut Stats> {
-        (at >= self.from).then(|| &mut self.tasks[task].stats)
-    }
-
-    /// How much of the time between two instants counts.
-    pub fn counted(&self, since: Nanos, until: Nanos) -> Nanos {
-        until - since.max(self.from)
-    }
-
-    /// Since when `task` has been waiting for a CPU, if it is.
-    pub fn waiting_since(&self, task: usize) -> Option<Nanos> {
-        self.tasks[task].waiting
-    }
-
-    /// `task` became runnable, unless it was.
-    pub fn wake(&mut self, at: Nanos, task: usize) {
-        let task = &mut self.tasks[task];
-        if !task.runnable && task.on.is_none() {
-            (task.waiting, task.woken) = (Some(at), true);
-            task.started.get_or_insert(at);
+    #[inline]
+    pub fn follow(&mut self, &Change { at, cpu, ref what }: &Change) {
+        let (counts, from) = (self.counts(at, cpu), self.from);
+        let counted = |since: Nanos| if counts { at - since.max(from) } else { Nanos::ZERO };
+        match *what {
+            What::TurnBegan { task, found, .. } => {
+                let cpu = &mut self.cpus[cpu.index()];
+                cpu.clock.take(at);
+                cpu.steal_clock.take(at);
+                self.tasks[task.index()].stats.switches += u64::from(counts && !found);
+            }
+            What::TurnEnded { task, since, .. } if counts => {
+                let (cpu, stats) = (&mut self.cpus[cpu.index()], &mut self.tasks[task.index()].stats);
+                let ran = cpu.clock.take(at).min(counted(since));
+                cpu.totals.busy_ns += ran;
+                stats.run_ns += ran;
+                stats.turn_ns.record(ran, self.precision);
+                if let Some(steal) = &mut stats.steal_ns {
+                    *steal += cpu.steal_clock.take(at).min(counted(since) - ran);
+                }
+            }
+            What::Preempted { task, .. } => self.tasks[task.index()].stats.preemptions += u64::from(counts),
+            What::Migrated { task, .. } => self.tasks[task.index()].stats.migrations += u64::from(counts),
+            What::Released { task, since, .. } => self.tasks[task.index()].throttled += counted(since),
+            What::WaitEnded { task, wait, end } => self.end_wait(at, cpu, task, wait, end),
+            What::Exited { task } => {
+                let TaskTotals { stats, started, .. } = &mut self.tasks[task.index()];
+                (stats.finished_ns, stats.turnaround_ns) = (Some(at), started.map(|started| at - started));
+            }
+            What::CpuUnknown { since } => self.cpus[cpu.index()].totals.unknown_ns += counted(since),
+            What::TaskUnknown { task, since } => self.tasks[task.index()].stats.unknown_ns += counted(since),
+            _ => {}
         }
-        task.runnable = true;
     }
 
-    /// `task` stopped being runnable. Say so before the switch that takes it off its CPU.
-    pub fn block(&mut self, task: usize) {
-        let task = &mut self.tasks[task];
-        (task.runnable, task.waiting) = (false, None);
+    #[inline]
+    fn end_wait(&mut self, at: Nanos, cpu: CpuId, task: TaskId, wait: Wait, end: WaitEnd) {
+        let counts = self.counts(at, cpu) || self.counts(at, wait.first_cpu);
+        let TaskTotals { stats, started, throttled } = &mut self.tasks[task.index()];
+        let throttled = std::mem::take(throttled);
+        if wait.origin == Origin::Start {
+            *started = Some(wait.since);
+            stats.response_ns = matches!(end, WaitEnd::Ran(_)).then(|| at - wait.since);
+        }
+        let began_at_the_end = end == WaitEnd::StillWaiting && wait.since == at;
+        if !counts || !end.counts() || began_at_the_end {
+            return;
+        }
+        let counted = lagvisor_report::Wait { from_ns: wait.since.max(self.from), to_ns: at };
+        stats.wait_ns.record(counted.length(), self.precision);
+        if wait.origin != Origin::Turn {
+            stats.wakeup_ns.record(counted.length(), self.precision);
+        }
+        if stats.longest_wait.is_none_or(|longest| longest.length() < counted.length()) {
+            stats.longest_wait = Some(counted);
+        }
+        if let Some(total) = &mut stats.throttled_ns {
+            *total += throttled;
+        }
     }
 
-    /// `task` ended, and so blocks.
-    pub fn exit(&mut self, at: Nanos, task: usize) {
-        self.block(task);
-        let task = &mut self.tasks[task];
-        task.stats.finished_ns = Some(at);
-        task.stats.turnaround_ns = task.started.map(|started| at - started);
-    }
-
-    /// `task` changed CPUs. Its first placement is no migration.
-    pub fn migrate(&mut self, at: Nanos, task: usize) {
-        let task = &mut self.tasks[task];
-        task.stats.migrations += u64::from(at >= self.from && task.started.is_some());
+    /// Takes back every wait so far, as events turn out to have been missing all along.
+    pub fn forget_waits(&mut self) {
+        for TaskTotals { stats, .. } in &mut self.tasks {
+            stats.unknown_ns += stats.wait_ns.sum();
+            (stats.wait_ns, stats.wakeup_ns, stats.longest_wait, stats.response_ns) = Default::default();
+        }
     }
 
     /// `task` finished a pass through its steps.
-    pub fn pass(&mut self, at: Nanos, task: usize, took: Nanos) {
-        let precision = self.precision;
-        if let Some(stats) = self.stats_at(at, task) {
+    pub fn add_loop(&mut self, at: Nanos, cpu: CpuId, task: TaskId, took: Nanos) {
+        if self.counts(at, cpu) {
+            let stats = &mut self.tasks[task.index()].stats;
             *stats.loops.get_or_insert(0) += 1;
-            stats.loop_ns.record(took, precision);
+            stats.loop_ns.record(took, self.precision);
         }
     }
 
-    /// `cpu` went to `next`, or idle. A hypervisor took `stolen` of the turn that ends.
-    pub fn switch(&mut self, at: Nanos, cpu: usize, next: Option<usize>, stolen: Nanos) {
-        if let Some(prev) = self.end_turn(at, cpu, stolen) {
-            let prev = &mut self.tasks[prev];
-            if prev.runnable {
-                (prev.waiting, prev.woken) = (Some(at), false);
-                prev.stats.preemptions += u64::from(at >= self.from);
-            }
-        }
-        let Some(next) = next else { return };
-        if let Some(other) = self.tasks[next].on {
-            // The switch that took it off there was lost.
-            self.end_turn(at, other, Nanos::ZERO);
-        }
-        self.end_wait(at, next);
-        self.cpus[cpu].turn = Some((next, at));
-        let task = &mut self.tasks[next];
-        (task.runnable, task.on) = (true, Some(cpu));
-        task.stats.switches += u64::from(at >= self.from);
-        task.stats.response_ns.get_or_insert(at - *task.started.get_or_insert(at));
-    }
-
-    fn end_turn(&mut self, at: Nanos, cpu: usize, stolen: Nanos) -> Option<usize> {
-        let (index, since) = self.cpus[cpu].turn.take()?;
-        let held = self.counted(since, at);
-        let task = &mut self.tasks[index];
-        task.on = None;
-        if at >= self.from {
-            let ran = held - stolen;
-            self.cpus[cpu].busy += ran;
-            task.stats.run_ns += ran;
-            task.stats.turn_ns.record(ran, self.precision);
-            task.stats.steal_ns.iter_mut().for_each(|steal| *steal += held - ran);
-        }
-        Some(index)
-    }
-
-    fn end_wait(&mut self, at: Nanos, task: usize) {
-        let Task { stats, waiting, woken, .. } = &mut self.tasks[task];
-        let Some(since) = waiting.take().filter(|_| at >= self.from) else { return };
-        let wait = Wait { from_ns: since.max(self.from), to_ns: at };
-        stats.wait_ns.record(wait.length(), self.precision);
-        if *woken {
-            stats.wakeup_ns.record(wait.length(), self.precision);
-        }
-        if stats.longest_wait.is_none_or(|longest| longest.length() < wait.length()) {
-            stats.longest_wait = Some(wait);
+    /// `task`, which is running on `cpu`, stopped spinning after `time`.
+    pub fn add_spin(&mut self, at: Nanos, cpu: CpuId, task: TaskId, time: Nanos) {
+        if self.counts(at, cpu) {
+            // A spin that began in the warm-up counts for all that the task has run since.
+            let stats = &mut self.tasks[task.index()].stats;
+            let ran = stats.run_ns + self.cpus[cpu.index()].clock.untaken(at);
+            stats.spin_ns = stats.spin_ns.map(|spun| (spun + time).min(ran));
         }
     }
 
-    /// Each task's statistics and each CPU's busy time. `stolen` says what was taken of a CPU's last turn.
-    ///
-    /// A wait that is not over counts with its length so far, or a starved task would show none.
-    pub fn finish(mut self, at: Nanos, mut stolen: impl FnMut(usize) -> Nanos) -> (Vec<Stats>, Vec<Nanos>) {
-        for cpu in 0..self.cpus.len() {
-            self.end_turn(at, cpu, stolen(cpu));
-        }
-        for task in 0..self.tasks.len() {
-            if self.waiting_since(task).is_some_and(|since| since < at) {
-                self.end_wait(at, task);
-            }
-        }
+    /// The vCPU `task` made `count` exits.
+    pub fn add_exits(&mut self, at: Nanos, cpu: CpuId, task: TaskId, count: u64) {
+        let count = if self.counts(at, cpu) { count } else { 0 };
+        *self.tasks[task.index()].stats.exits.get_or_insert(0) += count;
+    }
+
+    /// The figures of each task, and of each CPU that counts. Call it once the tracker has finished.
+    pub fn finish(mut self) -> (Vec<Stats>, Vec<Cpu>) {
         self.regroup();
-        (
-            self.tasks.into_iter().map(|task| task.stats).collect(),
-            self.cpus.iter().map(|cpu| cpu.busy).collect(),
-        )
+        let tasks = self.tasks.into_iter().map(|TaskTotals { stats, .. }| Stats {
+            // A turn that a gap cut short has less run time than the spins in it.
+            spin_ns: stats.spin_ns.map(|spun| spun.min(stats.run_ns)),
+            ..stats
+        });
+        (tasks.collect(), self.cpus.into_iter().filter(|cpu| cpu.counts).map(|cpu| cpu.totals).collect())
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use lagvisor_sched::Block;
+
     use super::*;
+    use crate::tracker::{CpuState, TaskState, Tracker, Waker, Wakeup};
 
-    /// Two tasks on two CPUs, counted from `from`.
-    fn tally(from: u64) -> Tally {
-        let mut tally = Tally::new(Nanos(from), Precision::for_tasks(2));
-        for _ in 0..2 {
-            tally.add_cpu();
-            tally.add_task(Stats { steal_ns: Some(Nanos::ZERO), ..Stats::default() });
+    /// Task 0 runs from 1 to 10 and from 30 to 50. Task 1 wakes at 5, runs from 10 and ends at 30, and
+    /// meanwhile its vCPU halts for 1 and waits for 3.
+    fn two_tasks(from: u64) -> (Vec<Stats>, Vec<Cpu>) {
+        let (mut tracker, mut statistics) =
+            (Tracker::default(), Statistics::new(Nanos(from), Precision::COARSEST));
+        let (cpu, [a, b]) = (CpuId(0), [0, 1].map(TaskId));
+        tracker.add_cpu(Nanos::ZERO, CpuState::Idle);
+        statistics.add_cpu(0, true);
+        statistics.set_running(Nanos(22), cpu, false);
+        statistics.set_waiting(Nanos(23), cpu, true);
+        statistics.set_waiting(Nanos(26), cpu, false);
+        statistics.set_running(Nanos(26), cpu, true);
+        for _ in [a, b] {
+            tracker.add_task(TaskState::New);
+            statistics.add_task(Stats { steal_ns: Some(Nanos::ZERO), ..Stats::default() });
         }
-        tally
-    }
-
-    /// Task 0 runs from 1 to 10 and from 30 on. Task 1 wakes at 5, runs from 10 and ends at 30.
-    fn story(from: u64) -> (Vec<Stats>, Vec<Nanos>) {
-        let mut tally = tally(from);
-        tally.wake(Nanos(0), 0);
-        tally.switch(Nanos(1), 0, Some(0), Nanos::ZERO);
-        tally.wake(Nanos(5), 1);
-        tally.switch(Nanos(10), 0, Some(1), Nanos::ZERO);
-        tally.exit(Nanos(30), 1);
-        tally.switch(Nanos(30), 0, Some(0), Nanos(4));
-        tally.finish(Nanos(50), |_| Nanos::ZERO)
+        let wakeup = Wakeup { waker: Waker::Interrupt, placement: None };
+        tracker.wake(Nanos(0), cpu, a, wakeup);
+        tracker.switch(Nanos(1), cpu, None, Some(a), None, None);
+        tracker.wake(Nanos(5), cpu, b, wakeup);
+        tracker.switch(Nanos(10), cpu, Some(a), Some(b), None, None);
+        tracker.block(Nanos(30), cpu, b, Block::Exit);
+        tracker.switch(Nanos(30), cpu, Some(b), Some(a), None, None);
+        tracker.finish(Nanos(50));
+        tracker.changes().iter().for_each(|change| statistics.follow(change));
+        statistics.finish()
     }
 
     #[test]
-    fn a_short_story_adds_up() {
-        let (tasks, cpus) = story(0);
+    fn turns_and_waits_add_up() {
+        let (tasks, cpus) = two_tasks(0);
         let [a, b] = &tasks[..] else { unreachable!() };
         assert_eq!((a.run_ns, a.switches, a.preemptions), (Nanos(29), 2, 1));
         assert_eq!((a.wait_ns.sum(), a.wakeup_ns.sum()), (Nanos(21), Nanos(1)));
-        assert_eq!((b.run_ns, b.steal_ns, b.preemptions), (Nanos(16), Some(Nanos(4)), 0));
+        assert_eq!((b.run_ns, b.steal_ns, b.preemptions), (Nanos(16), Some(Nanos(3)), 0));
         assert_eq!((b.response_ns, b.turnaround_ns), (Some(Nanos(5)), Some(Nanos(25))));
-        assert_eq!(cpus, [Nanos(45), Nanos::ZERO]);
+        assert_eq!(cpus[0].busy_ns, Nanos(45));
     }
 
     #[test]
     fn the_warm_up_is_cut_out_of_turns_and_waits() {
-        let (tasks, _) = story(20);
+        let (tasks, _) = two_tasks(20);
         assert_eq!((tasks[0].run_ns, tasks[0].switches, tasks[0].wait_ns.sum()), (Nanos(20), 1, Nanos(10)));
         assert_eq!((tasks[1].run_ns, tasks[1].wait_ns.count()), (Nanos(6), 0));
-    }
-
-    #[test]
-    fn a_starved_task_shows_its_wait_and_a_lost_switch_counts_no_time_twice() {
-        let mut tally = tally(0);
-        tally.wake(Nanos(3), 1);
-        tally.switch(Nanos(0), 0, Some(0), Nanos::ZERO);
-        tally.switch(Nanos(4), 1, Some(0), Nanos::ZERO);
-        let (tasks, _) = tally.finish(Nanos(10), |_| Nanos::ZERO);
-        assert_eq!((tasks[0].run_ns, tasks[1].wait_ns.max()), (Nanos(10), Some(Nanos(7))));
     }
 }

@@ -7,7 +7,8 @@ pub mod trials;
 
 use std::ops::ControlFlow;
 
-use lagvisor_analysis::{Analysis, Observer};
+use lagvisor_abi::Source;
+use lagvisor_analysis::{Analysis, Focus, Observer};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_report::Report;
 use lagvisor_scenario::{Launcher, Setup, Sink, Target};
@@ -34,28 +35,41 @@ impl Experiment {
 
     /// Runs it. An error means that there is nothing at all to report.
     pub fn run(&self, launch: Launcher, observers: &mut [&mut dyn Observer]) -> Result<Outcome> {
-        self.analyse(observers, |sink| launch(self.target, &self.setup.plan, sink))
+        self.analyse(&Focus::all(&self.setup), observers, |sink| launch(self.target, &self.setup.plan, sink))
     }
 
     /// Likewise, with the records that `source` gives its sink in place of a launch.
     pub fn analyse(
         &self,
+        focus: &Focus,
         observers: &mut [&mut dyn Observer],
         source: impl FnOnce(&mut Sink<'_>) -> Result<()>,
     ) -> Result<Outcome> {
-        let mut analysis = Analysis::new(&self.setup);
+        let mut analysis = Analysis::new(&self.setup, focus);
         let (mut started, mut error) = (false, None);
         let launched = source(&mut |source, record| {
             started = true;
-            if analysis.observe(source, &record) && error.is_none() {
+            let counts = analysis.observe(source, &record);
+            tell_changes(observers, source, &analysis);
+            if counts && error.is_none() {
                 error = observers.iter_mut().try_for_each(|it| it.observe(source, &record, &analysis)).err();
             }
             if error.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
+        analysis.end();
+        self.setup.kernels().for_each(|(source, ..)| tell_changes(observers, source, &analysis));
         match error.or(launched.err()) {
             Some(error) if !started => Err(error),
             error => Ok(Outcome { report: analysis.finish(self.target.into()), error }),
         }
+    }
+}
+
+#[inline]
+fn tell_changes(observers: &mut [&mut dyn Observer], source: Source, analysis: &Analysis<'_>) {
+    let changes = analysis.changes(source);
+    if !changes.is_empty() {
+        observers.iter_mut().for_each(|observer| observer.follow(source, changes, analysis));
     }
 }
 

@@ -176,6 +176,8 @@ pub struct Cpu {
     /// Its number on its machine.
     pub id: u32,
     pub busy_ns: Nanos,
+    /// The time in which it may have been busy or idle, because events are missing.
+    pub unknown_ns: Nanos,
 }
 
 /// One VM.

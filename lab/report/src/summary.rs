@@ -99,6 +99,11 @@ impl Summary<'_> {
             let spread = if least == most { String::new() } else { format!("from {least} to {most} a CPU") };
             lines.push(("CPUs busy".into(), percent(busy.sum::<f64>() / report.cpus.len() as f64), spread));
         }
+        let unknown = report.cpus.iter().fold(Nanos::ZERO, |sum, cpu| sum + cpu.unknown_ns);
+        if let Some(share) = report.percent(unknown).filter(|&share| share > 0.0) {
+            let remark = "of the CPUs' time: the events do not say whether they were busy".into();
+            lines.push(("unknown".into(), percent(share / report.cpus.len() as f64), remark));
+        }
         let names = lines.iter().map(|line| line.0.chars().count()).max().unwrap_or(0);
         let values = lines.iter().map(|line| line.1.len()).max().unwrap_or(0);
         writeln!(f)?;

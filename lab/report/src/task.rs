@@ -89,6 +89,8 @@ impl Pool {
 pub struct Stats {
     /// Time on a CPU, less what was stolen.
     pub run_ns: Nanos,
+    /// Time in which it may have run, waited or slept, because events went missing while it ran or waited.
+    pub unknown_ns: Nanos,
     /// Turns begun.
     pub switches: u64,
     /// Turns that ended while it was runnable.
@@ -167,6 +169,7 @@ impl Stats {
         };
         for task in tasks {
             all.run_ns += task.run_ns;
+            all.unknown_ns += task.unknown_ns;
             all.switches += task.switches;
             all.preemptions += task.preemptions;
             all.migrations += task.migrations;

@@ -89,7 +89,9 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
             title,
             "ran",
             "CPU",
+            "unknown",
             "stolen",
+            "exits",
             "turns",
             "preempted",
             "moved",
@@ -124,8 +126,10 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
 fn legend(report: &Report, folded: bool) -> String {
     let has = |kind, in_guest| report.pools.iter().any(|pool| (pool.kind, pool.in_guest) == (kind, in_guest));
     let has_lag = report.pools.iter().any(|pool| pool.stats.lag_ns.is_some());
+    let has_unknown = report.pools.iter().any(|pool| pool.stats.unknown_ns > Nanos::ZERO);
     let sentences = [
         (true, "A turn is one stay on a CPU, and a wait lasts from runnable to running."),
+        (has_unknown, "Unknown is time after events went missing while a task ran or waited."),
         (has_lag, "Lag is CPU time that a task was owed (+) or had in advance (-)."),
         (has(Kind::Thread, true), "Stolen is time that the host took from a guest."),
         (
@@ -141,13 +145,16 @@ fn maybe(value: Option<Nanos>) -> String {
     value.map(time).unwrap_or_default()
 }
 
-fn scheduling(report: &Report, row: &Row<'_>, in_guest: bool) -> [String; 11] {
+fn scheduling(report: &Report, row: &Row<'_>, in_guest: bool) -> [String; 13] {
     let stats = row.stats;
     [
         label(row.name, row.members),
         time(stats.run_ns),
         report.percent(stats.run_ns).map(percent).unwrap_or_default(),
+        maybe(Some(stats.unknown_ns).filter(|&unknown| unknown > Nanos::ZERO)),
         maybe(stats.steal_ns.filter(|_| in_guest)),
+        // A run's exits are in the table of its VMs.
+        stats.exits.filter(|_| report.sched.is_none()).map(count).unwrap_or_default(),
         count(stats.switches),
         count(stats.preemptions),
         count(stats.migrations),

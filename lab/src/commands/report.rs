@@ -10,6 +10,7 @@ use lagvisor_launch::interrupt;
 use lagvisor_report::Summary;
 use lagvisor_trace::read::{self, Reading};
 
+use super::focus::FocusOptions;
 use super::options::ReportOptions;
 use super::timelines::TimelineOptions;
 use crate::{input, output};
@@ -19,6 +20,8 @@ pub struct Report {
     /// The text of ftrace, `trace-cmd report`, `perf script` or `lagvisor run --trace`; - for standard input
     trace: PathBuf,
     #[command(flatten)]
+    focus: FocusOptions,
+    #[command(flatten)]
     report: ReportOptions,
     #[command(flatten)]
     timelines: TimelineOptions,
@@ -26,6 +29,7 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
+        let selection = self.focus.selection(read::instant)?;
         let source = input::open(&self.trace)?;
         let size = source.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
         let name = self.trace.to_string_lossy();
@@ -33,7 +37,7 @@ impl Report {
         interrupt::catch();
         let mut views = self.timelines.create()?;
         let mut source = Watched { source, size, read: 0 };
-        let Reading { report, stories, error } = read::read(name, &mut source, &mut views)?;
+        let Reading { report, stories, error } = read::read(name, &mut source, &selection, &mut views)?;
 
         let written =
             views.finish(Summary { report: &report, all: false }, |file| file.finish(error.is_some()));

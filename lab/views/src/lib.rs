@@ -9,8 +9,8 @@ pub mod timeline;
 use std::fmt::Display;
 use std::io::Write;
 
-use lagvisor_analysis::Observer;
-use lagvisor_analysis::story::{Names, RunWitness, Story};
+use lagvisor_analysis::story::{LongestWaits, Names, Story};
+use lagvisor_analysis::{Focus, Observer};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::{Experiment, Outcome};
 use lagvisor_report::Report;
@@ -72,24 +72,23 @@ impl<W: Write> Views<W> {
             own.iter_mut().for_each(|observer| all.push(&mut **observer));
             experiment.run(launch, &mut all)
         };
-        Ok(self.watch(&experiment.setup, run)?.0)
+        Ok(self.watch(&experiment.setup, &Focus::all(&experiment.setup), run)?.0)
     }
 
-    /// Draws the records of `setup` that `run` gives its observers, and tells of their longest waits.
+    /// Draws the records of `setup` that `run` gives its observers, and tells of the longest waits in `focus`.
     pub fn watch(
         &mut self,
         setup: &Setup,
+        focus: &Focus,
         run: impl FnOnce(&mut [&mut dyn Observer]) -> Result<Outcome>,
     ) -> Result<(Outcome, Vec<Story>)> {
-        let mut witness = RunWitness::new(setup);
+        let mut waits = LongestWaits::new(setup, focus.clone());
         let mut drawn = self.timeline(|| Layout::of(setup)).map(|timeline| RunTimeline::new(timeline, setup));
         let outcome = match &mut drawn {
-            Some(drawn) => run(&mut [&mut witness, drawn]),
-            None => run(&mut [&mut witness]),
+            Some(drawn) => run(&mut [&mut waits, drawn]),
+            None => run(&mut [&mut waits]),
         }?;
-        let end = outcome.report.elapsed_ns;
-        let (recording, stories) =
-            (drawn.and_then(|it| it.timeline.finish(end, setup.policy())), witness.finish(end));
+        let (recording, stories) = (drawn.and_then(|it| it.timeline.finish(setup.policy())), waits.finish());
         self.add(&outcome.report, recording, &stories, setup);
         Ok((outcome, stories))
     }

@@ -23,6 +23,8 @@ export interface RunData {
   ran: number[];
   marks: { count: number; packed: string; phrases: string[] };
   gaps: [from: number, to: number][];
+  /** When the events do not say what a lane did. */
+  unknown: [lane: number, times: [from: number, to: number]][];
   rates: Rate[];
   pools: Waits[];
 }

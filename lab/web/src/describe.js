@@ -1,7 +1,7 @@
 // Says what is at a place on the timeline. Every reason is one that the scheduler recorded, in its words.
 
 import { duration, instant, signed } from "./format.js";
-import { TURN, WAKEUP } from "./run.js";
+import { TURN, WAKER_UNSURE, WAKEUP } from "./run.js";
 import { bisect } from "./track.js";
 
 /** @import { Run } from "./run.js" */
@@ -102,6 +102,9 @@ function idling(run, lane, at) {
   const unknown = (/** @type {string} */ summary) => ({ title: name, summary, parts: [] });
   if (!traced) return unknown("The trace has no events of this CPU.");
   if (at > run.data.end) return unknown("This run is over.");
+  if (run.data.unknown.some(([other, [from, to]]) => other === lane && from <= at && at < to)) {
+    return unknown("Events are missing here, so it is not known whether this CPU was busy.");
+  }
   if (run.data.gaps.some(([from, to]) => from < at && at < to)) {
     return unknown("The run has too many switches for one page, and those of this time are left out.");
   }
@@ -140,7 +143,9 @@ function previous(run, mark) {
 function beginning(run, mark) {
   const why = run.data.marks.phrases[run.why[mark]];
   if (run.kind(mark) !== WAKEUP) return sentence(why);
-  const waker = run.other[mark] < 0 ? "A timer or an interrupt" : run.name(run.other[mark]);
+  const [task, unsure] = [run.other[mark], run.flags[mark] & WAKER_UNSURE];
+  if (unsure && task < 0) return "The trace does not say who woke it.";
+  const waker = task < 0 ? "A timer or an interrupt" : `${run.name(task)}${unsure ? " or an interrupt" : ""}`;
   const isStart = why !== "" && previous(run, mark) < 0;
   return `${isStart ? "It started" : `${waker} woke it`}.${why && ` It was queued here: ${why}.`}`;
 }

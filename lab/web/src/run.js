@@ -5,6 +5,7 @@ import { Track, bisect } from "./track.js";
 /** The kinds of mark, as lab/views/src/timeline numbers them. */
 export const [MOVE, WAKEUP, WAIT, TURN] = [0, 1, 2, 3];
 const [CONTESTED, HAS_OTHER, HAS_OTHER_LANE, HAS_LAG, ENDS_WITH_LAG] = [4, 8, 16, 32, 64];
+export const WAKER_UNSURE = 128;
 const LAG_UNIT = 10;
 
 /**

@@ -9,45 +9,52 @@ use std::ops::Range;
 use lagvisor_abi::Source;
 use lagvisor_sched::{CpuId, Nanos, TaskId};
 
-/// The most changes that are kept, at 24 bytes each. The older half then goes.
+/// The most entries that are kept, at 24 bytes each. The older half then goes.
 const CAPACITY: usize = if cfg!(test) { 64 } else { 1 << 20 };
 
 /// What happens on one CPU.
 #[derive(Clone, Copy)]
-pub enum Change {
+pub enum Entry {
     Waits(TaskId),
     /// It stops waiting without having run.
     Leaves(TaskId),
     Runs(TaskId),
     Idles,
+    /// It is not known who has the CPU.
+    Unknown,
 }
 
 /// One kernel at one instant.
 #[derive(Clone, Default)]
-struct Board {
+struct Snapshot {
     at: Nanos,
-    /// For each CPU, its task or `None` for idle, once that is known.
-    runners: Vec<Option<Option<TaskId>>>,
+    /// For each CPU, the last entry that says who has it.
+    runners: Vec<Option<Entry>>,
     /// For each task, where it waits.
     waiting: Vec<Option<CpuId>>,
 }
 
-impl Board {
-    fn apply(&mut self, at: Nanos, cpu: CpuId, change: Change) {
+impl Snapshot {
+    fn apply(&mut self, at: Nanos, cpu: CpuId, entry: Entry) {
         self.at = self.at.max(at);
-        match change {
-            Change::Waits(task) => *grown(&mut self.waiting, task.index()) = Some(cpu),
-            Change::Leaves(task) => *grown(&mut self.waiting, task.index()) = None,
-            Change::Runs(task) => {
+        match entry {
+            Entry::Waits(task) => *grown(&mut self.waiting, task.index()) = Some(cpu),
+            Entry::Leaves(task) => *grown(&mut self.waiting, task.index()) = None,
+            Entry::Runs(task) => {
                 *grown(&mut self.waiting, task.index()) = None;
-                *grown(&mut self.runners, cpu.index()) = Some(Some(task));
+                *grown(&mut self.runners, cpu.index()) = Some(entry);
             }
-            Change::Idles => *grown(&mut self.runners, cpu.index()) = Some(None),
+            Entry::Idles | Entry::Unknown => *grown(&mut self.runners, cpu.index()) = Some(entry),
         }
     }
 
+    /// The task of `cpu` or `None` for idle, if that is known.
     fn runner(&self, cpu: CpuId) -> Option<Option<TaskId>> {
-        *self.runners.get(cpu.index())?
+        match (*self.runners.get(cpu.index())?)? {
+            Entry::Runs(task) => Some(Some(task)),
+            Entry::Idles => Some(None),
+            _ => None,
+        }
     }
 }
 
@@ -59,13 +66,15 @@ pub fn grown<T: Default>(table: &mut Vec<T>, index: usize) -> &mut T {
     &mut table[index]
 }
 
-/// What a kernel did while one of its tasks waited.
+/// Who had the CPUs of a kernel while one of its tasks waited.
 #[derive(Clone, Debug, Default)]
-pub struct Scene {
+pub struct Occupancy {
     /// Who had the task's CPU, longest first; `None` for nobody.
     pub holders: Vec<(Option<TaskId>, Nanos)>,
     /// How long each other CPU was idle, longest first.
     pub idle: Vec<(CpuId, Nanos)>,
+    /// How much of the wait that covers.
+    pub waited: Nanos,
     /// How much of the start of the wait is no longer in the log.
     pub forgotten: Nanos,
 }
@@ -74,19 +83,19 @@ pub struct Scene {
 #[derive(Default)]
 pub struct History {
     /// Each kernel as it was before the log's first entry.
-    boards: Vec<Board>,
-    log: Vec<(Nanos, Source, CpuId, Change)>,
+    snapshots: Vec<Snapshot>,
+    log: Vec<(Nanos, Source, CpuId, Entry)>,
 }
 
 impl History {
     #[inline]
-    pub fn push(&mut self, at: Nanos, source: Source, cpu: CpuId, change: Change) {
-        self.log.push((at, source, cpu, change));
+    pub fn push(&mut self, at: Nanos, source: Source, cpu: CpuId, entry: Entry) {
+        self.log.push((at, source, cpu, entry));
     }
 
-    /// Says what `cpu` ran before its first change.
-    pub fn presume(&mut self, source: Source, cpu: CpuId, task: Option<TaskId>) {
-        grown(&mut grown(&mut self.boards, source.index()).runners, cpu.index()).get_or_insert(task);
+    /// Says what `cpu` did before its first entry, unless that has been said.
+    pub fn begin_with(&mut self, source: Source, cpu: CpuId, entry: Entry) {
+        grown(&mut grown(&mut self.snapshots, source.index()).runners, cpu.index()).get_or_insert(entry);
     }
 
     #[inline]
@@ -95,40 +104,40 @@ impl History {
     }
 
     /// Lets go of the older half.
-    pub fn forget(&mut self) {
-        for (at, source, cpu, change) in self.log.drain(..CAPACITY / 2) {
-            grown(&mut self.boards, source.index()).apply(at, cpu, change);
+    pub fn forget_older_half(&mut self) {
+        for (at, source, cpu, entry) in self.log.drain(..CAPACITY / 2) {
+            grown(&mut self.snapshots, source.index()).apply(at, cpu, entry);
         }
     }
 
     /// What went on in those parts of `span` in which `task` waited.
-    pub fn scene(&self, source: Source, task: TaskId, span: Range<Nanos>) -> Scene {
-        let mut board = self.boards.get(source.index()).cloned().unwrap_or_default();
-        let forgotten = board.at.min(span.end) - span.start;
+    pub fn occupancy(&self, source: Source, task: TaskId, span: Range<Nanos>) -> Occupancy {
+        let mut state = self.snapshots.get(source.index()).cloned().unwrap_or_default();
+        let forgotten = state.at.min(span.end) - span.start;
         let mut holders = BTreeMap::new();
-        // Idleness is measured on a clock that runs while the task waits, so that a change costs O(1).
+        // Idleness is measured on a clock that runs while the task waits, so that an entry costs O(1).
         let (mut waited, mut idle) = (Nanos::ZERO, Vec::<Idleness>::new());
-        let changes = self.log.iter().filter(|entry| entry.1 == source);
-        let changes = changes.map(|&(at, _, cpu, change)| (at, Some((cpu, change))));
-        for (at, change) in changes.chain([(span.end, None)]) {
-            let time = at.min(span.end) - board.at.max(span.start);
-            if let Some(&Some(own)) = board.waiting.get(task.index()).filter(|_| time > Nanos::ZERO) {
+        let entries = self.log.iter().filter(|entry| entry.1 == source);
+        let entries = entries.map(|&(at, _, cpu, entry)| (at, Some((cpu, entry))));
+        for (at, entry) in entries.chain([(span.end, None)]) {
+            let time = at.min(span.end) - state.at.max(span.start);
+            if let Some(&Some(own)) = state.waiting.get(task.index()).filter(|_| time > Nanos::ZERO) {
                 waited += time;
-                board.runner(own).inspect(|&holder| *holders.entry(holder).or_default() += time);
+                state.runner(own).inspect(|&holder| *holders.entry(holder).or_default() += time);
                 // Its own CPU's idleness is told with the holders.
                 grown(&mut idle, own.index()).since += time;
             }
-            let Some((cpu, change)) = change else { break };
-            grown(&mut idle, cpu.index()).settle(waited, board.runner(cpu) == Some(None));
-            board.apply(at, cpu, change);
+            let Some((cpu, entry)) = entry else { break };
+            grown(&mut idle, cpu.index()).settle(waited, state.runner(cpu) == Some(None));
+            state.apply(at, cpu, entry);
         }
-        idle.resize_with(idle.len().max(board.runners.len()), Idleness::default);
+        idle.resize_with(idle.len().max(state.runners.len()), Idleness::default);
         let idle = idle.iter_mut().enumerate().map(|(index, idleness)| {
             let cpu = CpuId::from_index(index);
-            idleness.settle(waited, board.runner(cpu) == Some(None));
+            idleness.settle(waited, state.runner(cpu) == Some(None));
             (cpu, idleness.total)
         });
-        Scene { holders: longest_first(holders), idle: longest_first(idle), forgotten }
+        Occupancy { holders: longest_first(holders), idle: longest_first(idle), waited, forgotten }
     }
 }
 

@@ -12,12 +12,13 @@ pub mod words;
 use std::sync::Arc;
 
 use lagvisor_abi::Source;
-use lagvisor_sched::{CpuId, CpuSet, Finding, Migration, Nanos, Placement, Preemption, Reason, TaskId};
+use lagvisor_sched::{CpuId, CpuSet, Finding, Migration, Nanos, Preemption, Reason, TaskId};
 
-pub use self::finder::Witness;
-use self::history::Scene;
-pub use self::run::RunWitness;
-use self::words::Standing;
+pub use self::finder::StoryFinder;
+use self::history::Occupancy;
+pub use self::run::LongestWaits;
+use self::words::Candidate;
+use crate::tracker::{WaitEnd, Wakeup};
 
 /// What users call the tasks and CPUs of each kernel.
 pub trait Names {
@@ -40,29 +41,30 @@ pub struct Story {
     pub cpu: CpuId,
     pub from: Nanos,
     pub to: Nanos,
-    account: Account,
-    end: End,
-    /// Its own kernel, meanwhile.
-    scene: Scene,
-    /// For a guest's task: the host, while the task's vCPU waited too.
-    below: Scene,
+    /// Where it waited first.
+    first_cpu: CpuId,
+    /// Whether it was the task's first.
+    is_start: bool,
+    notes: Notes,
+    end: WaitEnd,
+    /// Who had the CPUs of its own kernel meanwhile.
+    kernel: Occupancy,
+    /// For a guest's task: who had the host's, while the task's vCPU waited too.
+    host: Occupancy,
 }
 
 /// What is noted of a wait while it lasts.
 #[derive(Clone, Debug)]
-struct Account {
-    from: Nanos,
+struct Notes {
     beginning: Beginning,
     /// The CPUs that the task may use, if that is known.
     mask: Option<Arc<CpuSet>>,
-    /// Where it began, where it is, and since when it has been there.
-    first: CpuId,
-    cpu: CpuId,
+    /// When it came to its present CPU.
     arrived: Nanos,
     /// How often it was moved, and why last.
     moves: (u64, Option<Migration>),
     /// The answer when it last asked to preempt, with its own numbers and the runner's.
-    verdict: Option<(Preemption, [Standing; 2])>,
+    verdict: Option<(Preemption, [Candidate; 2])>,
     /// The picks that it lost, and those of them in which it was not eligible.
     lost: u64,
     ineligible: u64,
@@ -71,20 +73,14 @@ struct Account {
 
 #[derive(Clone, Copy, Debug)]
 enum Beginning {
+    /// `refused` is an idle CPU that its waker passed over.
     Woken {
-        by: Option<TaskId>,
-        /// Whether this was its start.
-        first: bool,
-        placement: Option<Placement>,
-        /// An idle CPU that its waker passed over.
+        wakeup: Wakeup,
         refused: Option<(CpuId, Finding)>,
     },
-    /// It lost the CPU while it was runnable.
-    Displaced { by: Option<TaskId>, reason: Option<Reason>, standing: Option<Standing> },
-}
-
-#[derive(Clone, Copy, Debug)]
-enum End {
-    Ran(Option<Reason>),
-    StillWaiting,
+    Preempted {
+        by: Option<TaskId>,
+        reason: Option<Reason>,
+        numbers: Option<Candidate>,
+    },
 }

@@ -5,7 +5,7 @@ use lagvisor_sched::{Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
 
 /// A task's numbers at one decision.
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct Candidate {
     pub task: TaskId,
     pub vruntime: VirtualTime,
     pub deadline: VirtualTime,
@@ -13,7 +13,7 @@ pub struct Standing {
     pub eligible: bool,
 }
 
-impl Standing {
+impl Candidate {
     /// Those of a `Candidate`.
     pub fn of(event: Event) -> Option<Self> {
         let Event::Candidate { task, vruntime, deadline, lag, eligible } = event else { return None };

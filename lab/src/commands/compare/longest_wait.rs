@@ -3,14 +3,14 @@
 use std::fmt;
 
 use lagvisor_abi::{Clock, Source};
-use lagvisor_analysis::story::RunWitness;
+use lagvisor_analysis::Focus;
+use lagvisor_analysis::story::LongestWaits;
 use lagvisor_base::error::Result;
 use lagvisor_base::table::fill;
 use lagvisor_base::terminal::bold;
 use lagvisor_experiment::Experiment;
 use lagvisor_experiment::sample::Sample;
 use lagvisor_scenario::{Figure, Metric, Setup, Target};
-use lagvisor_sched::{Nanos, TaskId};
 
 use super::Column;
 use crate::running;
@@ -41,15 +41,14 @@ impl LongestWait {
         };
         let mut experiment = Experiment::new(setup.clone(), target);
         experiment.setup.plan.host.explain = true;
-        let (host, labels) = setup.kernel(Source::Host);
-        let is_measured = |source, task: TaskId, _| {
-            source == Source::Host
-                && figure.covers(&host.tasks[task.index()], &labels.pools[task.index()], true)
-        };
-        let mut witness = RunWitness::narrowed(setup, setup.warmup..Nanos::MAX, is_measured);
+        let mut focus = Focus::all(setup);
+        for (wanted, (task, pool, source)) in focus.tasks.iter_mut().flatten().zip(setup.tasks()) {
+            *wanted = source == Source::Host && figure.covers(task, pool, true);
+        }
+        let mut waits = LongestWaits::new(setup, focus);
         let outcome =
-            experiment.run(lagvisor_launch::run, &mut [&mut running::progress(&experiment), &mut witness])?;
-        let stories = witness.finish(outcome.report.elapsed_ns);
+            experiment.run(lagvisor_launch::run, &mut [&mut running::progress(&experiment), &mut waits])?;
+        let stories = waits.finish();
         Ok(stories.first().filter(|_| !outcome.was_cut_short()).map(|story| Self {
             headline: format!("Under {}, {}", first.policy, story.headline(setup)),
             parts: story.parts(setup),

@@ -4,17 +4,18 @@ mod narrator;
 mod passage;
 
 use clap::Args;
-use lagvisor_analysis::story::RunWitness;
-use lagvisor_base::error::Result;
+use lagvisor_analysis::Focus;
+use lagvisor_analysis::story::LongestWaits;
+use lagvisor_base::error::{Error, Result};
 use lagvisor_base::terminal::bold;
-use lagvisor_base::units::plural;
+use lagvisor_base::units::{plural, time};
 use lagvisor_experiment::Experiment;
 use lagvisor_launch::interrupt;
-use lagvisor_scenario::IgnoredSettings;
+use lagvisor_scenario::{IgnoredSettings, Setup, values};
 use lagvisor_sched::Nanos;
 
 use self::narrator::Narrator;
-use super::focus::{Focus, FocusOptions};
+use super::focus::FocusOptions;
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use crate::{input, output, running};
 
@@ -43,7 +44,7 @@ impl Explain {
     pub fn run(self) -> Result<()> {
         let mut setup =
             input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
-        let focus = self.focus.read(&setup, if self.worst { setup.warmup } else { Nanos::ZERO })?;
+        let focus = self.focus(&setup)?;
         let target = self.platform.target(Platform::Sim, setup.plan.host.topology.cpu_count())?;
         output::warn(IgnoredSettings::of(&setup).check(target.clock())?);
         setup.kernels_mut().for_each(|kernel| kernel.explain = true);
@@ -66,6 +67,20 @@ impl Explain {
         }
     }
 
+    fn focus(&self, setup: &Setup) -> Result<Focus> {
+        let (mut selection, duration) = (self.focus.selection(values::time)?, setup.plan.duration);
+        if let Some(from) = selection.from.filter(|&from| from > duration) {
+            let cause = format!("--from {from} is after the run, which takes at most {}", time(duration));
+            return Err(Error::input(cause).help("make it longer with --duration"));
+        }
+        if !self.worst {
+            selection.from.get_or_insert_default();
+        }
+        // Instants are shown to the microsecond, so `--to` takes in all of the one that it names.
+        selection.to = selection.to.map(|to| to + Nanos::micros(1));
+        selection.focus(setup)
+    }
+
     fn narrate(&self, experiment: &Experiment, focus: &Focus, heading: String) -> Result<()> {
         let limit = if self.limit == 0 { u64::MAX } else { self.limit };
         let mut narrator = Narrator::new(&experiment.setup, focus, limit, heading);
@@ -85,11 +100,10 @@ impl Explain {
 
 fn worst(experiment: &Experiment, focus: &Focus, heading: &str) -> Result<()> {
     let setup = &experiment.setup;
-    let interest = |source, task, cpu| focus.has_task(source, task) && focus.has_cpu(source, cpu);
-    let mut witness = RunWitness::narrowed(setup, focus.window.clone(), interest);
+    let mut waits = LongestWaits::new(setup, focus.clone());
     let outcome =
-        experiment.run(lagvisor_launch::run, &mut [&mut running::progress(experiment), &mut witness])?;
-    let stories: Vec<_> = witness.finish(outcome.report.elapsed_ns).iter().map(|it| it.text(setup)).collect();
+        experiment.run(lagvisor_launch::run, &mut [&mut running::progress(experiment), &mut waits])?;
+    let stories: Vec<_> = waits.finish().iter().map(|it| it.text(setup)).collect();
     let text = if stories.is_empty() { "No task waited for a CPU.\n".into() } else { stories.join("\n") };
     output::print(format_args!("{heading}{text}"))?;
     running::verdict(&outcome)

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use lagvisor_abi::{Entry, Record, Source};
-use lagvisor_analysis::story::words::Standing;
+use lagvisor_analysis::Focus;
+use lagvisor_analysis::story::words::Candidate;
 use lagvisor_analysis::{Analysis, Observer};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{CpuId, Event, Finding, Mechanism, Migration, Nanos, Reason, TaskId, Weight};
 
-use super::passage::{Candidate, Deed, Passage};
-use crate::commands::focus::Focus;
+use super::passage::{Deed, Passage, Row};
 
 /// How many passages are held back.
 const HELD: usize = 4096;
@@ -131,8 +131,8 @@ impl<'a> Narrator<'a> {
                 return open.into_iter().for_each(|passage| passage.remark(task, mechanism));
             }
             _ => {
-                if let Some((passage, standing)) = open.zip(Standing::of(event)) {
-                    passage.add(Candidate { standing, weight: tasks[standing.task.index()].weight });
+                if let Some((passage, numbers)) = open.zip(Candidate::of(event)) {
+                    passage.add(Row { numbers, weight: tasks[numbers.task.index()].weight });
                 }
                 return;
             }

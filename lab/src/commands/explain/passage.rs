@@ -1,8 +1,9 @@
 //! One decision, and how it reads.
 
 use lagvisor_abi::Source;
+use lagvisor_analysis::Focus;
 use lagvisor_analysis::story::Names;
-use lagvisor_analysis::story::words::{self, Standing, instant, virtual_ms};
+use lagvisor_analysis::story::words::{self, Candidate, instant, virtual_ms};
 use lagvisor_base::table::Table;
 use lagvisor_base::terminal::bold;
 use lagvisor_base::text::printable;
@@ -12,8 +13,6 @@ use lagvisor_sched::{
     Block, CpuId, CpuSet, Finding, Mechanism, Migration, Nanos, Placement, Preemption, Reason, TaskId,
     VirtualTime, Weight,
 };
-
-use crate::commands::focus::Focus;
 
 /// The most candidates that the scheduler records for one pick: the winner, and the first in line.
 const MOST_CANDIDATES: usize = 33;
@@ -60,8 +59,8 @@ pub enum Deed {
     },
 }
 
-pub struct Candidate {
-    pub standing: Standing,
+pub struct Row {
+    pub numbers: Candidate,
     pub weight: Weight,
 }
 
@@ -71,7 +70,7 @@ pub struct Passage {
     cpu: CpuId,
     deed: Deed,
     /// A pick's, with the winner first; or a newcomer and then the runner.
-    candidates: Vec<Candidate>,
+    candidates: Vec<Row>,
     pub verdict: Option<Preemption>,
     remark: Option<Mechanism>,
 }
@@ -81,7 +80,7 @@ impl Passage {
         Self { at, source, cpu, deed, candidates: Vec::new(), verdict: None, remark: None }
     }
 
-    pub fn add(&mut self, candidate: Candidate) {
+    pub fn add(&mut self, candidate: Row) {
         if self.candidates.len() < MOST_CANDIDATES {
             self.candidates.push(candidate);
         }
@@ -104,7 +103,7 @@ impl Passage {
             }
             Deed::Lend { next, donor: other } | Deed::Return { next, prev: other } => ([next, other], None),
         };
-        let mut tasks = tasks.into_iter().chain(self.candidates.iter().map(|it| it.standing.task));
+        let mut tasks = tasks.into_iter().chain(self.candidates.iter().map(|it| it.numbers.task));
         from.into_iter().chain([self.cpu]).any(|cpu| focus.has_cpu(self.source, cpu))
             && (focus.every_task || tasks.any(|task| focus.has_task(self.source, task)))
     }
@@ -183,19 +182,19 @@ impl Passage {
 
     fn table(&self, setup: &Setup) -> Table {
         let mut table = Table::new(["<task", "weight", "vruntime", "lag", "<eligible", "deadline", "<"]);
-        for (index, Candidate { standing, weight }) in self.candidates.iter().enumerate() {
+        for (index, Row { numbers, weight }) in self.candidates.iter().enumerate() {
             let role = match (&self.deed, index) {
                 (Deed::Pick { .. }, 0) => "<- wins",
                 (Deed::Wake { .. } | Deed::Move { .. }, 1) => "<- running",
                 _ => "",
             };
             table.row([
-                setup.task(self.source, standing.task),
+                setup.task(self.source, numbers.task),
                 significant(weight.to_f64(), 2).replace(',', ""),
-                virtual_ms(standing.vruntime),
-                words::lag(standing.lag),
-                if standing.eligible { "yes" } else { "no" }.into(),
-                virtual_ms(standing.deadline),
+                virtual_ms(numbers.vruntime),
+                words::lag(numbers.lag),
+                if numbers.eligible { "yes" } else { "no" }.into(),
+                virtual_ms(numbers.deadline),
                 role.into(),
             ]);
         }

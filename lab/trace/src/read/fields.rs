@@ -7,6 +7,8 @@
 //!
 //! A line that was cut within a number gives nothing, rather than the wrong task.
 
+use lagvisor_sched::Nanos;
+
 use super::line::{first_word, is_prefix, number};
 
 /// A task's name and pid.
@@ -16,6 +18,9 @@ pub type Named<'a> = (&'a str, u32);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum State {
     Runnable,
+    /// `S`.
+    Interruptible,
+    /// In any other way.
     Asleep,
     Dead,
 }
@@ -50,6 +55,13 @@ pub fn migrate(text: &str) -> Option<(Named<'_>, [u16; 2])> {
     let (task, rest) = named(text, ["comm=", "pid=", "prio="])?;
     let (from, rest) = value(rest, "orig_cpu=")?;
     Some((task, [number(from)?, number(value(rest, "dest_cpu=")?.0)?]))
+}
+
+/// `sched_stat_runtime`: the task, and how long it has run since the last such event or the start of its turn.
+pub fn runtime(text: &str) -> Option<(Named<'_>, Nanos)> {
+    let (task, rest) = text.rsplit_once(" runtime=")?;
+    let (comm, pid) = task.strip_prefix("comm=")?.rsplit_once("pid=")?;
+    Some(((comm.trim_ascii_end(), number(pid.trim_ascii_end())?), Nanos(number(first_word(rest).0)?)))
 }
 
 /// Where each word that begins with `key` does. `key` ends with `=`.
@@ -94,6 +106,7 @@ fn state(text: &str, goes_idle: bool) -> Option<State> {
     };
     Some(match (bits, text.as_bytes()) {
         (Some(0), _) | (None, [b'R' | b'r'] | [b'R' | b'r', b'+']) => State::Runnable,
+        (Some(1), _) | (None, [b'S' | b's']) => State::Interruptible,
         (Some(16 | 32 | 64), _) | (None, [b'X' | b'x' | b'Z' | b'z', ..]) => State::Dead,
         // The bit above all states marks a preemption. Which bit that is has changed from kernel to kernel,
         // but nothing is preempted in favour of idling.
@@ -128,7 +141,7 @@ mod tests {
                 "prev_comm={name} prev_pid=7 prev_prio=120 prev_state=D|K ==> next_comm={name} next_pid=8 next_prio=-1"
             );
             assert_eq!(switch(&keyed), expected);
-            assert_eq!(switch(&format!("{name}:7 [120] S ==> {name}:8 [120]")), expected);
+            assert_eq!(switch(&format!("{name}:7 [120] D ==> {name}:8 [120]")), expected);
             let keyed = format!("comm={name} pid=7 prio=120 target_cpu=012");
             assert_eq!(wake(&keyed), Some(((name, 7), 12, true)));
             assert_eq!(wake(&format!("{name}:7 [120] success=1 CPU:012")), Some(((name, 7), 12, true)));
@@ -139,7 +152,8 @@ mod tests {
     fn states_are_read_in_letters_and_in_each_kernels_bits() {
         let all = |texts: &[&str], expected| texts.iter().all(|text| state(text, false) == Some(expected));
         assert!(all(&["R", "R+", "0", "256", "1024", "4096", "0x100"], State::Runnable));
-        assert!(all(&["S", "D|K", "I", "W", "t", "1", "2", "128", "130", "1026"], State::Asleep));
+        assert!(all(&["D|K", "I", "W", "t", "2", "128", "130", "1026"], State::Asleep));
+        assert!(all(&["S", "1"], State::Interruptible));
         assert!(all(&["X", "Z", "x", "16", "32", "64"], State::Dead));
         assert_eq!([state("256", true), state("==>", false)], [Some(State::Asleep), None]);
     }

@@ -1,232 +1,293 @@
-//! Follows Linux's scheduler through its events, of which any may be missing.
-//!
-//! A wait that the trace cannot vouch for is dropped, since it would otherwise be the longest: one on a CPU
-//! whose events are missing, or of a task that turns out to have run unseen.
+//! Tells a tracker what Linux's events mean, and hands its changes to the statistics, the stories and the timeline.
 
+use lagvisor_abi::Source;
+use lagvisor_analysis::story::StoryFinder;
+use lagvisor_analysis::tracker::{CpuState, Origin, TaskState, Tracker, Waker, Wakeup};
+use lagvisor_analysis::{Focus, Statistics};
 use lagvisor_base::error::Result;
+use lagvisor_report::{Precision, Stats};
 use lagvisor_sched::{Block, CpuId, Nanos, TaskId};
+use lagvisor_views::timeline::{Lane, TaskLabel, Timeline};
 
-use super::audience::Audience;
+use super::event::{Event, Stage, Thread, What};
 use super::fields::State;
-use super::ids::Roster;
-use super::scanner::{Event, Stage, Survey, What, Who};
+use super::ids::Ids;
+use super::scanner::Survey;
 
 pub struct Follower<'a> {
-    pub audience: Audience<'a>,
-    pub roster: Roster,
+    tracker: Tracker,
+    pub statistics: Statistics,
+    pub stories: StoryFinder,
+    pub timeline: Option<Timeline<'a>>,
+    pub ids: Ids,
     pub tasks: Vec<Task>,
-    cpus: Vec<Cpu>,
-    /// The times of the first event and the latest.
-    pub span: Option<[Nanos; 2]>,
-    /// Events that came too late to be sorted.
-    pub late: u64,
-    /// Switches away from another task than the one that last came.
-    pub mismatches: u64,
+    /// The numbers of the CPUs that are wanted; `None` for all.
+    wanted_cpus: Option<Vec<u32>>,
+    /// The time of the trace's first event.
+    pub start: Nanos,
+    /// The time of the latest event that was followed.
+    now: Nanos,
+    /// The CPUs whose first events were overwritten and whose others have yet to begin, and when the last began.
+    overwritten: Vec<CpuId>,
+    pub whole_from: Option<Nanos>,
 }
 
 #[derive(Default)]
 pub struct Task {
-    doing: Doing,
-    /// Where it runs or waits, or last did.
-    cpu: Option<CpuId>,
-    /// Who has begun to wake it, if anyone has: a task, or else an interrupt.
-    waker: Option<Option<TaskId>>,
-    /// Whether the trace holds its start.
-    pub born: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Doing {
-    /// Asleep, for all that is known.
-    #[default]
-    Nothing,
-    Woken,
-    Preempted,
-    Running,
-}
-
-#[derive(Default)]
-struct Cpu {
-    runner: Option<TaskId>,
-    /// Whether its events are missing now.
-    blind: bool,
+    /// Who has begun to wake it, and for which CPU.
+    waking: Option<(Waker, CpuId)>,
+    /// Whether it may be asleep, though the tracker has it waiting. Only its next turn shows that it was not.
+    maybe_asleep: bool,
+    /// Whether it has entered or left a guest.
+    pub runs_guest: bool,
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(audience: Audience<'a>) -> Self {
-        let (roster, tasks, cpus, span, late, mismatches) = Default::default();
-        Self { audience, roster, tasks, cpus, span, late, mismatches }
+    /// Nothing counts before `from`.
+    pub fn new(from: Nanos, wanted_cpus: Option<Vec<u32>>, mut timeline: Option<Timeline<'a>>) -> Self {
+        if let Some(timeline) = &mut timeline {
+            timeline.start = from;
+        }
+        let focus =
+            Focus { tasks: vec![vec![]], cpus: vec![vec![]], window: from..Nanos::MAX, every_task: false };
+        let (statistics, stories) = (Statistics::new(from, Precision::for_tasks(1)), StoryFinder::new(focus));
+        let (tracker, ids, tasks, start, now, overwritten, whole_from) = Default::default();
+        Self {
+            tracker,
+            statistics,
+            stories,
+            timeline,
+            ids,
+            tasks,
+            wanted_cpus,
+            start,
+            now,
+            overwritten,
+            whole_from,
+        }
     }
 
     /// Takes the next event. `survey` has seen further.
-    pub fn follow(&mut self, Event { at, cpu, what }: Event, survey: &Survey) -> Result<()> {
-        let (cpu, now) = (self.cpu(cpu, survey)?, self.span.map_or(at, |[_, now]| now));
-        if at < now && !matches!(what, What::Begin(_) | What::Loss) {
-            self.late += 1;
-            return Ok(());
-        }
-        let at = at.max(now);
-        if !matches!(what, What::Loss) {
-            self.span.get_or_insert([at; 2])[1] = at;
-        }
+    pub fn follow(&mut self, Event { at, cpu, head, what }: Event, survey: &Survey) -> Result<()> {
+        let cpu = self.cpu(cpu, survey)?;
         match what {
-            What::Begin(who) => {
-                self.cpus[cpu.index()].blind = false;
-                if let Some(who) = who {
-                    let task = self.task(who, survey)?;
-                    self.find(at, cpu, task);
-                }
-            }
-            What::Loss => self.lose(at, cpu),
+            What::Other | What::Runtime(_) => return Ok(()),
             What::Switch { prev, state, next } => {
-                let (prev, next) = (self.task(prev, survey)?, self.task(next, survey)?);
-                self.switch(at, cpu, prev.map(|prev| (prev, state)), next);
+                let (prev, next) = (self.task(prev, false, survey)?, self.task(next, false, survey)?);
+                self.switch(at, cpu, prev, state, next, survey);
             }
-            What::Wake { stage, task, cpu: target, by } => {
-                let by = self.roster.known(by);
-                let Some(task) = self.task(task, survey)? else { return Ok(()) };
-                let state = &mut self.tasks[task.index()];
-                state.born |= stage == Stage::New && state.cpu.is_none();
-                if stage == Stage::Waking && survey.has_wakeup {
-                    state.waker = Some(by);
+            What::Wake { stage, task, target, last, in_interrupt } => {
+                let Some(task) = self.task(task, stage == Stage::New, survey)? else { return Ok(()) };
+                if let Some(last) = last {
+                    let last = self.cpu(last, survey)?;
+                    self.tracker.locate(task, last);
+                }
+                let (target, waker) =
+                    (self.cpu(target, survey)?, self.waker(cpu, head, in_interrupt, survey));
+                let is_running = matches!(self.tracker.task(task), TaskState::Running { .. });
+                if stage == Stage::Waking && (survey.has_wakeup || is_running) {
+                    self.tasks[task.index()].waking = Some((waker, target));
                 } else {
-                    let by = state.waker.take().unwrap_or(by);
-                    let target = self.cpu(target, survey)?;
-                    self.wake(at, target, task, by);
+                    let waker = self.tasks[task.index()].waking.take().map_or(waker, |(first, _)| first);
+                    self.wake(at, target, task, waker);
                 }
             }
-            What::Migrate { task, cpus: [from, to] } => {
+            What::Migrate { task, from, to } => {
                 let (from, to) = (self.cpu(from, survey)?, self.cpu(to, survey)?);
-                let Some(task) = self.task(task, survey)? else { return Ok(()) };
-                self.leave_cpu(at, task);
-                self.tasks[task.index()].cpu = Some(from);
-                self.settle(at, task, to);
+                let Some(task) = self.task(task, false, survey)? else { return Ok(()) };
+                self.tracker.locate(task, from);
+                self.tracker.migrate(at, to, task, None);
+            }
+            What::Guest { is_exit } => {
+                if let CpuState::Running { task, .. } = self.tracker.cpu(cpu) {
+                    self.tasks[task.index()].runs_guest = true;
+                    self.statistics.add_exits(at, cpu, task, is_exit.into());
+                }
+            }
+            What::Lost => {
+                if at == Nanos::ZERO {
+                    self.lose_beginning(cpu);
+                }
+                self.tracker.lose_cpu_events(at, cpu);
+            }
+            What::MissingSwitch => self.tracker.lose_cpu(at, cpu),
+            What::Found(task) => {
+                let task = self.task(task, false, survey)?;
+                self.tracker.find(at, cpu, task);
+                if let Some(index) = self.overwritten.iter().position(|&other| other == cpu) {
+                    self.overwritten.swap_remove(index);
+                    self.whole_from = self.whole_from.max(Some(at));
+                }
             }
         }
+        self.now = self.now.max(at);
+        self.hand_on_changes();
         Ok(())
     }
 
-    /// Drops the waits that are open at the end on a CPU that nothing is known to hold.
-    pub fn end(&mut self, at: Nanos) {
-        self.forget_waiters(at, |this, cpu| this.cpus[cpu.index()].runner.is_none());
+    /// The ring of `cpu` has overwritten its first events. A long trace may say so only after many waits.
+    fn lose_beginning(&mut self, cpu: CpuId) {
+        if !self.overwritten.contains(&cpu) {
+            self.overwritten.push(cpu);
+        }
+        if self.now > self.start {
+            self.statistics.forget_waits();
+            self.stories.forget_waits();
+        }
     }
 
-    fn switch(&mut self, at: Nanos, cpu: CpuId, prev: Option<(TaskId, State)>, next: Option<TaskId>) {
-        let leaver = prev.map(|(prev, _)| prev);
-        if self.cpus[cpu.index()].runner != leaver {
-            self.mismatches += 1;
-            self.find(at, cpu, leaver);
-        }
-        if leaver == next {
-            return;
-        }
-        if let Some((prev, state)) = prev {
-            self.tasks[prev.index()].doing =
-                if state == State::Runnable { Doing::Preempted } else { Doing::Nothing };
-            match state {
-                State::Runnable => {}
-                State::Asleep => self.audience.block(at, prev, Block::Sleep),
-                State::Dead => {
-                    self.audience.block(at, prev, Block::Exit);
-                    self.tasks[prev.index()].cpu = None;
-                    self.roster.retire(prev);
+    /// Ends the trace. A wait that is open counts only if some task is known to hold its CPU.
+    pub fn finish(&mut self, at: Nanos) {
+        for task in (0..self.tasks.len()).map(TaskId::from_index) {
+            if let (TaskState::Waiting { .. }, Some(cpu)) =
+                (self.tracker.task(task), self.tracker.cpu_of(task))
+            {
+                if self.tasks[task.index()].maybe_asleep {
+                    self.tracker.block(at, cpu, task, Block::Sleep);
+                } else if !matches!(self.tracker.cpu(cpu), CpuState::Running { .. }) {
+                    self.tracker.lose_task(at, task);
                 }
             }
         }
+        if !self.overwritten.is_empty() {
+            self.whole_from = Some(at);
+        }
+        self.tracker.finish(at);
+        self.hand_on_changes();
+    }
+
+    fn switch(
+        &mut self,
+        at: Nanos,
+        cpu: CpuId,
+        prev: Option<TaskId>,
+        state: State,
+        next: Option<TaskId>,
+        survey: &Survey,
+    ) {
+        if prev == next {
+            return;
+        }
+        let (mut woken_early, mut ambiguous) = (None, false);
+        let cause = match (state, survey.has_shifted_states()) {
+            (State::Runnable, false) | (State::Interruptible, true) => None,
+            // With shifted states, this is both a preemption and the sleep of an idle kernel thread.
+            (State::Runnable, true) if next.is_some() && (survey.has_waking || survey.has_wakeup) => {
+                ambiguous = true;
+                None
+            }
+            (State::Dead, _) => Some(Block::Exit),
+            _ => Some(Block::Sleep),
+        };
+        if let Some(prev) = prev {
+            let task = &mut self.tasks[prev.index()];
+            if !survey.has_wakeup {
+                woken_early = task.waking.take().filter(|_| cause == Some(Block::Sleep)).map(|it| (prev, it));
+            }
+            task.maybe_asleep = ambiguous;
+            if let Some(cause) = cause {
+                self.tracker.block(at, cpu, prev, cause);
+            }
+            if cause == Some(Block::Exit) {
+                self.ids.retire(prev);
+            }
+        }
+        self.tracker.switch(at, cpu, prev, next, None, None);
         if let Some(next) = next {
-            self.leave_cpu(at, next);
-            self.settle(at, next, cpu);
-            (self.tasks[next.index()].doing, self.tasks[next.index()].waker) = (Doing::Running, None);
+            self.tasks[next.index()].waking = None;
         }
-        self.cpus[cpu.index()].runner = next;
-        self.audience.switch(at, cpu, next);
-    }
-
-    fn wake(&mut self, at: Nanos, cpu: CpuId, task: TaskId, by: Option<TaskId>) {
-        match self.tasks[task.index()].doing {
-            // It was about to sleep, and now need not.
-            Doing::Running | Doing::Preempted => return,
-            // It must have run and slept since.
-            Doing::Woken => self.forget(at, task),
-            Doing::Nothing => {}
-        }
-        self.settle(at, task, cpu);
-        if !self.cpus[cpu.index()].blind {
-            self.tasks[task.index()].doing = Doing::Woken;
-            self.audience.wake(at, cpu, task, by);
+        // A `sched_waking` came while it ran. That either wakes it now, or kept it from an earlier sleep.
+        if let Some((task, (waker, target))) = woken_early {
+            self.wake(at, target, task, waker);
+            self.tasks[task.index()].maybe_asleep = true;
         }
     }
 
-    /// `task` is on `cpu`. If it was elsewhere it has migrated, whether or not the trace has such events.
-    fn settle(&mut self, at: Nanos, task: TaskId, cpu: CpuId) {
-        if let Some(from) = self.tasks[task.index()].cpu.replace(cpu).filter(|&from| from != cpu) {
-            self.audience.migrate(at, task, [from, cpu]);
-            if self.cpus[cpu.index()].blind {
-                self.forget(at, task);
-            }
-        }
-    }
-
-    /// `cpu` turns out to be running `task`.
-    fn find(&mut self, at: Nanos, cpu: CpuId, task: Option<TaskId>) {
-        self.cpus[cpu.index()].runner.inspect(|&runner| self.leave_cpu(at, runner));
-        if let Some(task) = task {
-            self.leave_cpu(at, task);
-            self.forget(at, task);
-            let state = &mut self.tasks[task.index()];
-            (state.doing, state.cpu) = (Doing::Running, Some(cpu));
-        }
-        self.cpus[cpu.index()].runner = task;
-        self.audience.find(at, cpu, task);
-    }
-
-    /// If `task` seems to be running, the switch that stopped it is missing.
-    fn leave_cpu(&mut self, at: Nanos, task: TaskId) {
-        if let Task { doing: Doing::Running, cpu: Some(cpu), .. } = self.tasks[task.index()] {
-            self.forget(at, task);
-            self.cpus[cpu.index()].runner = None;
-            self.audience.switch(at, cpu, None);
-        }
-    }
-
-    fn lose(&mut self, at: Nanos, cpu: CpuId) {
-        if !std::mem::replace(&mut self.cpus[cpu.index()].blind, true) {
-            self.cpus[cpu.index()].runner.inspect(|&runner| self.leave_cpu(at, runner));
-            self.forget_waiters(at, |_, other| other == cpu);
-        }
-    }
-
-    fn forget_waiters(&mut self, at: Nanos, on: impl Fn(&Self, CpuId) -> bool) {
-        for index in 0..self.tasks.len() {
-            if let Task { doing: Doing::Woken | Doing::Preempted, cpu: Some(cpu), .. } = self.tasks[index]
-                && on(self, cpu)
+    fn wake(&mut self, at: Nanos, cpu: CpuId, task: TaskId, waker: Waker) {
+        let maybe_asleep = std::mem::take(&mut self.tasks[task.index()].maybe_asleep);
+        match self.tracker.task(task) {
+            TaskState::Waiting { .. } if maybe_asleep => self.tracker.block(at, cpu, task, Block::Sleep),
+            // It was preempted on its way to sleep, and now need not sleep.
+            TaskState::Waiting { wait, .. }
+                if wait.origin == Origin::Turn && self.tracker.is_wait_whole(task) =>
             {
-                self.forget(at, TaskId::from_index(index));
+                return;
+            }
+            _ => {}
+        }
+        self.tracker.wake(at, cpu, task, Wakeup { waker, placement: None });
+    }
+
+    /// Who made a wake-up on `cpu`.
+    fn waker(&self, cpu: CpuId, head: Option<Thread>, in_interrupt: Option<bool>, survey: &Survey) -> Waker {
+        let running = match (self.tracker.cpu(cpu), head) {
+            _ if in_interrupt == Some(true) => return Waker::Interrupt,
+            (_, Some(Thread { pid: 0, .. })) if !survey.has_other_ids => return Waker::Interrupt,
+            (CpuState::Idle, _) => return Waker::Interrupt,
+            (CpuState::Running { task, .. }, _) => Some(task),
+            (CpuState::Unknown, head) => {
+                head.filter(|_| !survey.has_other_ids).and_then(|it| self.ids.known(it.pid))
+            }
+        };
+        running
+            .map_or(Waker::Unknown, if in_interrupt.is_some() { Waker::Task } else { Waker::TaskOrInterrupt })
+    }
+
+    #[inline]
+    fn hand_on_changes(&mut self) {
+        for change in self.tracker.changes() {
+            self.statistics.follow(change);
+            self.stories.follow(Source::Host, change);
+            if let Some(timeline) = &mut self.timeline {
+                // A trace tells no weights, and so no lag.
+                timeline.follow(Source::Host, change, |_| None);
             }
         }
+        self.tracker.clear_changes();
     }
 
-    fn forget(&mut self, at: Nanos, task: TaskId) {
-        self.tasks[task.index()].doing = Doing::Nothing;
-        self.audience.forget(at, task);
-    }
-
-    fn task(&mut self, who: Who, survey: &Survey) -> Result<Option<TaskId>> {
-        let Some(task) = self.roster.task(who)? else { return Ok(None) };
+    /// The task that `thread` is, or `None` for idle. It `is_new` if the trace holds its start.
+    fn task(&mut self, thread: Thread, is_new: bool, survey: &Survey) -> Result<Option<TaskId>> {
+        let Some(task) = self.ids.task(thread)? else { return Ok(None) };
         if task.index() == self.tasks.len() {
             self.tasks.push(Task::default());
-            self.audience.add_task();
+            self.tracker.add_task(if is_new { TaskState::New } else { TaskState::Asleep });
+            self.statistics.add_task(Stats::default());
+            // A trace's tasks wait for more different times than a scenario's, and each is pooled alone.
+            let tasks = self.tasks.len();
+            self.statistics.coarsen(if tasks > 8192 {
+                Precision::COARSEST
+            } else {
+                Precision::for_tasks(8 * tasks)
+            });
+            self.stories.focus.tasks[0].push(survey.patterns.is_empty());
+            if let Some(timeline) = &mut self.timeline {
+                timeline.layout.tasks.push(TaskLabel::default());
+            }
         }
-        self.audience.call(task, self.roster.comm(task, &survey.names));
+        if !survey.patterns.is_empty() {
+            self.stories.focus.tasks[0][task.index()] = survey.selected.contains(&thread.pid);
+        }
+        if let Some(timeline) = &mut self.timeline {
+            self.ids.comm(task, &survey.names).clone_into(&mut timeline.layout.tasks[task.index()].name);
+        }
         Ok(Some(task))
     }
 
-    fn cpu(&mut self, number: u16, survey: &Survey) -> Result<CpuId> {
-        let cpu = self.roster.cpu(number)?;
-        if cpu.index() == self.cpus.len() {
-            let blind = survey.cpus.get(usize::from(number)).is_none_or(Option::is_none);
-            self.cpus.push(Cpu { runner: None, blind });
-            self.audience.add_cpu(number);
+    /// The CPU that has this number.
+    pub fn cpu(&mut self, number: u16, survey: &Survey) -> Result<CpuId> {
+        let cpu = self.ids.cpu(number)?;
+        if cpu.index() == self.stories.focus.cpus[0].len() {
+            let is_wanted = self.wanted_cpus.as_ref().is_none_or(|wanted| wanted.contains(&number.into()));
+            self.stories.focus.cpus[0].push(is_wanted);
+            self.statistics.add_cpu(number.into(), is_wanted);
+            self.tracker.add_cpu(self.start, CpuState::Unknown);
+            if !survey.is_traced(number) {
+                self.tracker.lose_cpu(self.start, cpu);
+            }
+            if let Some(timeline) = &mut self.timeline {
+                timeline.layout.lanes.push(Lane::of_trace(number.into()));
+            }
         }
         Ok(cpu)
     }

@@ -2,74 +2,77 @@
 
 use std::io::Write;
 
-use lagvisor_analysis::story::Story;
+use lagvisor_analysis::Selection;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::units::{count, plural};
-use lagvisor_report::{Cpu, Platform, Pool, Report, Stats, Task};
-use lagvisor_sched::Nanos;
+use lagvisor_report::{Platform, Pool, Report, Stats, Task};
+use lagvisor_scenario::cpu_list;
+use lagvisor_sched::{CpuId, CpuSet, Nanos};
 use lagvisor_views::Views;
 use lagvisor_views::timeline::{Layout, TaskLabel};
 
-use super::audience::Audience;
+use super::Reading;
+use super::event::What;
 use super::follower::Follower;
-use super::ids::{Labels, NAMED};
+use super::gaps::GapFinder;
+use super::ids::{Labels, NAMED, timestamp};
 use super::line::Unread;
 use super::scanner::{Scanner, Survey, WINDOW};
 use super::text::Text;
 
-/// Reads `text`, which messages call `name`, into a report, its stories and `views`.
+/// Reads the selected part of `text`, which messages call `name`, and draws it in `views`.
 pub fn read(
     name: &str,
     text: &mut Text<'_>,
+    selection: &Selection,
     views: &mut Views<impl Write>,
-) -> Result<(Report, Vec<Story>, Labels)> {
-    let (mut scanner, mut events, mut more) = (Scanner::default(), Vec::new(), true);
-    let mut follower = Follower::new(Audience::new(views.timeline(Layout::flat)));
+) -> Result<Reading> {
+    let (from, to) = (selection.from.unwrap_or_default(), selection.to.unwrap_or(Nanos::MAX));
+    let wanted_cpus = match &selection.cpus[..] {
+        [] => None,
+        lists => Some(cpu_list(&lists.join(","), None).map_err(|error| error.at("--cpu"))?),
+    };
+    let (mut scanner, mut gaps) = (Scanner::new(&selection.tasks), GapFinder::default());
+    let (mut follower, mut more) = (Follower::new(from, wanted_cpus, views.timeline(Layout::flat)), true);
     while more {
+        let mut events = Vec::new();
         more = scanner.fill(text, &mut events);
-        let followed = events.drain(..).try_for_each(|event| follower.follow(event, &scanner.survey));
-        followed.map_err(|error| error.at(name))?;
-        follower.audience.timeline.as_mut().map_or(Ok(()), |timeline| timeline.check())?;
+        let survey = &scanner.survey;
+        check_one_machine(name, survey)?;
+        let events = gaps.complete(&mut events, !more, !survey.has_other_ids);
+        follower.start = gaps.span.unwrap_or_default()[0];
+        for event in events.filter(|event| event.at <= to && !matches!(event.what, What::Other)) {
+            follower.follow(event, survey).map_err(|error| error.at(name))?;
+        }
+        follower.timeline.as_mut().map_or(Ok(()), |timeline| timeline.check())?;
     }
-    drop(events);
     let mut survey = scanner.finish();
-    let (Some([start, _]), true) = (follower.span, survey.has_switch) else {
+    let (Some([first, last]), true) = (gaps.span, survey.has_switch) else {
         return Err(refusal(name, &survey));
     };
-    let end = survey.cpus.iter().flatten().fold(start, |end, &at| end.max(at));
-    follower.end(end);
-    let warnings = warnings(&survey, &follower);
+    check_selection(selection, &survey, [first, last])?;
+    let (start, end) = (first.max(from), last.min(to));
+    for cpu in (0..=u16::MAX).take(survey.cpus.len()).filter(|&cpu| survey.is_traced(cpu)) {
+        follower.cpu(cpu, &survey).map_err(|error| error.at(name))?;
+    }
+    follower.finish(end);
+    let warnings = warnings(&survey, &gaps, &follower);
 
-    let Follower { audience: Audience { tally, witness, mut timeline }, roster, tasks, .. } = follower;
-    let stories = witness.finish(end);
-    let (labels, (stats, busy)) = (roster.into_labels(&survey.names), tally.finish(end, |_| Nanos::ZERO));
-    let is_traced = |number: u16| survey.cpus.get(usize::from(number)).is_some_and(Option::is_some);
-    let cpus = labels.cpus.iter().zip(busy).filter(|&(&number, _)| is_traced(number));
-    let mut cpus: Vec<_> = cpus.map(|(&number, busy_ns)| Cpu { id: number.into(), busy_ns }).collect();
+    let Follower { statistics, stories, mut timeline, ids, tasks, .. } = follower;
+    let labels = ids.into_labels(&survey.names, |task| tasks[task].runs_guest);
+    let (stats, mut cpus) = statistics.finish();
+    cpus.retain(|cpu| survey.is_traced(cpu.id as u16));
     cpus.sort_by_key(|cpu| cpu.id);
-    let tasks = labels.tasks.iter().zip(stats).zip(tasks).map(|((label, stats), task)| Task {
-        name: label.name.clone(),
-        pid: label.pid,
-        kind: label.kind,
-        guest: None,
-        pool: label.pool.clone(),
-        stats: match (label.pid, task.born) {
-            (Some(_), true) => stats,
-            (Some(_), false) => Stats { response_ns: None, turnaround_ns: None, ..stats },
-            (None, _) => Stats { response_ns: None, turnaround_ns: None, finished_ns: None, ..stats },
-        },
-    });
-    let tasks: Vec<_> = tasks.collect();
-    if let Some(Layout { tasks: actors, lanes, .. }) = timeline.as_mut().map(|timeline| &mut timeline.layout)
-    {
-        *actors =
+    let tasks = report_tasks(&labels, stats);
+    if let Some(Layout { tasks: drawn, lanes, .. }) = timeline.as_mut().map(|timeline| &mut timeline.layout) {
+        *drawn =
             tasks.iter().map(|task| TaskLabel { name: task.name.clone(), pool: task.pool.clone() }).collect();
-        lanes.iter_mut().zip(&labels.cpus).for_each(|(lane, &number)| lane.traced = is_traced(number));
+        lanes.iter_mut().for_each(|lane| lane.traced = survey.is_traced(lane.number as u16));
     }
 
     survey.facts.start_ns = start;
     let machine = if survey.is_lagvisors { "lagvisor's host" } else { "Linux" };
-    let report = Report {
+    let mut report = Report {
         version: lagvisor_report::VERSION,
         name: name.to_owned(),
         platform: Platform { text: machine.into(), ..Platform::default() },
@@ -83,14 +86,67 @@ pub fn read(
         trace: Some(survey.facts),
         ..Report::default()
     };
-    let recording = timeline.and_then(|timeline| timeline.finish(end, ""));
+    let (wanted, stories) = (stories.focus.tasks[0].clone(), stories.finish());
+    let recording = timeline.and_then(|timeline| timeline.finish(""));
     views.add(&report, recording, &stories, &labels);
-    Ok((report, stories, labels))
+    super::keep_tasks(&mut report, selection, wanted);
+    Ok(Reading::new(report, &stories, &labels))
+}
+
+fn report_tasks(labels: &Labels, stats: Vec<Stats>) -> Vec<Task> {
+    let tasks = labels.tasks.iter().zip(stats).map(|(label, stats)| Task {
+        name: label.name.clone(),
+        pid: label.pid,
+        kind: label.kind,
+        guest: None,
+        pool: label.pool.clone(),
+        stats: match label.pid {
+            Some(_) => stats,
+            // Several tasks have shared this entry.
+            None => Stats { response_ns: None, turnaround_ns: None, finished_ns: None, ..stats },
+        },
+    });
+    tasks.collect()
+}
+
+/// A host and its guest both have a CPU 0 and a pid 1, so their events cannot be read as one machine's.
+fn check_one_machine(name: &str, survey: &Survey) -> Result<()> {
+    let mut recordings = survey.recordings.iter();
+    let Some((first, second)) = recordings.next().zip(recordings.next()) else { return Ok(()) };
+    let error =
+        Error::input(format!("{name} mixes the recordings {first} and {second}, each with CPUs of its own"));
+    Err(error.help("give one at a time: `trace-cmd report -i FILE | lagvisor report -`"))
+}
+
+/// Fails if an option selects what is not in the trace, which lasts from `first` to `last`.
+fn check_selection(selection: &Selection, survey: &Survey, [first, last]: [Nanos; 2]) -> Result<()> {
+    if selection.from.is_some_and(|from| from > last) || selection.to.is_some_and(|to| to < first) {
+        let help = format!("the trace lasts from {} to {}", timestamp(first), timestamp(last));
+        return Err(Error::input("no part of the trace lies between --from and --to").help(help));
+    }
+    if let Some((pattern, _)) = survey.patterns.iter().find(|(_, has_matched)| !has_matched) {
+        return Err(
+            Error::input(format!("the trace has no task `{pattern}`")).suggest(pattern, &survey.names[1..])
+        );
+    }
+    let traced = || (0..=u16::MAX).filter(|&cpu| survey.is_traced(cpu));
+    for list in &selection.cpus {
+        if !cpu_list(list, None)?.into_iter().any(|cpu| survey.is_traced(cpu as u16)) {
+            let help = format!("its CPUs are {}", traced().map(CpuId).collect::<CpuSet>());
+            return Err(Error::input(format!("the trace has no events of CPU {list}")).help(help));
+        }
+    }
+    Ok(())
 }
 
 /// Why a trace with no switch has none, as far as can be told.
 fn refusal(name: &str, survey: &Survey) -> Error {
     let at_line = |cause: &str, number| Error::input(cause).at(format_args!("{name}:{number}"));
+    if let Some(command) = survey.summary_of {
+        let error =
+            Error::input(format!("{name} is the table that `{command}` makes of a trace, not the trace"));
+        return error.help("give the events themselves: `perf script --ns | lagvisor report -`");
+    }
     match (survey.unread, survey.first_damaged) {
         (Some((number, Unread::NoUnit)), _) => at_line("this trace's timestamps have no unit", number).help(
             "record with a clock that counts time, as after `echo mono > /sys/kernel/tracing/trace_clock`",
@@ -108,14 +164,21 @@ fn refusal(name: &str, survey: &Survey) -> Error {
 }
 
 /// What makes the figures less than the whole truth.
-fn warnings(survey: &Survey, follower: &Follower<'_>) -> Vec<String> {
+fn warnings(survey: &Survey, gaps: &GapFinder, follower: &Follower<'_>) -> Vec<String> {
     let some = |number: u64, noun| (number > 0).then(|| plural(number as usize, noun));
     let lost = if survey.lost > 0 { format!(" ({} in all)", count(survey.lost)) } else { String::new() };
     let all = [
         (!survey.has_wakeup && !survey.has_waking)
             .then(|| "the trace has no wake-ups, so only the waits that follow a preemption are known".into()),
         some(survey.losses, "place").map(|places| {
-            format!("the trace says that events are missing in {places}{lost}; waits there are left out")
+            format!("the trace says that events are missing in {places}{lost}; waits during those are left out")
+        }),
+        follower.whole_from.map(|from| {
+            let from = timestamp(from);
+            format!("the trace is whole only from {from}, as older events were overwritten; earlier waits are left out")
+        }),
+        survey.has_shifted_states().then(|| {
+            "the trace's task states are one too high, as Linux 4.15 to 4.19.8 gave them, so S is read as runnable".into()
         }),
         some(survey.facts.damaged_lines, "event").zip(survey.first_damaged).map(|(events, first)| {
             format!("left out {events} with fields that are cut short or garbled, the first on line {first}")
@@ -123,12 +186,12 @@ fn warnings(survey: &Survey, follower: &Follower<'_>) -> Vec<String> {
         survey.unread.map(|(first, _)| {
             format!("left out events that have no CPU or no unit of time, the first on line {first}")
         }),
-        some(follower.late, "event").map(|events| {
+        some(gaps.late, "event").map(|events| {
             let window = count(WINDOW as u64);
             format!("left out {events} that came over {window} places too late; sort the trace by time")
         }),
-        some(follower.mismatches, "time").map(|times| {
-            format!("{times}, a task left a CPU that it was not seen to get: switches are missing, so times may be wrong")
+        some(gaps.missing_switches, "time").map(|times| {
+            format!("{times}, a task left a CPU that it was not seen to get: switches are missing, so that time is unknown and waits there are left out")
         }),
         (follower.tasks.len() > NAMED)
             .then(|| format!("the tasks after the first {} are pooled as `later tasks`", count(NAMED as u64))),

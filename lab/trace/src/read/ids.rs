@@ -9,7 +9,7 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_report::Kind;
 use lagvisor_sched::{CpuId, Nanos, TaskId};
 
-use super::scanner::Who;
+use super::event::Thread;
 
 /// So many tasks are told apart. Later ones share entries, each of which serves one task until it exits.
 pub const NAMED: usize = 20_000;
@@ -20,9 +20,9 @@ const LATER: &str = "later tasks";
 
 /// The tasks and CPUs so far.
 #[derive(Default)]
-pub struct Roster {
+pub struct Ids {
     /// Each task's pid and latest name.
-    pub tasks: Vec<Who>,
+    pub tasks: Vec<Thread>,
     alive: HashMap<u32, TaskId>,
     /// Shared entries whose last task has exited.
     spare: Vec<TaskId>,
@@ -31,16 +31,16 @@ pub struct Roster {
     indices: Vec<Option<CpuId>>,
 }
 
-impl Roster {
+impl Ids {
     /// The task that has this pid now, if it has been met.
     pub fn known(&self, pid: u32) -> Option<TaskId> {
         self.alive.get(&pid).copied()
     }
 
-    /// The task that `who` is; `None` for idle.
-    pub fn task(&mut self, who: Who) -> Result<Option<TaskId>> {
-        let task = match self.known(who.pid) {
-            _ if who.pid == 0 => return Ok(None),
+    /// The task that `thread` is; `None` for idle.
+    pub fn task(&mut self, thread: Thread) -> Result<Option<TaskId>> {
+        let task = match self.known(thread.pid) {
+            _ if thread.pid == 0 => return Ok(None),
             Some(task) => task,
             None => {
                 let task = self.spare.pop().unwrap_or(TaskId::from_index(self.tasks.len()));
@@ -48,13 +48,13 @@ impl Roster {
                     let cause = format!("over {NAMED} tasks that have not exited follow its first {NAMED}");
                     return Err(Error::input(cause).help("give a part of the trace, as with `head`"));
                 }
-                self.tasks.extend((task.index() == self.tasks.len()).then_some(who));
-                self.alive.insert(who.pid, task);
+                self.tasks.extend((task.index() == self.tasks.len()).then_some(thread));
+                self.alive.insert(thread.pid, task);
                 task
             }
         };
         let entry = &mut self.tasks[task.index()];
-        *entry = Who { pid: who.pid, name: if who.name == 0 { entry.name } else { who.name } };
+        *entry = Thread { pid: thread.pid, name: if thread.name == 0 { entry.name } else { thread.name } };
         Ok(Some(task))
     }
 
@@ -83,7 +83,7 @@ impl Roster {
     }
 
     /// Names each task: as the trace does, and with its pid, as perf does, if another shares that name.
-    pub fn into_labels(self, names: &[Rc<str>]) -> Labels {
+    pub fn into_labels(self, names: &[Rc<str>], runs_guest: impl Fn(usize) -> bool) -> Labels {
         let comms = || (0..self.tasks.len()).map(|task| self.comm(TaskId::from_index(task), names));
         let mut sharers: HashMap<&str, usize> = HashMap::new();
         comms().for_each(|comm| *sharers.entry(comm).or_default() += 1);
@@ -94,7 +94,13 @@ impl Roster {
                 Some(pid) => format!("{comm}:{pid}"),
                 None => format!("{comm}/{}", index - NAMED),
             };
-            Label { name, pool: comm.to_owned(), pid, kind: kind(comm) }
+            match kind(comm) {
+                // Firecracker's vCPUs, and QEMU's without debug-threads, have names that do not say so.
+                Kind::Thread if runs_guest(index) => {
+                    Label { name, pool: format!("{comm} (vCPUs)"), pid, kind: Kind::Vcpu }
+                }
+                kind => Label { name, pool: comm.to_owned(), pid, kind },
+            }
         };
         Labels { tasks: comms().enumerate().map(label).collect(), cpus: self.cpus }
     }
@@ -133,6 +139,11 @@ impl Names for Labels {
 
     /// As the trace has it, so that a search finds the line.
     fn instant(&self, at: Nanos) -> String {
-        format!("{}.{:06}", at.0 / 1_000_000_000, at.0 / 1000 % 1_000_000)
+        timestamp(at)
     }
+}
+
+/// An instant as Linux's traces print it.
+pub fn timestamp(at: Nanos) -> String {
+    format!("{}.{:06}", at.0 / 1_000_000_000, at.0 / 1000 % 1_000_000)
 }

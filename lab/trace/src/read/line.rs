@@ -21,8 +21,8 @@ pub struct Line<'a> {
     /// `None` for a task that perf could no longer name.
     pub pid: Option<u32>,
     pub cpu: u16,
-    /// Whether an interrupt's handler was running, rather than the task.
-    pub in_interrupt: bool,
+    /// Whether an interrupt's handler was running, rather than the task; `None` if the line has no flags.
+    pub in_interrupt: Option<bool>,
     pub at: Nanos,
     /// Without its subsystem.
     pub event: &'a str,
@@ -50,6 +50,11 @@ impl<'a> Line<'a> {
             }
             // The latency format marks a long delay after the unit, or leaves a space there.
             let (before, stamp) = last_word(line[..colon].trim_ascii_end());
+            // A timestamp that fills its column has no space before it.
+            let (before, stamp) = match stamp.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+                Some((_, stamp)) => (&line[..line[..colon].trim_ascii_end().len() - stamp.len()], stamp),
+                None => (before, stamp),
+            };
             if !stamp.starts_with(|c: char| c.is_ascii_digit()) {
                 continue;
             }
@@ -58,8 +63,7 @@ impl<'a> Line<'a> {
             match (time(stamp), place(before)) {
                 (Some(at), Some((task, cpu, flags))) if !is_comment(task) => {
                     let (comm, pid) = comm_and_pid(task);
-                    let in_interrupt =
-                        matches!(flags.as_bytes().get(2), Some(b'h' | b'H' | b's' | b'z' | b'Z'));
+                    let in_interrupt = flags.as_bytes().get(2).map(|flag| b"hHszZ".contains(flag));
                     return Ok(Self { comm, pid, cpu, in_interrupt, at, event, fields });
                 }
                 (None, Some(_)) if is_sched() && number::<u64>(stamp).is_some() => unread = Unread::NoUnit,
@@ -106,7 +110,7 @@ fn last_word(text: &str) -> (&str, &str) {
 }
 
 /// Seconds with a decimal point or comma, or `120us`.
-fn time(stamp: &str) -> Option<Nanos> {
+pub fn time(stamp: &str) -> Option<Nanos> {
     let Some(point) = stamp.bytes().position(|byte| matches!(byte, b'.' | b',')) else {
         let micros = stamp.trim_end_matches(['+', '!', '#', '*', '@', '$']).strip_suffix("us")?;
         return number::<u64>(micros)?.checked_mul(1000).map(Nanos);
@@ -180,20 +184,24 @@ mod tests {
             "a 1: [2]-7-41     3dN.2.   12.000500: sched_waking:",
             "a 1: [2]-7-41     3d..2 12000500us+: sched_waking:",
             "a 1: [2]-7-41     3.... 12000500us : sched_waking:",
+            "a 1: [2]-7-41 [003]12.000500: sched_waking:",
             "a 1: [2]-7    41 [003]    12.000500: sched:sched_waking:",
             "a 1: [2]-7 40/41 [003] 12.000500:    1 sched:sched_waking:",
         ];
         let (comm, pid, at) = ("a 1: [2]-7", Some(41), Nanos(12_000_500_000));
         let line =
-            Line { comm, pid, cpu: 3, in_interrupt: false, at, event: "sched_waking", fields: "x=1: y" };
+            Line { comm, pid, cpu: 3, in_interrupt: None, at, event: "sched_waking", fields: "x=1: y" };
         for head in heads {
-            assert_eq!(Line::parse(&format!("{head} x=1: y")).as_ref(), Ok(&line), "{head}");
+            let text = format!("{head} x=1: y");
+            assert_eq!(Line { in_interrupt: None, ..Line::parse(&text).unwrap() }, line, "{head}");
         }
     }
 
     #[test]
     fn an_interrupt_and_a_task_that_has_gone_are_told() {
-        assert!(Line::parse("a-1 [000] dNh.. 1.0: sched_wakeup: x").unwrap().in_interrupt);
+        let in_interrupt =
+            |flags| Line::parse(&format!("a-1 [000] {flags} 1.0: sched_wakeup: x")).unwrap().in_interrupt;
+        assert_eq!(["dNh..", "d..2.", ""].map(in_interrupt), [Some(true), Some(false), None]);
         assert_eq!(Line::parse("  :-1    -1 [000] 1.0: sched:sched_switch: x").unwrap().pid, None);
     }
 
@@ -201,6 +209,7 @@ mod tests {
     fn what_is_no_event_says_why() {
         let why = |line| Line::parse(line).unwrap_err();
         assert_eq!(why("a-1 [000] d..2. 8412094: sched_switch: x"), Unread::NoUnit);
+        assert_eq!(why("a-1 [000]4400000000000: sched_switch: x"), Unread::NoUnit);
         assert_eq!(why("a 1 84.12: sched:sched_switch: x"), Unread::NoCpu);
         for other in
             ["", "In 6.6: it waits", "# a-1 [000] 1.0: sched_switch: x", "[ 12.5] oops: 1.0: x", "é: 1: "]

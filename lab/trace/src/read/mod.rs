@@ -1,22 +1,28 @@
 //! Reads a trace in one pass and bounded memory. Any bytes at all give a report or an error.
 
-mod audience;
+mod event;
 mod fields;
 mod follower;
 mod foreign;
+mod gaps;
 mod ids;
 mod line;
 mod replay;
 mod scanner;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::io::{Read, Write};
 
+use lagvisor_analysis::Selection;
 use lagvisor_analysis::story::{Names, Story};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::units::plural;
 use lagvisor_experiment::Experiment;
-use lagvisor_report::{LongWait, Report};
+use lagvisor_report::{LongWait, Pool, Report};
+use lagvisor_scenario::values;
+use lagvisor_sched::Nanos;
 use lagvisor_views::Views;
 
 use self::line::{Line, Unread, unquoted};
@@ -45,8 +51,13 @@ pub struct Reading {
     pub error: Option<Error>,
 }
 
-/// Reads the trace in `source` and draws it in `views`.
-pub fn read(name: &str, source: &mut dyn Read, views: &mut Views<impl Write>) -> Result<Reading> {
+/// Reads the selected part of the trace in `source` and draws it in `views`.
+pub fn read(
+    name: &str,
+    source: &mut dyn Read,
+    selection: &Selection,
+    views: &mut Views<impl Write>,
+) -> Result<Reading> {
     let cannot_read = |error| format!("cannot read {name}: {error}");
     let mut start = Vec::new();
     source.take(16).read_to_end(&mut start).map_err(|error| Error::input(cannot_read(error)))?;
@@ -61,13 +72,13 @@ pub fn read(name: &str, source: &mut dyn Read, views: &mut Views<impl Write>) ->
     let mut source = start.chain(source);
     let mut text = Text::new(&mut source);
     let (reading, skipped) = match begin(&mut text) {
-        (Some(Ok(experiment)), skipped) => (own(&experiment, &mut text, views), skipped),
+        (Some(Ok(experiment)), skipped) => (own(experiment, &mut text, selection, views), skipped),
         (unusable, skipped) => {
-            let reading = foreign::read(name, &mut text, views).map(|(mut report, stories, labels)| {
-                report.warnings.extend(unusable.and_then(Result::err).map(|error| {
+            let reading = foreign::read(name, &mut text, selection, views).map(|mut reading| {
+                reading.report.warnings.extend(unusable.and_then(Result::err).map(|error| {
                     format!("only the host's switches are read, since the trace's header cannot be: {error}")
                 }));
-                Reading::new(report, &stories, &labels)
+                reading
             });
             (reading, skipped)
         }
@@ -109,11 +120,18 @@ fn begin(text: &mut Text<'_>) -> (Option<Result<Experiment>>, u64) {
     (is_own.then(|| header.experiment()).flatten(), skipped)
 }
 
-fn own(experiment: &Experiment, text: &mut Text<'_>, views: &mut Views<impl Write>) -> Result<Reading> {
+fn own(
+    mut experiment: Experiment,
+    text: &mut Text<'_>,
+    selection: &Selection,
+    views: &mut Views<impl Write>,
+) -> Result<Reading> {
+    let focus = selection.focus(&experiment.setup)?;
+    experiment.setup.warmup = focus.window.start;
     let (setup, mut replay) = (&experiment.setup, Replay::new(&experiment.setup));
-    let (outcome, stories) = views.watch(setup, |observers| {
-        experiment.analyse(observers, |sink| {
-            replay.run(text, sink);
+    let (outcome, stories) = views.watch(setup, &focus, |observers| {
+        experiment.analyse(&focus, observers, |sink| {
+            replay.run(text, focus.window.end, sink);
             Ok(())
         })
     })?;
@@ -122,8 +140,38 @@ fn own(experiment: &Experiment, text: &mut Text<'_>, views: &mut Views<impl Writ
         let events = plural(replay.after_end as usize, "event");
         report.warnings.push(format!("left out {events} after the end of the run"));
     }
+    if let Some(from) = selection.from.filter(|&from| from > report.elapsed_ns) {
+        return Err(Error::input(format!(
+            "--from {from} is after the run, which ends at {}",
+            report.elapsed_ns
+        )));
+    }
+    if !selection.cpus.is_empty() {
+        // These are made of the tasks' statistics, which now leave out other CPUs.
+        (report.score, report.figures, report.vms) = Default::default();
+    }
+    keep_tasks(&mut report, selection, focus.tasks.concat());
     report.trace = Some(replay.facts);
     Ok(Reading { error: outcome.error, ..Reading::new(report, &stories, setup) })
+}
+
+/// Leaves in `report` the tasks that are `wanted`, and that were on the selected CPUs.
+fn keep_tasks(report: &mut Report, selection: &Selection, wanted: Vec<bool>) {
+    let (is_narrowed, count) = (!selection.cpus.is_empty(), report.tasks.len());
+    let mut wanted = wanted.into_iter();
+    report.tasks.retain(|task| {
+        let was_there = task.stats.turn_ns.count() + task.stats.wait_ns.count() > 0;
+        wanted.next() == Some(true) && (was_there || !is_narrowed)
+    });
+    if report.tasks.len() < count {
+        report.pools = Pool::all(&report.tasks);
+    }
+}
+
+/// The value of `--from` or `--to`: a timestamp as traces print it, in seconds, or a time with its unit.
+pub fn instant(text: &str) -> Result<Nanos> {
+    let seconds = if text.contains('.') { line::time(text) } else { line::time(&format!("{text}.0")) };
+    seconds.map_or_else(|| values::time(text), Ok)
 }
 
 impl Reading {

@@ -43,10 +43,10 @@ impl<'a> Replay<'a> {
         Self { setup, cpus: cpus.collect(), pids: pids.collect(), facts: TraceFacts::default(), after_end: 0 }
     }
 
-    /// Gives `sink` each record of `text`.
-    pub fn run(&mut self, text: &mut Text<'_>, sink: &mut Sink<'_>) {
-        let (mut records, mut ended) = (0u64, false);
-        let lost = |count| Record { at: Nanos::ZERO, cpu: CpuId(0), entry: Entry::Lost(count) };
+    /// Gives `sink` each record of `text`. The run ends at the time `until`, unless it has ended before.
+    pub fn run(&mut self, text: &mut Text<'_>, until: Nanos, sink: &mut Sink<'_>) {
+        let (mut records, mut ended, mut now) = (0u64, false, Nanos::ZERO);
+        let host = |at, entry| (Source::Host, Record { at, cpu: CpuId(0), entry });
         while let Some(text) = text.line() {
             let Ok(line) = Line::parse(text) else {
                 self.facts.skipped_lines += u64::from(!text.is_empty());
@@ -65,16 +65,24 @@ impl<'a> Replay<'a> {
                 _ if event == "count" => {
                     let written = Fields(line.fields).number("records").unwrap_or(0);
                     let missing = records.abs_diff(written).saturating_sub(self.facts.damaged_lines);
-                    (missing > 0).then(|| (Source::Host, lost(missing)))
+                    (missing > 0).then(|| host(now, Entry::Lost(missing)))
+                }
+                Some((_, record)) if record.at > until => {
+                    _ = sink(Source::Host, host(until, Entry::End(Ending::Duration)).1);
+                    return;
                 }
                 Some(record) => {
-                    (records, ended) = (records + 1, event == "end");
+                    (records, ended, now) = (records + 1, event == "end", record.1.at);
                     Some(record)
                 }
                 None => {
                     (self.facts.events, self.facts.damaged_lines) =
                         (self.facts.events - 1, self.facts.damaged_lines + 1);
-                    Some((Source::Host, lost(1)))
+                    // The line may no longer say whose record it was.
+                    for (guest, ..) in self.setup.kernels().skip(1) {
+                        _ = sink(guest, host(now, Entry::Lost(0)).1);
+                    }
+                    Some(host(now, Entry::Lost(1)))
                 }
             };
             if next.is_some_and(|(source, record)| sink(source, record).is_break()) {

@@ -3,14 +3,16 @@
 //! It reads well ahead of what it gives. That sorts a trace that is slightly out of order, and tells
 //! beforehand what kind of trace this is: which events were switched on, and which CPUs it covers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use lagvisor_report::TraceFacts;
+use lagvisor_scenario::names_task;
 use lagvisor_sched::Nanos;
 
+use super::event::{Event, Stage, Thread, What};
 use super::fields::{self, Named, State};
-use super::line::{Line, Unread, is_prefix, unquoted};
+use super::line::{Line, Unread, is_prefix, number, unquoted};
 use super::text::Text;
 
 /// An event may be this many places later in the file than it should be.
@@ -20,55 +22,11 @@ const NAMES: usize = 1 << 17;
 const NAME_LENGTH: usize = 96;
 /// A mail's editor may have broken an event into this many more lines.
 const WRAPS: u8 = 3;
-
-/// A task, and its name as an index into [`Survey::names`]. Name 0 is unknown, and pid 0 is idle.
-#[derive(Clone, Copy)]
-pub struct Who {
-    pub pid: u32,
-    pub name: u32,
-}
-
-#[derive(Clone, Copy)]
-pub struct Event {
-    pub at: Nanos,
-    pub cpu: u16,
-    pub what: What,
-}
-
-#[derive(Clone, Copy)]
-pub enum What {
-    Switch {
-        prev: Who,
-        state: State,
-        next: Who,
-    },
-    /// `by` is a pid, and 0 for an interrupt.
-    Wake {
-        stage: Stage,
-        task: Who,
-        cpu: u16,
-        by: u32,
-    },
-    Migrate {
-        task: Who,
-        cpus: [u16; 2],
-    },
-    /// The CPU's events begin, or begin again. This task was running, if the line says.
-    Begin(Option<Who>),
-    /// Some of the CPU's next events are missing.
-    Loss,
-}
-
-/// Which of Linux's three events tells of a wake-up.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// On the waker's CPU, before the wakee's is chosen.
-    Waking,
-    /// When the wakee is queued, which its own CPU may do.
-    Queued,
-    /// Likewise, for a new task.
-    New,
-}
+/// The most characters that Linux keeps of a task's name.
+const COMM_LENGTH: usize = 15;
+/// A part of the heading of each table that perf makes of a trace, and its command.
+const SUMMARIES: [(&str, &str); 2] =
+    [("sch delay", "perf sched timehist"), ("| Switches |", "perf sched latency")];
 
 /// What is known of the trace as far as it has been read.
 #[derive(Default)]
@@ -81,11 +39,35 @@ pub struct Survey {
     pub has_waking: bool,
     pub has_wakeup: bool,
     pub is_lagvisors: bool,
+    /// Whether some switch has another pid at the head of its line than in its fields.
+    pub has_other_ids: bool,
+    /// How many more times the idle task has left its CPU as `S` than as `R`.
+    idle_sleeps: i64,
+    /// The recordings whose names trace-cmd has put before its lines.
+    pub recordings: BTreeSet<String>,
+    /// The command whose summary this is, if it is one.
+    pub summary_of: Option<&'static str>,
+    /// The values of `--task`, each with whether any task has matched it, and the pids that have.
+    pub patterns: Vec<(String, bool)>,
+    pub selected: HashSet<u32>,
     pub lost: u64,
+    /// The places where events were lost, but for those where a ring only begins.
     pub losses: u64,
     /// The first line that is the scheduler's and yet no event, with its number.
     pub unread: Option<(u64, Unread)>,
     pub first_damaged: Option<u64>,
+}
+
+impl Survey {
+    /// Linux 4.15 to 4.19.8 numbered the states one too high. The idle task, which is always runnable, shows it.
+    pub fn has_shifted_states(&self) -> bool {
+        self.idle_sleeps > 0
+    }
+
+    /// Whether any line is of the CPU with this number.
+    pub fn is_traced(&self, cpu: u16) -> bool {
+        self.cpus.get(usize::from(cpu)).is_some_and(Option::is_some)
+    }
 }
 
 #[derive(Default)]
@@ -93,18 +75,23 @@ pub struct Scanner {
     pub survey: Survey,
     events: Vec<Event>,
     numbers: HashMap<Rc<str>, u32>,
-    /// For each CPU, whether it has had a line since the start or its last loss.
-    begun: Vec<bool>,
+    /// For each CPU, the task at the head of its last line, or the one that it last switched to.
+    heads: Vec<Thread>,
     /// An event whose fields stop short, its line's number, and how many lines have been added to it.
     broken: Option<(String, u64, u8)>,
 }
 
 impl Scanner {
+    /// A scanner that also notes which pids the values of `--task` stand for.
+    pub fn new(tasks: &[String]) -> Self {
+        let mut scanner = Self::default();
+        scanner.name("<...>");
+        scanner.survey.patterns = tasks.iter().map(|pattern| (pattern.clone(), false)).collect();
+        scanner
+    }
+
     /// Reads on, and moves the earliest events to `into`. Returns whether there may be more.
     pub fn fill(&mut self, text: &mut Text<'_>, into: &mut Vec<Event>) -> bool {
-        if self.survey.names.is_empty() {
-            self.name("<...>");
-        }
         let mut number = text.number();
         while self.events.len() < 2 * WINDOW
             && let Some(line) = text.line()
@@ -146,6 +133,11 @@ impl Scanner {
                     self.lose(cpu, count);
                 } else if unread != Unread::Other {
                     self.survey.unread.get_or_insert((number, unread));
+                } else if let Some((recording, _)) = text.split_once(": cpus=") {
+                    self.note_recording(recording);
+                } else if !self.survey.has_switch {
+                    let summary = SUMMARIES.iter().find(|(heading, _)| text.contains(heading));
+                    self.survey.summary_of = self.survey.summary_of.or(summary.map(|(_, command)| *command));
                 }
             }
         }
@@ -174,66 +166,120 @@ impl Scanner {
 
     /// Takes `line`, unless its fields make no sense.
     fn event(&mut self, line: &Line<'_>) -> bool {
+        let Some(what) = self.fields(line) else { return false };
+        let (&Line { at, cpu, comm, .. }, index) = (line, self.index(line.cpu));
+        if comm.len() > COMM_LENGTH
+            && let Some((recording, _)) = comm.split_once(".dat: ")
+        {
+            self.note_recording(&format!("{recording}.dat"));
+        }
+        let head = match (line.pid, what) {
+            // A guest's events stand on its vCPU's line, wherever that last ran.
+            (_, What::Other) if is_prefix("lagvisor_", line.event) => {
+                self.survey.is_lagvisors = true;
+                None
+            }
+            (None, _) => None,
+            (Some(pid), What::Switch { prev, .. }) => {
+                self.survey.has_other_ids |= pid != prev.pid;
+                Some(Thread { pid, name: prev.name })
+            }
+            (Some(pid), _) if pid == self.heads[index].pid => Some(self.heads[index]),
+            (Some(pid), _) => Some(self.thread((comm, pid))),
+        };
+        match (what, head) {
+            (What::Switch { next: task, .. }, _) | (_, Some(task)) => self.heads[index] = task,
+            _ => {}
+        }
+        self.events.push(Event { at, cpu, head, what });
+        self.survey.cpus[index] = self.survey.cpus[index].max(Some(at));
+        self.survey.facts.events += 1;
+        true
+    }
+
+    fn fields(&mut self, line: &Line<'_>) -> Option<What> {
         let is = |name: &str| line.event.eq_ignore_ascii_case(name);
         let stages = [
             ("sched_waking", Stage::Waking),
             ("sched_wakeup", Stage::Queued),
             ("sched_wakeup_new", Stage::New),
         ];
-        let what = if is("sched_switch") {
-            let Some((prev, state, next)) = fields::switch(line.fields) else { return false };
+        Some(if is("sched_switch") {
+            let (prev, state, next) = fields::switch(line.fields)?;
             self.survey.has_switch = true;
-            Some(What::Switch { prev: self.who(prev), state, next: self.who(next) })
+            if prev.1 == 0 && is_prefix("swapper", prev.0) {
+                self.survey.idle_sleeps += if state == State::Interruptible { 1 } else { -1 };
+            }
+            What::Switch { prev: self.thread(prev), state, next: self.thread(next) }
         } else if let Some((_, stage)) = stages.into_iter().find(|(name, _)| is(name)) {
-            let Some((task, cpu, woken)) = fields::wake(line.fields) else { return false };
+            let (task, target, woken) = fields::wake(line.fields)?;
             self.survey.has_waking |= stage == Stage::Waking;
             self.survey.has_wakeup |= stage == Stage::Queued;
-            let by = line.pid.filter(|_| !line.in_interrupt).unwrap_or(0);
-            woken.then(|| What::Wake { stage, task: self.who(task), cpu, by })
+            if !woken {
+                return Some(What::Other);
+            }
+            let last = (stage == Stage::Waking).then_some(target);
+            What::Wake { stage, task: self.thread(task), target, last, in_interrupt: line.in_interrupt }
         } else if is("sched_migrate_task") {
-            let Some((task, cpus)) = fields::migrate(line.fields) else { return false };
-            Some(What::Migrate { task: self.who(task), cpus })
-        } else if is("PERF_RECORD_LOST") {
-            self.lose(line.cpu, line.fields.split(' ').find_map(|word| word.parse().ok()).unwrap_or(0));
-            None
-        } else {
-            self.survey.is_lagvisors |= is_prefix("lagvisor_", line.event);
-            None
-        };
-
-        let (&Line { at, cpu, .. }, index) = (line, self.index(line.cpu));
-        if !std::mem::replace(&mut self.begun[index], true) {
-            let running = match what {
-                Some(What::Switch { prev, .. }) => Some(prev),
-                _ => line.pid.map(|pid| self.who((line.comm, pid))),
+            let (task, [from, to]) = fields::migrate(line.fields)?;
+            What::Migrate { task: self.thread(task), from, to }
+        } else if is("sched_stat_runtime") {
+            // One CPU may also bring another's task up to date.
+            let is_own = |(comm, pid): Named<'_>| {
+                line.pid == Some(pid) || self.survey.has_other_ids && comm == line.comm
             };
-            self.events.push(Event { at, cpu, what: What::Begin(running) });
-        }
-        self.events.extend(what.map(|what| Event { at, cpu, what }));
-        self.survey.cpus[index] = self.survey.cpus[index].max(Some(at));
-        self.survey.facts.events += 1;
-        true
+            let own = fields::runtime(line.fields).filter(|&(task, _)| is_own(task));
+            own.map_or(What::Other, |(_, time)| What::Runtime(time))
+        } else if is("kvm_entry") || is("kvm_s390_sie_enter") {
+            What::Guest { is_exit: false }
+        } else if is("kvm_exit") || is("kvm_s390_sie_exit") {
+            What::Guest { is_exit: true }
+        } else {
+            if is("PERF_RECORD_LOST") {
+                self.lose(line.cpu, line.fields.split(' ').find_map(|word| word.parse().ok()).unwrap_or(0));
+            }
+            What::Other
+        })
     }
 
     /// Events of `cpu` are missing since its last line.
     fn lose(&mut self, cpu: u16, count: u64) {
         let index = self.index(cpu);
-        self.begun[index] = false;
-        self.events.push(Event { at: self.survey.cpus[index].unwrap_or_default(), cpu, what: What::Loss });
+        self.events.push(Event {
+            at: self.survey.cpus[index].unwrap_or_default(),
+            cpu,
+            head: None,
+            what: What::Lost,
+        });
         self.survey.lost = self.survey.lost.saturating_add(count);
-        self.survey.losses += 1;
+        self.survey.losses += u64::from(count > 0 || self.survey.cpus[index].is_some());
+    }
+
+    fn note_recording(&mut self, name: &str) {
+        if self.survey.recordings.len() < 2 {
+            self.survey.recordings.insert(name.to_owned());
+        }
     }
 
     fn index(&mut self, cpu: u16) -> usize {
-        if usize::from(cpu) >= self.begun.len() {
-            self.begun.resize(usize::from(cpu) + 1, false);
+        if usize::from(cpu) >= self.heads.len() {
+            self.heads.resize(usize::from(cpu) + 1, Thread { pid: 0, name: 0 });
             self.survey.cpus.resize(usize::from(cpu) + 1, None);
         }
         cpu.into()
     }
 
-    fn who(&mut self, (comm, pid): Named<'_>) -> Who {
-        Who { pid, name: if pid == 0 || comm.is_empty() { 0 } else { self.name(comm) } }
+    fn thread(&mut self, (comm, pid): Named<'_>) -> Thread {
+        for (pattern, has_matched) in self.survey.patterns.iter_mut().filter(|_| pid != 0) {
+            // As a report names it: `db`, `db:12` or `12`.
+            let (name, digits) = pattern.rsplit_once(':').unwrap_or((comm, pattern));
+            let by_pid = name == comm && number(digits) == Some(pid);
+            if by_pid || names_task(pattern, comm, comm) {
+                *has_matched = true;
+                self.survey.selected.insert(pid);
+            }
+        }
+        Thread { pid, name: if pid == 0 || comm.is_empty() { 0 } else { self.name(comm) } }
     }
 
     fn name(&mut self, comm: &str) -> u32 {

@@ -196,6 +196,10 @@ impl<W: Write> Line<'_, W> {
                     // As in Linux, the line belongs to the waker.
                     self.cpu = by.map_or(here, |by| task(by).cpu);
                     let fields = format_args!("comm={comm} pid={wakee} prio={prio} target_cpu={cpu:03}");
+                    if self.source == Source::Host {
+                        // Perfetto takes a task for runnable from this event, and not from the next.
+                        self.write("sched_waking", fields)?;
+                    }
                     self.linux(["sched_wakeup", "lagvisor_guest_wakeup"], fields)?;
                     self.cpu = here;
                 }

@@ -32,8 +32,14 @@ impl Marks {
         for mark in marks {
             let has_lag = mark.lag[0].is_finite();
             let ended_with_lag = has_lag && mark.lag[1].is_finite();
-            let flags =
-                [mark.contested, mark.other.is_some(), mark.other_lane.is_some(), has_lag, ended_with_lag];
+            let flags = [
+                mark.contested,
+                mark.other.is_some(),
+                mark.other_lane.is_some(),
+                has_lag,
+                ended_with_lag,
+                mark.waker_unsure,
+            ];
             let flags = flags
                 .into_iter()
                 .zip(2..)

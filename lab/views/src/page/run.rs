@@ -32,6 +32,7 @@ pub struct Run {
     ran: Vec<Nanos>,
     marks: Marks,
     gaps: Vec<[Nanos; 2]>,
+    unknown: Vec<(u32, [Nanos; 2])>,
     rates: Vec<Rate>,
     /// Those with the longest waits first.
     pub pools: Vec<Waits>,
@@ -69,7 +70,8 @@ pub fn origin(report: &Report) -> Nanos {
 }
 
 impl Run {
-    pub fn new(report: &Report, Recording { layout, buffer, trends }: Recording) -> Self {
+    pub fn new(report: &Report, Recording { layout, mut buffer, trends }: Recording) -> Self {
+        let unknown = std::mem::take(&mut buffer.unknown);
         let (origin, (marks, gaps)) = (origin(report), buffer.into_parts());
         let rates = trends.rates(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
             name,
@@ -91,6 +93,7 @@ impl Run {
             ran: report.tasks.iter().map(|task| task.stats.run_ns).collect(),
             marks: Marks::pack(marks, origin),
             gaps: gaps.into_iter().map(|gap| gap.map(|at| at - origin)).collect(),
+            unknown: unknown.into_iter().map(|(lane, times)| (lane, times.map(|at| at - origin))).collect(),
             rates: rates.collect(),
             pools: pools(report, origin),
         }

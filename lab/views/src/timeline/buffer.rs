@@ -8,6 +8,8 @@ use super::{Kind, Mark};
 
 /// At most this many marks: 96 MiB here, and about 30 MB of page.
 const CAPACITY: usize = 1_500_000;
+/// At most about this many stretches of unknown time are told apart.
+const UNKNOWN_CAPACITY: usize = 20_000;
 
 /// Marks in the order in which they ended, in bounded memory.
 pub struct MarkBuffer {
@@ -15,13 +17,21 @@ pub struct MarkBuffer {
     capacity: usize,
     /// The times whose marks were dropped, in order.
     gaps: Vec<[Nanos; 2]>,
+    /// Each lane and time of which the events say nothing.
+    pub unknown: Vec<(u32, [Nanos; 2])>,
     /// The length of the longest wait, and its index.
     longest: (Nanos, usize),
 }
 
 impl Default for MarkBuffer {
     fn default() -> Self {
-        Self { marks: Vec::new(), capacity: CAPACITY, gaps: Vec::new(), longest: (Nanos::ZERO, 0) }
+        Self {
+            marks: Vec::new(),
+            capacity: CAPACITY,
+            gaps: Vec::new(),
+            unknown: Vec::new(),
+            longest: (Nanos::ZERO, 0),
+        }
     }
 }
 
@@ -34,6 +44,17 @@ impl MarkBuffer {
             self.longest = (mark.to - mark.from, self.marks.len());
         }
         self.marks.push(mark);
+    }
+
+    pub(super) fn add_unknown(&mut self, lane: u32, times: [Nanos; 2]) {
+        if self.unknown.len() < UNKNOWN_CAPACITY {
+            self.unknown.push((lane, times));
+        } else if let Some(last) = self.unknown.iter_mut().rfind(|(other, _)| *other == lane) {
+            // From here on, none of this lane's time without a turn is called idle.
+            last.1[1] = times[1];
+        } else {
+            self.unknown.push((lane, times));
+        }
     }
 
     /// Frees about a third. The latest marks stay because they may lead up to a longer wait.

@@ -20,7 +20,7 @@ pub struct Layout {
 }
 
 /// One task.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct TaskLabel {
     pub name: String,
     pub pool: String,
@@ -38,6 +38,13 @@ pub struct Lane {
     pub vcpu: Option<u32>,
     /// Whether its events are known. A trace may name a CPU that it does not cover.
     pub traced: bool,
+}
+
+impl Lane {
+    /// The CPU that a trace calls `number`, before any of its events is known.
+    pub fn of_trace(number: u32) -> Self {
+        Self { name: format!("CPU {number}"), group: 0, core: number, number, vcpu: None, traced: false }
+    }
 }
 
 /// The CPUs that share a cache, a socket and a node, or those of one VM.

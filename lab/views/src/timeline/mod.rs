@@ -1,6 +1,6 @@
 //! What happened where and when, as stretches of time: what `--html` and `--perfetto` both draw.
 //!
-//! Events become [`Mark`]s, each of which can be drawn without the others. Tasks and lanes are numbered
+//! A tracker's changes become [`Mark`]s, each of which can be drawn without the others. Tasks and lanes are numbered
 //! across all kernels, the host's first, so a task's number is its place in the report.
 
 mod buffer;
@@ -16,7 +16,7 @@ use lagvisor_sched::{Block, Migration, Nanos, Placement, Reason};
 
 pub use self::buffer::MarkBuffer;
 pub use self::layout::{Lane, Layout, TaskLabel};
-pub use self::marker::{Standings, Timeline};
+pub use self::marker::Timeline;
 pub use self::perfetto::Perfetto;
 pub use self::run::RunTimeline;
 pub use self::series::Trends;
@@ -40,6 +40,8 @@ pub struct Mark {
     pub waker_just_began: bool,
     /// Of a turn: whether another task was runnable on the lane when it began.
     pub contested: bool,
+    /// Of a wake-up: whether the trace leaves open if it came from a task or from an interrupt.
+    pub waker_unsure: bool,
     /// The task's lag at either end, then its lower and upper bound, in nanoseconds. NaN if unknown.
     pub lag: [f32; 4],
 }
