@@ -91,7 +91,7 @@ fn the_longest_wait_names_its_waker_its_obstacle_and_the_idle_cpus() {
             "Who woke it hog. It was queued on CPU 0: it may use no other CPU.",
             "It was held by hog for 9.00 ms.",
             "it does not preempt",
-            "None that it may use; 1 that it may not.",
+            "None that it may use. Of those that it may not, 1.0 on average.",
             "It ran when the running task's slice was over.",
         ],
     );

@@ -49,7 +49,8 @@ fn the_trace_alone_gives_the_reports_figures() {
         assert!(at >= now);
         now = at;
         match event {
-            "sched_wakeup" => assert_eq!(waiting.insert(fields["comm"], at), None),
+            "sched_waking" => assert_eq!(waiting.insert(fields["comm"], at), None),
+            "sched_wakeup" => assert_eq!(waiting[fields["comm"]], at),
             "sched_migrate_task" => add(fields["comm"], "migrations", 1),
             "sched_switch" => {
                 let (prev, next) = (fields["prev_comm"], fields["next_comm"]);

@@ -7,7 +7,7 @@ use lagvisor_sched::{Event, Nanos, TaskId};
 
 use super::deadlock;
 use super::disturbance::Disturbance;
-use super::figures::{self, Figures};
+use super::figures::Figures;
 use super::incidents::Incidents;
 use super::kernel::Kernel;
 use super::net::NetTally;

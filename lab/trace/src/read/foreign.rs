@@ -142,11 +142,6 @@ fn check_selection(selection: &Selection, survey: &Survey, [first, last]: [Nanos
 /// Why a trace with no switch has none, as far as can be told.
 fn refusal(name: &str, survey: &Survey) -> Error {
     let at_line = |cause: &str, number| Error::input(cause).at(format_args!("{name}:{number}"));
-    if let Some(command) = survey.summary_of {
-        let error =
-            Error::input(format!("{name} is the table that `{command}` makes of a trace, not the trace"));
-        return error.help("give the events themselves: `perf script --ns | lagvisor report -`");
-    }
     match (survey.unread, survey.first_damaged) {
         (Some((number, Unread::NoUnit)), _) => at_line("this trace's timestamps have no unit", number).help(
             "record with a clock that counts time, as after `echo mono > /sys/kernel/tracing/trace_clock`",

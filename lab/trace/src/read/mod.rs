@@ -42,6 +42,10 @@ const BINARIES: [(&[u8], &str, &str); 5] = [
     (b"\x28\xb5\x2f\xfd", "compressed", "zstdcat"),
 ];
 
+/// A part of the heading of each table that perf makes of a trace, and its command.
+const SUMMARIES: [(&str, &str); 2] =
+    [("sch delay", "perf sched timehist"), ("| Switches |", "perf sched latency")];
+
 /// What a trace tells.
 pub struct Reading {
     pub report: Report,
@@ -71,17 +75,22 @@ pub fn read(
     }
     let mut source = start.chain(source);
     let mut text = Text::new(&mut source);
-    let (reading, skipped) = match begin(&mut text) {
-        (Some(Ok(experiment)), skipped) => (own(experiment, &mut text, selection, views), skipped),
-        (unusable, skipped) => {
-            let reading = foreign::read(name, &mut text, selection, views).map(|mut reading| {
-                reading.report.warnings.extend(unusable.and_then(Result::err).map(|error| {
-                    format!("only the host's switches are read, since the trace's header cannot be: {error}")
-                }));
-                reading
-            });
-            (reading, skipped)
-        }
+    let preamble = Preamble::read(&mut text);
+    if let Some(command) = preamble.summary_of {
+        let error =
+            Error::input(format!("{name} is the table that `{command}` makes of a trace, not the trace"));
+        return Err(error.help("give the events themselves: `perf script --ns | lagvisor report -`"));
+    }
+    let reading = match preamble.experiment {
+        Some(Ok(experiment)) => own(experiment, &mut text, selection, views),
+        unusable => foreign::read(name, &mut text, selection, views).map(|mut reading| {
+            if let Some(Err(error)) = unusable {
+                let warning =
+                    format!("only the host's switches are read, since the trace's header cannot be: {error}");
+                reading.report.warnings.push(warning);
+            }
+            reading
+        }),
     };
     let mut reading = match (reading, text.error) {
         (Err(_), Some(error)) => return Err(Error::input(cannot_read(error))),
@@ -93,31 +102,47 @@ pub fn read(
                        convert it with `iconv -f LATIN1 -t UTF-8`";
         reading.report.warnings.push(warning.into());
     }
-    reading.report.trace.iter_mut().for_each(|facts| facts.skipped_lines += skipped);
+    reading.report.trace.iter_mut().for_each(|facts| facts.skipped_lines += preamble.lines);
     Ok(reading)
 }
 
-/// Reads lagvisor's header, if there is one. Returns the run that it describes, and the lines that it took.
-fn begin(text: &mut Text<'_>) -> (Option<Result<Experiment>>, u64) {
-    let (mut header, mut skipped, mut ahead) = (Header::default(), 0, Vec::new());
-    let mut is_own = false;
-    while !is_own
-        && ahead.len() < LOOK_AHEAD
-        && let Some(line) = text.line()
-    {
-        match Line::parse(line) {
-            Err(Unread::Other) if ahead.is_empty() && fields::loss(unquoted(line)).is_none() => {
-                header.note(line);
-                skipped += u64::from(!line.is_empty());
-            }
-            event => {
-                is_own = event.is_ok_and(|line| line.event.starts_with("lagvisor_"));
-                ahead.push(line.to_owned());
+/// What the lines before the first event say.
+struct Preamble {
+    /// The run that lagvisor's header describes, if the trace is its own.
+    experiment: Option<Result<Experiment>>,
+    /// If no event follows: the command of perf's whose table this is, if it is one.
+    summary_of: Option<&'static str>,
+    /// How many of them are not blank.
+    lines: u64,
+}
+
+impl Preamble {
+    fn read(text: &mut Text<'_>) -> Self {
+        let (mut header, mut summary_of, mut lines) = (Header::default(), None, 0);
+        let (mut ahead, mut is_own) = (Vec::new(), false);
+        while !is_own
+            && ahead.len() < LOOK_AHEAD
+            && let Some(line) = text.line()
+        {
+            match Line::parse(line) {
+                Err(Unread::Other) if ahead.is_empty() && fields::loss(unquoted(line)).is_none() => {
+                    header.note(line);
+                    lines += u64::from(!line.is_empty());
+                    if let Some(&(_, command)) = SUMMARIES.iter().find(|(heading, _)| line.contains(heading))
+                    {
+                        summary_of = Some(command);
+                    }
+                }
+                event => {
+                    is_own = event.is_ok_and(|line| line.event.starts_with("lagvisor_"));
+                    summary_of = None;
+                    ahead.push(line.to_owned());
+                }
             }
         }
+        text.unread(ahead);
+        Self { experiment: if is_own { header.experiment() } else { None }, summary_of, lines }
     }
-    text.unread(ahead);
-    (is_own.then(|| header.experiment()).flatten(), skipped)
 }
 
 fn own(

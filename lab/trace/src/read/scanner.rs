@@ -24,9 +24,6 @@ const NAME_LENGTH: usize = 96;
 const WRAPS: u8 = 3;
 /// The most characters that Linux keeps of a task's name.
 const COMM_LENGTH: usize = 15;
-/// A part of the heading of each table that perf makes of a trace, and its command.
-const SUMMARIES: [(&str, &str); 2] =
-    [("sch delay", "perf sched timehist"), ("| Switches |", "perf sched latency")];
 
 /// What is known of the trace as far as it has been read.
 #[derive(Default)]
@@ -45,8 +42,6 @@ pub struct Survey {
     idle_sleeps: i64,
     /// The recordings whose names trace-cmd has put before its lines.
     pub recordings: BTreeSet<String>,
-    /// The command whose summary this is, if it is one.
-    pub summary_of: Option<&'static str>,
     /// The values of `--task`, each with whether any task has matched it, and the pids that have.
     pub patterns: Vec<(String, bool)>,
     pub selected: HashSet<u32>,
@@ -135,9 +130,6 @@ impl Scanner {
                     self.survey.unread.get_or_insert((number, unread));
                 } else if let Some((recording, _)) = text.split_once(": cpus=") {
                     self.note_recording(recording);
-                } else if !self.survey.has_switch {
-                    let summary = SUMMARIES.iter().find(|(heading, _)| text.contains(heading));
-                    self.survey.summary_of = self.survey.summary_of.or(summary.map(|(_, command)| *command));
                 }
             }
         }

@@ -77,10 +77,11 @@ test("--perfetto: every flow goes from the waker's turn to the wakee's", async (
   ]);
 });
 
-test("--trace: each task runs for as long as the report says", async () => {
+test("--trace: each task runs and is runnable for as long as the report says", async () => {
   const { tasks, select } = await run("--trace");
   for (const task of tasks) {
     const states = `FROM thread_state JOIN thread USING (utid) WHERE name = '${task.name}' AND state`;
     assertTotal(select("sum(dur)", `${states} = 'Running'`), task, "ran");
+    assertTotal(select("sum(dur)", `${states} IN ('R', 'R+')`), task, "waited");
   }
 });
