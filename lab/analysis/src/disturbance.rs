@@ -147,9 +147,10 @@ mod tests {
                 (end, Entry::Paused { time: Nanos::secs(3), for_reader: false }),
                 (end, Entry::End(Ending::Duration)),
             ]);
-        let mut analysis = Analysis::new(&setup);
+        let mut analysis = Analysis::new(&setup, &crate::Focus::all(&setup));
         entries
             .for_each(|(at, entry)| _ = analysis.observe(Source::Host, &Record { at, cpu: CpuId(0), entry }));
+        analysis.end();
         analysis.finish(Platform::default())
     }
 
@@ -212,9 +213,10 @@ mod tests {
             .chain([wake(0), wake(1), switch(None, 0)].map(|entry| (start, entry)))
             .chain([sleep(0), switch(Some(TaskId(0)), 1)].map(|entry| (end, entry)))
             .chain([(Nanos::secs(1), Entry::End(Ending::Duration))]);
-        let mut analysis = Analysis::new(&setup);
+        let mut analysis = Analysis::new(&setup, &crate::Focus::all(&setup));
         entries
             .for_each(|(at, entry)| _ = analysis.observe(Source::Host, &Record { at, cpu: CpuId(0), entry }));
+        analysis.end();
         let report = analysis.finish(Platform::default());
         report.unchecked.is_none().then_some(report.violations.len())
     }

@@ -83,6 +83,15 @@ impl Tracker {
         self.cpus[cpu.index()].state
     }
 
+    /// The task that `cpu` is known to be running.
+    #[inline]
+    pub fn runner(&self, cpu: CpuId) -> Option<TaskId> {
+        match self.cpu(cpu) {
+            CpuState::Running { task, .. } => Some(task),
+            CpuState::Idle | CpuState::Unknown => None,
+        }
+    }
+
     /// What has changed since [`Self::clear_changes`].
     #[inline]
     pub fn changes(&self) -> &[Change] {
@@ -153,9 +162,10 @@ impl Tracker {
         donor: Option<TaskId>,
         reason: Option<Reason>,
     ) {
-        let at = at.max(self.cpus[cpu.index()].since);
-        let at =
-            [prev, next].into_iter().flatten().fold(at, |at, task| at.max(self.tasks[task.index()].latest));
+        let mut at = at.max(self.cpus[cpu.index()].since);
+        for task in [prev, next, self.runner(cpu)].into_iter().flatten() {
+            at = at.max(self.tasks[task.index()].latest);
+        }
         match self.cpu(cpu) {
             CpuState::Idle if prev.is_none() && next.is_none() => return,
             CpuState::Idle if prev.is_none() => {}

@@ -49,10 +49,7 @@ fn any_events_at_all_give_turns_and_waits_that_are_paired_and_never_overlap() {
         let (at, cpu, task) =
             (Nanos(step + random.u64(..9)), CpuId(random.u16(..2)), TaskId(random.u32(..3)));
         let any = random.bool().then_some(task);
-        let runner = match tracker.cpu(cpu) {
-            CpuState::Running { task, .. } => Some(task),
-            _ => None,
-        };
+        let runner = tracker.runner(cpu);
         match random.u32(..24) {
             0 => tracker.lose_cpu(at, cpu),
             1 => tracker.lose_cpu_events(at, cpu),

@@ -18,6 +18,7 @@ pub struct GapFinder {
     /// Events that came too late to be sorted.
     pub late: u64,
     pub missing_switches: u64,
+    heads_are_pids: bool,
     /// How many events were in earlier batches.
     passed: usize,
     /// The events to put into this batch, each before the one at its index.
@@ -65,17 +66,14 @@ impl GapFinder {
         is_last: bool,
         heads_are_pids: bool,
     ) -> impl Iterator<Item = Event> + use<> {
+        self.heads_are_pids = heads_are_pids;
         events.retain(|event| self.is_in_time(event));
         for index in 0..events.len() {
             self.take(events, index);
         }
-        for cpu in (0..self.cpus.len()).filter(|_| heads_are_pids) {
-            // No switch has told who runs here, or none will, so the heads of the lines must.
-            if let Cpu { runner, streak: Some(streak), .. } = self.cpus[cpu]
-                && (runner.is_none() || is_last && runner != Some(streak.head.pid))
-            {
-                self.find(events, cpu as u16, streak.head, streak);
-                self.cpus[cpu].streak = Some(Streak { follows_switch: true, ..streak });
+        for cpu in 0..self.cpus.len() {
+            if is_last || self.cpus[cpu].runner.is_none() {
+                self.find_by_heads(events, cpu as u16);
             }
         }
         self.passed += events.len();
@@ -114,7 +112,11 @@ impl GapFinder {
             cpu.note_head(head, what, here, after);
         }
         match what {
-            What::Lost => *cpu = Cpu { confirmed: after, has_lost_events: true, ..Cpu::default() },
+            What::Lost => {
+                self.find_by_heads(events, number);
+                self.cpus[usize::from(number)] =
+                    Cpu { confirmed: after, has_lost_events: true, ..Cpu::default() };
+            }
             What::Switch { prev, next, .. } => {
                 if cpu.runner != Some(prev.pid) {
                     // In a container, perf gives the pid 0 to every task outside it.
@@ -139,6 +141,15 @@ impl GapFinder {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// No switch will say who runs on this CPU, so the heads of its latest lines must.
+    fn find_by_heads(&mut self, events: &[Event], number: u16) {
+        let Cpu { runner, streak: Some(streak), .. } = self.cpus[usize::from(number)] else { return };
+        if self.heads_are_pids && runner != Some(streak.head.pid) {
+            self.find(events, number, streak.head, streak);
+            self.cpus[usize::from(number)].streak = Some(Streak { follows_switch: true, ..streak });
         }
     }
 
