@@ -102,5 +102,8 @@ fn a_guests_thread_runs_for_as_long_as_its_vcpu_and_no_longer_once_its_vm_is_sto
         vm = [{ name = 'vm', thread = [{ name = 'g', steps = ['spinlock m', 'run 5ms'] }] }]";
     let report = report(&Scratch::with("s.toml", text), "");
     let [thread, vcpu] = ["vm/g", "vm/vcpu0"].map(|name| number(&named(&report["tasks"], name)["run_ns"]));
+    assert!(
+        report["deadlock"][0]["task"] == "vm/g" && !report["failures"].to_string().contains("after 50.0 ms")
+    );
     assert!((5e6..=vcpu).contains(&thread) && vcpu < 5.1e6, "{thread} {vcpu}");
 }

@@ -13,7 +13,7 @@ use lagvisor_experiment::Experiment;
 use lagvisor_report::{Report, Summary};
 use lagvisor_scenario::{Changes, Override, Scenario, Setup, Sink, Target};
 use lagvisor_sched::Nanos;
-use lagvisor_trace::read::{self, Reading};
+use lagvisor_trace::read::{self, TraceReport};
 use lagvisor_views::Views;
 
 fn setup(text: &str) -> Result<Setup> {
@@ -82,7 +82,8 @@ pub fn import(bytes: &[u8]) {
 /// A trace, which is also drawn.
 pub fn trace(mut bytes: &[u8]) {
     let mut views = Views::new(Some(io::sink()), None).unwrap();
-    if let Ok(Reading { report, .. }) = read::read("trace", &mut bytes, &Selection::default(), &mut views) {
+    if let Ok(TraceReport { report, .. }) = read::read("trace", &mut bytes, &Selection::default(), &mut views)
+    {
         serde_json::to_string(&report).unwrap();
         views.finish(Summary { report: &report, all: false }, |_| Ok(())).unwrap();
     }

@@ -209,3 +209,25 @@ fn two_ends_that_each_wait_to_send_are_a_deadlock_and_a_server_that_outlives_its
 
 const SLOW_READER: &str = r#"--duration 5s --set vm.client.thread.ask.repeat=1
     --set vm.client.thread.ask.steps=["send\u002032k","sleep\u00202s","recv\u0020512k"]"#;
+
+#[test]
+fn a_deadlock_over_the_network_stops_its_vms_while_others_go_on() {
+    let pair = |name: &str, answer: &str| {
+        format!(
+            "{{ name = '{name}-server', net = {{}}, thread = [{{ name = 't', setup = ['accept'], steps = ['recv 64', '{answer}'] }}] }},
+             {{ name = '{name}-client', net = {{}}, thread = [{{ name = 't', setup = ['connect {name}-server'], steps = ['sleep 30ms', 'send 64', 'recv 64'] }}] }}"
+        )
+    };
+    let text = format!(
+        "duration = '300ms'\nhost.topology = 2\nthread = [{{ name = 'hog', steps = ['run forever'] }}]\nvm = [{}, {}]",
+        pair("stuck", "send 32"),
+        pair("sound", "send 64")
+    );
+    let output = crate::support::Scratch::with("s.toml", text).lagvisor("run s.toml --platform sim --json");
+    let report: serde_json::Value = serde_json::from_str(&output.stdout).expect(&output.stderr);
+    let waiters = ["stuck-server/t", "stuck-client/t"]
+        .map(|task| serde_json::json!({ "task": task, "waits_for": "its peer to send" }));
+    assert_eq!((output.status, &report["deadlock"]), (Some(1), &waiters.into()));
+    assert_eq!(report["ending"], "duration");
+    assert!(crate::support::named(&report["tasks"], "sound-client/t")["loops"].as_u64() >= Some(8));
+}

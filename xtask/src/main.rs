@@ -16,6 +16,7 @@ mod shell;
 mod soak;
 mod test;
 mod tools;
+mod wasm;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -145,7 +145,7 @@ pub enum Fault {
     },
     /// It said that it cannot go on.
     Panic,
-    /// It said that its threads are deadlocked. Had no other kernel any threads, the run would have ended.
+    /// Its threads are deadlocked, by its own word or over the network. The other kernels go on.
     Deadlock,
     /// It ran for seconds without a hypercall while the clock stood still: at boot, or on the virtual clock.
     Runaway {

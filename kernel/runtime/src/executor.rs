@@ -60,7 +60,7 @@ pub enum Outcome {
 
 type Program = (Pin<Box<dyn Future<Output = ()> + Send>>, Waker);
 
-/// A task between two polls. Only the CPU that runs it locks it.
+/// A task between two polls. Only the CPU that runs it waits for its lock.
 pub(crate) struct Body {
     pub program: Option<Program>,
     wait: Wait,
@@ -168,6 +168,14 @@ impl Kernel {
                 }
             }
         }
+    }
+
+    /// If `task` sleeps with no timer and has not been woken: when it was last polled.
+    pub fn parked_since(&self, task: TaskId) -> Option<Nanos> {
+        let (body, mailbox) = (self.bodies[task.index()].try_lock()?, &self.shared.mailboxes[task.index()]);
+        let is_parked =
+            matches!(body.wait, Wait::Park { until: Nanos::MAX, .. }) && !mailbox.woken.load(SeqCst);
+        is_parked.then(|| Nanos(mailbox.polled_at.load(Relaxed)))
     }
 
     fn fire_timers(&self, cpu: CpuId, now: Nanos) {

@@ -2,27 +2,29 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use lagvisor_abi::{Program, Role, Source, Step};
+use lagvisor_abi::{Ending, Fault, Program, Role, Source, Step};
 use lagvisor_report::Waiter;
 use lagvisor_scenario::Setup;
 use lagvisor_scenario::resources::{self, Resource};
 
 use super::kernel::{Kernel, Progress};
 
-/// What other threads can do for one that waits.
+/// What a thread can do that ends the wait of another.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Help {
+enum Release {
     Unlock(u32),
     Post(u32),
     Signal(u32),
     Arrive(u32),
 }
 
-/// The threads that will never run again, and what each waits for. If a kernel found the deadlock itself,
-/// other threads may have been running; otherwise the whole machine came to rest.
-pub fn waiters(setup: &Setup, kernels: &[Kernel]) -> Vec<Waiter> {
-    let at_rest = !kernels.iter().any(|kernel| kernel.deadlocked);
-    let stuck = setup.kernels().zip(kernels).filter(|(_, kernel)| at_rest || kernel.deadlocked);
+/// The threads that will never run again, and what each waits for.
+pub fn waiters(setup: &Setup, kernels: &[Kernel], ending: Option<Ending>) -> Vec<Waiter> {
+    let is_stuck =
+        |kernel: &Kernel| kernel.deadlocked || matches!(kernel.stopped, Some((_, Fault::Deadlock)));
+    // A run also ends in a deadlock when no task at all can run.
+    let all_stuck = ending == Some(Ending::Deadlock) && !kernels.iter().any(is_stuck);
+    let stuck = setup.kernels().zip(kernels).filter(|(_, kernel)| all_stuck || is_stuck(kernel));
     stuck.flat_map(|((source, ..), kernel)| waiters_in(setup, source, kernel)).collect()
 }
 
@@ -36,9 +38,9 @@ fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
         _ => None,
     });
     let threads = threads.filter(|(.., progress)| progress.in_ring || !has_ring);
-    let mut helpers: HashMap<Help, Vec<(&str, bool)>> = HashMap::new();
+    let mut helpers: HashMap<Release, Vec<(&str, bool)>> = HashMap::new();
     for (name, program, progress) in threads.clone() {
-        for help in could_give(program, progress) {
+        for help in can_provide(program, progress) {
             helpers.entry(help).or_default().push((name, progress.ended));
         }
     }
@@ -46,7 +48,7 @@ fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
     let waiter = |(name, program, progress): (&str, &Program, &Progress)| {
         let waits_for = match *program.steps.get(progress.step.filter(|_| !progress.ended)?)? {
             Step::Lock(id) | Step::Spinlock(id) => {
-                let holder = who(Help::Unlock(id.0))
+                let holder = who(Release::Unlock(id.0))
                     .map(|holder| if holder == name { "itself".into() } else { holder });
                 format!(
                     "the mutex `{}`, held by {}",
@@ -56,16 +58,16 @@ fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
             }
             Step::Wait(id) | Step::Spin(id) => {
                 let posters =
-                    who(Help::Post(id.0)).map_or("no thread".into(), |posters| format!("only {posters}"));
+                    who(Release::Post(id.0)).map_or("no thread".into(), |posters| format!("only {posters}"));
                 format!("the semaphore `{}`, posted by {posters}", labels.semaphores[id.0 as usize])
             }
             Step::Await(id, _) => {
                 let signallers =
-                    who(Help::Signal(id.0)).map_or("no thread".into(), |who| format!("only {who}"));
+                    who(Release::Signal(id.0)).map_or("no thread".into(), |who| format!("only {who}"));
                 format!("the condition `{}`, signalled by {signallers}", labels.conditions[id.0 as usize])
             }
             Step::Barrier(id) => {
-                let missing = who(Help::Arrive(id.0)).unwrap_or("nobody".into());
+                let missing = who(Release::Arrive(id.0)).unwrap_or("nobody".into());
                 format!("the barrier `{}`, not reached by {missing}", labels.barriers[id.0 as usize])
             }
             _ if kernel.deadlocked => return None,
@@ -82,17 +84,17 @@ fn waiters_in(setup: &Setup, source: Source, kernel: &Kernel) -> Vec<Waiter> {
     threads.filter_map(waiter).collect()
 }
 
-fn could_give(program: &Program, progress: &Progress) -> BTreeSet<Help> {
+fn can_provide(program: &Program, progress: &Progress) -> BTreeSet<Release> {
     let at = if progress.ended { program.steps.len() } else { progress.step.unwrap_or(0) };
     let held =
         resources::held(program, at, progress.looped).into_iter().filter_map(|resource| match resource {
-            Resource::Mutex(id) => Some(Help::Unlock(id)),
+            Resource::Mutex(id) => Some(Release::Unlock(id)),
             Resource::Connection(_) => None,
         });
     let named = program.steps.iter().filter_map(|step| match step {
-        Step::Post(id, _) => Some(Help::Post(id.0)),
-        Step::Signal(id) | Step::Broadcast(id) => Some(Help::Signal(id.0)),
-        Step::Barrier(id) if program.steps.get(at) != Some(step) => Some(Help::Arrive(id.0)),
+        Step::Post(id, _) => Some(Release::Post(id.0)),
+        Step::Signal(id) | Step::Broadcast(id) => Some(Release::Signal(id.0)),
+        Step::Barrier(id) if program.steps.get(at) != Some(step) => Some(Release::Arrive(id.0)),
         _ => None,
     });
     held.chain(named).collect()

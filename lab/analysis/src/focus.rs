@@ -1,4 +1,4 @@
-//! Which tasks, CPUs and times the user wants to hear of.
+//! Which tasks, CPUs and times the user has selected.
 
 use std::ops::Range;
 

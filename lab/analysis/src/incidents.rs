@@ -11,7 +11,7 @@ use lagvisor_sched::{Nanos, TaskId};
 /// How much of the end of a guest's console is kept.
 const CONSOLE_BYTES: usize = 16 << 10;
 
-/// The rare records.
+/// What the rare records have said: losses, faults and console output.
 pub struct Incidents {
     /// For the host and then each guest, the records that are missing or made no sense.
     pub lost: Vec<u64>,
@@ -19,7 +19,9 @@ pub struct Incidents {
     consoles: Vec<VecDeque<u8>>,
     faults: Vec<Option<(String, Fault)>>,
     device_faults: Vec<Option<String>>,
-    /// The longest that each offender kept its CPU without an `await`.
+    /// When a VM was first stopped for a deadlock.
+    deadlocked_at: Option<Nanos>,
+    /// The longest that each task has kept its CPU without an `await`.
     stuck: BTreeMap<(Source, TaskId), Nanos>,
 }
 
@@ -31,6 +33,7 @@ impl Incidents {
             consoles: vec![VecDeque::new(); vms],
             faults: vec![None; vms],
             device_faults: vec![None; vms],
+            deadlocked_at: None,
             stuck: BTreeMap::new(),
         }
     }
@@ -39,7 +42,7 @@ impl Incidents {
         self.lost[source.index()] = self.lost[source.index()].saturating_add(records);
     }
 
-    /// Takes a sound record.
+    /// Takes a valid record.
     pub fn observe(&mut self, source: Source, record: &Record) {
         match record.entry {
             Entry::Lost(lost) => self.lose(source, lost),
@@ -51,6 +54,9 @@ impl Incidents {
             Entry::Fault { vm, vcpu, fault } => {
                 let text = format!("after {}, vCPU {} {}", time(record.at), vcpu.0, describe(fault));
                 self.faults[vm.index()].get_or_insert((text, fault));
+                if fault == Fault::Deadlock {
+                    self.deadlocked_at.get_or_insert(record.at);
+                }
             }
             Entry::Net { event: NetEvent::Broken { vm, fault }, .. } if source == Source::Host => {
                 self.device_faults[vm.index()]
@@ -70,14 +76,15 @@ impl Incidents {
         let mut warnings = [setup.warnings.clone(), std::mem::take(&mut report.warnings)].concat();
         let elapsed = time(report.elapsed_ns);
         if ending == Some(Ending::Deadlock) || !report.deadlock.is_empty() {
-            failures.push(deadlock(report));
+            failures.push(deadlock(report, self.deadlocked_at.unwrap_or(report.elapsed_ns)));
         }
         match ending {
             Some(Ending::Interrupted) => failures.push(format!("the run was interrupted after {elapsed}")),
             None => failures.push(format!("the run broke off after {elapsed}")),
             Some(Ending::Done) if report.measured() == Nanos::ZERO && setup.warmup > Nanos::ZERO => {
-                let why = "the run ended during its warm-up, so nothing was measured";
-                warnings.extend(report.unscored.is_none().then(|| why.into()));
+                if report.unscored.is_none() {
+                    warnings.push("the run ended during its warm-up, so nothing was measured".into());
+                }
             }
             Some(Ending::Duration | Ending::Done | Ending::Deadlock) => {}
         }
@@ -97,7 +104,9 @@ impl Incidents {
             );
             vm.device_fault = fault;
         }
-        failures.extend(report.net.iter().flat_map(|net| net.failures()));
+        if let Some(net) = report.net.as_ref().filter(|net| net.corrupt > 0) {
+            failures.push(format!("{} pieces of payload arrived corrupt", count(net.corrupt)));
+        }
         let binding = report.violations.iter().find(|violation| violation.binding);
         failures.extend(binding.map(|violation| format!("a promise was broken: {}", violation.text)));
 
@@ -113,7 +122,7 @@ impl Incidents {
     }
 }
 
-fn deadlock(report: &Report) -> String {
+fn deadlock(report: &Report, at: Nanos) -> String {
     const MOST_NAMED: usize = 4;
     let waiters = report
         .deadlock
@@ -124,10 +133,10 @@ fn deadlock(report: &Report) -> String {
         0 => String::new(),
         more => format!("\n  ... and {} more", count(more as u64)),
     };
-    format!("deadlock after {}{}{more}", time(report.elapsed_ns), waiters.collect::<String>())
+    format!("deadlock after {}{}{more}", time(at), waiters.collect::<String>())
 }
 
-/// What a vCPU did, as a predicate.
+/// What a vCPU did, as the rest of a sentence that begins with its name.
 pub fn describe(fault: Fault) -> String {
     match fault {
         Fault::Memory { address, pc } => format!("touched {address:#x}, outside its memory, at pc {pc:#x}"),

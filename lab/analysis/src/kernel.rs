@@ -1,6 +1,6 @@
-//! Follows the records of one kernel, host or guest. A guest's may say anything.
+//! Follows the records of one kernel, host or guest. A guest's records are untrusted.
 
-use lagvisor_abi::{Entry, Record, Role, Source};
+use lagvisor_abi::{Entry, Fault, Record, Role, Source};
 use lagvisor_report::{Counters, Precision, Stats};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Block, Event, Nanos, TaskId};
@@ -29,8 +29,8 @@ pub struct Kernel {
     pub progress: Vec<Progress>,
     /// Whether it has said that some of its threads are deadlocked.
     pub deadlocked: bool,
-    /// When its VM was stopped, if it was.
-    pub stopped: Option<Nanos>,
+    /// When and why its VM was stopped, if it was.
+    pub stopped: Option<(Nanos, Fault)>,
 }
 
 impl Kernel {
@@ -70,7 +70,7 @@ impl Kernel {
 
     /// Whether every CPU and task that `record` names exists.
     #[inline]
-    pub fn is_sound(&self, record: &Record) -> bool {
+    pub fn is_valid(&self, record: &Record) -> bool {
         let task = |task: TaskId| task.index() < self.progress.len();
         let cpus = self.cpus;
         record.cpu.index() < cpus
@@ -105,7 +105,7 @@ impl Kernel {
             }
     }
 
-    /// Takes a sound record.
+    /// Takes a valid record.
     #[inline]
     pub fn observe(&mut self, &Record { at, cpu, ref entry }: &Record) {
         match *entry {
@@ -146,7 +146,7 @@ impl Kernel {
     /// Ends its turns and waits, for a run that ended `at` this time.
     pub fn end(&mut self, at: Nanos) {
         self.tracker.clear_changes();
-        self.tracker.finish(self.stopped.unwrap_or(at).min(at));
+        self.tracker.finish(self.stopped.map_or(at, |(stopped, _)| stopped.min(at)));
         self.count_changes();
     }
 

@@ -1,4 +1,4 @@
-//! Counts the network's events. What a guest says that it received is its own word, so nothing overflows.
+//! Counts the network's events. A guest may claim to have received any amount, so the sums saturate.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ const INTERVALS: usize = 32;
 /// The first length of one, from which doubling reaches 100 ms.
 const SHORTEST: Nanos = Nanos(100_000_000 >> 8);
 
-pub struct NetTally<'a> {
+pub struct NetStatistics<'a> {
     setup: &'a Setup,
     net: Net,
     kicks: u64,
@@ -36,12 +36,12 @@ struct Receiver {
     early: u64,
 }
 
-impl<'a> NetTally<'a> {
-    /// A tally, if there is a network.
+impl<'a> NetStatistics<'a> {
+    /// `None` if there is no network.
     pub fn new(setup: &'a Setup) -> Option<Self> {
         let (net, kicks, interrupts, early, receivers, series) = Default::default();
-        let tally = Self { setup, net, kicks, interrupts, early, receivers, interval: SHORTEST, series };
-        setup.plan.vms.iter().any(|vm| vm.guest.net.is_some()).then_some(tally)
+        let statistics = Self { setup, net, kicks, interrupts, early, receivers, interval: SHORTEST, series };
+        setup.plan.vms.iter().any(|vm| vm.guest.net.is_some()).then_some(statistics)
     }
 
     /// Takes an event of a task that exists.

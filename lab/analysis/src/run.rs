@@ -10,18 +10,18 @@ use super::disturbance::Disturbance;
 use super::figures::Figures;
 use super::incidents::Incidents;
 use super::kernel::Kernel;
-use super::net::NetTally;
+use super::net::NetStatistics;
 use super::setup_phase::SetupPhase;
 use crate::Focus;
 use crate::promises::{Checker, Standing};
-use crate::tracker::{Change, CpuState, What};
+use crate::tracker::{Change, What};
 
 /// What is known of a run so far. Its size does not depend on the run's length.
 pub struct Analysis<'a> {
     setup: &'a Setup,
     /// The host, then each guest.
     kernels: Vec<Kernel>,
-    net: Option<NetTally<'a>>,
+    net: Option<NetStatistics<'a>>,
     incidents: Incidents,
     checker: Checker<'a>,
     setup_phase: SetupPhase<'a>,
@@ -40,7 +40,7 @@ impl<'a> Analysis<'a> {
         Self {
             setup,
             kernels: setup.kernels().map(kernel).collect(),
-            net: NetTally::new(setup),
+            net: NetStatistics::new(setup),
             incidents: Incidents::new(setup),
             checker: Checker::new(&setup.plan, setup.warmup),
             setup_phase: SetupPhase::new(setup),
@@ -66,7 +66,7 @@ impl<'a> Analysis<'a> {
         self.kernels[source.index()].tracker.changes()
     }
 
-    /// Takes a record. Returns whether it counts: it is sound, and not from after the end.
+    /// Takes a record. Returns whether it counts: it is valid, and not from after the end.
     #[inline]
     pub fn observe(&mut self, source: Source, record: &Record) -> bool {
         let &Record { at, entry, .. } = record;
@@ -84,7 +84,7 @@ impl<'a> Analysis<'a> {
             entry,
             Entry::End(_) | Entry::Fault { .. } | Entry::Console { .. } | Entry::Paused { .. }
         );
-        if !self.kernels[index].is_sound(record) || host_only && source != Source::Host {
+        if !self.kernels[index].is_valid(record) || host_only && source != Source::Host {
             self.incidents.lose(source, 1);
             self.kernels[index].lose_records(self.now);
             return false;
@@ -108,7 +108,7 @@ impl<'a> Analysis<'a> {
         if !self.setup_phase.is_over() {
             self.setup_phase.observe(source, record);
             if self.setup_phase.late_end().is_some() {
-                self.net.iter_mut().for_each(NetTally::start_rates);
+                self.net.iter_mut().for_each(NetStatistics::start_rates);
             }
         }
         match entry {
@@ -153,13 +153,13 @@ impl<'a> Analysis<'a> {
         match *entry {
             Entry::Sched(Event::Stolen { time }) => {
                 host.statistics.steal(at, cpu, time);
-                if let CpuState::Running { task, .. } = host.tracker.cpu(cpu)
+                if let Some(task) = host.tracker.runner(cpu)
                     && let Role::Vcpu { vm, index } = role(task)
                 {
                     guests[vm.index()].statistics.steal(at, index, time);
                 }
             }
-            Entry::Fault { vm, .. } => _ = guests[vm.index()].stopped.get_or_insert(at),
+            Entry::Fault { vm, fault, .. } => _ = guests[vm.index()].stopped.get_or_insert((at, fault)),
             _ => {}
         }
     }
@@ -186,11 +186,9 @@ impl<'a> Analysis<'a> {
             setup_ns: self.setup_phase.late_end(),
             scenario: Some(setup.resolved.clone()),
             about: setup.about.clone(),
+            deadlock: deadlock::waiters(setup, &self.kernels, self.ending),
             ..Report::default()
         };
-        if self.ending == Some(Ending::Deadlock) || self.kernels.iter().any(|kernel| kernel.deadlocked) {
-            report.deadlock = deadlock::waiters(setup, &self.kernels);
-        }
         for (kernel, (source, ..)) in self.kernels.into_iter().zip(setup.kernels()) {
             add_kernel(&mut report, setup, source, kernel);
         }

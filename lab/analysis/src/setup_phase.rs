@@ -58,7 +58,7 @@ impl<'a> SetupPhase<'a> {
         self.waited_for == 0
     }
 
-    /// Takes a sound record, from before the set-up is over.
+    /// Takes a valid record, from before the set-up is over.
     pub fn observe(&mut self, source: Source, &Record { at, entry, .. }: &Record) {
         let (task, step) = match entry {
             Entry::Step { task, index } => (task, index),

@@ -61,7 +61,7 @@ fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, stop: &
         Ok(()) if !stop.load(Relaxed) => ControlFlow::Continue(()),
         _ => ControlFlow::Break(()),
     };
-    Panic::catch(|| lagvisor_sim::run_in_batches(plan, windows, &inside, size, &mut send)).map_err(|panic| {
+    Panic::catch(|| lagvisor_sim::run(plan, windows, &inside, size, &mut send)).map_err(|panic| {
         panic.blame(match inside.get() {
             Source::Host => &plan.host,
             Source::Guest(vm) => &plan.vms[vm.index()].guest.kernel,
@@ -80,14 +80,16 @@ mod tests {
         let mut plan = Scenario::builtin("ping-pong").unwrap().resolve(&Changes::default()).unwrap().plan;
         plan.duration = lagvisor_sched::Nanos::millis(20);
         let (mut batched, mut single) = (Vec::new(), Vec::new());
-        let keep = |list: &mut Vec<_>, source, record| {
-            list.push((source, record));
+        let mut keep = |source, record| {
+            batched.push((source, record));
             ControlFlow::Continue(())
         };
-        run(&plan, &mut |source, record| keep(&mut batched, source, record)).unwrap();
+        run(&plan, &mut keep).unwrap();
         let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
-        let inside = Cell::new(Source::Host);
-        lagvisor_sim::run(&plan, &windows, &inside, &mut |source, record| keep(&mut single, source, record));
+        lagvisor_sim::run(&plan, &windows, &Cell::new(Source::Host), 1, &mut |batch| {
+            single.extend(batch);
+            ControlFlow::Continue(())
+        });
         assert!(batched.len() > BATCH && batched == single);
     }
 }

@@ -53,7 +53,7 @@ pub struct Histogram {
     /// In rising order.
     buckets: Vec<Bucket>,
     /// Samples that are in no bucket yet.
-    fresh: Vec<u64>,
+    unsorted: Vec<u64>,
     precision: Precision,
     /// Whether it keeps full precision, whatever it is asked to.
     is_scored: bool,
@@ -93,8 +93,8 @@ impl Histogram {
     pub fn record(&mut self, time: Nanos, precision: Precision) {
         (self.count, self.sum, self.precision) = (self.count + 1, self.sum + time, precision);
         (self.min, self.max) = (Some(self.min.map_or(time, |min| min.min(time))), self.max.max(Some(time)));
-        self.fresh.push(time.0);
-        if self.fresh.len() >= self.buckets.len().max(BATCH) {
+        self.unsorted.push(time.0);
+        if self.unsorted.len() >= self.buckets.len().max(BATCH) {
             self.regroup(precision);
         }
     }
@@ -106,7 +106,7 @@ impl Histogram {
         self.min = self.min.into_iter().chain(other.min).min();
         self.precision = Precision::FULL;
         let number = |bucket: &Bucket| self.precision.bucket(bucket.largest);
-        for &new in other.settled().iter() {
+        for &new in other.all_buckets().iter() {
             match self.buckets.binary_search_by_key(&number(&new), number) {
                 Ok(at) => {
                     let Bucket { largest, count } = self.buckets[at];
@@ -120,13 +120,13 @@ impl Histogram {
     /// Puts every sample in a bucket, and joins the buckets that `precision` does not tell apart.
     pub fn regroup(&mut self, precision: Precision) {
         let precision = if self.is_scored { Precision::FULL } else { precision };
-        self.fresh.sort_unstable();
-        let fresh = self.fresh.drain(..).map(|largest| Bucket { largest, count: 1 });
-        (self.buckets, self.precision) = (merged(&self.buckets, fresh, precision), precision);
+        self.unsorted.sort_unstable();
+        let unsorted = self.unsorted.drain(..).map(|largest| Bucket { largest, count: 1 });
+        (self.buckets, self.precision) = (merged(&self.buckets, unsorted, precision), precision);
     }
 
-    fn settled(&self) -> Cow<'_, [Bucket]> {
-        if self.fresh.is_empty() {
+    fn all_buckets(&self) -> Cow<'_, [Bucket]> {
+        if self.unsorted.is_empty() {
             return Cow::Borrowed(&self.buckets);
         }
         let mut all = self.clone();
@@ -167,7 +167,7 @@ impl Histogram {
 
     /// Each bucket's largest sample and its count, rising. No bucket spans a power of two.
     pub fn samples(&self) -> impl Iterator<Item = (Nanos, u64)> {
-        let buckets = self.settled();
+        let buckets = self.all_buckets();
         (0..buckets.len()).map(move |index| (Nanos(buckets[index].largest), buckets[index].count))
     }
 }

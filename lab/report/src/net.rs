@@ -52,14 +52,6 @@ pub struct Connection {
     pub gbps: Option<f64>,
 }
 
-impl Net {
-    /// What makes the run a failed one.
-    pub fn failures(&self) -> Vec<String> {
-        let corrupt = format!("{} pieces of payload arrived corrupt", count(self.corrupt));
-        (self.corrupt > 0).then_some(corrupt).into_iter().collect()
-    }
-}
-
 impl fmt::Display for Net {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let number = |value: f64| significant(value, 3);

@@ -169,10 +169,6 @@ impl Summary<'_> {
         if lines.peek().is_some() {
             writeln!(f, "\n{}", bold(&printable(title)))?;
         }
-        self.lines(f, lines)
-    }
-
-    fn lines(&self, f: &mut Formatter<'_>, mut lines: impl Iterator<Item = String>) -> fmt::Result {
         let shown = if self.all { usize::MAX } else { LINES };
         lines.by_ref().take(shown).try_for_each(|line| writeln!(f, "  {}", printable(&line)))?;
         match lines.count() {

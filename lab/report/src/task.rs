@@ -106,9 +106,9 @@ pub struct Stats {
     pub turnaround_ns: Option<Nanos>,
     /// A vCPU's time without a host CPU that it wanted; of a guest's task, such time during its turns.
     pub steal_ns: Option<Nanos>,
-    /// Of its run time, that burnt on a semaphore or a mutex.
+    /// The part of its run time that it spun on a semaphore or a mutex.
     pub spin_ns: Option<Nanos>,
-    /// Of its waits, the time that its VM was out of quota.
+    /// The part of its waits in which its VM was out of quota.
     pub throttled_ns: Option<Nanos>,
     /// A vCPU's exits to the hypervisor.
     pub exits: Option<u64>,

@@ -8,7 +8,7 @@ use clap::Args;
 use lagvisor_base::error::Result;
 use lagvisor_launch::interrupt;
 use lagvisor_report::Summary;
-use lagvisor_trace::read::{self, Reading};
+use lagvisor_trace::read::{self, TraceReport};
 
 use super::focus::FocusOptions;
 use super::options::ReportOptions;
@@ -36,8 +36,8 @@ impl Report {
         let name = if name == "-" { "standard input" } else { &name };
         interrupt::catch();
         let mut views = self.timelines.create()?;
-        let mut source = Watched { source, size, read: 0 };
-        let Reading { report, stories, error } = read::read(name, &mut source, &selection, &mut views)?;
+        let mut source = ProgressReader { source, size, read: 0 };
+        let TraceReport { report, stories, error } = read::read(name, &mut source, &selection, &mut views)?;
 
         let written =
             views.finish(Summary { report: &report, all: false }, |file| file.finish(error.is_some()));
@@ -45,21 +45,21 @@ impl Report {
         if !self.report.json {
             stories.iter().try_for_each(|story| output::print(format_args!("\n{story}")))?;
         }
-        // It is the traced run that failed, if any did, and not the reading of it.
+        // A failure of the traced run is no failure of this command.
         report.warnings.iter().chain(&report.failures).for_each(|warning| output::say("warning", warning));
         error.map_or(written, Err)
     }
 }
 
-/// A trace that shows how much of it has been read, and that ends at Ctrl-C.
-struct Watched {
+/// Reads a trace, shows how much has been read, and stops at Ctrl-C.
+struct ProgressReader {
     source: File,
     /// The size of the whole, if that is known.
     size: Option<u64>,
     read: u64,
 }
 
-impl Read for Watched {
+impl Read for ProgressReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if interrupt::requested() {
             return Err(io::Error::other("it was interrupted"));

@@ -22,7 +22,7 @@ use crate::timeline::{Layout, MarkBuffer, Perfetto, Recording, RunTimeline, Time
 /// A pick is explained with a record for each candidate, so a kernel with more tasks a CPU is not asked to.
 const MOST_EXPLAINED: usize = 32;
 
-/// The pictures of one or more runs.
+/// The page and the Perfetto export of one or more runs.
 pub struct Views<W> {
     page: Option<(Page, W)>,
     perfetto: Option<Perfetto<W>>,
@@ -35,7 +35,7 @@ impl<W> Default for Views<W> {
 }
 
 impl<W: Write> Views<W> {
-    /// Draws those of the two that have somewhere to go.
+    /// Draws each one that is given an output.
     pub fn new(page: Option<W>, perfetto: Option<W>) -> Result<Self> {
         Ok(Self {
             page: page.map(|out| (Page::default(), out)),
@@ -75,7 +75,7 @@ impl<W: Write> Views<W> {
         Ok(self.watch(&experiment.setup, &Focus::all(&experiment.setup), run)?.0)
     }
 
-    /// Draws the records of `setup` that `run` gives its observers, and tells of the longest waits in `focus`.
+    /// Draws the records of `setup` that `run` gives its observers, and finds the longest waits in `focus`.
     pub fn watch(
         &mut self,
         setup: &Setup,
@@ -117,7 +117,7 @@ impl<W: Write> Views<W> {
         }
     }
 
-    /// Ends each picture, and hands its output to `close`. The page also shows the `tables`.
+    /// Finishes both, and hands each output to `close`. The page also shows the `tables`.
     pub fn finish(self, tables: impl Display, close: impl Fn(W) -> Result<()>) -> Result<()> {
         let page = self.page.map_or(Ok(()), |(page, mut out)| {
             page.write(&mut out, &tables.to_string()).map_err(Error::output)?;

@@ -8,7 +8,7 @@ import { theme, xOf } from "./theme.js";
  * Clears `canvas`, and readies it for drawing in CSS pixels at the screen's resolution.
  * @param {HTMLElement} canvas
  */
-export function surface(canvas) {
+export function prepareCanvas(canvas) {
   if (!(canvas instanceof HTMLCanvasElement)) throw new Error("not a canvas");
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
   const size = [width, height].map((length) => Math.round(length * devicePixelRatio));
@@ -38,7 +38,7 @@ export function write(
   context.font = `${weight} ${size * theme.rem}px ${theme.family}`;
   context.textAlign = align;
   context.fillStyle = colour;
-  // The end of a name tells the most.
+  // Names differ most at their ends, so the start is cut.
   while (room && text.length > 2 && context.measureText(text).width > room) {
     text = `…${text.slice(2)}`;
   }
@@ -64,7 +64,7 @@ export function withinAxis(context, draw) {
 }
 
 /**
- * A time's place, brought near enough for a canvas to draw it exactly.
+ * A time's x coordinate, clamped to near the axis, since a canvas draws far coordinates inexactly.
  * @param {number} time
  */
 export function nearX(time) {

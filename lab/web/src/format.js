@@ -69,7 +69,7 @@ export function roundUp(value, steps) {
 }
 
 /**
- * A sentence of the command's, with the signs that a terminal may lack.
+ * Replaces `us` and `-` in the command's text with the proper signs.
  * @param {string} text
  */
 export function typeset(text) {

@@ -18,7 +18,7 @@ const CLICK_SLACK = 4;
  * @param {HTMLElement} canvas
  * @param {Handlers} handlers
  */
-export function steer(canvas, { hover, click, scroll } = {}) {
+export function addGestures(canvas, { hover, click, scroll } = {}) {
   /** @type {Map<number, PointerEvent>} The pointers that are down, as last seen. */
   const pointers = new Map();
   let travelled = 0;

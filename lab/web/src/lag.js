@@ -2,7 +2,7 @@
 //
 // Lag is exact where a turn or a wait begins and ends, and drawn straight between those.
 
-import { drawGuides, strokeCurve, surface, withinAxis, write } from "./chart.js";
+import { drawGuides, strokeCurve, prepareCanvas, withinAxis, write } from "./chart.js";
 import { byId } from "./dom.js";
 import { signed } from "./format.js";
 import { MOVE } from "./run.js";
@@ -62,7 +62,7 @@ export function drawLag() {
   const pool = runs[0].data.tasks[state.followed[0]]?.pool;
   byId("lag-title").textContent = `Lag of ${names.size === 1 ? [...names][0] : (pool ?? "no task")}`;
 
-  const { context, height } = surface(byId("lag"));
+  const { context, height } = prepareCanvas(byId("lag"));
   const all = runs.map((run, index) => columnsOf(run, state.followed[index]));
   const values = all.flatMap((columns) =>
     Object.values(columns).flatMap((array) => [...array.filter(isFinite)]),

@@ -73,6 +73,7 @@ export function drawRows(context, run, rows, shape) {
     if (row.kind !== "lane" || !run.data.lanes[row.id].traced) continue;
     context.fillRect(start, row.top, end - start, bandsOf(row).turns.height);
   }
+  withinAxis(context, () => drawUnknown(context, run, rows));
   drawStrips(
     context,
     rows.flatMap((row) => stripsOf(run, row)),
@@ -122,7 +123,26 @@ function drawNames(context, run, rows, { folded, enlarged }) {
 }
 
 /**
- * Veils the times whose switches are left out.
+ * Clears the idle colour from the times of which the events say nothing, and labels them.
+ * @param {CanvasRenderingContext2D} context
+ * @param {Run} run
+ * @param {Row[]} rows
+ */
+function drawUnknown(context, run, rows) {
+  const bands = new Map(rows.filter((row) => row.kind === "lane").map((row) => [row.id, bandsOf(row).turns]));
+  for (const [lane, times] of run.data.unknown) {
+    const band = bands.get(lane);
+    const [left, right] = times.map(nearX);
+    if (!band || right === left) continue;
+    context.clearRect(left, band.top, right - left, band.height);
+    if (right - left > 5 * theme.rem && band.height > 0.8 * theme.rem) {
+      write(context, "unknown", (left + right) / 2, band.top + band.height / 2, { align: "center" });
+    }
+  }
+}
+
+/**
+ * Fades out the times whose switches are left out.
  * @param {CanvasRenderingContext2D} context
  * @param {Run} run
  * @param {number} top

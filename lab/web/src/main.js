@@ -1,13 +1,13 @@
 // Puts the page together, and opens it on its first finding.
 
 import { byId, make } from "./dom.js";
-import { steer } from "./gestures.js";
+import { addGestures } from "./gestures.js";
 import { fillHistograms } from "./histograms.js";
 import { drawLag } from "./lag.js";
 import { Pane } from "./pane.js";
 import { drawDetails, fillFindings, fillLegend } from "./panel.js";
 import { drawRate } from "./rate.js";
-import { drawAxis, drawOverview, steerByOverview } from "./ruler.js";
+import { drawAxis, drawOverview, addOverviewGestures } from "./ruler.js";
 import { data, follow, frame, onFrame, pan, runs, show, state, update, whole, zoom } from "./state.js";
 import { refreshTheme } from "./theme.js";
 
@@ -102,8 +102,8 @@ for (const dialog of document.querySelectorAll("dialog")) {
   byId(`show-${dialog.id}`).onclick = () => dialog.showModal();
   dialog.onclick = (event) => event.target === dialog && dialog.close();
 }
-for (const id of ["axis", "lag", "rate"]) steer(byId(id));
-steerByOverview();
+for (const id of ["axis", "lag", "rate"]) addGestures(byId(id));
+addOverviewGestures();
 
 document.title = data.title;
 byId("title").textContent = data.title;

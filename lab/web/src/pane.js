@@ -1,11 +1,11 @@
 // One run's part of the timeline. Its canvas stays put while its rows scroll, so only those in sight are drawn.
 
 import { drawArrows } from "./arrows.js";
-import { drawGuides, surface, withinAxis } from "./chart.js";
+import { drawGuides, prepareCanvas, withinAxis } from "./chart.js";
 import { describe } from "./describe.js";
 import { byId, make } from "./dom.js";
 import { clamp, typeset } from "./format.js";
-import { steer } from "./gestures.js";
+import { addGestures } from "./gestures.js";
 import { drawRows, hitIn } from "./lanes.js";
 import { layOut } from "./layout.js";
 import { MOVE } from "./run.js";
@@ -53,7 +53,7 @@ export class Pane {
     new ResizeObserver(() => update()).observe(this.#scroller);
 
     this.#scroller.onscroll = () => update();
-    steer(this.#canvas, {
+    addGestures(this.#canvas, {
       hover: (event) => this.#hover(event),
       click: (event) => this.#click(event),
       scroll: (pixels) => this.#scroller.scrollBy(0, pixels),
@@ -109,7 +109,7 @@ export class Pane {
     this.#wanted = -1;
 
     // The tasks' rows stay at the top, over the others.
-    const [{ context }, top] = [surface(this.#canvas), Math.round(this.#scroller.scrollTop)];
+    const [{ context }, top] = [prepareCanvas(this.#canvas), Math.round(this.#scroller.scrollTop)];
     const scrolled = lanes.map((row) => ({ ...row, top: row.top - top }));
     const inSight = scrolled.filter((row) => row.top + row.height > bottom(tasks) && row.top < height);
     this.#rows = [...tasks, ...inSight];

@@ -51,9 +51,9 @@ export function fillLegend(restyle) {
   };
   const keys = legend.keys.map((key, index) => {
     const button = make("button", "key", swatch(theme.palette[index]), key);
-    button.ariaPressed = String(state.spotlight === key);
+    button.ariaPressed = String(state.highlighted === key);
     button.onclick = () => {
-      update({ spotlight: state.spotlight === key ? null : key });
+      update({ highlighted: state.highlighted === key ? null : key });
       restyle();
     };
     return button;

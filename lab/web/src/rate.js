@@ -1,6 +1,6 @@
 // Throughput and the other rates over time, with a curve for each run.
 
-import { drawGuides, strokeCurve, surface, withinAxis, write } from "./chart.js";
+import { drawGuides, strokeCurve, prepareCanvas, withinAxis, write } from "./chart.js";
 import { byId, make } from "./dom.js";
 import { amount, roundUp } from "./format.js";
 import { runs, state, update } from "./state.js";
@@ -73,7 +73,7 @@ export function drawSteps(context, curves, top, bottom, width) {
 export function drawRate() {
   const unit = runs.flatMap((run) => run.data.rates).find((rate) => rate.name === rateName.value)?.unit;
   if (!unit) return;
-  const { context, height } = surface(byId("rate"));
+  const { context, height } = prepareCanvas(byId("rate"));
   const [top, bottom] = [0.5 * theme.rem, height - 0.5 * theme.rem];
   context.fillStyle = theme.rule;
   const middle = Math.round((top + bottom) / 2);

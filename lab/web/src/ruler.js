@@ -1,6 +1,6 @@
 // The time axis, and above it the whole run with the part that is in view.
 
-import { surface, ticks, write } from "./chart.js";
+import { prepareCanvas, ticks, write } from "./chart.js";
 import { byId } from "./dom.js";
 import { duration, instant } from "./format.js";
 import { drawSteps, rateSteps } from "./rate.js";
@@ -9,7 +9,7 @@ import { theme, xOf } from "./theme.js";
 
 export function drawAxis() {
   const axis = byId("axis");
-  const { context, height } = surface(axis);
+  const { context, height } = prepareCanvas(axis);
   const [{ step, times }, origin] = [ticks(), data.runs[0].origin];
   for (const time of times) {
     const x = Math.round(xOf(time));
@@ -25,7 +25,7 @@ export function drawAxis() {
 }
 
 export function drawOverview() {
-  const { context, height } = surface(byId("overview"));
+  const { context, height } = prepareCanvas(byId("overview"));
   const [top, bottom, width] = [0.4 * theme.rem, height - 0.1 * theme.rem, theme.right - theme.left];
   const x = (/** @type {number} */ time) =>
     theme.left + ((time - whole.from) / (whole.to - whole.from)) * width;
@@ -52,7 +52,7 @@ export function drawOverview() {
 }
 
 /** Has the view follow the pointer while that is down on the overview. */
-export function steerByOverview() {
+export function addOverviewGestures() {
   const overview = byId("overview");
   overview.onpointerdown = overview.onpointermove = (event) => {
     if (event.buttons !== 1) return;

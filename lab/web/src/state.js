@@ -33,7 +33,7 @@ export const state = {
   /** @type {number | null} The time under the pointer. */
   cursor: null,
   /** @type {string | null} The entry of the legend beside which all others fade. */
-  spotlight: null,
+  highlighted: null,
 };
 
 /** @type {(() => void)[]} */
@@ -106,8 +106,11 @@ export function follow(run, task) {
       other.between(other.byTask[it], state.from, state.to).length;
     const namesake = other.data.tasks.findIndex((it) => it.name === name);
     if (namesake >= 0 && activity(namesake) > 0) return namesake;
-    const mates = other.data.tasks.flatMap((it, index) => (it.pool === pool ? [index] : []));
-    return mates.reduce((best, it) => (activity(it) > (best < 0 ? 0 : activity(best)) ? it : best), namesake);
+    const samePool = other.data.tasks.flatMap((it, index) => (it.pool === pool ? [index] : []));
+    return samePool.reduce(
+      (best, it) => (activity(it) > (best < 0 ? 0 : activity(best)) ? it : best),
+      namesake,
+    );
   });
   update({ followed });
 }

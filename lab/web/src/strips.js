@@ -19,8 +19,8 @@ import { theme, xOf } from "./theme.js";
 
 /** The opacity of a pixel that is barely covered, out of 255: by turns, and by waits. */
 const [FAINTEST, FAINTEST_WAIT] = [110, 30];
-/** So many of the stretches in one pixel compete for its colour. */
-const RIVALS = 6;
+/** At most this many of the stretches in one pixel are compared for its colour. */
+const MOST_COMPARED = 6;
 /** A stretch of this many pixels is set off from the one before it. */
 const DISTINCT = 5;
 /** What an opacity of 1 adds to a pixel, in this machine's byte order. */
@@ -54,7 +54,7 @@ function rasterise(row, { track, paint, isWaiting }, wide) {
     } else {
       const next = track.after(from + step, index);
       let [colour, most] = [0, -1];
-      for (let it = index; it <= next && it < index + RIVALS && track.from[it] < from + step; it++) {
+      for (let it = index; it <= next && it < index + MOST_COMPARED && track.from[it] < from + step; it++) {
         const { pixel, isFaded } = paint(track.mark[it]);
         const part = isFaded ? 0 : Math.min(track.to[it], from + step) - Math.max(track.from[it], from);
         if (part > most) {
@@ -116,7 +116,7 @@ function drawLabels(context, { track, top, height, paint, labels, labelHeight },
 }
 
 /**
- * Rules a strip in the colour of the page, which shows only where something is drawn.
+ * Hatches a strip in the colour of the page, which shows only where something is drawn.
  * @param {CanvasRenderingContext2D} context
  * @param {Strip} strip
  */

@@ -19,8 +19,8 @@ function chooseLegend() {
     );
   }
   const { run, task, from, to, whole } = state.finding;
-  // What runs during the finding comes before all that runs at other times.
 
+  // What runs during the finding comes before all that runs at other times.
   const found = runs[run];
   found.from.forEach((start, mark) => {
     const overlap = whole || found.isWait(mark) ? 0 : Math.min(to, found.to[mark]) - Math.max(from, start);
@@ -68,7 +68,7 @@ function readTheme() {
     read("runs").split(" "),
   ];
   const faded = (/** @type {string | null} */ key) =>
-    state.spotlight === null || state.spotlight === key ? undefined : read("idle");
+    state.highlighted === null || state.highlighted === key ? undefined : read("idle");
   const paints = new Map(legend.keys.map((key, index) => [key, mix(palette[index], faded(key))]));
   const other = mix(read("other"), faded(null));
   return {
@@ -98,7 +98,7 @@ function readTheme() {
 
 export const theme = readTheme();
 
-/** Call this once the style, the window's size or the spotlight has changed. */
+/** Call this once the style, the window's size or the highlighted has changed. */
 export function refreshTheme() {
   Object.assign(theme, readTheme());
 }

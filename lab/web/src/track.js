@@ -1,4 +1,4 @@
-// Stretches of time that never overlap, with what answers any question about them in logarithmic time.
+// Stretches of time that never overlap, indexed so that any query takes logarithmic time.
 
 /**
  * The first index from `low` on for which `isPast` holds, or `high`.

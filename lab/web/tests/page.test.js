@@ -152,6 +152,22 @@ testPage(
 const HOSTILE = `</script><img src=x onerror=alert(1)><!--`;
 
 testPage(
+  "time that a trace's lost events hide is not drawn as idle",
+  "report input",
+  `t-1 [000] 1.000: sched_switch: t:1 [120] S ==> swapper/0:0 [120]
+   t-0 [000] 1.004: sched_switch: swapper/0:0 [120] R ==> t:1 [120]
+   CPU:0 [LOST 9 EVENTS]
+   t-1 [000] 1.010: sched_switch: t:1 [120] S ==> swapper/0:0 [120]`,
+  async (page) => {
+    const { x } = await view(page);
+    const idle = (/** @type {number} */ time) =>
+      pixels(page, ".pane canvas", "idle", Math.round(x(time)), Math.round(x(time)) + 5);
+    assert.ok((await idle(2)) > 0);
+    assert.equal(await idle(5), 0);
+  },
+);
+
+testPage(
   "a trace of Linux has its story and its arrows, and its names stay text",
   "report input",
   FTRACE.replaceAll("kworker/0:1", HOSTILE),

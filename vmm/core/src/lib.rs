@@ -6,6 +6,7 @@
 
 extern crate alloc;
 
+mod deadlock;
 mod doorbell;
 mod ending;
 mod event_queue;
@@ -21,6 +22,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
+use deadlock::DeadlockDetector;
 pub use doorbell::Doorbell;
 use ending::Finish;
 pub use event_queue::EventQueue;
@@ -83,6 +85,7 @@ pub struct Vmm {
     vms: Vec<Arc<Vm>>,
     network: Arc<Network>,
     finish: Arc<Finish>,
+    deadlocks: DeadlockDetector,
     /// For each CPU, the vCPU that it last entered.
     entered: Vec<Mutex<(VmId, CpuId)>>,
     modelled: bool,
@@ -123,7 +126,8 @@ impl Vmm {
         }
         let entered = plan.host.topology.cpus().map(|_| Mutex::default()).collect();
         let modelled = plan.host.clock == Clock::Modelled;
-        Self { kernel, vms, network, finish, entered, modelled, watched: plan.has_calls() && !modelled }
+        let (deadlocks, watched) = (DeadlockDetector::new(plan), plan.has_calls() && !modelled);
+        Self { kernel, vms, network, finish, deadlocks, entered, modelled, watched }
     }
 
     /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
@@ -146,6 +150,9 @@ impl Vmm {
         loop {
             let next = kernel.step(cpu, outcome, |now| finish.is_due(kernel, now));
             let now = finish.now();
+            if now >= self.deadlocks.next_check() {
+                self.deadlocks.check(cpu, kernel, &self.vms, finish);
+            }
             if finish.check(kernel, now, matches!(next, Next::Idle { until: Nanos::MAX })) {
                 return Action::Stop;
             }

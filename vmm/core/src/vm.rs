@@ -58,6 +58,10 @@ impl Vm {
         self.stopped.load(SeqCst)
     }
 
+    pub fn is_awaited(&self) -> bool {
+        self.awaited.load(Relaxed)
+    }
+
     /// The run need not wait for this VM any longer.
     pub fn finish(&self, finish: &Finish) {
         if self.awaited.swap(false, Relaxed) {

@@ -17,9 +17,6 @@ use lagvisor_sched::{CpuId, Nanos};
 pub use lagvisor_vmm::Watchdog;
 use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 
-/// Takes each record. `Break` interrupts the run.
-pub type Sink<'a> = dyn FnMut(Source, Record) -> ControlFlow<()> + 'a;
-
 /// Records in the order of events.
 pub type Batch = Vec<(Source, Record)>;
 
@@ -62,19 +59,11 @@ impl Drop for Delivery<'_> {
     }
 }
 
-/// Runs `plan`, whose clock must be modelled, and gives `sink` every record in the order of events.
+/// Runs `plan`, whose clock must be modelled, and gives `sink` every record, about `size` at a time. In a quiet
+/// spell it gets fewer, or none, so that it can always interrupt the run with `Break`.
 ///
 /// Each VM has one of `windows`. After a panic, `inside` says which kernel was running.
-pub fn run(plan: &Plan, windows: &[Window], inside: &Cell<Source>, sink: &mut Sink<'_>) {
-    run_in_batches(plan, windows, inside, 1, &mut |batch| {
-        let stops = batch.into_iter().filter(|&(source, record)| sink(source, record).is_break());
-        if stops.count() > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    });
-}
-
-/// The same, but `sink` gets about `size` records at a time, which is faster. In a quiet spell it gets fewer, or
-/// none, so that it can always interrupt.
-pub fn run_in_batches(
+pub fn run(
     plan: &Plan,
     windows: &[Window],
     inside: &Cell<Source>,

@@ -83,8 +83,8 @@ impl StoryFinder {
                 self.begin_wait(at, source, cpu, task, Beginning::Woken { wakeup, refused });
             }
             What::Preempted { task, by, reason } => {
-                let was_outbid = !matches!(reason, Some(Reason::HandOff | Reason::Moved | Reason::Blocked));
-                let numbers = self.task(source, task).numbers.filter(|_| was_outbid);
+                let lost_a_pick = !matches!(reason, Some(Reason::HandOff | Reason::Moved | Reason::Blocked));
+                let numbers = self.task(source, task).numbers.filter(|_| lost_a_pick);
                 self.begin_wait(at, source, cpu, task, Beginning::Preempted { by, reason, numbers });
             }
             What::Released { task, since, .. } => {

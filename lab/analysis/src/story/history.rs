@@ -103,7 +103,7 @@ impl History {
         self.log.len() >= CAPACITY
     }
 
-    /// Lets go of the older half.
+    /// Drops the older half of the log.
     pub fn forget_older_half(&mut self) {
         for (at, source, cpu, entry) in self.log.drain(..CAPACITY / 2) {
             grown(&mut self.snapshots, source.index()).apply(at, cpu, entry);
@@ -115,8 +115,8 @@ impl History {
         let mut state = self.snapshots.get(source.index()).cloned().unwrap_or_default();
         let forgotten = state.at.min(span.end) - span.start;
         let mut holders = BTreeMap::new();
-        // Idleness is measured on a clock that runs while the task waits, so that an entry costs O(1).
-        let (mut waited, mut idle) = (Nanos::ZERO, Vec::<Idleness>::new());
+        // Idle time is measured on a clock that runs while the task waits, so that an entry costs O(1).
+        let (mut waited, mut idle) = (Nanos::ZERO, Vec::<IdleTime>::new());
         let entries = self.log.iter().filter(|entry| entry.1 == source);
         let entries = entries.map(|&(at, _, cpu, entry)| (at, Some((cpu, entry))));
         for (at, entry) in entries.chain([(span.end, None)]) {
@@ -124,30 +124,30 @@ impl History {
             if let Some(&Some(own)) = state.waiting.get(task.index()).filter(|_| time > Nanos::ZERO) {
                 waited += time;
                 state.runner(own).inspect(|&holder| *holders.entry(holder).or_default() += time);
-                // Its own CPU's idleness is told with the holders.
+                // Its own CPU's idle time is counted with the holders.
                 grown(&mut idle, own.index()).since += time;
             }
             let Some((cpu, entry)) = entry else { break };
             grown(&mut idle, cpu.index()).settle(waited, state.runner(cpu) == Some(None));
             state.apply(at, cpu, entry);
         }
-        idle.resize_with(idle.len().max(state.runners.len()), Idleness::default);
-        let idle = idle.iter_mut().enumerate().map(|(index, idleness)| {
+        idle.resize_with(idle.len().max(state.runners.len()), IdleTime::default);
+        let idle = idle.iter_mut().enumerate().map(|(index, idle_time)| {
             let cpu = CpuId::from_index(index);
-            idleness.settle(waited, state.runner(cpu) == Some(None));
-            (cpu, idleness.total)
+            idle_time.settle(waited, state.runner(cpu) == Some(None));
+            (cpu, idle_time.total)
         });
         Occupancy { holders: longest_first(holders), idle: longest_first(idle), waited, forgotten }
     }
 }
 
 #[derive(Default)]
-struct Idleness {
+struct IdleTime {
     since: Nanos,
     total: Nanos,
 }
 
-impl Idleness {
+impl IdleTime {
     fn settle(&mut self, now: Nanos, was_idle: bool) {
         if was_idle {
             self.total += now - self.since;

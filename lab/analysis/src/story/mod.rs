@@ -6,7 +6,7 @@
 mod finder;
 mod history;
 mod run;
-mod telling;
+mod text;
 pub mod words;
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! The one wording of each kind of decision. The scheduler's own enums word its reasons.
+//! The words for each kind of decision, which all outputs share. The scheduler's enums display its reasons.
 
 use lagvisor_base::units::time;
 use lagvisor_sched::{Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
@@ -14,7 +14,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    /// Those of a `Candidate`.
+    /// The numbers in `event`, if it is an [`Event::Candidate`].
     pub fn of(event: Event) -> Option<Self> {
         let Event::Candidate { task, vruntime, deadline, lag, eligible } = event else { return None };
         Some(Self { task, vruntime, deadline, lag, eligible })

@@ -1,7 +1,7 @@
 //! `lagvisor explain`: a run's decisions, with the numbers and reasons that the scheduler recorded.
 
-mod narrator;
-mod passage;
+mod decision;
+mod printer;
 
 use clap::Args;
 use lagvisor_analysis::Focus;
@@ -14,7 +14,7 @@ use lagvisor_launch::interrupt;
 use lagvisor_scenario::{IgnoredSettings, Setup, values};
 use lagvisor_sched::Nanos;
 
-use self::narrator::Narrator;
+use self::printer::Printer;
 use super::focus::FocusOptions;
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use crate::{input, output, running};
@@ -63,7 +63,7 @@ impl Explain {
         if self.worst {
             worst(&experiment, &focus, &heading)
         } else {
-            self.narrate(&experiment, &focus, heading)
+            self.print_decisions(&experiment, &focus, heading)
         }
     }
 
@@ -81,17 +81,17 @@ impl Explain {
         selection.focus(setup)
     }
 
-    fn narrate(&self, experiment: &Experiment, focus: &Focus, heading: String) -> Result<()> {
+    fn print_decisions(&self, experiment: &Experiment, focus: &Focus, heading: String) -> Result<()> {
         let limit = if self.limit == 0 { u64::MAX } else { self.limit };
-        let mut narrator = Narrator::new(&experiment.setup, focus, limit, heading);
-        let outcome = experiment.run(lagvisor_launch::run, &mut [&mut narrator])?;
-        let stopped_it = narrator.has_stopped();
-        let told = narrator.finish()?;
-        if let Some(next) = told.next {
+        let mut printer = Printer::new(&experiment.setup, focus, limit, heading);
+        let outcome = experiment.run(lagvisor_launch::run, &mut [&mut printer])?;
+        let stopped_it = printer.has_stopped();
+        let printed = printer.finish()?;
+        if let Some(next) = printed.next {
             let (limit, next) = (plural(limit as usize, "decision"), Nanos(next.0 / 1000 * 1000));
             let more = format!("--from {next} goes on, and --limit 0 shows all");
             output::say("note", format_args!("stopped after {limit}; {more}"));
-        } else if told.count == 0 {
+        } else if printed.count == 0 {
             output::say("note", "no decision was taken there and then");
         }
         if stopped_it { Ok(()) } else { running::verdict(&outcome) }

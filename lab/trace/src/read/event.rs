@@ -1,4 +1,4 @@
-//! A line of Linux's trace, cut down to what the scheduler's story needs.
+//! A line of Linux's trace, reduced to what the analysis needs.
 
 use lagvisor_sched::Nanos;
 

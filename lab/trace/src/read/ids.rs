@@ -11,7 +11,7 @@ use lagvisor_sched::{CpuId, Nanos, TaskId};
 
 use super::event::Thread;
 
-/// So many tasks are told apart. Later ones share entries, each of which serves one task until it exits.
+/// This many tasks are told apart. Later ones share entries, each of which serves one task until it exits.
 pub const NAMED: usize = 20_000;
 const TASKS: usize = 2 * NAMED;
 const CPUS: usize = 4096;
@@ -48,7 +48,9 @@ impl Ids {
                     let cause = format!("over {NAMED} tasks that have not exited follow its first {NAMED}");
                     return Err(Error::input(cause).help("give a part of the trace, as with `head`"));
                 }
-                self.tasks.extend((task.index() == self.tasks.len()).then_some(thread));
+                if task.index() == self.tasks.len() {
+                    self.tasks.push(thread);
+                }
                 self.alive.insert(thread.pid, task);
                 task
             }
@@ -61,7 +63,9 @@ impl Ids {
     /// `task` exited, so its pid may come back as another's.
     pub fn retire(&mut self, task: TaskId) {
         self.alive.remove(&self.tasks[task.index()].pid);
-        self.spare.extend((task.index() >= NAMED).then_some(task));
+        if task.index() >= NAMED {
+            self.spare.push(task);
+        }
     }
 
     /// The CPU that has this number.
@@ -85,12 +89,12 @@ impl Ids {
     /// Names each task: as the trace does, and with its pid, as perf does, if another shares that name.
     pub fn into_labels(self, names: &[Rc<str>], runs_guest: impl Fn(usize) -> bool) -> Labels {
         let comms = || (0..self.tasks.len()).map(|task| self.comm(TaskId::from_index(task), names));
-        let mut sharers: HashMap<&str, usize> = HashMap::new();
-        comms().for_each(|comm| *sharers.entry(comm).or_default() += 1);
+        let mut namesakes: HashMap<&str, usize> = HashMap::new();
+        comms().for_each(|comm| *namesakes.entry(comm).or_default() += 1);
         let label = |(index, comm): (usize, &str)| {
             let pid = (index < NAMED).then_some(self.tasks[index].pid);
             let name = match pid {
-                Some(_) if sharers[comm] == 1 && self.tasks[index].name != 0 => comm.to_owned(),
+                Some(_) if namesakes[comm] == 1 && self.tasks[index].name != 0 => comm.to_owned(),
                 Some(pid) => format!("{comm}:{pid}"),
                 None => format!("{comm}/{}", index - NAMED),
             };

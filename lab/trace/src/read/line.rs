@@ -31,7 +31,7 @@ pub struct Line<'a> {
 
 /// Why a line is no event.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unread {
+pub enum NotAnEvent {
     /// Prose, a comment, a stack frame.
     Other,
     /// It is the scheduler's, but its timestamp is a count of something.
@@ -41,9 +41,9 @@ pub enum Unread {
 }
 
 impl<'a> Line<'a> {
-    pub fn parse(line: &'a str) -> Result<Self, Unread> {
+    pub fn parse(line: &'a str) -> Result<Self, NotAnEvent> {
         let bytes = line.as_bytes();
-        let mut unread = Unread::Other;
+        let mut unread = NotAnEvent::Other;
         for colon in memchr::memchr_iter(b':', &bytes[..bytes.len().min(HEAD_BYTES)]) {
             if !bytes.get(colon + 1).is_some_and(u8::is_ascii_whitespace) {
                 continue;
@@ -66,8 +66,10 @@ impl<'a> Line<'a> {
                     let in_interrupt = flags.as_bytes().get(2).map(|flag| b"hHszZ".contains(flag));
                     return Ok(Self { comm, pid, cpu, in_interrupt, at, event, fields });
                 }
-                (None, Some(_)) if is_sched() && number::<u64>(stamp).is_some() => unread = Unread::NoUnit,
-                (Some(_), None) if is_sched() => unread = Unread::NoCpu,
+                (None, Some(_)) if is_sched() && number::<u64>(stamp).is_some() => {
+                    unread = NotAnEvent::NoUnit
+                }
+                (Some(_), None) if is_sched() => unread = NotAnEvent::NoCpu,
                 _ => {}
             }
         }
@@ -208,13 +210,13 @@ mod tests {
     #[test]
     fn what_is_no_event_says_why() {
         let why = |line| Line::parse(line).unwrap_err();
-        assert_eq!(why("a-1 [000] d..2. 8412094: sched_switch: x"), Unread::NoUnit);
-        assert_eq!(why("a-1 [000]4400000000000: sched_switch: x"), Unread::NoUnit);
-        assert_eq!(why("a 1 84.12: sched:sched_switch: x"), Unread::NoCpu);
+        assert_eq!(why("a-1 [000] d..2. 8412094: sched_switch: x"), NotAnEvent::NoUnit);
+        assert_eq!(why("a-1 [000]4400000000000: sched_switch: x"), NotAnEvent::NoUnit);
+        assert_eq!(why("a 1 84.12: sched:sched_switch: x"), NotAnEvent::NoCpu);
         for other in
             ["", "In 6.6: it waits", "# a-1 [000] 1.0: sched_switch: x", "[ 12.5] oops: 1.0: x", "é: 1: "]
         {
-            assert_eq!(why(other), Unread::Other, "{other}");
+            assert_eq!(why(other), NotAnEvent::Other, "{other}");
         }
     }
 }

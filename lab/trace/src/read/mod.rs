@@ -2,16 +2,16 @@
 
 mod event;
 mod fields;
-mod follower;
-mod foreign;
 mod gaps;
 mod ids;
 mod line;
+mod line_reader;
+mod linux_analysis;
+mod linux_report;
 mod replay;
 mod scanner;
 #[cfg(test)]
 mod tests;
-mod text;
 
 use std::io::{Read, Write};
 
@@ -25,9 +25,9 @@ use lagvisor_scenario::values;
 use lagvisor_sched::Nanos;
 use lagvisor_views::Views;
 
-use self::line::{Line, Unread, unquoted};
+use self::line::{Line, NotAnEvent, unquoted};
+use self::line_reader::LineReader;
 use self::replay::Replay;
-use self::text::Text;
 use super::header::Header;
 
 /// A trace is lagvisor's own if it has its header, and one of its events within this many lines of the first.
@@ -46,8 +46,8 @@ const BINARIES: [(&[u8], &str, &str); 5] = [
 const SUMMARIES: [(&str, &str); 2] =
     [("sch delay", "perf sched timehist"), ("| Switches |", "perf sched latency")];
 
-/// What a trace tells.
-pub struct Reading {
+/// The result of reading a trace.
+pub struct TraceReport {
     pub report: Report,
     /// The stories of its longest waits, for a terminal.
     pub stories: Vec<String>,
@@ -61,7 +61,7 @@ pub fn read(
     source: &mut dyn Read,
     selection: &Selection,
     views: &mut Views<impl Write>,
-) -> Result<Reading> {
+) -> Result<TraceReport> {
     let cannot_read = |error| format!("cannot read {name}: {error}");
     let mut start = Vec::new();
     source.take(16).read_to_end(&mut start).map_err(|error| Error::input(cannot_read(error)))?;
@@ -74,7 +74,7 @@ pub fn read(
         return Err(error.help("try `iconv -f UTF-16LE -t UTF-8 FILE | lagvisor report -`, or UTF-16BE"));
     }
     let mut source = start.chain(source);
-    let mut text = Text::new(&mut source);
+    let mut text = LineReader::new(&mut source);
     let preamble = Preamble::read(&mut text);
     if let Some(command) = preamble.summary_of {
         let error =
@@ -83,7 +83,7 @@ pub fn read(
     }
     let reading = match preamble.experiment {
         Some(Ok(experiment)) => own(experiment, &mut text, selection, views),
-        unusable => foreign::read(name, &mut text, selection, views).map(|mut reading| {
+        unusable => linux_report::read(name, &mut text, selection, views).map(|mut reading| {
             if let Some(Err(error)) = unusable {
                 let warning =
                     format!("only the host's switches are read, since the trace's header cannot be: {error}");
@@ -94,7 +94,9 @@ pub fn read(
     };
     let mut reading = match (reading, text.error) {
         (Err(_), Some(error)) => return Err(Error::input(cannot_read(error))),
-        (Ok(reading), Some(error)) => Reading { error: Some(Error::failed(cannot_read(error))), ..reading },
+        (Ok(reading), Some(error)) => {
+            TraceReport { error: Some(Error::failed(cannot_read(error))), ..reading }
+        }
         (reading, None) => reading?,
     };
     if text.decoder.has_replacements {
@@ -117,7 +119,7 @@ struct Preamble {
 }
 
 impl Preamble {
-    fn read(text: &mut Text<'_>) -> Self {
+    fn read(text: &mut LineReader<'_>) -> Self {
         let (mut header, mut summary_of, mut lines) = (Header::default(), None, 0);
         let (mut ahead, mut is_own) = (Vec::new(), false);
         while !is_own
@@ -125,7 +127,7 @@ impl Preamble {
             && let Some(line) = text.line()
         {
             match Line::parse(line) {
-                Err(Unread::Other) if ahead.is_empty() && fields::loss(unquoted(line)).is_none() => {
+                Err(NotAnEvent::Other) if ahead.is_empty() && fields::loss(unquoted(line)).is_none() => {
                     header.note(line);
                     lines += u64::from(!line.is_empty());
                     if let Some(&(_, command)) = SUMMARIES.iter().find(|(heading, _)| line.contains(heading))
@@ -147,10 +149,10 @@ impl Preamble {
 
 fn own(
     mut experiment: Experiment,
-    text: &mut Text<'_>,
+    text: &mut LineReader<'_>,
     selection: &Selection,
     views: &mut Views<impl Write>,
-) -> Result<Reading> {
+) -> Result<TraceReport> {
     let focus = selection.focus(&experiment.setup)?;
     experiment.setup.warmup = focus.window.start;
     let (setup, mut replay) = (&experiment.setup, Replay::new(&experiment.setup));
@@ -177,7 +179,7 @@ fn own(
     }
     keep_tasks(&mut report, selection, focus.tasks.concat());
     report.trace = Some(replay.facts);
-    Ok(Reading { error: outcome.error, ..Reading::new(report, &stories, setup) })
+    Ok(TraceReport { error: outcome.error, ..TraceReport::new(report, &stories, setup) })
 }
 
 /// Leaves in `report` the tasks that are `wanted`, and that were on the selected CPUs.
@@ -199,7 +201,7 @@ pub fn instant(text: &str) -> Result<Nanos> {
     seconds.map_or_else(|| values::time(text), Ok)
 }
 
-impl Reading {
+impl TraceReport {
     fn new(mut report: Report, stories: &[Story], names: &dyn Names) -> Self {
         let waits = stories.iter().map(|story| LongWait {
             task: names.task(story.source, story.task),

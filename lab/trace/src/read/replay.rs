@@ -1,7 +1,7 @@
 //! Turns the `lagvisor_` lines of a trace back into the records that they were written from.
 //!
 //! A trace may have been edited. So each record is checked, and any that are missing are reported as lost,
-//! which keeps the promises from being judged on half the story.
+//! which keeps the promises from being judged on a part of the run.
 
 use std::collections::HashMap;
 
@@ -14,12 +14,12 @@ use serde::de::value::{Error as BadValue, MapDeserializer, StrDeserializer};
 use serde::de::{Deserialize, DeserializeOwned};
 
 use super::line::{Line, number};
-use super::text::Text;
+use super::line_reader::LineReader;
 
 /// On the real clock, a run may end this long after its duration.
 const OVERRUN: Nanos = Nanos::secs(600);
-/// The doubles of Linux's events in a guest. Like Linux's, they repeat what other lines say.
-const DOUBLES: [&str; 3] = ["guest_switch", "guest_wakeup", "guest_migrate"];
+/// A guest's copies of Linux's events. Like Linux's, they repeat what other lines say.
+const GUEST_COPIES: [&str; 3] = ["guest_switch", "guest_wakeup", "guest_migrate"];
 
 /// Reads the records of one run.
 pub struct Replay<'a> {
@@ -44,7 +44,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Gives `sink` each record of `text`. The run ends at the time `until`, unless it has ended before.
-    pub fn run(&mut self, text: &mut Text<'_>, until: Nanos, sink: &mut Sink<'_>) {
+    pub fn run(&mut self, text: &mut LineReader<'_>, until: Nanos, sink: &mut Sink<'_>) {
         let (mut records, mut ended, mut now) = (0u64, false, Nanos::ZERO);
         let host = |at, entry| (Source::Host, Record { at, cpu: CpuId(0), entry });
         while let Some(text) = text.line() {
@@ -54,7 +54,8 @@ impl<'a> Replay<'a> {
             };
             self.facts.events += 1;
             self.facts.switches += u64::from(line.event == "sched_switch");
-            let Some(event) = line.event.strip_prefix("lagvisor_").filter(|it| !DOUBLES.contains(it)) else {
+            let Some(event) = line.event.strip_prefix("lagvisor_").filter(|it| !GUEST_COPIES.contains(it))
+            else {
                 continue;
             };
             let next = match self.record(event, &line) {

@@ -12,8 +12,8 @@ use lagvisor_sched::Nanos;
 
 use super::event::{Event, Stage, Thread, What};
 use super::fields::{self, Named, State};
-use super::line::{Line, Unread, is_prefix, number, unquoted};
-use super::text::Text;
+use super::line::{Line, NotAnEvent, is_prefix, number, unquoted};
+use super::line_reader::LineReader;
 
 /// An event may be this many places later in the file than it should be.
 pub const WINDOW: usize = 1 << 17;
@@ -27,7 +27,7 @@ const COMM_LENGTH: usize = 15;
 
 /// What is known of the trace as far as it has been read.
 #[derive(Default)]
-pub struct Survey {
+pub struct TraceInfo {
     pub facts: TraceFacts,
     pub names: Vec<Rc<str>>,
     /// The time of each CPU's latest line, by its number.
@@ -49,11 +49,11 @@ pub struct Survey {
     /// The places where events were lost, but for those where a ring only begins.
     pub losses: u64,
     /// The first line that is the scheduler's and yet no event, with its number.
-    pub unread: Option<(u64, Unread)>,
+    pub unread: Option<(u64, NotAnEvent)>,
     pub first_damaged: Option<u64>,
 }
 
-impl Survey {
+impl TraceInfo {
     /// Linux 4.15 to 4.19.8 numbered the states one too high. The idle task, which is always runnable, shows it.
     pub fn has_shifted_states(&self) -> bool {
         self.idle_sleeps > 0
@@ -67,7 +67,7 @@ impl Survey {
 
 #[derive(Default)]
 pub struct Scanner {
-    pub survey: Survey,
+    pub info: TraceInfo,
     events: Vec<Event>,
     numbers: HashMap<Rc<str>, u32>,
     /// For each CPU, the task at the head of its last line, or the one that it last switched to.
@@ -81,12 +81,12 @@ impl Scanner {
     pub fn new(tasks: &[String]) -> Self {
         let mut scanner = Self::default();
         scanner.name("<...>");
-        scanner.survey.patterns = tasks.iter().map(|pattern| (pattern.clone(), false)).collect();
+        scanner.info.patterns = tasks.iter().map(|pattern| (pattern.clone(), false)).collect();
         scanner
     }
 
     /// Reads on, and moves the earliest events to `into`. Returns whether there may be more.
-    pub fn fill(&mut self, text: &mut Text<'_>, into: &mut Vec<Event>) -> bool {
+    pub fn fill(&mut self, text: &mut LineReader<'_>, into: &mut Vec<Event>) -> bool {
         let mut number = text.number();
         while self.events.len() < 2 * WINDOW
             && let Some(line) = text.line()
@@ -96,23 +96,23 @@ impl Scanner {
         }
         let more = self.events.len() >= 2 * WINDOW;
         if !more {
-            self.give_up();
+            self.count_damaged();
         }
         self.events.sort_by_key(|event| event.at);
         into.extend(self.events.drain(..if more { WINDOW } else { self.events.len() }));
         more
     }
 
-    /// Frees all but what it has learnt.
-    pub fn finish(self) -> Survey {
-        self.survey
+    /// Frees its buffers, and returns what it has learnt of the trace.
+    pub fn finish(self) -> TraceInfo {
+        self.info
     }
 
     fn line(&mut self, text: &str, number: u64) {
         match Line::parse(text) {
             Ok(line) => {
-                self.give_up();
-                self.survey.facts.switches += u64::from(line.event.eq_ignore_ascii_case("sched_switch"));
+                self.count_damaged();
+                self.info.facts.switches += u64::from(line.event.eq_ignore_ascii_case("sched_switch"));
                 if !self.event(&line) {
                     self.broken = Some((text.to_owned(), number, 0));
                 }
@@ -120,14 +120,14 @@ impl Scanner {
             Err(_) if text.is_empty() => {}
             Err(unread) => {
                 let text = unquoted(text);
-                if self.mend(text) {
+                if self.join_wrapped(text) {
                     return;
                 }
-                self.survey.facts.skipped_lines += 1;
+                self.info.facts.skipped_lines += 1;
                 if let Some((cpu, count)) = fields::loss(text) {
                     self.lose(cpu, count);
-                } else if unread != Unread::Other {
-                    self.survey.unread.get_or_insert((number, unread));
+                } else if unread != NotAnEvent::Other {
+                    self.info.unread.get_or_insert((number, unread));
                 } else if let Some((recording, _)) = text.split_once(": cpus=") {
                     self.note_recording(recording);
                 }
@@ -135,24 +135,25 @@ impl Scanner {
         }
     }
 
-    /// Whether `rest` completes the event before it.
-    fn mend(&mut self, rest: &str) -> bool {
+    /// Adds `rest` to the incomplete event before it, if there is one. Returns whether that completes it.
+    fn join_wrapped(&mut self, rest: &str) -> bool {
         let Some((text, number, wraps)) = self.broken.take_if(|(.., wraps)| *wraps < WRAPS) else {
             return false;
         };
         let text = format!("{text} {rest}");
         let is_whole = Line::parse(&text).is_ok_and(|line| self.event(&line));
         match is_whole {
-            true => self.survey.facts.skipped_lines -= u64::from(wraps),
+            true => self.info.facts.skipped_lines -= u64::from(wraps),
             false => self.broken = Some((text, number, wraps + 1)),
         }
         is_whole
     }
 
-    fn give_up(&mut self) {
+    /// No more of the incomplete event will come.
+    fn count_damaged(&mut self) {
         if let Some((_, number, _)) = self.broken.take() {
-            self.survey.facts.damaged_lines += 1;
-            self.survey.first_damaged.get_or_insert(number);
+            self.info.facts.damaged_lines += 1;
+            self.info.first_damaged.get_or_insert(number);
         }
     }
 
@@ -168,12 +169,12 @@ impl Scanner {
         let head = match (line.pid, what) {
             // A guest's events stand on its vCPU's line, wherever that last ran.
             (_, What::Other) if is_prefix("lagvisor_", line.event) => {
-                self.survey.is_lagvisors = true;
+                self.info.is_lagvisors = true;
                 None
             }
             (None, _) => None,
             (Some(pid), What::Switch { prev, .. }) => {
-                self.survey.has_other_ids |= pid != prev.pid;
+                self.info.has_other_ids |= pid != prev.pid;
                 Some(Thread { pid, name: prev.name })
             }
             (Some(pid), _) if pid == self.heads[index].pid => Some(self.heads[index]),
@@ -184,8 +185,8 @@ impl Scanner {
             _ => {}
         }
         self.events.push(Event { at, cpu, head, what });
-        self.survey.cpus[index] = self.survey.cpus[index].max(Some(at));
-        self.survey.facts.events += 1;
+        self.info.cpus[index] = self.info.cpus[index].max(Some(at));
+        self.info.facts.events += 1;
         true
     }
 
@@ -198,15 +199,15 @@ impl Scanner {
         ];
         Some(if is("sched_switch") {
             let (prev, state, next) = fields::switch(line.fields)?;
-            self.survey.has_switch = true;
+            self.info.has_switch = true;
             if prev.1 == 0 && is_prefix("swapper", prev.0) {
-                self.survey.idle_sleeps += if state == State::Interruptible { 1 } else { -1 };
+                self.info.idle_sleeps += if state == State::Interruptible { 1 } else { -1 };
             }
             What::Switch { prev: self.thread(prev), state, next: self.thread(next) }
         } else if let Some((_, stage)) = stages.into_iter().find(|(name, _)| is(name)) {
             let (task, target, woken) = fields::wake(line.fields)?;
-            self.survey.has_waking |= stage == Stage::Waking;
-            self.survey.has_wakeup |= stage == Stage::Queued;
+            self.info.has_waking |= stage == Stage::Waking;
+            self.info.has_wakeup |= stage == Stage::Queued;
             if !woken {
                 return Some(What::Other);
             }
@@ -218,7 +219,7 @@ impl Scanner {
         } else if is("sched_stat_runtime") {
             // One CPU may also bring another's task up to date.
             let is_own = |(comm, pid): Named<'_>| {
-                line.pid == Some(pid) || self.survey.has_other_ids && comm == line.comm
+                line.pid == Some(pid) || self.info.has_other_ids && comm == line.comm
             };
             let own = fields::runtime(line.fields).filter(|&(task, _)| is_own(task));
             own.map_or(What::Other, |(_, time)| What::Runtime(time))
@@ -238,37 +239,37 @@ impl Scanner {
     fn lose(&mut self, cpu: u16, count: u64) {
         let index = self.index(cpu);
         self.events.push(Event {
-            at: self.survey.cpus[index].unwrap_or_default(),
+            at: self.info.cpus[index].unwrap_or_default(),
             cpu,
             head: None,
             what: What::Lost,
         });
-        self.survey.lost = self.survey.lost.saturating_add(count);
-        self.survey.losses += u64::from(count > 0 || self.survey.cpus[index].is_some());
+        self.info.lost = self.info.lost.saturating_add(count);
+        self.info.losses += u64::from(count > 0 || self.info.cpus[index].is_some());
     }
 
     fn note_recording(&mut self, name: &str) {
-        if self.survey.recordings.len() < 2 {
-            self.survey.recordings.insert(name.to_owned());
+        if self.info.recordings.len() < 2 {
+            self.info.recordings.insert(name.to_owned());
         }
     }
 
     fn index(&mut self, cpu: u16) -> usize {
         if usize::from(cpu) >= self.heads.len() {
             self.heads.resize(usize::from(cpu) + 1, Thread { pid: 0, name: 0 });
-            self.survey.cpus.resize(usize::from(cpu) + 1, None);
+            self.info.cpus.resize(usize::from(cpu) + 1, None);
         }
         cpu.into()
     }
 
     fn thread(&mut self, (comm, pid): Named<'_>) -> Thread {
-        for (pattern, has_matched) in self.survey.patterns.iter_mut().filter(|_| pid != 0) {
+        for (pattern, has_matched) in self.info.patterns.iter_mut().filter(|_| pid != 0) {
             // As a report names it: `db`, `db:12` or `12`.
             let (name, digits) = pattern.rsplit_once(':').unwrap_or((comm, pattern));
             let by_pid = name == comm && number(digits) == Some(pid);
             if by_pid || names_task(pattern, comm, comm) {
                 *has_matched = true;
-                self.survey.selected.insert(pid);
+                self.info.selected.insert(pid);
             }
         }
         Thread { pid, name: if pid == 0 || comm.is_empty() { 0 } else { self.name(comm) } }
@@ -281,7 +282,7 @@ impl Scanner {
             None if self.numbers.len() == NAMES => 0,
             None => {
                 let (name, number) = (Rc::<str>::from(comm), self.numbers.len() as u32);
-                self.survey.names.push(Rc::clone(&name));
+                self.info.names.push(Rc::clone(&name));
                 self.numbers.insert(name, number);
                 number
             }

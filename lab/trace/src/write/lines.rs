@@ -67,7 +67,7 @@ impl<'a> Lines<'a> {
         Self { setup, kernels, vcpus, records: Cell::new(0) }
     }
 
-    /// The lines of one sound record.
+    /// The lines of one valid record.
     pub fn record(&mut self, out: &mut impl Write, source: Source, record: &Record) -> io::Result<()> {
         let (index, cpu) = (source.index(), record.cpu);
         let kernel = &self.kernels[index];
@@ -180,7 +180,7 @@ impl<W: Write> Line<'_, W> {
         self.record(event, format_args!("comm={comm} pid={pid}{fields}"))
     }
 
-    /// Writes one of Linux's events, or its double in a guest.
+    /// Writes one of Linux's events, or its copy for a guest.
     fn linux(&mut self, [on_host, in_guest]: [&str; 2], fields: Arguments<'_>) -> io::Result<()> {
         self.write(if self.source == Source::Host { on_host } else { in_guest }, fields)
     }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::run::{Run, origin};
 use crate::timeline::Layout;
 
-/// Like threads are said to end unevenly if the last takes this much longer than the first.
+/// Threads that do the same work end unevenly if the last takes this much longer than the first.
 const UNEVEN: f64 = 1.05;
 /// Two runs differ in a wait if it is this many times longer in one.
 const CONTRAST: u64 = 4;
@@ -169,7 +169,7 @@ fn uneven_ends(report: &Report) -> Option<Finding> {
     extremes.into_values().filter_map(finding).max_by_key(|finding| (finding.to - finding.from, finding.task))
 }
 
-/// Where the runs' longest waits are alike: the longest wait that is not, since that is how they differ.
+/// If the runs' longest waits are alike: the pool whose own longest wait differs most between the runs.
 fn contrast(runs: &[Run]) -> Option<Finding> {
     let longest = |run: &Run| run.pools.first().map_or(Nanos::ZERO, |pool| pool.to - pool.from);
     if runs.iter().map(longest).max()? > runs.iter().map(longest).min()? * CONTRAST {

@@ -92,9 +92,9 @@ impl Page {
             "<!-- style -->" => writeln!(out, "<style>\n{STYLE}</style>"),
             "<!-- script -->" => {
                 out.write_all(br#"<script id="data" type="application/json">"#)?;
-                data.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Inert))?;
+                data.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, ScriptSafe))?;
                 writeln!(out, "</script>\n<script type=\"module\">")?;
-                MODULES.iter().try_for_each(|module| out.write_all(joinable(module).as_bytes()))?;
+                MODULES.iter().try_for_each(|module| out.write_all(without_imports(module).as_bytes()))?;
                 writeln!(out, "</script>")
             }
             _ => writeln!(out, "{line}"),
@@ -103,7 +103,7 @@ impl Page {
 }
 
 /// `module` without its imports, so that all can be one. Their names are then shared, so no two may clash.
-fn joinable(module: &str) -> String {
+fn without_imports(module: &str) -> String {
     let mut importing = false;
     let kept = module.split_inclusive('\n').filter(|line| {
         let is_import = importing || line.starts_with("import ");
@@ -114,9 +114,9 @@ fn joinable(module: &str) -> String {
 }
 
 /// Writes JSON with no `<` in it, so that no name can end the element that holds it.
-struct Inert;
+struct ScriptSafe;
 
-impl serde_json::ser::Formatter for Inert {
+impl serde_json::ser::Formatter for ScriptSafe {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> std::io::Result<()> {
         let mut pieces = text.split('<');
         out.write_all(pieces.next().unwrap_or_default().as_bytes())?;

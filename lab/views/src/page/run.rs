@@ -19,7 +19,6 @@ pub struct Run {
     pub name: String,
     /// Its score, in words.
     score: Option<String>,
-    /// What makes its figures less than the whole truth.
     warnings: Vec<String>,
     /// In whole seconds of the run's or the trace's clock.
     origin: u64,
@@ -70,10 +69,10 @@ pub fn origin(report: &Report) -> Nanos {
 }
 
 impl Run {
-    pub fn new(report: &Report, Recording { layout, mut buffer, trends }: Recording) -> Self {
+    pub fn new(report: &Report, Recording { layout, mut buffer, rates }: Recording) -> Self {
         let unknown = std::mem::take(&mut buffer.unknown);
         let (origin, (marks, gaps)) = (origin(report), buffer.into_parts());
-        let rates = trends.rates(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
+        let rates = rates.each(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
             name,
             unit,
             start: series.start().0.wrapping_sub(origin.0) as i64,

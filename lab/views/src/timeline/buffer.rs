@@ -7,14 +7,14 @@ use lagvisor_sched::Nanos;
 use super::{Kind, Mark};
 
 /// At most this many marks: 96 MiB here, and about 30 MB of page.
-const CAPACITY: usize = 1_500_000;
+const CAPACITY: usize = if cfg!(test) { 1000 } else { 1_500_000 };
 /// At most about this many stretches of unknown time are told apart.
 const UNKNOWN_CAPACITY: usize = 20_000;
 
 /// Marks in the order in which they ended, in bounded memory.
+#[derive(Default)]
 pub struct MarkBuffer {
     marks: Vec<Mark>,
-    capacity: usize,
     /// The times whose marks were dropped, in order.
     gaps: Vec<[Nanos; 2]>,
     /// Each lane and time of which the events say nothing.
@@ -23,22 +23,10 @@ pub struct MarkBuffer {
     longest: (Nanos, usize),
 }
 
-impl Default for MarkBuffer {
-    fn default() -> Self {
-        Self {
-            marks: Vec::new(),
-            capacity: CAPACITY,
-            gaps: Vec::new(),
-            unknown: Vec::new(),
-            longest: (Nanos::ZERO, 0),
-        }
-    }
-}
-
 impl MarkBuffer {
     pub(super) fn push(&mut self, mark: Mark) {
-        if self.marks.len() == self.capacity {
-            self.thin();
+        if self.marks.len() == CAPACITY {
+            self.drop_middle();
         }
         if mark.kind != Kind::Turn && mark.to - mark.from > self.longest.0 {
             self.longest = (mark.to - mark.from, self.marks.len());
@@ -47,9 +35,9 @@ impl MarkBuffer {
     }
 
     pub(super) fn add_unknown(&mut self, lane: u32, times: [Nanos; 2]) {
-        if self.unknown.len() < UNKNOWN_CAPACITY {
-            self.unknown.push((lane, times));
-        } else if let Some(last) = self.unknown.iter_mut().rfind(|(other, _)| *other == lane) {
+        if self.unknown.len() >= UNKNOWN_CAPACITY
+            && let Some(last) = self.unknown.iter_mut().rfind(|(other, _)| *other == lane)
+        {
             // From here on, none of this lane's time without a turn is called idle.
             last.1[1] = times[1];
         } else {
@@ -58,7 +46,7 @@ impl MarkBuffer {
     }
 
     /// Frees about a third. The latest marks stay because they may lead up to a longer wait.
-    fn thin(&mut self) {
+    fn drop_middle(&mut self) {
         let (all, longest) = (self.marks.len(), self.longest.1);
         let around = longest.saturating_sub(all / 5)..(longest + all / 20).min(all);
         let (start, end) = (all / 5, all - all / 5);
@@ -107,7 +95,7 @@ mod tests {
 
     #[test]
     fn a_long_run_keeps_its_start_its_longest_wait_and_its_end_and_says_what_is_missing() {
-        let mut buffer = MarkBuffer { capacity: 1000, ..MarkBuffer::default() };
+        let mut buffer = MarkBuffer::default();
         for end in 10..50_000 {
             let from = Nanos(end - if end == 31_000 { 9 } else { 1 });
             buffer.push(Mark { to: Nanos(end), ..Mark::new(Kind::Wait, from, 0, 0, Why::Unknown) });

@@ -4,8 +4,8 @@
 //! across all kernels, the host's first, so a task's number is its place in the report.
 
 mod buffer;
+mod builder;
 mod layout;
-mod marker;
 mod perfetto;
 mod run;
 mod series;
@@ -15,14 +15,14 @@ use std::fmt;
 use lagvisor_sched::{Block, Migration, Nanos, Placement, Reason};
 
 pub use self::buffer::MarkBuffer;
+pub use self::builder::Timeline;
 pub use self::layout::{Lane, Layout, TaskLabel};
-pub use self::marker::Timeline;
 pub use self::perfetto::Perfetto;
 pub use self::run::RunTimeline;
-pub use self::series::Trends;
+pub use self::series::Rates;
 
 /// One task's turn on one lane, wait for it, or move to it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Mark {
     pub kind: Kind,
     pub from: Nanos,
@@ -47,9 +47,10 @@ pub struct Mark {
 }
 
 /// What a [`Mark`] shows. The page knows these by their numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// A migration, which takes no time.
+    #[default]
     Move,
     /// A wait that follows a sleep.
     Wakeup,
@@ -59,8 +60,9 @@ pub enum Kind {
 }
 
 /// A reason, as far as it was recorded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Why {
+    #[default]
     Unknown,
     Picked(Reason),
     Placed(Placement),
@@ -91,5 +93,5 @@ impl fmt::Display for Why {
 pub struct Recording {
     pub layout: Layout,
     pub buffer: MarkBuffer,
-    pub trends: Trends,
+    pub rates: Rates,
 }

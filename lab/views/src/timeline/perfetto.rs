@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::Nanos;
 
-use super::{Kind, Layout, Mark, Trends, Why};
+use super::{Kind, Layout, Mark, Rates, Why};
 
 /// A counter has at most about this many values.
 const COUNTS: usize = 1024;
@@ -65,12 +65,12 @@ impl<W: Write + ?Sized> Perfetto<W> {
         self.write(|out| Events { out, layout, base }.mark(mark, flow));
     }
 
-    /// Names what the marks were drawn on, and makes way for another run. `name` may be empty.
-    pub(super) fn end_run(&mut self, name: &str, layout: &Layout, trends: &Trends) {
+    /// Names the tracks and writes the counters. A later run gets other ids. `name` may be empty.
+    pub(super) fn end_run(&mut self, name: &str, layout: &Layout, rates: &Rates) {
         let base = self.base;
         self.write(|out| {
             let mut events = Events { out, layout, base };
-            events.names(name).and_then(|()| events.counters(trends))
+            events.names(name).and_then(|()| events.counters(rates))
         });
         self.base += IDS;
     }
@@ -177,10 +177,10 @@ impl<W: Write + ?Sized> Events<'_, W> {
         self.event('M', what, track, format_args!("\"args\":{{\"name\":{}}}", quoted(name)))
     }
 
-    fn counters(&mut self, trends: &Trends) -> io::Result<()> {
+    fn counters(&mut self, rates: &Rates) -> io::Result<()> {
         let (pid, cpus) =
             (self.base + WAITS, self.layout.lanes.iter().filter(|it| it.vcpu.is_none()).count());
-        for (name, unit, scale, series) in trends.rates(cpus) {
+        for (name, unit, scale, series) in rates.each(cpus) {
             let size = series.bins.len().div_ceil(COUNTS);
             for (index, bins) in (0..).zip(series.bins.chunks(size)) {
                 let at = micros(series.start() + series.width() * (index * size as u64));

@@ -16,7 +16,7 @@ pub struct RunTimeline<'a> {
 }
 
 struct Task {
-    /// Whether its passes are what the run is about.
+    /// Whether the curve of loops counts its passes.
     scored: bool,
     received: u64,
 }
@@ -50,11 +50,11 @@ impl Observer for RunTimeline<'_> {
         let number = |task: TaskId| timeline.layout.firsts[source.index()].0 + task.0;
         match entry {
             Entry::Loop { task, .. } if self.tasks[number(task) as usize].scored => {
-                timeline.trends.loops.add(at, 1.0);
+                timeline.rates.loops.add(at, 1.0);
             }
             Entry::Net { task, event: NetEvent::Received { bytes, .. } } => {
                 let before = std::mem::replace(&mut self.tasks[number(task) as usize].received, bytes);
-                timeline.trends.bytes.add(at, bytes.saturating_sub(before) as f64);
+                timeline.rates.bytes.add(at, bytes.saturating_sub(before) as f64);
             }
             _ => {}
         }

@@ -5,9 +5,9 @@ use lagvisor_sched::Nanos;
 /// The most bins of one series.
 const BINS: u64 = 16_384;
 
-/// What is summed over a whole run, even where its marks are not kept.
+/// The curves of a whole run. They cover it even where its marks are not kept.
 #[derive(Default)]
-pub struct Trends {
+pub struct Rates {
     /// Payload that receivers took.
     pub bytes: Series,
     /// Passes through their steps, of the threads that the score is about or else of all.
@@ -17,9 +17,9 @@ pub struct Trends {
     pub switches: Series,
 }
 
-impl Trends {
+impl Rates {
     /// Each series that has anything: its name and unit, and what turns an amount per nanosecond into that.
-    pub fn rates(&self, cpus: usize) -> impl Iterator<Item = (&'static str, &'static str, f64, &Series)> {
+    pub fn each(&self, cpus: usize) -> impl Iterator<Item = (&'static str, &'static str, f64, &Series)> {
         // A few passes in a whole run make no rate.
         let loops =
             (self.loops.bins.iter().sum::<f64>() >= 200.0).then_some(("Loops", "/s", 1e9, &self.loops));

@@ -9,7 +9,7 @@ use lagvisor_base::text::Decoder;
 const LINE_BYTES: u64 = 4 << 20;
 
 /// A trace's text.
-pub struct Text<'a> {
+pub struct LineReader<'a> {
     pub decoder: Decoder<&'a mut dyn Read>,
     line: Vec<u8>,
     /// Lines to give before any more are read.
@@ -20,7 +20,7 @@ pub struct Text<'a> {
     pub error: Option<io::Error>,
 }
 
-impl<'a> Text<'a> {
+impl<'a> LineReader<'a> {
     pub fn new(source: &'a mut dyn Read) -> Self {
         let (line, returned, lines, error) = Default::default();
         Self { decoder: Decoder::new(source), line, returned, lines, error }

@@ -12,9 +12,9 @@ use lagvisor_views::timeline::{Lane, TaskLabel, Timeline};
 use super::event::{Event, Stage, Thread, What};
 use super::fields::State;
 use super::ids::Ids;
-use super::scanner::Survey;
+use super::scanner::TraceInfo;
 
-pub struct Follower<'a> {
+pub struct LinuxAnalysis<'a> {
     tracker: Tracker,
     pub statistics: Statistics,
     pub stories: StoryFinder,
@@ -42,7 +42,7 @@ pub struct Task {
     pub runs_guest: bool,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> LinuxAnalysis<'a> {
     /// Nothing counts before `from`.
     pub fn new(from: Nanos, wanted_cpus: Option<Vec<u32>>, mut timeline: Option<Timeline<'a>>) -> Self {
         if let Some(timeline) = &mut timeline {
@@ -67,25 +67,24 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Takes the next event. `survey` has seen further.
-    pub fn follow(&mut self, Event { at, cpu, head, what }: Event, survey: &Survey) -> Result<()> {
-        let cpu = self.cpu(cpu, survey)?;
+    /// Takes the next event. `info` has seen further.
+    pub fn follow(&mut self, Event { at, cpu, head, what }: Event, info: &TraceInfo) -> Result<()> {
+        let cpu = self.cpu(cpu, info)?;
         match what {
             What::Other | What::Runtime(_) => return Ok(()),
             What::Switch { prev, state, next } => {
-                let (prev, next) = (self.task(prev, false, survey)?, self.task(next, false, survey)?);
-                self.switch(at, cpu, prev, state, next, survey);
+                let (prev, next) = (self.task(prev, false, info)?, self.task(next, false, info)?);
+                self.switch(at, cpu, prev, state, next, info);
             }
             What::Wake { stage, task, target, last, in_interrupt } => {
-                let Some(task) = self.task(task, stage == Stage::New, survey)? else { return Ok(()) };
+                let Some(task) = self.task(task, stage == Stage::New, info)? else { return Ok(()) };
                 if let Some(last) = last {
-                    let last = self.cpu(last, survey)?;
+                    let last = self.cpu(last, info)?;
                     self.tracker.locate(task, last);
                 }
-                let (target, waker) =
-                    (self.cpu(target, survey)?, self.waker(cpu, head, in_interrupt, survey));
+                let (target, waker) = (self.cpu(target, info)?, self.waker(cpu, head, in_interrupt, info));
                 let is_running = matches!(self.tracker.task(task), TaskState::Running { .. });
-                if stage == Stage::Waking && (survey.has_wakeup || is_running) {
+                if stage == Stage::Waking && (info.has_wakeup || is_running) {
                     self.tasks[task.index()].waking = Some((waker, target));
                 } else {
                     let waker = self.tasks[task.index()].waking.take().map_or(waker, |(first, _)| first);
@@ -93,13 +92,13 @@ impl<'a> Follower<'a> {
                 }
             }
             What::Migrate { task, from, to } => {
-                let (from, to) = (self.cpu(from, survey)?, self.cpu(to, survey)?);
-                let Some(task) = self.task(task, false, survey)? else { return Ok(()) };
+                let (from, to) = (self.cpu(from, info)?, self.cpu(to, info)?);
+                let Some(task) = self.task(task, false, info)? else { return Ok(()) };
                 self.tracker.locate(task, from);
                 self.tracker.migrate(at, to, task, None);
             }
             What::Guest { is_exit } => {
-                if let CpuState::Running { task, .. } = self.tracker.cpu(cpu) {
+                if let Some(task) = self.tracker.runner(cpu) {
                     self.tasks[task.index()].runs_guest = true;
                     self.statistics.add_exits(at, cpu, task, is_exit.into());
                 }
@@ -112,7 +111,7 @@ impl<'a> Follower<'a> {
             }
             What::MissingSwitch => self.tracker.lose_cpu(at, cpu),
             What::Found(task) => {
-                let task = self.task(task, false, survey)?;
+                let task = self.task(task, false, info)?;
                 self.tracker.find(at, cpu, task);
                 if let Some(index) = self.overwritten.iter().position(|&other| other == cpu) {
                     self.overwritten.swap_remove(index);
@@ -121,7 +120,7 @@ impl<'a> Follower<'a> {
             }
         }
         self.now = self.now.max(at);
-        self.hand_on_changes();
+        self.pass_on_changes();
         Ok(())
     }
 
@@ -144,7 +143,7 @@ impl<'a> Follower<'a> {
             {
                 if self.tasks[task.index()].maybe_asleep {
                     self.tracker.block(at, cpu, task, Block::Sleep);
-                } else if !matches!(self.tracker.cpu(cpu), CpuState::Running { .. }) {
+                } else if self.tracker.runner(cpu).is_none() {
                     self.tracker.lose_task(at, task);
                 }
             }
@@ -153,7 +152,7 @@ impl<'a> Follower<'a> {
             self.whole_from = Some(at);
         }
         self.tracker.finish(at);
-        self.hand_on_changes();
+        self.pass_on_changes();
     }
 
     fn switch(
@@ -163,16 +162,16 @@ impl<'a> Follower<'a> {
         prev: Option<TaskId>,
         state: State,
         next: Option<TaskId>,
-        survey: &Survey,
+        info: &TraceInfo,
     ) {
         if prev == next {
             return;
         }
         let (mut woken_early, mut ambiguous) = (None, false);
-        let cause = match (state, survey.has_shifted_states()) {
+        let cause = match (state, info.has_shifted_states()) {
             (State::Runnable, false) | (State::Interruptible, true) => None,
             // With shifted states, this is both a preemption and the sleep of an idle kernel thread.
-            (State::Runnable, true) if next.is_some() && (survey.has_waking || survey.has_wakeup) => {
+            (State::Runnable, true) if next.is_some() && (info.has_waking || info.has_wakeup) => {
                 ambiguous = true;
                 None
             }
@@ -181,7 +180,7 @@ impl<'a> Follower<'a> {
         };
         if let Some(prev) = prev {
             let task = &mut self.tasks[prev.index()];
-            if !survey.has_wakeup {
+            if !info.has_wakeup {
                 woken_early = task.waking.take().filter(|_| cause == Some(Block::Sleep)).map(|it| (prev, it));
             }
             task.maybe_asleep = ambiguous;
@@ -219,14 +218,14 @@ impl<'a> Follower<'a> {
     }
 
     /// Who made a wake-up on `cpu`.
-    fn waker(&self, cpu: CpuId, head: Option<Thread>, in_interrupt: Option<bool>, survey: &Survey) -> Waker {
+    fn waker(&self, cpu: CpuId, head: Option<Thread>, in_interrupt: Option<bool>, info: &TraceInfo) -> Waker {
         let running = match (self.tracker.cpu(cpu), head) {
             _ if in_interrupt == Some(true) => return Waker::Interrupt,
-            (_, Some(Thread { pid: 0, .. })) if !survey.has_other_ids => return Waker::Interrupt,
+            (_, Some(Thread { pid: 0, .. })) if !info.has_other_ids => return Waker::Interrupt,
             (CpuState::Idle, _) => return Waker::Interrupt,
             (CpuState::Running { task, .. }, _) => Some(task),
             (CpuState::Unknown, head) => {
-                head.filter(|_| !survey.has_other_ids).and_then(|it| self.ids.known(it.pid))
+                head.filter(|_| !info.has_other_ids).and_then(|it| self.ids.known(it.pid))
             }
         };
         running
@@ -234,7 +233,7 @@ impl<'a> Follower<'a> {
     }
 
     #[inline]
-    fn hand_on_changes(&mut self) {
+    fn pass_on_changes(&mut self) {
         for change in self.tracker.changes() {
             self.statistics.follow(change);
             self.stories.follow(Source::Host, change);
@@ -247,7 +246,7 @@ impl<'a> Follower<'a> {
     }
 
     /// The task that `thread` is, or `None` for idle. It `is_new` if the trace holds its start.
-    fn task(&mut self, thread: Thread, is_new: bool, survey: &Survey) -> Result<Option<TaskId>> {
+    fn task(&mut self, thread: Thread, is_new: bool, info: &TraceInfo) -> Result<Option<TaskId>> {
         let Some(task) = self.ids.task(thread)? else { return Ok(None) };
         if task.index() == self.tasks.len() {
             self.tasks.push(Task::default());
@@ -260,29 +259,29 @@ impl<'a> Follower<'a> {
             } else {
                 Precision::for_tasks(8 * tasks)
             });
-            self.stories.focus.tasks[0].push(survey.patterns.is_empty());
+            self.stories.focus.tasks[0].push(info.patterns.is_empty());
             if let Some(timeline) = &mut self.timeline {
                 timeline.layout.tasks.push(TaskLabel::default());
             }
         }
-        if !survey.patterns.is_empty() {
-            self.stories.focus.tasks[0][task.index()] = survey.selected.contains(&thread.pid);
+        if !info.patterns.is_empty() {
+            self.stories.focus.tasks[0][task.index()] = info.selected.contains(&thread.pid);
         }
         if let Some(timeline) = &mut self.timeline {
-            self.ids.comm(task, &survey.names).clone_into(&mut timeline.layout.tasks[task.index()].name);
+            self.ids.comm(task, &info.names).clone_into(&mut timeline.layout.tasks[task.index()].name);
         }
         Ok(Some(task))
     }
 
     /// The CPU that has this number.
-    pub fn cpu(&mut self, number: u16, survey: &Survey) -> Result<CpuId> {
+    pub fn cpu(&mut self, number: u16, info: &TraceInfo) -> Result<CpuId> {
         let cpu = self.ids.cpu(number)?;
         if cpu.index() == self.stories.focus.cpus[0].len() {
             let is_wanted = self.wanted_cpus.as_ref().is_none_or(|wanted| wanted.contains(&number.into()));
             self.stories.focus.cpus[0].push(is_wanted);
             self.statistics.add_cpu(number.into(), is_wanted);
             self.tracker.add_cpu(self.start, CpuState::Unknown);
-            if !survey.is_traced(number) {
+            if !info.is_traced(number) {
                 self.tracker.lose_cpu(self.start, cpu);
             }
             if let Some(timeline) = &mut self.timeline {

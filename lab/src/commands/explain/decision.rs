@@ -1,4 +1,4 @@
-//! One decision, and how it reads.
+//! One decision of the scheduler, and its text.
 
 use lagvisor_abi::Source;
 use lagvisor_analysis::Focus;
@@ -20,7 +20,7 @@ const MOST_CANDIDATES: usize = 33;
 const MARGIN: usize = 12;
 
 /// What was decided.
-pub enum Deed {
+pub enum Action {
     Wake {
         task: TaskId,
         by: Option<TaskId>,
@@ -64,20 +64,20 @@ pub struct Row {
     pub weight: Weight,
 }
 
-pub struct Passage {
+pub struct Decision {
     pub at: Nanos,
     source: Source,
     cpu: CpuId,
-    deed: Deed,
+    action: Action,
     /// A pick's, with the winner first; or a newcomer and then the runner.
     candidates: Vec<Row>,
     pub verdict: Option<Preemption>,
-    remark: Option<Mechanism>,
+    lag_note: Option<Mechanism>,
 }
 
-impl Passage {
-    pub fn new(at: Nanos, source: Source, cpu: CpuId, deed: Deed) -> Self {
-        Self { at, source, cpu, deed, candidates: Vec::new(), verdict: None, remark: None }
+impl Decision {
+    pub fn new(at: Nanos, source: Source, cpu: CpuId, action: Action) -> Self {
+        Self { at, source, cpu, action, candidates: Vec::new(), verdict: None, lag_note: None }
     }
 
     pub fn add(&mut self, candidate: Row) {
@@ -86,22 +86,24 @@ impl Passage {
         }
     }
 
-    /// Notes that `mechanism` acted on `task`, if that is what became of its lag as it went to sleep.
-    pub fn remark(&mut self, task: TaskId, mechanism: Mechanism) {
-        if matches!(self.deed, Deed::Stop { task: sleeper, cause: Block::Sleep } if sleeper == task) {
-            self.remark.get_or_insert(mechanism);
+    /// Notes that `mechanism` acted on `task`, if this decision is that task's going to sleep.
+    pub fn note_lag(&mut self, task: TaskId, mechanism: Mechanism) {
+        if matches!(self.action, Action::Stop { task: sleeper, cause: Block::Sleep } if sleeper == task) {
+            self.lag_note.get_or_insert(mechanism);
         }
     }
 
     /// Whether it concerns a task and a CPU that are wanted.
     pub fn is_in(&self, focus: &Focus) -> bool {
-        let (tasks, from) = match self.deed {
-            Deed::Wake { task, from, .. } => ([task, task], from),
-            Deed::Move { task, from, .. } => ([task, task], Some(from)),
-            Deed::Stop { task, .. } | Deed::Pick { winner: task, .. } | Deed::Idle { prev: task } => {
+        let (tasks, from) = match self.action {
+            Action::Wake { task, from, .. } => ([task, task], from),
+            Action::Move { task, from, .. } => ([task, task], Some(from)),
+            Action::Stop { task, .. } | Action::Pick { winner: task, .. } | Action::Idle { prev: task } => {
                 ([task, task], None)
             }
-            Deed::Lend { next, donor: other } | Deed::Return { next, prev: other } => ([next, other], None),
+            Action::Lend { next, donor: other } | Action::Return { next, prev: other } => {
+                ([next, other], None)
+            }
         };
         let mut tasks = tasks.into_iter().chain(self.candidates.iter().map(|it| it.numbers.task));
         from.into_iter().chain([self.cpu]).any(|cpu| focus.has_cpu(self.source, cpu))
@@ -120,8 +122,8 @@ impl Passage {
     fn words(&self, setup: &Setup) -> (String, Vec<String>) {
         let (name, cpu_name) = (|task| setup.task(self.source, task), |cpu| setup.cpu(self.source, cpu));
         let mut reasons = Vec::new();
-        let what = match self.deed {
-            Deed::Wake { task, by, first, placement, from, ref considered } => {
+        let what = match self.action {
+            Action::Wake { task, by, first, placement, from, ref considered } => {
                 let how = match by {
                     _ if first => "starts".into(),
                     Some(by) => format!("is woken by {}", name(by)),
@@ -131,12 +133,12 @@ impl Passage {
                 let moved = from.map_or(String::new(), |from| format!(", not on {}", cpu_name(from)));
                 format!("{} {how}, and is queued here{moved}: {placement}", name(task))
             }
-            Deed::Move { task, from, cause, ref considered } => {
+            Action::Move { task, from, cause, ref considered } => {
                 reasons.extend(self.search(setup, considered));
                 format!("{} comes from {}: {cause}", name(task), cpu_name(from))
             }
-            Deed::Stop { task, cause } => {
-                reasons.extend(self.remark.map(|mechanism| match mechanism {
+            Action::Stop { task, cause } => {
+                reasons.extend(self.lag_note.map(|mechanism| match mechanism {
                     Mechanism::SleepDebt => {
                         "it is in debt, so it counts on the queue until that is repaid".into()
                     }
@@ -144,16 +146,18 @@ impl Passage {
                 }));
                 format!("{} stops: {cause}", name(task))
             }
-            Deed::Pick { now, winner, reason } => {
+            Action::Pick { now, winner, reason } => {
                 let why = words::winner(&setup.kernel(self.source).0.policy, self.candidates.len());
                 reasons.push(format!("picked because {reason}; virtual time is {} ms", virtual_ms(now)));
                 format!("{} runs: {why}", name(winner))
             }
-            Deed::Idle { .. } => "idle: nothing is left to run".into(),
-            Deed::Lend { next, donor } => {
+            Action::Idle { .. } => "idle: nothing is left to run".into(),
+            Action::Lend { next, donor } => {
                 format!("{} runs in the turn of {}, which pays", name(next), name(donor))
             }
-            Deed::Return { prev, next } => format!("{} runs: {} hands the turn back", name(next), name(prev)),
+            Action::Return { prev, next } => {
+                format!("{} runs: {} hands the turn back", name(next), name(prev))
+            }
         };
         if self.candidates.len() > 1 {
             reasons.push(self.table(setup).to_string());
@@ -183,9 +187,9 @@ impl Passage {
     fn table(&self, setup: &Setup) -> Table {
         let mut table = Table::new(["<task", "weight", "vruntime", "lag", "<eligible", "deadline", "<"]);
         for (index, Row { numbers, weight }) in self.candidates.iter().enumerate() {
-            let role = match (&self.deed, index) {
-                (Deed::Pick { .. }, 0) => "<- wins",
-                (Deed::Wake { .. } | Deed::Move { .. }, 1) => "<- running",
+            let role = match (&self.action, index) {
+                (Action::Pick { .. }, 0) => "<- wins",
+                (Action::Wake { .. } | Action::Move { .. }, 1) => "<- running",
                 _ => "",
             };
             table.row([

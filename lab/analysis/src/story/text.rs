@@ -1,4 +1,4 @@
-//! A story, as answers to the questions that one asks of a stall.
+//! A story as text: a headline, and the answers to the usual questions about a long wait.
 
 use lagvisor_abi::Source;
 use lagvisor_base::table::fill;
@@ -30,7 +30,7 @@ impl Story {
             self.beginning(names),
             ("Who held the CPU", holders(&self.kernel, self.source, names)),
             ("Meanwhile, on the host", self.steal(names)),
-            self.obstacle(names),
+            self.why_it_waited(names),
             ("Which CPUs were idle", self.idle(names)),
             ("How it ended", self.ending(names)),
         ];
@@ -90,7 +90,7 @@ impl Story {
         }
     }
 
-    fn obstacle(&self, names: &dyn Names) -> (&'static str, String) {
+    fn why_it_waited(&self, names: &dyn Names) -> (&'static str, String) {
         let notes = &self.notes;
         let mut sentences = Vec::new();
         if let Some((preemption, [own, runner])) = notes.verdict {
@@ -229,7 +229,7 @@ mod tests {
 
     /// The task of `cpu`, if it has one, goes to sleep, and `next` runs.
     fn sleep_and_switch(tracker: &mut Tracker, at: u64, cpu: CpuId, next: Option<TaskId>) {
-        let prev = if let CpuState::Running { task, .. } = tracker.cpu(cpu) { Some(task) } else { None };
+        let prev = tracker.runner(cpu);
         prev.inspect(|&prev| tracker.block(Nanos(at), cpu, prev, Block::Sleep));
         tracker.switch(Nanos(at), cpu, prev, next, None, None);
     }

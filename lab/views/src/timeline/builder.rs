@@ -1,4 +1,4 @@
-//! Turns a tracker's changes into marks, and hands each on as it ends.
+//! Turns a tracker's changes into marks, and passes each to the outputs as it ends.
 
 use std::io::Write;
 
@@ -8,13 +8,13 @@ use lagvisor_analysis::tracker::{Change, TurnEnd, WaitEnd, Waker, What};
 use lagvisor_base::error::Result;
 use lagvisor_sched::{Block, CpuId, Nanos, Reason, TaskId};
 
-use super::{Kind, Layout, Mark, MarkBuffer, Perfetto, Recording, Trends, Why};
+use super::{Kind, Layout, Mark, MarkBuffer, Perfetto, Rates, Recording, Why};
 
 /// One run's timeline, as it grows.
 pub struct Timeline<'a> {
     /// It may grow too, but holds each task and lane before a change names it.
     pub layout: Layout,
-    pub trends: Trends,
+    pub rates: Rates,
     /// Nothing before this time is drawn.
     pub start: Nanos,
     /// Kept only for a page.
@@ -32,8 +32,8 @@ impl<'a> Timeline<'a> {
         buffer: Option<MarkBuffer>,
         perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>,
     ) -> Self {
-        let (trends, start, open, waiters) = Default::default();
-        Self { layout, trends, start, buffer, perfetto, open, waiters }
+        let (rates, start, open, waiters) = Default::default();
+        Self { layout, rates, start, buffer, perfetto, open, waiters }
     }
 
     /// Takes a change in the kernel `source`. `lags` gives a task's lag just after it, if that is known.
@@ -72,7 +72,7 @@ impl<'a> Timeline<'a> {
             }
             What::Migrated { task, from, cause } => {
                 let why = Why::Moved(cause);
-                self.hand_on(Mark { other_lane: Some(lane_of(from)), ..mark(Kind::Move, task, why) });
+                self.emit(Mark { other_lane: Some(lane_of(from)), ..mark(Kind::Move, task, why) });
                 self.split(why, mark(Kind::Wait, task, why), lags(task));
             }
             What::WaitEnded { task, end: WaitEnd::Ran(_), .. } => {
@@ -116,9 +116,9 @@ impl<'a> Timeline<'a> {
     /// Ends the run, which an export calls `name`.
     pub fn finish(self, name: &str) -> Option<Recording> {
         if let Some(perfetto) = self.perfetto {
-            perfetto.end_run(name, &self.layout, &self.trends);
+            perfetto.end_run(name, &self.layout, &self.rates);
         }
-        Some(Recording { layout: self.layout, buffer: self.buffer?, trends: self.trends })
+        Some(Recording { layout: self.layout, buffer: self.buffer?, rates: self.rates })
     }
 
     fn open(&mut self, mut mark: Mark, lag: Option<Standing>) {
@@ -144,7 +144,7 @@ impl<'a> Timeline<'a> {
         }
         // A wake-up that was served at once still has its arrow.
         if mark.kind != Kind::Wait || mark.to > mark.from {
-            self.hand_on(mark);
+            self.emit(mark);
         }
     }
 
@@ -156,14 +156,14 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn hand_on(&mut self, mut mark: Mark) {
+    fn emit(&mut self, mut mark: Mark) {
         if mark.to < self.start {
             return;
         }
         mark.from = mark.from.max(self.start);
         if mark.kind == Kind::Turn && self.layout.lanes[mark.lane as usize].vcpu.is_none() {
-            self.trends.busy.spread(mark.from, mark.to);
-            self.trends.switches.add(mark.from, 1.0);
+            self.rates.busy.spread(mark.from, mark.to);
+            self.rates.switches.add(mark.from, 1.0);
         }
         if let Some(perfetto) = &mut self.perfetto {
             perfetto.mark(&mark, &self.layout);
@@ -177,23 +177,7 @@ impl<'a> Timeline<'a> {
 impl Mark {
     /// One that takes no time yet, and of which nothing else is known.
     pub(super) fn new(kind: Kind, at: Nanos, lane: u32, task: u32, why: Why) -> Self {
-        let (other, other_lane, contested, waker_unsure, waker_just_began) = Default::default();
-        let (end, lag) = (Why::Unknown, [f32::NAN; 4]);
-        Self {
-            kind,
-            from: at,
-            to: at,
-            lane,
-            task,
-            why,
-            end,
-            other,
-            other_lane,
-            contested,
-            waker_unsure,
-            waker_just_began,
-            lag,
-        }
+        Self { kind, from: at, to: at, lane, task, why, lag: [f32::NAN; 4], ..Self::default() }
     }
 }
 
