@@ -336,7 +336,9 @@ fn traces_with_random_damage_give_a_report_or_an_error() {
                     _ => lines[a] = lines[a].replacen(&digit(draw(10)), &digit(draw(4)), 1 + draw(3)),
                 }
             }
-            lagvisor::checks::trace(lines.join("\n").as_bytes());
+            std::fs::write(scratch.path("damaged.txt"), lines.join("\n")).unwrap();
+            let output = scratch.lagvisor("report damaged.txt --html /dev/null");
+            assert!(matches!(output.status, Some(0 | 2)), "{}", output.stderr);
         }
     }
 }

@@ -14,7 +14,7 @@ use libfuzzer_sys::arbitrary::{Result, Unstructured};
 
 /// The thread is owed half of its CPU at the least, so it needs 2 ms and a few slices.
 static PLAN: LazyLock<Plan> = LazyLock::new(|| {
-    lagvisor::checks::plan(
+    checks::plan(
         r#"
         duration = "3ms"
         host.topology = 2

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| lagvisor::checks::import(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| checks::import(bytes));

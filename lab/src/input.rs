@@ -26,16 +26,12 @@ pub fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// The text of a whole file, as it would be if it had been saved plainly.
-pub fn decode(bytes: &[u8]) -> String {
-    text::without_colours(&text::normalise(&auto_encoder::auto_encode_bytes(bytes)))
-}
-
-/// The text of a scenario, or of a file to import.
+/// The text of a scenario or of a file to import, as it would be if it had been saved plainly.
 fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     open(path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|it| cannot_read(path, &it))?;
-    let (name, text) = (path.to_string_lossy(), decode(&bytes));
+    let name = path.to_string_lossy();
+    let text = text::without_colours(&text::normalise(&auto_encoder::auto_encode_bytes(&bytes)));
     if bytes.len() as u64 > limits::FILE_BYTES {
         let too_large = Error::input(format!("{name} is over the limit of {} MiB", limits::FILE_BYTES >> 20));
         return Err(wrong_kind(&name, &text).unwrap_or(too_large));

@@ -25,8 +25,6 @@ pub struct Focus {
     pub tasks: Vec<Vec<bool>>,
     pub cpus: Vec<Vec<bool>>,
     pub window: Range<Nanos>,
-    /// Whether `--task` was left out.
-    pub every_task: bool,
 }
 
 impl Selection {
@@ -36,7 +34,6 @@ impl Selection {
         if self.from.is_some() || self.to.is_some() {
             focus.window = self.from.unwrap_or_default()..self.to.unwrap_or(Nanos::MAX);
         }
-        focus.every_task = self.tasks.is_empty();
         focus.tasks.iter_mut().for_each(|wanted| wanted.fill(self.tasks.is_empty()));
         focus.cpus.iter_mut().for_each(|wanted| wanted.fill(self.cpus.is_empty()));
         for name in &self.tasks {
@@ -56,7 +53,6 @@ impl Focus {
             tasks: setup.kernels().map(|(_, plan, _)| vec![true; plan.tasks.len()]).collect(),
             cpus: setup.kernels().map(|(_, plan, _)| vec![true; plan.topology.cpu_count()]).collect(),
             window: setup.warmup..Nanos::MAX,
-            every_task: true,
         }
     }
 

@@ -241,12 +241,8 @@ mod tests {
 
     fn answers(mut tracker: Tracker, end: u64) -> Vec<String> {
         let all = vec![vec![true; 8]];
-        let mut finder = StoryFinder::new(Focus {
-            tasks: all.clone(),
-            cpus: all,
-            window: Nanos::ZERO..Nanos::MAX,
-            every_task: true,
-        });
+        let mut finder =
+            StoryFinder::new(Focus { tasks: all.clone(), cpus: all, window: Nanos::ZERO..Nanos::MAX });
         tracker.finish(Nanos(end));
         tracker.changes().iter().for_each(|change| finder.follow(Source::Host, change));
         finder.finish()[0].parts(&Numbers).into_iter().map(|(_, answer)| answer).collect()

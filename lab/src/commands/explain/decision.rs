@@ -107,7 +107,7 @@ impl Decision {
         };
         let mut tasks = tasks.into_iter().chain(self.candidates.iter().map(|it| it.numbers.task));
         from.into_iter().chain([self.cpu]).any(|cpu| focus.has_cpu(self.source, cpu))
-            && (focus.every_task || tasks.any(|task| focus.has_task(self.source, task)))
+            && tasks.any(|task| focus.has_task(self.source, task))
     }
 
     /// A line that says what happened, and under it the reasons.

@@ -48,8 +48,7 @@ impl<'a> LinuxAnalysis<'a> {
         if let Some(timeline) = &mut timeline {
             timeline.start = from;
         }
-        let focus =
-            Focus { tasks: vec![vec![]], cpus: vec![vec![]], window: from..Nanos::MAX, every_task: false };
+        let focus = Focus { tasks: vec![vec![]], cpus: vec![vec![]], window: from..Nanos::MAX };
         let (statistics, stories) = (Statistics::new(from, Precision::for_tasks(1)), StoryFinder::new(focus));
         let (tracker, ids, tasks, start, now, overwritten, whole_from) = Default::default();
         Self {

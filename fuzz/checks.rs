@@ -1,6 +1,6 @@
 //! What the fuzz targets call. Each takes any bytes at all, and panics if it finds a fault.
 
-use std::io::{self};
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
@@ -9,12 +9,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use lagvisor_abi::{Plan, Record, Ring, RingReader, Source, VmId};
 use lagvisor_analysis::{Focus, Selection};
 use lagvisor_base::error::Result;
+use lagvisor_base::text;
 use lagvisor_experiment::Experiment;
 use lagvisor_report::{Report, Summary};
 use lagvisor_scenario::{Changes, Override, Scenario, Setup, Sink, Target};
 use lagvisor_sched::Nanos;
 use lagvisor_trace::read::{self, TraceReport};
 use lagvisor_views::Views;
+
+/// As the command reads a file.
+fn decode(bytes: &[u8]) -> String {
+    text::without_colours(&text::normalise(&auto_encoder::auto_encode_bytes(bytes)))
+}
 
 fn setup(text: &str) -> Result<Setup> {
     Scenario::parse("input", text)?.resolve(&Changes::default())
@@ -27,7 +33,7 @@ pub fn plan(text: &str) -> Plan {
 
 /// A scenario, among whose lines those that start with `--` are options.
 pub fn scenario(bytes: &[u8]) {
-    let text = crate::input::decode(bytes);
+    let text = decode(bytes);
     let (options, lines): (Vec<_>, Vec<_>) = text.lines().partition(|line| line.starts_with("--"));
     let resolve = || {
         let mut changes = Changes::default();
@@ -65,7 +71,7 @@ pub fn scenario(bytes: &[u8]) {
 
 /// Files to import, between form feeds.
 pub fn import(bytes: &[u8]) {
-    let text = crate::input::decode(bytes);
+    let text = decode(bytes);
     let sources: Vec<_> =
         text.split('\x0c').map(|file| lagvisor_import::Source::new("input", file.into())).collect();
     let Ok(imported) = lagvisor_import::import(&sources, &|name| (name != "unset").then(|| "2".into()), None)
