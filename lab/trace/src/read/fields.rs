@@ -9,7 +9,7 @@
 
 use lagvisor_sched::Nanos;
 
-use super::line::{first_word, is_prefix, number};
+use super::line::{first_word, is_prefix, is_same, number};
 
 /// A task's name and pid.
 pub type Named<'a> = (&'a str, u32);
@@ -71,7 +71,7 @@ fn keys<'a>(text: &'a str, key: &'a str) -> impl DoubleEndedIterator<Item = usiz
     memchr::memchr_iter(b'=', bytes).filter_map(move |equals| {
         let start = (equals + 1).checked_sub(key.len())?;
         let is_word = start == 0 || bytes[start - 1].is_ascii_whitespace();
-        (is_word && bytes[start..=equals].eq_ignore_ascii_case(key.as_bytes())).then_some(start)
+        (is_word && is_same(&bytes[start..=equals], key)).then_some(start)
     })
 }
 

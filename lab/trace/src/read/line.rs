@@ -82,9 +82,15 @@ fn is_comment(task: &str) -> bool {
     task.starts_with("# ")
 }
 
+/// Whether `bytes` are `word`, in either case. The first test is much quicker, and nearly always enough.
+#[inline]
+pub fn is_same(bytes: &[u8], word: &str) -> bool {
+    bytes == word.as_bytes() || bytes.eq_ignore_ascii_case(word.as_bytes())
+}
+
 /// Whether `text` begins with `prefix`, in either case.
 pub fn is_prefix(prefix: &str, text: &str) -> bool {
-    text.as_bytes().get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    text.as_bytes().get(..prefix.len()).is_some_and(|start| is_same(start, prefix))
 }
 
 /// A number that is all digits.
