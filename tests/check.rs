@@ -8,8 +8,8 @@ use crate::support::{Scratch, lagvisor, named};
 fn the_default_policy_passes_and_nothing_is_written() {
     let scratch = Scratch::with("unused", "");
     let text = scratch.lagvisor("check --promises --trials 5").text();
-    assert_eq!(text.matches("pass  kept in all 5").count(), 5, "{text}");
-    assert!(text.ends_with("Passed 5 of 5.\n") && !scratch.path("misses").exists(), "{text}");
+    assert_eq!(text.matches("pass  kept in all 5").count(), 6, "{text}");
+    assert!(text.ends_with("Passed 6 of 6.\n") && !scratch.path("misses").exists(), "{text}");
 }
 
 #[test]
@@ -17,7 +17,7 @@ fn each_broken_promise_has_a_file_that_breaks_it_again() {
     let scratch = Scratch::with("unused", "");
     let output = scratch.lagvisor("check --policy fifo --promises --trials 5 --json");
     let grades: Value = serde_json::from_str(&output.stdout).unwrap();
-    assert_eq!((output.status, &grades["pass"], &grades["checks"]), (Some(1), &false.into(), &5.into()));
+    assert_eq!((output.status, &grades["pass"], &grades["checks"]), (Some(1), &false.into(), &6.into()));
     for promise in ["bounded lag", "bounded wait"] {
         let file = named(&grades["promises"], promise)["miss"]["file"].as_str().unwrap();
         let violations = |policy| {

@@ -44,7 +44,9 @@ fn a_wakee_whose_socket_is_busy_runs_on_the_other_at_once() {
     let tables = [sleeper, hogs("hog", 2, "cpus = '0-1'\nstart = '5ms'")];
     let wait = |options| number(&named(&on("2x2x1", &tables, options)["tasks"], "sleeper")["wait_ns"]["max"]);
     assert!(wait("") <= 2000.0);
-    assert!(wait("--set sched.wide_search=false --set sched.push=false") > 100_000.0);
+    assert!(
+        wait("--set sched.wide_search=false --set sched.push=false --set sched.rotation=false") > 100_000.0
+    );
 }
 
 #[test]
@@ -127,14 +129,15 @@ fn threads_that_wake_often_leave_a_running_task_its_minimum_turn() {
 
 #[test]
 fn nice_19_beside_nice_minus_20_gets_its_tiny_share_and_its_long_wait_is_no_breach() {
-    let report = on("1", &[hogs("strong", 1, "nice = -20"), hogs("weak", 1, "nice = 19")], "--duration 600s");
-    assert!(
-        (percent(&report, "tasks", "weak") - 0.0169).abs() < 0.0006,
-        "{}",
-        percent(&report, "tasks", "weak")
-    );
-    assert!(number(&named(&report["tasks"], "weak")["wait_ns"]["max"]) > 10e9);
-    assert_eq!(report["violations"], serde_json::json!([]));
+    let tables = [hogs("strong", 1, "nice = -20"), hogs("weak", 1, "nice = 19")];
+    // Its turns are a minimum turn, or without `urgent_wakeup` a whole slice.
+    for (urgent, wait) in [(true, 0.5e9), (false, 10e9)] {
+        let report = on("1", &tables, &format!("--duration 600s --set sched.urgent_wakeup={urgent}"));
+        let share = percent(&report, "tasks", "weak");
+        assert!((share - 0.0169).abs() < 0.0006, "{share}");
+        assert!(number(&named(&report["tasks"], "weak")["wait_ns"]["max"]) > wait);
+        assert_eq!(report["violations"], serde_json::json!([]));
+    }
 }
 
 #[test]
@@ -207,7 +210,7 @@ fn a_task_that_is_due_a_whole_cpu_gets_it_though_it_must_keep_moving() {
         hogs("right", 1, "nice = 10\ncpus = '1'\nslice = '20ms'"),
         hogs("free", 1, "nice = 8"),
     ];
-    let report = on("2", &tables, "--duration 60s");
+    let report = on("2", &tables, "--duration 100s");
     assert!(number(&named(&report["tasks"], "heavy")["migrations"]) > 500.0);
     assert!(percent(&report, "tasks", "heavy") > 99.85);
 }
@@ -234,7 +237,7 @@ fn the_check_of_lag_does_not_drift_over_thousands_of_moves() {
     });
     let tables: Vec<_> =
         pinned.chain([hogs("heavy", 1, "nice = -7\ncpus = '1-2'"), hogs("free", 3, "nice = -3")]).collect();
-    let report = on("4", &tables, "--duration 200s");
+    let report = on("4", &tables, "--duration 400s");
     assert!(each(&report, "migrations").iter().sum::<f64>() > 2000.0);
     assert_eq!(report["violations"], serde_json::json!([]));
 }

@@ -20,6 +20,7 @@ mod qemu;
 mod refusals;
 mod reports;
 mod scenarios;
+mod scheduler;
 mod settings;
 mod setup_phase;
 mod steps;

@@ -189,13 +189,16 @@ fn an_interrupted_run_reports_what_it_has_and_replaces_no_file() {
 #[test]
 fn a_promise_that_the_policy_does_not_make_is_a_warning() {
     let kept = lagvisor("run three-hogs --platform sim");
-    assert_eq!((kept.stdout.matches("  kept  ").count(), kept.stderr.as_str()), (4, ""), "{}", kept.stdout);
+    assert_eq!((kept.stdout.matches("  kept  ").count(), kept.stderr.as_str()), (5, ""), "{}", kept.stdout);
 
     let starved = lagvisor("run three-hogs --platform sim --policy fifo");
     assert!(starved.stderr.starts_with("warning: bounded lag: at 900 ms, hog/"), "{}", starved.stderr);
-    assert!(starved.text().contains("not kept  at 900 ms, hog/0 was 600 ms ahead of its share"));
+    assert!(starved.text().contains("not kept     100%  at 900 ms, hog/0 was 600 ms ahead of its share"));
     let report = lagvisor("run three-hogs --platform sim --policy fifo --json").json();
-    assert_eq!(report["promises"][0], json!({ "name": "bounded lag", "made": false, "kept": false }));
+    assert_eq!(
+        report["promises"][0],
+        json!({ "name": "bounded lag", "made": false, "kept": false, "checked": 1.0 })
+    );
     assert_eq!(report["violations"][0]["binding"], false);
 }
 

@@ -106,7 +106,7 @@ const SLEEPERS: usize = 32;
 /// Wakes each sleeper: the placement, the move, the enqueue and the verdict on preemption.
 fn whole_wakes(sched: &Scheduler<Still>) -> Duration {
     let start = Instant::now();
-    (0..SLEEPERS).for_each(|task| sched.wake(CpuId(0), TaskId::from_index(task), None));
+    (0..SLEEPERS).for_each(|task| _ = sched.wake(CpuId(0), TaskId::from_index(task), None));
     start.elapsed()
 }
 
@@ -126,7 +126,7 @@ fn wake(busy: usize, measure: fn(&Scheduler<Still>) -> Duration) -> f64 {
     let (topology, specs) =
         (Topology::regular(4, 32, 2), vec![TaskSpec::new(Weight::NORMAL); SLEEPERS + busy]);
     let sched = Scheduler::new(Still::default(), &topology, &Policy::LAGVISOR, &specs, &[]);
-    let wake = |task| sched.wake(CpuId(0), TaskId::from_index(task), None);
+    let wake = |task| _ = sched.wake(CpuId(0), TaskId::from_index(task), None);
     // A sleeper runs if it can, and goes back to sleep.
     let settle = || {
         let mut awake = SLEEPERS;

@@ -15,7 +15,7 @@ pub struct Config {
     pub tick: Nanos,
     /// The shortest turn before a preemption, where `min_turn` is on.
     pub min_turn: Nanos,
-    /// The time between two looks at the whole machine.
+    /// The time between two runs of the balancer.
     pub balance_interval: Nanos,
     /// The longest that a halting vCPU polls, where `halt_polling` is on.
     pub halt_poll: Nanos,
@@ -26,6 +26,9 @@ impl Config {
     pub const SHORTEST: Nanos = Nanos::micros(10);
     /// The longest slice. Longer ones are cut to it.
     pub const LONGEST_SLICE: Nanos = Nanos::secs(10);
+
+    /// The balancer lowers a weight by no more than this factor, and never raises one.
+    pub const MAX_WEIGHT_DIVISOR: u32 = 1024;
 
     /// The usual times, with the given switches.
     pub const fn new(switches: Switches) -> Self {

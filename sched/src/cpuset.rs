@@ -46,12 +46,16 @@ impl CpuSet {
 
     /// The members, lowest first.
     pub fn iter(&self) -> impl Iterator<Item = CpuId> + '_ {
-        self.round(CpuId(0), |_| !0)
+        self.iter_from(CpuId(0), |_| !0)
     }
 
-    /// The members that `filter` has a bit for too, word by word, from `start` upwards and round.
+    /// The members that `filter` has a bit for too, word by word, from `start` upwards, wrapping around.
     #[inline]
-    pub(crate) fn round(&self, start: CpuId, filter: impl Fn(usize) -> u64) -> impl Iterator<Item = CpuId> {
+    pub(crate) fn iter_from(
+        &self,
+        start: CpuId,
+        filter: impl Fn(usize) -> u64,
+    ) -> impl Iterator<Item = CpuId> {
         let (count, (first, bit)) = (self.words.len(), locate(start));
         let (mut index, upper) = if first < count { (first, !(bit - 1)) } else { (0, !0) };
         let wanted = move |index, part| match self.word(index) & part {
@@ -107,5 +111,31 @@ impl fmt::Display for CpuSet {
             comma = ",";
         }
         Ok(())
+    }
+}
+
+/// The CPUs that a task may use, never none. A scheduler keeps one copy of each mask.
+#[derive(Debug)]
+pub(crate) struct Mask {
+    /// No two masks of a scheduler have the same id.
+    pub id: u64,
+    pub cpus: CpuSet,
+    /// The same CPUs, lowest first. On a large machine a short list is quicker to go through than a bitmap.
+    pub list: Vec<CpuId>,
+}
+
+impl Mask {
+    pub fn new(id: u64, cpus: CpuSet) -> Self {
+        Self { id, list: cpus.iter().collect(), cpus }
+    }
+
+    #[inline]
+    pub fn contains(&self, cpu: CpuId) -> bool {
+        self.cpus.contains(cpu)
+    }
+
+    #[inline]
+    pub fn is_pinned(&self) -> bool {
+        self.list.len() == 1
     }
 }

@@ -4,8 +4,10 @@
 
 extern crate alloc;
 
+mod balance;
 mod config;
 mod cpuset;
+mod error;
 mod event;
 mod machine;
 mod mechanism;
@@ -18,12 +20,11 @@ mod units;
 
 pub use config::{Config, GroupSpec, TaskSpec};
 pub use cpuset::CpuSet;
+pub use error::Error;
 pub use event::{Block, Event, Finding, Migration, Placement, Preemption, Reason};
 pub use machine::{Lock, Machine, Presence};
 pub use mechanism::{Mechanism, Switches};
-pub use policy::Policy;
-pub use queue::{Entity, RunQueue, Slot};
-pub use rules::{PolicyFault, Rule};
-pub use smp::{Decision, Request, Scheduler};
+pub use queue::{Entity, Policy, PolicyFault, Rule, RunQueue, Slot};
+pub use smp::{Decision, Removal, Request, Scheduler, Wakeup};
 pub use topology::{Distance, Position, Topology};
 pub use units::{CpuId, GroupId, Lag, Nanos, TaskId, VirtualTime, Weight};

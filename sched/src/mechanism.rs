@@ -89,7 +89,7 @@ mechanisms! {
         "waiters pushed",
     Rotation "rotation" "Tasks that fall behind their machine-wide share change CPUs"
         "tasks rotated",
-    CatchUp "catch_up" "Tasks that fall behind their machine-wide share weigh more"
+    CatchUp "catch_up" "Tasks that get ahead of their machine-wide share weigh less"
         "weights adjusted",
     PeriodicBalance "periodic_balance" "Queues are evened out now and then, with no memory of who lost"
         "tasks moved",

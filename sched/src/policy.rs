@@ -1,28 +1,14 @@
-//! A policy is a pick rule and a preset of switches.
+//! The built-in policies. Each is a pick rule and a preset of switches.
 
 use crate::Mechanism::*;
 use crate::rules::{Cfs, Eevdf, Fifo, RoundRobin};
-use crate::{Config, Mechanism, Nanos, Rule, Switches};
-
-/// A way to schedule, known by name.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct Policy {
-    /// What users call it.
-    pub name: &'static str,
-    /// What it is, in a line.
-    pub summary: &'static str,
-    /// Its preset.
-    pub config: Config,
-    /// How each CPU chooses among its own tasks.
-    pub rule: &'static dyn Rule,
-}
+use crate::{Config, Mechanism, Nanos, Policy, Rule, Switches};
 
 impl Policy {
     /// The built-in policies, the default first.
     pub const ALL: &[Self] = &[Self::LAGVISOR, EEVDF_6_6, CFS, GLOBAL_RR, STICKY_RR, FIFO];
 
-    /// The default, and the only one that makes the five promises.
+    /// The default, and the only one that makes the promises.
     pub const LAGVISOR: Self = Self {
         name: "lagvisor",
         summary: "EEVDF with bounded lag, topology-aware wake-ups and machine-wide fairness",

@@ -1,6 +1,7 @@
 //! The quantities that the scheduler works in. Each is a type, so that none is taken for another.
 
 use core::fmt;
+use core::num::NonZeroU32;
 use core::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
 
 macro_rules! id {
@@ -31,7 +32,7 @@ id!(
     CpuId(u16)
 );
 id!(
-    /// A task, numbered from 0 in the order in which the tasks were declared.
+    /// A task. Tasks are numbered from 0 as they are added, and the id of one that was removed is used again.
     TaskId(u32)
 );
 id!(
@@ -140,7 +141,7 @@ pub struct Lag(pub i64);
 /// It keeps ten binary places, because a group's weight is divided among its members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub struct Weight(u32);
+pub struct Weight(NonZeroU32);
 
 impl Weight {
     /// The weight of nice 0.
@@ -155,7 +156,7 @@ impl Weight {
     /// `weight`, brought into `1..=LIMIT`.
     pub const fn new(weight: u32) -> Self {
         let weight = if weight > Self::LIMIT { Self::LIMIT } else { weight };
-        Self(if weight == 0 { 1 } else { weight } * Self::ONE)
+        Self::from_raw(if weight == 0 { 1 } else { weight } * Self::ONE)
     }
 
     /// Linux's weight for a nice level from -20 to 19: about 1.25 times a step.
@@ -170,20 +171,36 @@ impl Weight {
 
     /// The weight as a number, for display.
     pub fn to_f64(self) -> f64 {
-        f64::from(self.0) / f64::from(Self::ONE)
+        f64::from(self.0.get()) / f64::from(Self::ONE)
     }
 
     /// The weight in 1024ths.
     #[inline]
     pub(crate) const fn raw(self) -> u64 {
-        self.0 as u64
+        self.0.get() as u64
+    }
+
+    #[inline]
+    const fn from_raw(raw: u32) -> Self {
+        match NonZeroU32::new(raw) {
+            Some(raw) => Self(raw),
+            None => Self(NonZeroU32::MIN),
+        }
     }
 
     /// This weight times `part / whole`.
     #[inline]
     pub(crate) fn scaled(self, part: u64, whole: u64) -> Self {
         let raw = self.raw() * part / whole.max(1);
-        Self(raw.clamp(Self::LIGHTEST.into(), u32::MAX.into()) as u32)
+        Self::from_raw(raw.clamp(Self::LIGHTEST.into(), u32::MAX.into()) as u32)
+    }
+
+    /// This weight, halved `times` times. It stays heavy enough that `longest_slice` spans at most 2⁵⁸ units of
+    /// virtual time, which wraps at 2⁶³.
+    #[inline]
+    pub(crate) fn halved(self, times: u8, longest_slice: Nanos) -> Self {
+        let lightest = (longest_slice.0 >> (58 - VirtualTime::SHIFT)) as u32 + 1;
+        Self::from_raw((self.0.get() >> times).max(lightest)).min(self)
     }
 }
 

@@ -20,7 +20,7 @@ impl Machine for Clock {
 fn decisions(policy: &Policy, origin: u64) -> Vec<(Option<TaskId>, Nanos)> {
     let tasks = [2, 335, 1024, 1024, 3121].map(|weight| TaskSpec::new(Weight::new(weight)));
     let sched = Scheduler::new(Clock(origin.into()), &Topology::regular(1, 2, 1), policy, &tasks, &[]);
-    (0..5).for_each(|task| sched.wake(CpuId(0), TaskId(task), None));
+    (0..5).for_each(|task| _ = sched.wake(CpuId(0), TaskId(task), None));
     let decide = |step: u64| {
         sched.machine().0.set(origin.wrapping_add(step * 250_000));
         let decision = sched.schedule(CpuId(step as u16 % 2), Request::Continue);

@@ -1,12 +1,12 @@
-//! The sleep, wake and idle protocol, under every interleaving of two CPUs that loom can find.
+//! The sleep, wake and idle protocol, the balancer and the removal of tasks, under every interleaving of two CPUs that loom can find.
 //!
 //! Run with `RUSTFLAGS="--cfg loom"`, as `cargo xtask test loom` does.
 
 #![cfg(loom)]
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use lagvisor_sched::{
     CpuId, Lock, Machine, Mechanism, Nanos, Policy, Request, Scheduler, TaskId, TaskSpec, Topology, Weight,
@@ -24,15 +24,15 @@ impl<T> Lock<T> for Mutex<T> {
     }
 }
 
-/// Time stands still, so nothing is put right by a timer.
+/// Each CPU's kick, and the time. That stands still in a race, so nothing is put right by a timer.
 #[derive(Default)]
-struct Kicks([AtomicBool; 3]);
+struct Kicks([AtomicBool; 3], AtomicU64);
 
 impl Machine for Kicks {
     type Lock<T> = Mutex<T>;
 
     fn now(&self) -> Nanos {
-        Nanos::ZERO
+        Nanos(self.1.load(Relaxed))
     }
 
     fn kick(&self, _: CpuId, cpu: CpuId) {
@@ -74,6 +74,7 @@ fn race(policy: Policy, cpus: u16, parts: [Part; 2], running: &'static [u32]) {
         let mut on_cpus: Vec<_> = on_cpus.into_iter().flatten().map(|task| task.0).collect();
         on_cpus.sort_unstable();
         assert_eq!(on_cpus, running);
+        sched.check_invariants();
     });
 }
 
@@ -127,4 +128,77 @@ fn without_the_push_there_is_an_interleaving_that_wastes_a_cpu() {
     let mut policy = Policy::LAGVISOR;
     policy.config.switches = policy.config.switches.with(Mechanism::Push, false);
     race(policy, 2, [wake::<2>, sleep], &[0, 2]);
+}
+
+#[test]
+fn a_task_that_is_removed_as_it_is_woken_does_not_stay_on_a_queue() {
+    let remove: Part = |sched, cpu| {
+        sched.remove_task(cpu, TaskId(2)).unwrap();
+        Some(TaskId(1))
+    };
+    race(Policy::LAGVISOR, 3, [wake::<2>, remove], &[0, 1]);
+}
+
+/// Tasks 0 and 2 share CPU 0, and task 1 has CPU 1. Only task 1 may use CPU 2, which is idle, so the balancer is about
+/// to plan a chain of two moves. It runs on CPU 0 while CPU 1 plays `part`, and then `running` must be on the CPUs.
+fn race_the_balancer(part: Part, running: &'static [u32]) {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let tasks = [&[0][..], &[1, 2], &[0, 1]].map(|cpus| {
+            let mut spec = TaskSpec::new(Weight::NORMAL);
+            spec.cpus = Some(cpus.iter().copied().map(CpuId).collect());
+            spec
+        });
+        let sched = Arc::new(Scheduler::new(
+            Kicks::default(),
+            &Topology::regular(1, 3, 1),
+            &Policy::LAGVISOR,
+            &tasks,
+            &[],
+        ));
+        let mut on_cpus = [None; 3];
+        let answer_kicks = |on_cpus: &mut [Option<TaskId>; 3]| {
+            while let Some(cpu) = sched.machine().0.iter().position(|kick| kick.swap(false, Relaxed)) {
+                on_cpus[cpu] = sched.schedule(CpuId::from_index(cpu), Request::Continue).task;
+            }
+        };
+        for task in 0..3 {
+            sched.wake(CpuId(0), TaskId(task), None);
+            answer_kicks(&mut on_cpus);
+        }
+        assert_eq!(on_cpus, [Some(TaskId(0)), Some(TaskId(1)), None]);
+
+        sched.machine().1.store(Policy::LAGVISOR.config.balance_interval.0, Relaxed);
+        let other = loom::thread::spawn({
+            let sched = sched.clone();
+            move || part(&sched, CpuId(1))
+        });
+        on_cpus[0] = sched.schedule(CpuId(0), Request::Continue).task;
+        on_cpus[1] = other.join().unwrap();
+        answer_kicks(&mut on_cpus);
+        sched.check_invariants();
+        let mut on_cpus: Vec<_> = on_cpus.into_iter().flatten().map(|task| task.0).collect();
+        on_cpus.sort_unstable();
+        assert_eq!(on_cpus, running);
+    });
+}
+
+#[test]
+fn a_chain_of_moves_is_made_whenever_the_next_cpu_decides() {
+    race_the_balancer(|sched, cpu| sched.schedule(cpu, Request::Continue).task, &[0, 1, 2]);
+}
+
+#[test]
+fn a_task_that_sleeps_as_the_balancer_moves_it_stays_asleep_and_its_cpu_is_used() {
+    race_the_balancer(sleep, &[0, 2]);
+}
+
+#[test]
+fn a_task_that_is_removed_as_the_balancer_moves_it_is_gone() {
+    let remove: Part = |sched, cpu| {
+        sched.remove_task(cpu, TaskId(2)).unwrap();
+        Some(TaskId(1))
+    };
+    race_the_balancer(remove, &[0, 1]);
 }

@@ -100,7 +100,7 @@ proptest! {
                 Operation::Yield => queue.yield_turn(),
                 Operation::Reweight(task, weight) => queue.reweight(slots[task % count], Weight::new(weight)),
                 Operation::Travel(task) => {
-                    let entity = queue.remove(slots[task % count]);
+                    let entity = queue.remove(slots[task % count]).unwrap();
                     slots[task % count] = queue.add(entity);
                 }
             }
@@ -195,9 +195,43 @@ fn a_debt_is_repaid_in_sleep_by_others_running_and_not_by_a_visit_to_an_idle_cpu
 
     queue.wake(slots[0]);
     let mut idle = RunQueue::new(&Policy::LAGVISOR, LONGEST);
-    let debtor = idle.add(queue.remove(slots[0]));
+    let debtor = idle.add(queue.remove(slots[0]).unwrap());
     run_slice(&mut idle);
     let newcomer = idle.add(Entity::new(TaskId(2), Weight::NORMAL, LONGEST));
     idle.wake(newcomer);
     assert_eq!([debtor, newcomer].map(|slot| idle.lag(slot)), [Lag(-1_000_000), Lag(1_000_000)]);
+}
+
+#[test]
+fn a_slot_is_freed_only_once() {
+    let (mut queue, slots) = queue_of(&Policy::LAGVISOR, &[(1024, 3000); 2]);
+    let entity = queue.remove(slots[0]).unwrap();
+    assert!(queue.remove(slots[0]).is_none());
+    queue.wake(slots[0]);
+    assert_eq!(queue.runnable(), 1);
+    assert_ne!(queue.add(entity.clone()), queue.add(entity));
+    queue.check_invariants();
+}
+
+/// Light tasks stay far back in line, one here and one there, and so leave many nodes of the tree nearly empty.
+#[test]
+fn a_queue_with_room_reserved_never_allocates() {
+    const TASKS: usize = 2000;
+    let mut queue = RunQueue::new(&Policy::LAGVISOR, LONGEST);
+    queue.reserve(TASKS);
+    let mut slots = Vec::with_capacity(TASKS);
+    let allocations = allocation_counter::measure(|| {
+        for id in 0..TASKS {
+            // Each round fills some nodes at the back of the line, and then leaves one task in them.
+            let first = slots.len();
+            for index in 0..(TASKS - first).min(70) {
+                let slice = Nanos::micros((10 + 70 * id + index) as u64);
+                slots.push(queue.add(Entity::new(TaskId::from_index(id), Weight::NORMAL, slice)));
+                queue.wake(slots[first + index]);
+            }
+            slots.drain(first + 1..).for_each(|slot| _ = queue.remove(slot));
+        }
+    });
+    assert_eq!((allocations.count_total, queue.waiters().count()), (0, TASKS));
+    queue.check_invariants();
 }

@@ -142,7 +142,9 @@ fn batches_and_polling_save_notifications() {
 fn hog_vms_do_not_double_a_round_trip() {
     let [beside, alone] = ["ping-pong", "ping-pong --variant alone"].map(built_in);
     assert!(number(&beside["score"]["value"]) <= 2.0 * number(&alone["score"]["value"]));
-    assert!(number(&named(&beside["vms"], "hog0")["run_ns"]) > 0.48 * 80e6, "and they get their share");
+    // A lead of a few milliseconds is free, so a share shows only in a longer run.
+    let long = built_in("ping-pong --duration 1040ms");
+    assert!(number(&named(&long["vms"], "hog0")["run_ns"]) > 0.48 * 1e9, "and they get their share");
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub enum Next {
         /// Until this.
         until: Nanos,
     },
-    /// See to whatever made `distracted` true, and step again.
+    /// See to whatever made `is_needed` true, and step again.
     Again,
 }
 
@@ -61,27 +61,27 @@ pub enum Outcome {
 type Program = (Pin<Box<dyn Future<Output = ()> + Send>>, Waker);
 
 /// A task between two polls. Only the CPU that runs it waits for its lock.
-pub(crate) struct Body {
+pub(crate) struct Coroutine {
     pub program: Option<Program>,
     wait: Wait,
     reply: Reply,
     /// Modelled costs, to be paid before anything else.
-    owed: Nanos,
+    unpaid_costs: Nanos,
     /// The CPU that holds its timer.
     timer: Option<CpuId>,
     last_cpu: Option<CpuId>,
     finite: bool,
 }
 
-impl Body {
+impl Coroutine {
     pub fn new(finite: bool) -> Self {
         let (wait, reply) = Default::default();
-        Self { program: None, wait, reply, owed: Nanos::ZERO, timer: None, last_cpu: None, finite }
+        Self { program: None, wait, reply, unpaid_costs: Nanos::ZERO, timer: None, last_cpu: None, finite }
     }
 
-    fn pay(&mut self, time: Nanos) {
-        let work = time - self.owed;
-        self.owed -= time;
+    fn credit(&mut self, time: Nanos) {
+        let work = time - self.unpaid_costs;
+        self.unpaid_costs -= time;
         if let Wait::Compute { budget, .. } | Wait::Park { poll: budget, .. } = &mut self.wait {
             *budget -= work;
             self.reply.used += work;
@@ -92,14 +92,14 @@ impl Body {
 /// What one CPU is doing. Only that CPU locks it.
 #[derive(Default)]
 #[repr(align(64))]
-pub(crate) struct Seat {
+pub(crate) struct CpuState {
     task: Option<TaskId>,
     /// When the scheduler wants to be asked again.
     due: Nanos,
     /// Whether it has been told that the task only polls.
     polling: bool,
     /// Whether the task has yet to be charged for the switch to it.
-    fresh: bool,
+    just_switched: bool,
     /// During a `Compute`: the time and the steal time at its start.
     computing: Option<(Nanos, Nanos)>,
     calling: bool,
@@ -111,55 +111,55 @@ pub(crate) struct Seat {
 }
 
 /// What comes of looking at the running task.
-enum Turn {
+enum Action {
     Ask(Request),
     Leave(Next),
     Polled,
 }
 
 impl Kernel {
-    /// Runs `cpu`, the calling CPU, until time must pass or `distracted` says that the caller is needed.
+    /// Runs `cpu`, the calling CPU, until time must pass or `is_needed` says that the caller is needed.
     #[inline]
-    pub fn step(&self, cpu: CpuId, outcome: Outcome, distracted: impl Fn(Nanos) -> bool) -> Next {
+    pub fn step(&self, cpu: CpuId, outcome: Outcome, is_needed: impl Fn(Nanos) -> bool) -> Next {
         let (shared, timers) = (&*self.shared, &self.timers[cpu.index()]);
-        let seat = &mut *self.seats[cpu.index()].lock();
+        let state = &mut *self.cpus[cpu.index()].lock();
         let mut now = shared.platform().now();
-        self.settle(cpu, seat, outcome, now);
+        self.account_for_step(cpu, state, outcome, now);
         let mut request = None;
         loop {
-            if request.is_none() && distracted(now) {
+            if request.is_none() && is_needed(now) {
                 return Next::Again;
             }
             if timers.first() <= now {
                 self.fire_timers(cpu, now);
             }
-            if shared.sched.machine().answer(cpu) || now >= seat.due || request.is_some() {
-                let standing = if seat.polling { Request::Poll } else { Request::Continue };
-                self.ask(cpu, seat, request.take().unwrap_or(standing), now);
+            if shared.sched.machine().take_kick(cpu) || now >= state.due || request.is_some() {
+                let usual = if state.polling { Request::Poll } else { Request::Continue };
+                self.reschedule(cpu, state, request.take().unwrap_or(usual), now);
             }
-            let until = seat.due.min(timers.first());
-            let turn = match seat.task {
-                _ if timers.first() <= now => Turn::Polled,
-                Some(task) => self.attend(cpu, seat, task, now, until),
+            let until = state.due.min(timers.first());
+            let action = match state.task {
+                _ if timers.first() <= now => Action::Polled,
+                Some(task) => self.run_task(cpu, state, task, now, until),
                 None => {
                     if until == Nanos::MAX {
-                        shared.sched.machine().rest(cpu);
+                        shared.sched.machine().mark_resting(cpu);
                     }
-                    Turn::Leave(Next::Idle { until })
+                    Action::Leave(Next::Idle { until })
                 }
             };
-            match turn {
-                Turn::Ask(asked) => request = Some(asked),
-                Turn::Polled => {}
-                Turn::Leave(next) => {
-                    seat.expected = (!shared.modelled).then_some(until);
+            match action {
+                Action::Ask(asked) => request = Some(asked),
+                Action::Polled => {}
+                Action::Leave(next) => {
+                    state.expected = (!shared.modelled).then_some(until);
                     return next;
                 }
             }
             if !shared.modelled {
                 let before = core::mem::replace(&mut now, shared.platform().now());
-                self.note_lateness(cpu, seat, now - before, now);
-                if let Some(task) = seat.task.filter(|_| now - before > STUCK) {
+                self.note_lateness(cpu, state, now - before, now);
+                if let Some(task) = state.task.filter(|_| now - before > STUCK) {
                     shared.platform().record(Record {
                         at: now,
                         cpu,
@@ -172,9 +172,10 @@ impl Kernel {
 
     /// If `task` sleeps with no timer and has not been woken: when it was last polled.
     pub fn parked_since(&self, task: TaskId) -> Option<Nanos> {
-        let (body, mailbox) = (self.bodies[task.index()].try_lock()?, &self.shared.mailboxes[task.index()]);
+        let (coroutine, mailbox) =
+            (self.coroutines[task.index()].try_lock()?, &self.shared.mailboxes[task.index()]);
         let is_parked =
-            matches!(body.wait, Wait::Park { until: Nanos::MAX, .. }) && !mailbox.woken.load(SeqCst);
+            matches!(coroutine.wait, Wait::Park { until: Nanos::MAX, .. }) && !mailbox.woken.load(SeqCst);
         is_parked.then(|| Nanos(mailbox.polled_at.load(Relaxed)))
     }
 
@@ -185,149 +186,152 @@ impl Kernel {
     }
 
     /// Credits the task with what the platform did since the last step.
-    fn settle(&self, cpu: CpuId, seat: &mut Seat, outcome: Outcome, now: Nanos) {
+    fn account_for_step(&self, cpu: CpuId, state: &mut CpuState, outcome: Outcome, now: Nanos) {
         let platform = self.shared.platform();
-        if let Some(expected) = seat.expected.take() {
+        if let Some(expected) = state.expected.take() {
             let kicked = self.shared.sched.machine().kicked_since(cpu);
-            self.note_lateness(cpu, seat, now - kicked.map_or(expected, |kicked| kicked.min(expected)), now);
+            self.note_lateness(cpu, state, now - kicked.map_or(expected, |kicked| kicked.min(expected)), now);
         }
-        let Some(task) = seat.task else { return };
-        if let Some((since, stolen)) = seat.computing.take() {
+        let Some(task) = state.task else { return };
+        if let Some((since, stolen)) = state.computing.take() {
             self.shared.mailboxes[task.index()].spinning.store(false, Relaxed);
-            self.bodies[task.index()].lock().pay(match outcome {
+            self.coroutines[task.index()].lock().credit(match outcome {
                 Outcome::Computed(time) => time,
                 _ => now - since - (platform.stolen(cpu, now) - stolen),
             });
-        } else if core::mem::take(&mut seat.calling) {
-            let body = &mut *self.bodies[task.index()].lock();
-            body.wait = Wait::Ready;
-            body.reply.answer = if let Outcome::Answered(words) = outcome { Some(words) } else { None };
+        } else if core::mem::take(&mut state.calling) {
+            let coroutine = &mut *self.coroutines[task.index()].lock();
+            coroutine.wait = Wait::Ready;
+            coroutine.reply.answer = if let Outcome::Answered(words) = outcome { Some(words) } else { None };
         }
     }
 
     /// Records that `cpu` could not decide for `late`, unless that is nothing unusual.
-    fn note_lateness(&self, cpu: CpuId, seat: &mut Seat, mut late: Nanos, now: Nanos) {
+    fn note_lateness(&self, cpu: CpuId, state: &mut CpuState, mut late: Nanos, now: Nanos) {
         if self.shared.platform().is_guest() {
             let stolen = self.shared.platform().stolen(cpu, now);
-            late -= stolen - core::mem::replace(&mut seat.stolen, stolen);
+            late -= stolen - core::mem::replace(&mut state.stolen, stolen);
         }
-        if late > seat.latest.min(NOTABLY_LATE) {
-            seat.latest = seat.latest.max(late);
+        if late > state.latest.min(NOTABLY_LATE) {
+            state.latest = state.latest.max(late);
             self.shared.platform().record(Record { at: now, cpu, entry: Entry::Late(late) });
         }
     }
 
-    fn ask(&self, cpu: CpuId, seat: &mut Seat, request: Request, now: Nanos) {
-        let (mailboxes, last) = (&self.shared.mailboxes, seat.task);
+    fn reschedule(&self, cpu: CpuId, state: &mut CpuState, request: Request, now: Nanos) {
+        let (mailboxes, last) = (&self.shared.mailboxes, state.task);
         // Before the call, because another CPU may have the task by the time that it returns.
         last.inspect(|task| mailboxes[task.index()].on_cpu.store(false, Relaxed));
         let decision = self.shared.sched.schedule(cpu, request);
-        (seat.task, seat.due) = (decision.task, now + decision.time);
-        seat.polling = decision.polling;
-        seat.fresh |= seat.task != last;
-        if let Some(mailbox) = seat.task.map(|task| &mailboxes[task.index()]) {
+        (state.task, state.due) = (decision.task, now + decision.time);
+        state.polling = decision.polling;
+        state.just_switched |= state.task != last;
+        if let Some(mailbox) = state.task.map(|task| &mailboxes[task.index()]) {
             mailbox.cpu.store(cpu.0, Relaxed);
             mailbox.on_cpu.store(true, Relaxed);
         }
-        if request == Request::Exit && last.is_some_and(|task| self.bodies[task.index()].lock().finite) {
+        if request == Request::Exit && last.is_some_and(|task| self.coroutines[task.index()].lock().finite) {
             self.unfinished.fetch_sub(1, Release);
         }
     }
 
     /// Sees to what the running task waits for, and polls it if that has come.
-    fn attend(&self, cpu: CpuId, seat: &mut Seat, task: TaskId, now: Nanos, limit: Nanos) -> Turn {
-        let (body, mailbox) = (&mut *self.bodies[task.index()].lock(), &self.shared.mailboxes[task.index()]);
-        if core::mem::take(&mut seat.fresh) {
-            self.switch_in(cpu, body);
+    fn run_task(&self, cpu: CpuId, state: &mut CpuState, task: TaskId, now: Nanos, limit: Nanos) -> Action {
+        let (coroutine, mailbox) =
+            (&mut *self.coroutines[task.index()].lock(), &self.shared.mailboxes[task.index()]);
+        if core::mem::take(&mut state.just_switched) {
+            self.switch_in(cpu, coroutine);
         }
         let mut compute = |budget, until: Nanos| {
-            seat.computing = Some((now, self.shared.platform().stolen(cpu, now)));
-            Turn::Leave(Next::Compute { budget, until: until.min(limit) })
+            state.computing = Some((now, self.shared.platform().stolen(cpu, now)));
+            Action::Leave(Next::Compute { budget, until: until.min(limit) })
         };
         let woken_while_spinning = || {
             mailbox.spinning.store(true, SeqCst);
             mailbox.take_wake() && mailbox.spinning.swap(false, Relaxed)
         };
-        match body.wait {
-            Wait::Compute { budget, alert: false, .. } if (budget + body.owed) > Nanos::ZERO => {
-                return compute(budget + body.owed, Nanos::MAX);
+        match coroutine.wait {
+            Wait::Compute { budget, ends_on_wake: false, .. }
+                if (budget + coroutine.unpaid_costs) > Nanos::ZERO =>
+            {
+                return compute(budget + coroutine.unpaid_costs, Nanos::MAX);
             }
-            _ if body.owed > Nanos::ZERO => return compute(body.owed, Nanos::MAX),
+            _ if coroutine.unpaid_costs > Nanos::ZERO => return compute(coroutine.unpaid_costs, Nanos::MAX),
             Wait::Compute { budget: budget @ Nanos(1..), until, .. } if now < until => {
                 if !woken_while_spinning() {
                     return compute(budget, until);
                 }
-                body.reply.woken = true;
+                coroutine.reply.woken = true;
             }
             Wait::Compute { .. } | Wait::Ready => {}
             Wait::Park { until, poll } => {
                 if now < until && !mailbox.take_wake() {
-                    if until != Nanos::MAX && body.timer.is_none() {
+                    if until != Nanos::MAX && coroutine.timer.is_none() {
                         self.timers[cpu.index()].arm(until, task);
-                        body.timer = Some(cpu);
+                        coroutine.timer = Some(cpu);
                     }
                     match poll {
-                        Nanos::ZERO => return Turn::Ask(Request::Sleep),
-                        _ if !seat.polling => return Turn::Ask(Request::Poll),
+                        Nanos::ZERO => return Action::Ask(Request::Sleep),
+                        _ if !state.polling => return Action::Ask(Request::Poll),
                         _ if !woken_while_spinning() => return compute(poll, until),
                         _ => {}
                     }
                 }
-                body.timer.take().inspect(|holder| self.timers[holder.index()].cancel(until, task));
+                coroutine.timer.take().inspect(|holder| self.timers[holder.index()].cancel(until, task));
                 // The wake-up that ended this wait must not end the next too.
                 mailbox.take_wake();
-                if seat.polling {
-                    body.wait = Wait::Ready;
-                    return Turn::Ask(Request::Continue);
+                if state.polling {
+                    coroutine.wait = Wait::Ready;
+                    return Action::Ask(Request::Continue);
                 }
             }
             Wait::Yield | Wait::HandOff(_) => {
-                let wait = core::mem::take(&mut body.wait);
-                return Turn::Ask(if let Wait::HandOff(to) = wait {
+                let wait = core::mem::take(&mut coroutine.wait);
+                return Action::Ask(if let Wait::HandOff(to) = wait {
                     Request::HandOff(to)
                 } else {
                     Request::Yield
                 });
             }
             Wait::Call(words) => {
-                seat.calling = true;
-                return Turn::Leave(Next::Call { task, words, until: limit });
+                state.calling = true;
+                return Action::Leave(Next::Call { task, words, until: limit });
             }
-            Wait::Exit => return Turn::Ask(Request::Exit),
+            Wait::Exit => return Action::Ask(Request::Exit),
         }
         mailbox.polled_at.store(now.0, Relaxed);
-        poll(body, mailbox);
-        Turn::Polled
+        poll(coroutine, mailbox);
+        Action::Polled
     }
 
     /// Charges the incoming task for the switch, and for caches that it has left behind.
-    fn switch_in(&self, cpu: CpuId, body: &mut Body) {
+    fn switch_in(&self, cpu: CpuId, coroutine: &mut Coroutine) {
         let costs = &self.shared.costs;
-        let cold = match body.last_cpu.replace(cpu).map(|last| self.topology.distance(last, cpu)) {
+        let cold = match coroutine.last_cpu.replace(cpu).map(|last| self.topology.distance(last, cpu)) {
             None | Some(Distance::Core) => Nanos::ZERO,
             Some(Distance::Cache) => costs.cold_core,
             Some(_) => costs.cold_cache,
         };
         if self.shared.modelled {
-            body.owed += costs.switch + cold;
+            coroutine.unpaid_costs += costs.switch + cold;
         }
-        body.reply.switched = true;
-        if let Wait::Park { poll, .. } = &mut body.wait {
+        coroutine.reply.switched = true;
+        if let Wait::Park { poll, .. } = &mut coroutine.wait {
             *poll = Nanos::ZERO;
         }
     }
 }
 
-fn poll(body: &mut Body, mailbox: &Mailbox) {
-    *mailbox.exchange.lock() = (None, core::mem::take(&mut body.reply));
+fn poll(coroutine: &mut Coroutine, mailbox: &Mailbox) {
+    *mailbox.exchange.lock() = (None, core::mem::take(&mut coroutine.reply));
     let pending =
         |(future, waker): &mut Program| future.as_mut().poll(&mut Context::from_waker(waker)).is_pending();
-    body.wait = if body.program.as_mut().is_some_and(pending) {
+    coroutine.wait = if coroutine.program.as_mut().is_some_and(pending) {
         mailbox.exchange.lock().0.unwrap_or(Wait::Park { until: Nanos::MAX, poll: Nanos::ZERO })
     } else {
-        body.program = None;
+        coroutine.program = None;
         Wait::Exit
     };
-    body.owed += Nanos(mailbox.charged.load(Relaxed));
+    coroutine.unpaid_costs += Nanos(mailbox.charged.load(Relaxed));
     mailbox.charged.store(0, Relaxed);
 }

@@ -9,18 +9,18 @@ use core::sync::atomic::{AtomicBool, AtomicUsize};
 use lagvisor_abi::{Clock, Costs, KernelPlan, Role};
 use lagvisor_sched::{Config, CpuId, GroupSpec, Machine, Nanos, Scheduler, TaskId, Topology};
 
-use crate::executor::{Body, Seat};
-use crate::platform::Link;
+use crate::executor::{Coroutine, CpuState};
+use crate::platform::SchedMachine;
 use crate::task::Mailbox;
 use crate::timers::Timers;
 use crate::{Mutex, Platform, Task};
 
 /// Stands for the calling CPU where that is not known, so that every kick is sent.
-pub(crate) const ELSEWHERE: CpuId = CpuId(u16::MAX);
+pub(crate) const UNKNOWN_CPU: CpuId = CpuId(u16::MAX);
 
 /// The part of a kernel that its tasks hold on to.
 pub(crate) struct Shared {
-    pub sched: Scheduler<Link>,
+    pub sched: Scheduler<SchedMachine>,
     pub mailboxes: Vec<Mailbox>,
     pub config: Config,
     pub costs: Costs,
@@ -50,8 +50,8 @@ impl Shared {
 pub struct Kernel {
     pub(crate) shared: Arc<Shared>,
     pub(crate) topology: Topology,
-    pub(crate) bodies: Vec<Mutex<Body>>,
-    pub(crate) seats: Vec<Mutex<Seat>>,
+    pub(crate) coroutines: Vec<Mutex<Coroutine>>,
+    pub(crate) cpus: Vec<Mutex<CpuState>>,
     pub(crate) timers: Vec<Timers>,
     /// The threads with a `repeat` that have not ended.
     pub(crate) unfinished: AtomicUsize,
@@ -67,9 +67,9 @@ impl Kernel {
         let mut policy = lagvisor_policies::named(&plan.policy).expect("the plan names a policy");
         policy.config = plan.config;
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
-        let link = Link::new(platform, plan);
+        let machine = SchedMachine::new(platform, plan);
         let shared = Shared {
-            sched: Scheduler::new(link, &plan.topology, &policy, &specs, groups),
+            sched: Scheduler::new(machine, &plan.topology, &policy, &specs, groups),
             mailboxes: specs.iter().map(|_| Mailbox::default()).collect(),
             config: plan.config,
             costs: plan.costs,
@@ -80,8 +80,8 @@ impl Kernel {
         Self {
             shared: Arc::new(shared),
             topology: plan.topology.clone(),
-            bodies: plan.tasks.iter().map(|task| Mutex::new(Body::new(finite(task.role)))).collect(),
-            seats: plan.topology.cpus().map(|_| Mutex::default()).collect(),
+            coroutines: plan.tasks.iter().map(|task| Mutex::new(Coroutine::new(finite(task.role)))).collect(),
+            cpus: plan.topology.cpus().map(|_| Mutex::default()).collect(),
             timers: plan.topology.cpus().map(|_| Timers::new()).collect(),
             unfinished: plan.finite_threads().into(),
         }
@@ -94,7 +94,7 @@ impl Kernel {
     {
         let task = Task::new(self.shared.clone(), id);
         let waker = Arc::new(task.clone()).into();
-        self.bodies[id.index()].lock().program = Some((Box::pin(program(task)), waker));
+        self.coroutines[id.index()].lock().program = Some((Box::pin(program(task)), waker));
         self.timers[0].arm(start, id);
     }
 
@@ -117,6 +117,6 @@ impl Kernel {
 
     /// Whether every CPU is idle with no timer, so that only the outside can change anything.
     pub fn is_at_rest(&self) -> bool {
-        self.shared.sched.machine().all_rest()
+        self.shared.sched.machine().all_resting()
     }
 }

@@ -45,60 +45,60 @@ const RESTING: u8 = 2;
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Bell {
+struct KickState {
     state: AtomicU8,
     /// On the real clock, when it was last kicked.
-    rung: AtomicU64,
+    kicked_at: AtomicU64,
 }
 
 /// The platform, as the scheduler sees it.
-pub(crate) struct Link {
+pub(crate) struct SchedMachine {
     pub platform: Arc<dyn Platform>,
     explain: bool,
     real: bool,
-    bells: Vec<Bell>,
+    kicks: Vec<KickState>,
     /// Never more than the number of CPUs that rest.
     resting: AtomicIsize,
 }
 
-impl Link {
+impl SchedMachine {
     pub fn new(platform: Arc<dyn Platform>, plan: &KernelPlan) -> Self {
-        let bells = plan.topology.cpus().map(|_| Bell::default()).collect();
-        Self { platform, explain: plan.explain, real: plan.clock == Clock::Real, bells, resting: 0.into() }
+        let kicks = plan.topology.cpus().map(|_| KickState::default()).collect();
+        Self { platform, explain: plan.explain, real: plan.clock == Clock::Real, kicks, resting: 0.into() }
     }
 
     /// Marks `cpu` as active, and returns whether it was kicked.
     #[inline]
-    pub fn answer(&self, cpu: CpuId) -> bool {
-        self.bells[cpu.index()].state.load(SeqCst) != ACTIVE && self.ring(cpu, ACTIVE) == KICKED
+    pub fn take_kick(&self, cpu: CpuId) -> bool {
+        self.kicks[cpu.index()].state.load(SeqCst) != ACTIVE && self.swap_state(cpu, ACTIVE) == KICKED
     }
 
     /// On the real clock: since when a kick has been waiting for `cpu`.
     pub fn kicked_since(&self, cpu: CpuId) -> Option<Nanos> {
-        let bell = &self.bells[cpu.index()];
-        (bell.state.load(SeqCst) == KICKED).then(|| Nanos(bell.rung.load(Relaxed)))
+        let kick = &self.kicks[cpu.index()];
+        (kick.state.load(SeqCst) == KICKED).then(|| Nanos(kick.kicked_at.load(Relaxed)))
     }
 
     /// Notes that only a kick can give `cpu` anything to do.
-    pub fn rest(&self, cpu: CpuId) {
-        if self.bells[cpu.index()].state.compare_exchange(ACTIVE, RESTING, SeqCst, Relaxed).is_ok() {
+    pub fn mark_resting(&self, cpu: CpuId) {
+        if self.kicks[cpu.index()].state.compare_exchange(ACTIVE, RESTING, SeqCst, Relaxed).is_ok() {
             self.resting.fetch_add(1, SeqCst);
         }
     }
 
-    pub fn all_rest(&self) -> bool {
-        self.resting.load(SeqCst) == self.bells.len() as isize
+    pub fn all_resting(&self) -> bool {
+        self.resting.load(SeqCst) == self.kicks.len() as isize
     }
 
     /// Returns the state that it replaced. A CPU leaves the count before it stops resting.
     #[inline]
-    fn ring(&self, cpu: CpuId, state: u8) -> u8 {
-        let bell = &self.bells[cpu.index()].state;
+    fn swap_state(&self, cpu: CpuId, state: u8) -> u8 {
+        let kick = &self.kicks[cpu.index()].state;
         loop {
-            let old = bell.load(SeqCst);
+            let old = kick.load(SeqCst);
             let count = |change| (old == RESTING).then(|| self.resting.fetch_add(change, SeqCst));
             count(-1);
-            if bell.compare_exchange(old, state, SeqCst, Relaxed).is_ok() {
+            if kick.compare_exchange(old, state, SeqCst, Relaxed).is_ok() {
                 return old;
             }
             count(1);
@@ -106,7 +106,7 @@ impl Link {
     }
 }
 
-impl Machine for Link {
+impl Machine for SchedMachine {
     type Lock<T> = Mutex<T>;
 
     #[inline]
@@ -117,9 +117,9 @@ impl Machine for Link {
     #[inline]
     fn kick(&self, from: CpuId, cpu: CpuId) {
         if self.real && self.kicked_since(cpu).is_none() {
-            self.bells[cpu.index()].rung.store(self.now().0, Relaxed);
+            self.kicks[cpu.index()].kicked_at.store(self.now().0, Relaxed);
         }
-        if self.ring(cpu, KICKED) != KICKED && from != cpu {
+        if self.swap_state(cpu, KICKED) != KICKED && from != cpu {
             self.platform.kick(cpu);
         }
     }

@@ -10,10 +10,10 @@ use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 use core::task::Poll;
 
 use lagvisor_abi::{Costs, Entry, Hypercall, Record};
-use lagvisor_sched::{Config, CpuId, CpuSet, Event, Mechanism, Nanos, Presence, TaskId, Weight};
+use lagvisor_sched::{Config, CpuId, CpuSet, Error, Event, Mechanism, Nanos, Presence, TaskId, Weight};
 
 use crate::Mutex;
-use crate::kernel::{ELSEWHERE, Shared};
+use crate::kernel::{Shared, UNKNOWN_CPU};
 
 /// What a suspended task waits for.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,11 +21,11 @@ pub(crate) enum Wait {
     /// Nothing: it can be polled.
     #[default]
     Ready,
-    /// CPU time, until either limit or, if it is `alert`, a wake-up.
+    /// CPU time, until either limit or, if it is `ends_on_wake`, a wake-up.
     Compute {
         budget: Nanos,
         until: Nanos,
-        alert: bool,
+        ends_on_wake: bool,
     },
     /// A wake-up or `until`, polling for the first `poll` of it.
     Park {
@@ -153,12 +153,13 @@ impl Task {
 
     /// Changes this task's weight.
     pub fn set_weight(&self, weight: Weight) {
-        self.shared.sched.set_weight(self.cpu(), self.id, weight);
+        self.shared.sched.set_weight(self.cpu(), self.id, weight).expect("a running task exists");
     }
 
-    /// Changes the CPUs that it may use, from its next `await`.
-    pub fn set_cpus(&self, cpus: &CpuSet) {
-        self.shared.sched.set_cpus(self.cpu(), self.id, cpus);
+    /// Changes the CPUs that it may use, from its next `await`. An empty set, or one with a CPU that does not exist,
+    /// is refused.
+    pub fn set_cpus(&self, cpus: &CpuSet) -> Result<(), Error> {
+        self.shared.sched.set_cpus(self.cpu(), self.id, cpus)
     }
 
     /// Lets the scheduler preempt, and pays what was charged. Call it about every 50 µs of work.
@@ -168,17 +169,17 @@ impl Task {
 
     /// Uses `time` of CPU, not counting what a host takes away.
     pub async fn run(&self, time: Nanos) {
-        self.wait(Wait::Compute { budget: time, until: Nanos::MAX, alert: false }).await;
+        self.wait(Wait::Compute { budget: time, until: Nanos::MAX, ends_on_wake: false }).await;
     }
 
     /// Burns CPU until it is woken, which it returns, or has used `budget`.
     pub async fn spin(&self, budget: Nanos) -> bool {
-        self.wait(Wait::Compute { budget, until: Nanos::MAX, alert: true }).await.woken
+        self.wait(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.woken
     }
 
     /// Burns CPU until it is woken, has used `budget`, or it is `until`. Returns the CPU time used.
     pub async fn spin_until(&self, budget: Nanos, until: Nanos) -> Nanos {
-        self.wait(Wait::Compute { budget, until, alert: true }).await.used
+        self.wait(Wait::Compute { budget, until, ends_on_wake: true }).await.used
     }
 
     /// Sleeps until it is woken or it is `until`. A wake-up that came first counts, so check why.
@@ -225,7 +226,7 @@ impl Task {
     }
 
     /// The CPU that another task is on, with what the host says of it; `None` while it is on none.
-    pub(crate) fn whereabouts(&self, task: TaskId) -> Option<(CpuId, Presence)> {
+    pub(crate) fn running_on(&self, task: TaskId) -> Option<(CpuId, Presence)> {
         let mailbox = &self.shared.mailboxes[task.index()];
         mailbox.on_cpu.load(Relaxed).then(|| (mailbox.cpu(), self.shared.platform().presence(mailbox.cpu())))
     }
@@ -268,6 +269,6 @@ impl Task {
 
 impl Wake for Task {
     fn wake(self: Arc<Self>) {
-        self.shared.wake(ELSEWHERE, self.id, None);
+        self.shared.wake(UNKNOWN_CPU, self.id, None);
     }
 }

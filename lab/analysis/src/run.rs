@@ -104,7 +104,7 @@ impl<'a> Analysis<'a> {
             self.now = self.now.max(at);
             self.run_guests(record);
         }
-        self.checker.observe(source, record);
+        self.checker.observe(source, record, self.kernels[index].tracker.changes());
         if !self.setup_phase.is_over() {
             self.setup_phase.observe(source, record);
             if self.setup_phase.late_end().is_some() {

@@ -18,14 +18,32 @@ pub struct Verdict {
     pub meaning: &'static str,
     /// Whether the host's policy, with its switches, makes it.
     pub made: bool,
-    /// Whether every kernel kept it, made or not.
-    pub kept: bool,
+    /// Whether every kernel kept it, made or not; `None` if there was nothing to judge.
+    pub kept: Option<bool>,
+    /// The part of the host's busy time that it judged, from 0 to 1.
+    pub checked: f64,
 }
 
 impl Verdict {
     /// For a table's cell.
     pub fn word(&self) -> &'static str {
-        if self.kept { "kept" } else { "not kept" }
+        match self.kept {
+            Some(true) => "kept",
+            Some(false) => "not kept",
+            None => "not checked",
+        }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.kept == Some(false)
+    }
+
+    /// `checked` as a percentage, which rounding makes neither none nor all.
+    fn coverage(&self) -> String {
+        match self.checked * 100.0 {
+            percent if percent > 0.0 && percent < 1.0 => "<1%".into(),
+            percent => format!("{}%", percent.floor()),
+        }
     }
 }
 
@@ -35,6 +53,7 @@ pub struct Violation {
     pub promise: String,
     pub task: String,
     pub at_ns: Nanos,
+    /// The time that was too long, and its bound. For a count: the interval that it is of, and zero.
     pub value_ns: i64,
     pub bound_ns: i64,
     /// Whether it fails the run.
@@ -62,7 +81,7 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
         let text = fill(&format!("not checked: {why}."), "  ");
         return writeln!(out, "\n{} {}", bold("Promises:"), text.trim_start());
     }
-    let mut table = Table::new(["<Promises", "<", "<"]);
+    let mut table = Table::new(["<Promises", "<", "checked", "<"]);
     for verdict in &report.promises {
         let mut breaches = report.violations.iter().filter(|violation| violation.promise == verdict.name);
         let is_binding = breaches.clone().any(|violation| violation.binding);
@@ -70,8 +89,11 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
             violation.text.split_once(": ").map_or(&*violation.text, |(_, rest)| rest).to_owned()
         };
         let word = if is_binding { "BROKEN" } else { verdict.word() };
-        table.row([verdict.name.into(), word.into(), breaches.next().map_or(verdict.meaning.into(), text)]);
-        breaches.filter(|_| all).for_each(|it| table.row([String::new(), String::new(), text(it)]));
+        let detail = breaches.next().map_or(verdict.meaning.into(), text);
+        table.row([verdict.name.into(), word.into(), verdict.coverage(), detail]);
+        breaches
+            .filter(|_| all)
+            .for_each(|it| table.row([String::new(), String::new(), String::new(), text(it)]));
     }
     if table.is_empty() {
         return Ok(());

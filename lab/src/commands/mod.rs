@@ -40,7 +40,7 @@ pub enum Command {
     Sweep(sweep::Sweep),
     /// Narrate each decision of a run, with the numbers behind it
     Explain(explain::Explain),
-    /// Grade a policy against the five promises and the six cases
+    /// Grade a policy against the six promises and the six cases
     Check(check::Check),
     /// Give the same tables and page for a trace, lagvisor's own or Linux's
     Report(report::Report),

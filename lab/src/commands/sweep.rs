@@ -182,7 +182,7 @@ impl Grid<'_> {
 /// What went wrong at one point.
 fn remark(samples: &[Sample]) -> String {
     let failed = samples.iter().any(|sample| !sample.failures.is_empty());
-    let broken = samples.iter().flat_map(|sample| &sample.promises).filter(|it| !it.kept);
+    let broken = samples.iter().flat_map(|sample| &sample.promises).filter(|it| it.is_broken());
     let broken = Vec::from_iter(broken.map(|it| it.name).collect::<BTreeSet<_>>());
     let broken = (!broken.is_empty()).then(|| format!("not kept: {}", broken.join(", ")));
     let unscored = samples.iter().any(|sample| sample.unscored.is_some());

@@ -18,9 +18,11 @@ impl Slot {
     }
 }
 
-/// All but `Asleep` are members: they count in the queue's weight, and their lag moves.
+/// All but `Removed` and `Asleep` are members: they count in the queue's weight, and their lag moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum State {
+pub(super) enum State {
+    /// The slot is free.
+    Removed,
     Asleep,
     /// Asleep, with a debt to repay.
     Indebted,
@@ -119,23 +121,26 @@ impl Entity {
     }
 
     #[inline]
-    pub(crate) fn state(&self) -> State {
-        self.state
-    }
-
-    #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
         matches!(self.state, State::Woken | State::Waiting)
     }
 
     #[inline]
     pub(crate) fn is_runnable(&self) -> bool {
-        !matches!(self.state, State::Asleep | State::Indebted)
+        !matches!(self.state, State::Removed | State::Asleep | State::Indebted)
+    }
+
+    #[inline]
+    pub(crate) fn is_member(&self) -> bool {
+        !matches!(self.state, State::Removed | State::Asleep)
     }
 
     /// The lag that it has left a queue with, in millionths of a nanosecond, unless that is none.
     #[inline]
     pub(crate) fn carried_femtos(&self) -> Option<i64> {
+        if self.carried == 0 {
+            return None;
+        }
         let femtos = (self.carried * 1_000_000) >> VirtualTime::SHIFT;
         femtos.try_into().ok().filter(|&femtos| femtos != 0)
     }

@@ -91,7 +91,7 @@ impl Fluid {
 
     /// Owes the members `service` more, by weight.
     #[inline]
-    pub fn pour(&mut self, service: Service) {
+    pub fn distribute(&mut self, service: Service) {
         match self.weight {
             0 => self.now.rest = 0,
             weight => self.now.advance(service, weight),
@@ -110,14 +110,14 @@ impl Fluid {
     pub fn leave(&mut self, vruntime: Point, weight: Weight) -> Service {
         let lag = self.lag(vruntime, weight);
         self.weight -= weight.raw();
-        self.pour(lag);
+        self.distribute(lag);
         lag
     }
 
     /// Adds a member that is owed `lag` by the others, if there are any, and returns its virtual runtime.
     pub fn join(&mut self, lag: Service, weight: Weight) -> Point {
         let lag = if self.weight == 0 { 0 } else { lag };
-        self.pour(-lag);
+        self.distribute(-lag);
         let mut vruntime = Point::new(self.now());
         vruntime.advance(-lag, weight.raw());
         self.weight += weight.raw();
@@ -127,7 +127,7 @@ impl Fluid {
     /// Adds a member at a virtual runtime of the caller's choice.
     pub fn join_at(&mut self, vruntime: Point, weight: Weight) {
         self.weight += weight.raw();
-        self.pour(-self.lag(vruntime, weight));
+        self.distribute(-self.lag(vruntime, weight));
     }
 
     /// What the members' lags add up to: rounding alone.

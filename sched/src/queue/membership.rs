@@ -5,7 +5,7 @@
 use super::fluid::{NEGLIGIBLE, Point, Service};
 use super::{Entity, RunQueue, Slot, State};
 use crate::Mechanism::{IdleDebt, LagClamp, LagPlacement, SleepDebt};
-use crate::{VirtualTime, Weight};
+use crate::{Config, Nanos, VirtualTime, Weight};
 
 impl RunQueue {
     /// Takes in a new task, asleep, or one that was removed from another queue, as it was there.
@@ -24,49 +24,51 @@ impl RunQueue {
         }
         if state != State::Asleep {
             self.join(slot);
-            self.enlist(slot, state);
+            self.enqueue(slot, state);
         }
         slot
     }
 
-    /// Takes a task out, with its lag. If it was running it is now waiting.
-    pub fn remove(&mut self, slot: Slot) -> Entity {
+    /// Takes a task out, with its lag. If it was running it is now waiting. Returns `None` if the slot is free.
+    pub fn remove(&mut self, slot: Slot) -> Option<Entity> {
         if self.runner == Some(slot) {
             self.requeue();
         } else if self.borrower == Some(slot) {
             self.end_loan();
         }
-        let state = match self.entity(slot).state {
+        let state = match self.entities.get(slot.index())?.state {
+            State::Removed => return None,
             State::Asleep => State::Asleep,
             State::Indebted => {
-                self.step_out(slot, State::Asleep);
+                self.unlink(slot, State::Asleep);
                 self.leave(slot);
                 State::Asleep
             }
             _ => {
-                let state = self.delist(slot);
+                let state = self.dequeue(slot);
                 self.leave(slot);
                 state
             }
         };
         self.free.push(slot);
-        let entity = self.entity(slot);
+        let entity = &mut self.entities[slot.index()];
+        entity.state = State::Removed;
         // Each queue has its own virtual time, so only the distance from it travels.
         let vruntime = Point::new(VirtualTime(entity.vruntime().since(self.fluid.now())));
-        Entity { state, vruntime, ..entity.clone() }
+        Some(Entity { state, vruntime, ..entity.clone() })
     }
 
     /// Makes a sleeping task runnable, with a whole slice. Nothing happens to one that is runnable.
     pub fn wake(&mut self, slot: Slot) {
         match self.entity(slot).state {
             State::Asleep => self.join(slot),
-            State::Indebted => _ = self.step_out(slot, State::Asleep),
+            State::Indebted => _ = self.unlink(slot, State::Asleep),
             _ => return,
         }
         let entity = &mut self.entities[slot.index()];
         entity.left = entity.slice;
-        self.draw_ticket(slot);
-        self.enlist(slot, State::Woken);
+        self.take_ticket(slot);
+        self.enqueue(slot, State::Woken);
     }
 
     /// Puts a runnable task to sleep. A debtor stays a member until the others have caught up with it.
@@ -74,14 +76,14 @@ impl RunQueue {
         if !self.entity(slot).is_runnable() {
             return;
         }
-        self.delist(slot);
+        self.dequeue(slot);
         let entity = self.entity(slot);
         if self.switches.on(SleepDebt)
             && self.runnable > 0
             && self.fluid.lag(entity.vruntime, entity.weight) < -NEGLIGIBLE
         {
             self.note(SleepDebt);
-            self.line_up(slot, State::Indebted, 0);
+            self.link(slot, State::Indebted, 0);
         } else {
             self.leave(slot);
         }
@@ -90,7 +92,7 @@ impl RunQueue {
     /// Changes a task's weight. It keeps its lag and the rest of its slice, so virtual time stays put.
     pub fn reweight(&mut self, slot: Slot, weight: Weight) {
         let entity = self.entity(slot);
-        if entity.state == State::Asleep {
+        if !entity.is_member() {
             self.entities[slot.index()].weight = weight;
             return;
         }
@@ -103,6 +105,15 @@ impl RunQueue {
         self.release_debtors();
     }
 
+    /// Changes the length of a task's slices. The one that it is in gets no longer than the new length.
+    pub fn set_slice(&mut self, slot: Slot, slice: Nanos) {
+        let state = self.unlink(slot, State::Asleep);
+        let entity = &mut self.entities[slot.index()];
+        entity.slice = Config::bounded(slice);
+        entity.request(entity.left.min(entity.slice));
+        self.link(slot, state, 0);
+    }
+
     /// Takes away what a member is owed.
     pub(crate) fn forfeit(&mut self, slot: Slot) {
         self.rejoin(slot, 0, self.entity(slot).weight);
@@ -111,26 +122,12 @@ impl RunQueue {
 
     /// Gives a member another lag and weight. The others get whatever lag it loses.
     fn rejoin(&mut self, slot: Slot, lag: Service, weight: Weight) {
-        let state = self.step_out(slot, State::Asleep);
+        let state = self.unlink(slot, State::Asleep);
         let entity = &mut self.entities[slot.index()];
         self.fluid.leave(entity.vruntime, entity.weight);
         (entity.vruntime, entity.weight) = (self.fluid.join(lag, weight), weight);
         entity.request(entity.left);
-        self.line_up(slot, state, 0);
-    }
-
-    /// Lets go of sleepers whose debt is repaid. What they have overpaid goes back to the others, which
-    /// gives the same virtual time as if each had left at the very instant.
-    #[inline]
-    pub(super) fn release_debtors(&mut self) {
-        while let Some(slot) = self.debtors.first()
-            && (self.runnable == 0 || !self.fluid.now().is_before(self.entity(slot).key))
-        {
-            self.step_out(slot, State::Asleep);
-            let entity = &mut self.entities[slot.index()];
-            self.fluid.leave(entity.vruntime, entity.weight);
-            entity.carried = 0;
-        }
+        self.link(slot, state, 0);
     }
 
     fn join(&mut self, slot: Slot) {
@@ -178,17 +175,17 @@ impl RunQueue {
     }
 
     /// Makes a member runnable.
-    fn enlist(&mut self, slot: Slot, state: State) {
+    fn enqueue(&mut self, slot: Slot, state: State) {
         let entity = &mut self.entities[slot.index()];
         entity.request(entity.left);
         self.runnable += 1;
         self.load += self.rule.load(entity.weight).raw();
-        self.line_up(slot, state, 0);
+        self.link(slot, state, 0);
         self.release_debtors();
     }
 
     /// The reverse. Returns the state that it had.
-    fn delist(&mut self, slot: Slot) -> State {
+    fn dequeue(&mut self, slot: Slot) -> State {
         if self.runner == Some(slot) {
             self.end_loan();
             self.runner = None;
@@ -196,6 +193,6 @@ impl RunQueue {
         self.borrower.take_if(|borrower| *borrower == slot);
         self.runnable -= 1;
         self.load -= self.rule.load(self.entity(slot).weight).raw();
-        self.step_out(slot, State::Asleep)
+        self.unlink(slot, State::Asleep)
     }
 }

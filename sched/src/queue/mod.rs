@@ -1,6 +1,7 @@
 //! One CPU's runqueue: who is runnable, what each is owed, and whose turn it is.
 //!
-//! It has no clock. Time passes when the runner is charged.
+//! It has no clock. Time passes when the runner is charged. The queue asks a [`Rule`] for the order of its tasks,
+//! and the rule reads the queue, so the two are defined together.
 
 mod entity;
 mod fluid;
@@ -11,12 +12,84 @@ mod view;
 
 use alloc::vec::Vec;
 
-pub(crate) use entity::State;
+use entity::State;
 pub use entity::{Entity, Slot};
 use fluid::{Fluid, Service, service};
 use timeline::Timeline;
 
-use crate::{Mechanism, Nanos, Policy, PolicyFault, Rule, Switches, VirtualTime};
+use crate::{Config, Mechanism, Nanos, Switches, TaskId, VirtualTime, Weight};
+
+/// How a CPU chooses among its own tasks. The queue does the accounting, and a rule only reads it.
+///
+/// Only `order` is needed. With `task.ticket()` for that, the defaults make round robin.
+pub trait Rule: Sync {
+    /// A task's place in line, earliest first. It is asked once, as the task begins to wait.
+    fn order(&self, task: &Entity) -> VirtualTime;
+
+    /// Which waiter runs next. There is at least one, and the last runner is among them if it is runnable.
+    fn pick<'q>(&self, queue: &'q RunQueue) -> Option<&'q Entity> {
+        queue.first()
+    }
+
+    /// Why the task that `pick` returns wins, for those who ask to have a run explained.
+    fn criterion(&self) -> &'static str {
+        "it is first in line"
+    }
+
+    /// How much longer the runner may go on while others wait.
+    fn turn(&self, runner: &Entity, _queue: &RunQueue) -> Nanos {
+        runner.slice_left()
+    }
+
+    /// Whether a wakee should end the runner's turn: at once, after the runner has run this much longer,
+    /// or not at all.
+    fn preempts(&self, _wakee: &Entity, _runner: &Entity, _queue: &RunQueue) -> Option<Nanos> {
+        None
+    }
+
+    /// The virtual runtime at which a task joins, if not the one that its lag gives it.
+    fn place(&self, _task: &Entity, _queue: &RunQueue) -> Option<VirtualTime> {
+        None
+    }
+
+    /// What a task of this weight counts for when CPUs are compared.
+    fn load(&self, weight: Weight) -> Weight {
+        weight
+    }
+}
+
+/// A wrong answer from [`Rule::pick`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum PolicyFault {
+    /// It picked no task, though one is waiting.
+    PickedNothing,
+    /// It picked a task that is not waiting.
+    PickedNotRunnable(TaskId),
+}
+
+impl core::fmt::Display for PolicyFault {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        match self {
+            Self::PickedNothing => f.write_str("picked no task, though one is waiting"),
+            Self::PickedNotRunnable(task) => write!(f, "picked task {}, which is not runnable", task.0),
+        }
+    }
+}
+
+/// A way to schedule, known by name.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Policy {
+    /// What users call it.
+    pub name: &'static str,
+    /// What it is, in a line.
+    pub summary: &'static str,
+    /// Its preset.
+    pub config: Config,
+    /// How each CPU chooses among its own tasks.
+    pub rule: &'static dyn Rule,
+}
 
 /// The tasks of one CPU.
 ///
@@ -84,6 +157,32 @@ impl RunQueue {
         }
     }
 
+    /// Makes room for `tasks` tasks, so that nothing allocates while there are no more than that.
+    pub fn reserve(&mut self, tasks: usize) {
+        self.entities.reserve(tasks.saturating_sub(self.entities.len()));
+        self.free.reserve(tasks.saturating_sub(self.free.len()));
+        for timeline in [&mut self.waiters, &mut self.wakees, &mut self.debtors] {
+            timeline.reserve(tasks);
+        }
+    }
+
+    /// Changes the limit on the lag that a task carries.
+    pub fn set_longest_slice(&mut self, longest_slice: Nanos) {
+        self.limit = service(longest_slice);
+    }
+
+    /// The task in `slot`.
+    #[inline]
+    pub fn entity(&self, slot: Slot) -> &Entity {
+        &self.entities[slot.index()]
+    }
+
+    /// The first waiter.
+    #[inline]
+    pub fn first(&self) -> Option<&Entity> {
+        self.waiters.first().map(|slot| self.entity(slot))
+    }
+
     /// Accounts for `time` in which the runner had the CPU.
     #[inline]
     pub fn charge(&mut self, time: Nanos) {
@@ -97,7 +196,7 @@ impl RunQueue {
             runner.left -= time;
         }
         self.ran += time;
-        self.fluid.pour(service(time));
+        self.fluid.distribute(service(time));
         self.release_debtors();
     }
 
@@ -135,9 +234,9 @@ impl RunQueue {
         if runner.left == Nanos::ZERO {
             runner.request(runner.slice);
         }
-        self.draw_ticket(slot);
+        self.take_ticket(slot);
         // Of two tasks that are owed exactly nothing, the one that has just run must not be eligible first.
-        self.line_up(slot, State::Waiting, 1);
+        self.link(slot, State::Waiting, 1);
     }
 
     /// The waiter that the rule picks. If it picks wrongly, `on_fault` is told, and the first waiter is chosen.
@@ -154,27 +253,27 @@ impl RunQueue {
 
     #[inline]
     pub(crate) fn start(&mut self, slot: Slot) {
-        self.step_out(slot, State::Running);
+        self.unlink(slot, State::Running);
         (self.runner, self.ran) = (Some(slot), Nanos::ZERO);
     }
 
     /// Lets a waiter use the runner's turn, at the runner's expense.
     pub(crate) fn lend(&mut self, slot: Slot) {
         self.end_loan();
-        self.step_out(slot, State::Borrowing);
+        self.unlink(slot, State::Borrowing);
         self.borrower = Some(slot);
     }
 
     #[inline]
     pub(crate) fn end_loan(&mut self) {
         if let Some(slot) = self.borrower.take() {
-            self.line_up(slot, State::Waiting, 0);
+            self.link(slot, State::Waiting, 0);
         }
     }
 
     /// Makes later tickets no earlier than `now`, so that those of different queues can be compared.
     #[inline]
-    pub(crate) fn date_tickets(&mut self, now: Nanos) {
+    pub(crate) fn sync_tickets(&mut self, now: Nanos) {
         let now = VirtualTime::from_nanos(now);
         if self.ticket.is_before(now) {
             self.ticket = now;
@@ -187,19 +286,33 @@ impl RunQueue {
         core::mem::take(&mut self.acted)
     }
 
+    /// Lets go of sleepers whose debt is repaid. What they have overpaid goes back to the others, which
+    /// gives the same virtual time as if each had left at the very instant.
+    #[inline]
+    fn release_debtors(&mut self) {
+        while let Some(slot) = self.debtors.first()
+            && (self.runnable == 0 || !self.fluid.now().is_before(self.entity(slot).key))
+        {
+            self.unlink(slot, State::Asleep);
+            let entity = &mut self.entities[slot.index()];
+            self.fluid.leave(entity.vruntime, entity.weight);
+            entity.carried = 0;
+        }
+    }
+
     fn note(&mut self, mechanism: Mechanism) {
         self.acted = self.acted.with(mechanism, true);
     }
 
     #[inline]
-    fn draw_ticket(&mut self, slot: Slot) {
+    fn take_ticket(&mut self, slot: Slot) {
         self.ticket = self.ticket.plus(1);
         self.entities[slot.index()].ticket = self.ticket;
     }
 
     /// Enters a member in the timelines of `state`; it is eligible `handicap` after its virtual runtime.
     #[inline]
-    fn line_up(&mut self, slot: Slot, state: State, handicap: i64) {
+    fn link(&mut self, slot: Slot, state: State, handicap: i64) {
         let entity = &mut self.entities[slot.index()];
         entity.state = state;
         match state {
@@ -215,13 +328,13 @@ impl RunQueue {
                 entity.key = entity.vruntime().plus(-(fluid::NEGLIGIBLE as i64 / entity.weight.raw() as i64));
                 self.debtors.insert(entity.key, entity.key, slot);
             }
-            State::Asleep | State::Running | State::Borrowing => {}
+            State::Removed | State::Asleep | State::Running | State::Borrowing => {}
         }
     }
 
     /// Takes a task out of its timelines and into `state`, which has none. Returns the state that it had.
     #[inline]
-    fn step_out(&mut self, slot: Slot, state: State) -> State {
+    fn unlink(&mut self, slot: Slot, state: State) -> State {
         let entity = &mut self.entities[slot.index()];
         match entity.state {
             State::Woken => {
@@ -230,7 +343,7 @@ impl RunQueue {
             }
             State::Waiting => self.waiters.remove(entity.key, slot),
             State::Indebted => self.debtors.remove(entity.key, slot),
-            State::Asleep | State::Running | State::Borrowing => {}
+            State::Removed | State::Asleep | State::Running | State::Borrowing => {}
         }
         core::mem::replace(&mut entity.state, state)
     }

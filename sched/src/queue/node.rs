@@ -6,7 +6,7 @@
 use super::Slot;
 use crate::VirtualTime;
 
-const FANOUT: usize = 64;
+pub(super) const FANOUT: usize = 64;
 
 /// In a leaf, one task. In an inner node, the summary of `child`.
 #[derive(Clone, Copy, Default)]

@@ -9,7 +9,7 @@
 use alloc::vec::Vec;
 
 use super::Slot;
-use super::node::{Entry, Node};
+use super::node::{Entry, FANOUT, Node};
 use crate::VirtualTime;
 
 /// Slots in the order of their keys, and then of themselves.
@@ -20,9 +20,40 @@ pub(super) struct Timeline {
     root: u32,
     /// The number of levels; 0 until the first insertion.
     height: u32,
+    /// After `reserve`: the most nodes that may be in use, and room for every entry during a rebuild.
+    node_limit: Option<usize>,
+    scratch: Vec<Entry>,
 }
 
 impl Timeline {
+    /// Makes room for `tasks` entries. Nodes are never merged, so many can be nearly empty, and the tree is rebuilt
+    /// if they run out. A rebuilt tree's nodes are half full, and take about half of this room.
+    pub fn reserve(&mut self, tasks: usize) {
+        let nodes = if tasks <= FANOUT { 1 } else { 4 * tasks / FANOUT + 8 };
+        self.nodes.reserve_exact(nodes.saturating_sub(self.nodes.len()));
+        if nodes > 1 {
+            self.free.reserve(nodes);
+            self.scratch.reserve(tasks);
+            self.node_limit = Some(nodes);
+        }
+    }
+
+    #[cold]
+    fn rebuild(&mut self) {
+        let mut entries = core::mem::take(&mut self.scratch);
+        entries.extend(self.entries());
+        self.nodes.clear();
+        self.free.clear();
+        (self.root, self.height) = (0, 0);
+        let limit = self.node_limit.take();
+        for entry in entries.drain(..) {
+            self.insert(entry.key, entry.mark, entry.slot);
+        }
+        // If it has outgrown its reservation, it grows as usual from now on.
+        self.node_limit = limit.filter(|&limit| self.nodes.len() <= limit * 3 / 4);
+        self.scratch = entries;
+    }
+
     #[inline]
     pub fn insert(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
         match self.nodes.get_mut(self.root as usize) {
@@ -32,6 +63,11 @@ impl Timeline {
     }
 
     fn insert_among_others(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
+        // An insertion may split a node on every level, and add a root.
+        let needed = self.nodes.len() - self.free.len() + self.height as usize + 1;
+        if self.node_limit.is_some_and(|limit| needed > limit) {
+            self.rebuild();
+        }
         if self.height == 0 {
             (self.root, self.height) = (self.allocate(), 1);
         }
@@ -77,16 +113,22 @@ impl Timeline {
         search(now).or_else(|| search(root.summary(self.root).mark)).map(|entry| entry.slot)
     }
 
-    /// Every slot in order. Each leaf costs one descent, and nothing is allocated.
+    /// Every slot in order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Slot> + '_ {
+        self.entries().map(|entry| entry.slot)
+    }
+
+    /// Each leaf costs one descent, and nothing is allocated.
+    #[inline]
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
         let root = self.nodes.get(self.root as usize).map_or(&[][..], Node::entries);
         let (mut leaf, mut next) = if self.height > 1 { (&[][..], root.first()) } else { (root, None) };
         core::iter::from_fn(move || {
             if leaf.is_empty() {
                 (leaf, next) = self.leaf_of(next?);
             }
-            leaf.split_off_first().map(|entry| entry.slot)
+            leaf.split_off_first()
         })
     }
 

@@ -5,12 +5,6 @@ use super::{Entity, RunQueue, Slot, State};
 use crate::{Lag, Nanos, VirtualTime};
 
 impl RunQueue {
-    /// The task in `slot`.
-    #[inline]
-    pub fn entity(&self, slot: Slot) -> &Entity {
-        &self.entities[slot.index()]
-    }
-
     /// The task whose turn it is.
     #[inline]
     pub fn runner(&self) -> Option<&Entity> {
@@ -34,12 +28,6 @@ impl RunQueue {
         self.waiters.iter().map(|slot| self.entity(slot))
     }
 
-    /// The first waiter.
-    #[inline]
-    pub fn first(&self) -> Option<&Entity> {
-        self.waiters.first().map(|slot| self.entity(slot))
-    }
-
     /// The first waiter that is not ahead of its share, in O(log n). If only the runner is behind, it is
     /// the waiter that will be eligible next.
     #[inline]
@@ -56,7 +44,7 @@ impl RunQueue {
     /// What the task in `slot` is owed, or carries while it sleeps.
     pub fn lag(&self, slot: Slot) -> Lag {
         let entity = self.entity(slot);
-        to_lag(if entity.state == State::Asleep { entity.carried } else { self.exact_lag(entity) })
+        to_lag(if entity.is_member() { self.exact_lag(entity) } else { entity.carried })
     }
 
     /// The part of `time` that is `task`'s by weight.
@@ -73,7 +61,7 @@ impl RunQueue {
 
     /// Panics unless the queue's sums and timelines agree with a plain scan of its tasks. For tests.
     pub fn check_invariants(&self) {
-        let members = || self.entities.iter().filter(|entity| entity.state != State::Asleep);
+        let members = || self.entities.iter().filter(|entity| entity.is_member());
         let lags: Service = members().map(|entity| self.exact_lag(entity)).sum();
         assert_eq!(lags, self.fluid.residue(), "lags sum to zero");
         assert_eq!(members().map(|entity| entity.weight.raw()).sum::<u64>(), self.fluid.weight());

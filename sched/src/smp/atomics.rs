@@ -2,7 +2,13 @@
 //! Mere hints use `core`'s own.
 
 #[cfg(not(loom))]
-pub(super) use core::sync::atomic::{AtomicU8, AtomicU64, fence};
+pub(super) use core::{
+    hint::spin_loop,
+    sync::atomic::{AtomicU8, AtomicU64, fence},
+};
 
 #[cfg(loom)]
-pub(super) use loom::sync::atomic::{AtomicU8, AtomicU64, fence};
+pub(super) use loom::{
+    hint::spin_loop,
+    sync::atomic::{AtomicU8, AtomicU64, fence},
+};

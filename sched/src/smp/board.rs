@@ -1,6 +1,6 @@
 //! What each CPU tells the others, to be read without a lock.
 //!
-//! `idle` and `crowded` keep any CPU from idling while a task waits. A CPU sets its own bit in one, and
+//! `idle` and `overloaded` keep any CPU from idling while a task waits. A CPU sets its own bit in one, and
 //! then reads the other; with a fence between, of two that race at least one sees the other's bit.
 //! Everything else here is a hint, and may be stale.
 
@@ -14,9 +14,9 @@ use crate::cpuset::locate;
 use crate::{CpuId, CpuSet};
 
 /// A set of CPUs that all of them may change.
-pub(super) struct Flags(Vec<atomics::AtomicU64>);
+pub(super) struct AtomicCpuSet(Vec<atomics::AtomicU64>);
 
-impl Flags {
+impl AtomicCpuSet {
     fn new(cpus: usize) -> Self {
         Self((0..cpus.div_ceil(64)).map(|_| atomics::AtomicU64::new(0)).collect())
     }
@@ -43,7 +43,7 @@ impl Flags {
         self.0.iter().any(|word| word.load(Relaxed) != 0)
     }
 
-    /// Offers `take` each flagged CPU that is in both sets, from `start` upwards and round, until it takes one.
+    /// Offers `take` each flagged CPU that is in both sets, from `start` upwards, wrapping around, until it takes one.
     #[inline]
     pub fn find(
         &self,
@@ -51,14 +51,16 @@ impl Flags {
         start: CpuId,
         mut take: impl FnMut(CpuId) -> bool,
     ) -> Option<CpuId> {
-        sets[0].round(start, |word| sets[1].word(word) & self.0[word].load(Relaxed)).find(|&cpu| take(cpu))
+        sets[0]
+            .iter_from(start, |word| sets[1].word(word) & self.0[word].load(Relaxed))
+            .find(|&cpu| take(cpu))
     }
 }
 
-/// One queue, in a cache line of its own.
+/// What other CPUs may read of one queue, in a cache line of its own.
 #[derive(Default)]
 #[repr(align(64))]
-pub(super) struct Gauge {
+pub(super) struct QueueHints {
     /// The weight of its runnable tasks.
     pub load: AtomicU64,
     /// The groups with a runnable task there, one bit for each number modulo 64.
@@ -69,21 +71,21 @@ pub(super) struct Gauge {
 
 pub(super) struct Board {
     /// Idle, and claimed by nobody. Whoever clears a bit must bring that CPU a task.
-    pub idle: Flags,
+    pub idle: AtomicCpuSet,
     /// Idle, as is every thread of its core. Not kept on a machine without such threads.
-    pub idle_cores: Flags,
+    pub idle_cores: AtomicCpuSet,
     /// Running a task that only polls, and will sleep when another comes.
-    pub polling: Flags,
+    pub polling: AtomicCpuSet,
     /// Has a waiter that could run elsewhere.
-    pub crowded: Flags,
-    pub gauges: Vec<Gauge>,
+    pub overloaded: AtomicCpuSet,
+    pub queues: Vec<QueueHints>,
 }
 
 impl Board {
     pub fn new(cpus: usize) -> Self {
-        let flags = || Flags::new(cpus);
-        let gauges = (0..cpus).map(|_| Gauge::default()).collect();
-        Self { idle: flags(), idle_cores: flags(), polling: flags(), crowded: flags(), gauges }
+        let flags = || AtomicCpuSet::new(cpus);
+        let queues = (0..cpus).map(|_| QueueHints::default()).collect();
+        Self { idle: flags(), idle_cores: flags(), polling: flags(), overloaded: flags(), queues }
     }
 
     /// Returns whether this call changed it: clearing the flag is how an idle CPU is claimed.

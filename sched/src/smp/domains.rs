@@ -5,13 +5,6 @@ use alloc::vec::Vec;
 
 use crate::{CpuId, CpuSet, Distance, Topology};
 
-/// The CPUs that a task may use.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Mask {
-    pub cpus: CpuSet,
-    pub pinned: bool,
-}
-
 pub(super) struct Domains {
     pub all: CpuSet,
     /// Whether any core has more than one thread.
@@ -64,12 +57,5 @@ impl Domains {
     #[inline]
     pub fn share_cache(&self, a: CpuId, b: CpuId) -> bool {
         self.rings(a)[0].contains(b)
-    }
-
-    /// Those of `wanted` that exist. A wish for none that does is no restriction.
-    pub fn mask(&self, wanted: Option<&CpuSet>) -> Mask {
-        let cpus = wanted.map(|set| set.iter().filter(|&cpu| self.all.contains(cpu)).collect::<CpuSet>());
-        let cpus = cpus.filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| self.all.clone());
-        Mask { pinned: cpus.len() == 1, cpus }
     }
 }

@@ -139,8 +139,7 @@ impl Vcpu {
     /// that a longer poll would have caught, and halves after one that no poll would have.
     async fn halt(&mut self, until: Nanos) {
         let (task, config) = (&self.task, self.task.config());
-        // Polling would use up a quota.
-        let polls = config.switches.on(Mechanism::HaltPolling) && !self.vm.has_quota;
+        let polls = config.switches.on(Mechanism::HaltPolling);
         let (began, mut slept, mut waited) = (task.now(), false, false);
         while !self.must_enter(until) {
             slept |= task

@@ -18,7 +18,6 @@ pub(crate) struct Vm {
     pub vcpus: Vec<TaskId>,
     /// For each vCPU, whether it is waiting for a host CPU. The guest's page says so too, but is the guest's.
     pub preempted: Vec<AtomicBool>,
-    pub has_quota: bool,
     /// Whether the run still waits for its threads to end.
     awaited: AtomicBool,
     stopped: AtomicBool,
@@ -35,7 +34,6 @@ impl Vm {
             window,
             preempted: vcpus.iter().map(|_| AtomicBool::new(true)).collect(),
             vcpus,
-            has_quota: vm.group.quota.is_some(),
             awaited: AtomicBool::new(vm.guest.kernel.finite_threads() > 0),
             stopped: AtomicBool::new(false),
         })

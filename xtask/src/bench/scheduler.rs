@@ -65,6 +65,18 @@ pub fn sim(sh: &Shell) -> Result {
         ratio(&format!("{name}: a switch at ten times the size"), rates[0] / rates[1], Goal::AtMost(2.0));
     }
 
+    let overlapping = |cpus: usize| {
+        let (lagvisor, path) = (&lagvisor, scenario.with_file_name(format!("overlapping-{cpus}.toml")));
+        contender(&format!("{cpus} CPUs"), move || {
+            fs::write(&path, overlapping_masks(cpus))?;
+            let start = Instant::now();
+            Report::of(&lagvisor.command("--platform sim --duration 1s").arg(&path))?;
+            Ok(start.elapsed().as_secs_f64() * 1e3)
+        })
+    };
+    let times = interleave("A second of hogs with overlapping masks", "ms", &[256, 2048].map(overlapping))?;
+    ratio("eight times the size", times[1] / times[0], Goal::AtMost(16.0));
+
     let peak = || {
         let mut child = Command::from(command(10_000, "8x64x2", "200ms")).stdout(Stdio::null()).spawn()?;
         let (id, mut peak) = (child.id().to_string(), 0);
@@ -78,4 +90,16 @@ pub fn sim(sh: &Shell) -> Result {
     let peak = interleave("Its peak memory", "MiB", &[contender("10,000 threads on 1,024 CPUs", peak)])?;
     ratio("to 512 MiB", peak[0] / 512.0, Goal::AtMost(1.0));
     Ok(())
+}
+
+/// Three hogs for every two CPUs, of nice 0 to 2, each allowed on four adjacent CPUs.
+fn overlapping_masks(cpus: usize) -> String {
+    let hog = |index: usize| {
+        let (first, nice) = ((index * 2 / 3).min(cpus - 4), index % 3);
+        format!(
+            "[[thread]]\nname = 't{index}'\nnice = {nice}\ncpus = '{first}-{}'\nsteps = ['run forever']\n",
+            first + 3
+        )
+    };
+    format!("host.topology = {cpus}\n{}", (0..cpus * 3 / 2).map(hog).collect::<String>())
 }

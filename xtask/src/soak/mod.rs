@@ -15,7 +15,7 @@ use crate::job::Job;
 use crate::{dist, kvm, lagvisor, tools};
 
 pub const SOAKS: &[Job] = &[
-    Job::new("trials", "10,000 random scenarios in the simulator", trials),
+    Job::new("trials", "100,000 random scenarios in the simulator", trials),
     Job::new("boots", "200 boots of each architecture, on an overloaded machine", boots),
     Job::new("x86_64", "10 minutes of streaming under QEMU", |sh| stream::on_qemu(sh, Arch::X86_64)),
     Job::new("s390x", "10 minutes of streaming under QEMU", |sh| stream::on_qemu(sh, Arch::S390x)),
@@ -28,7 +28,7 @@ pub const SOAKS: &[Job] = &[
 /// New scenarios each time. One that breaks a promise is shrunk, and written to a file.
 fn trials(sh: &Shell) -> Result {
     let (lagvisor, seed) = (lagvisor::build(sh)?, SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
-    Ok(cmd!(sh, "{lagvisor} check --promises --trials 10000 --seed").arg(seed.to_string()).run()?)
+    Ok(cmd!(sh, "{lagvisor} check --promises --trials 100000 --seed").arg(seed.to_string()).run()?)
 }
 
 fn boots(sh: &Shell) -> Result {

@@ -259,7 +259,7 @@ impl<E: Endpoint> Thread<E> {
             Step::Barrier(barrier) => objects.meet(task, barrier).await,
             Step::Weight(weight) => task.set_weight(weight),
             Step::Cpus(ref cpus) => {
-                task.set_cpus(cpus);
+                task.set_cpus(cpus).expect("a plan names only CPUs that exist");
                 task.pause().await;
             }
             _ if deadline == Nanos::MAX => self.endpoint.step(step).await?,

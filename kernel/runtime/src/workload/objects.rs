@@ -224,7 +224,7 @@ impl Objects {
     fn release(&self, task: &Task, gate: &Mutex<Gate>, mutex: Option<MutexId>, more: u64) -> bool {
         let mut gate = gate.lock();
         let ready = |&(other, manner): &(TaskId, Manner)| {
-            manner == Manner::Asleep || matches!(task.whereabouts(other), Some((_, Presence::Running)))
+            manner == Manner::Asleep || matches!(task.running_on(other), Some((_, Presence::Running)))
         };
         let heir = gate.waiters.iter().position(ready).and_then(|index| gate.waiters.remove(index));
         let Some((heir, _)) = heir else {
@@ -250,7 +250,7 @@ impl Objects {
     async fn help_holder(&self, task: &Task, mutex: MutexId) -> bool {
         let (switches, holder) =
             (task.config().switches, TaskId(self.mutexes[mutex.0 as usize].1.load(Relaxed)));
-        match (holder.0 != NONE).then(|| task.whereabouts(holder)) {
+        match (holder.0 != NONE).then(|| task.running_on(holder)) {
             Some(None) if switches.on(Mechanism::HandOff) => _ = task.yield_to(holder).await,
             Some(Some((vcpu, Presence::Preempted))) if switches.on(Mechanism::SpinYield) => {
                 task.acted(Mechanism::SpinYield);

@@ -1,17 +1,17 @@
-//! The promises by name, and the worst breach of each by each task.
+//! The promises by name, the ways to break them, and the worst breach of each kind by each task or VM.
 
 use std::collections::BTreeMap;
 
 use lagvisor_abi::{KernelPlan, VmPlan};
-use lagvisor_base::units::time;
+use lagvisor_base::units::{count, time};
 use lagvisor_report::Violation;
 use lagvisor_sched::Mechanism::*;
 use lagvisor_sched::{CpuId, Nanos, Switches};
 
-use super::ROUNDING;
-
 /// The most breaches of one promise that are reported for one kernel.
 const REPORTED: usize = 8;
+/// What is allowed for rounding in a time, in nanoseconds.
+const ROUNDING: f64 = 100.0;
 
 /// The promises that one run can check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,11 +20,12 @@ pub enum Promise {
     BoundedWait,
     NoWaste,
     MachineWideFairness,
+    NoThrashing,
 }
 
 impl Promise {
-    pub const ALL: [Self; 4] =
-        [Self::BoundedLag, Self::BoundedWait, Self::NoWaste, Self::MachineWideFairness];
+    pub const ALL: [Self; 5] =
+        [Self::BoundedLag, Self::BoundedWait, Self::NoWaste, Self::MachineWideFairness, Self::NoThrashing];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -32,6 +33,7 @@ impl Promise {
             Self::BoundedWait => "bounded wait",
             Self::NoWaste => "no waste",
             Self::MachineWideFairness => "fair across the machine",
+            Self::NoThrashing => "no thrashing",
         }
     }
 
@@ -40,8 +42,9 @@ impl Promise {
         match self {
             Self::BoundedLag => "a task stays within about a slice of its share of its CPU",
             Self::BoundedWait => "a task waits no longer than the slices and weights on its CPU explain",
-            Self::NoWaste => "no CPU idles while a task that may use it waits",
+            Self::NoWaste => "no CPU idles while a task that it could help waits",
             Self::MachineWideFairness => "busy tasks and VMs stay close to their share of all CPUs",
+            Self::NoThrashing => "tasks switch and migrate no more often than they give cause to",
         }
     }
 
@@ -50,55 +53,161 @@ impl Promise {
         let all = |needed: &[_]| needed.iter().all(|&mechanism| switches.on(mechanism));
         match self {
             Self::BoundedLag | Self::BoundedWait => all(&[LagPlacement, LagClamp, SleepDebt, Tickless]),
-            Self::NoWaste => all(&[IdleSearch, WideSearch, IdleClaim, Pull, Push]),
+            Self::NoWaste => all(&[IdleSearch, WideSearch, IdleClaim, Pull, Push, Rotation]),
             Self::MachineWideFairness => {
                 Self::BoundedLag.is_made_by(switches)
                     && Self::NoWaste.is_made_by(switches)
-                    && all(&[VmShares, Rotation, CatchUp])
+                    && all(&[VmShares, CatchUp])
                     && !switches.on(GlobalQueue)
             }
+            Self::NoThrashing => all(&[MinTurn]) && !switches.on(GlobalQueue),
         }
     }
 }
 
-/// Who was wronged, by index.
+/// What went beyond its bound. The figures are in nanoseconds, unless a variant says otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    /// A task's lag on its queue.
+    Lag,
+    /// The factor by which a task's weight on its queue was above (positive) or below the user's.
+    Weight,
+    /// One wait.
+    Wait,
+    /// How long a CPU idled beside a waiter that may use it.
+    IdleCpu,
+    /// How long a CPU idled while a chain of moves could have run a waiter.
+    IdleChain,
+    /// How far a task or a VM was behind (positive) or ahead of its max-min share.
+    Share,
+    /// How far a task was behind the tasks with the same mask.
+    PeerShare,
+    /// What a VM used in one period.
+    OverQuota,
+    /// What was left of a VM's quota when it was throttled.
+    EarlyThrottle,
+    /// How long a task stayed throttled in a new period.
+    LateRelease,
+    /// The number of switches in an interval.
+    Switches,
+    /// The number of migrations in an interval that gained nothing.
+    Migrations,
+}
+
+impl Kind {
+    fn promise(self) -> Promise {
+        match self {
+            Self::Lag | Self::Weight => Promise::BoundedLag,
+            Self::Wait => Promise::BoundedWait,
+            Self::IdleCpu | Self::IdleChain => Promise::NoWaste,
+            Self::Share | Self::PeerShare | Self::OverQuota | Self::EarlyThrottle | Self::LateRelease => {
+                Promise::MachineWideFairness
+            }
+            Self::Switches | Self::Migrations => Promise::NoThrashing,
+        }
+    }
+
+    fn is_time(self) -> bool {
+        !matches!(self, Self::Weight | Self::Switches | Self::Migrations)
+    }
+}
+
+/// Whom a breach concerns, by index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Party {
     Task(usize),
     Vm(usize),
 }
 
-/// A figure beyond its bound. Both are in nanoseconds, and have the same sign.
+/// A figure and its bound, which is positive and limits the figure's size.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Breach {
+    pub kind: Kind,
     pub at: Nanos,
-    pub cpu: Option<CpuId>,
     pub value: f64,
     pub bound: f64,
-    /// How much the bound grows for each nanosecond that decisions came late.
-    pub leeway: f64,
+    /// How much the bound on a time grows for each nanosecond that decisions came late.
+    pub per_lateness: f64,
+    /// The CPU that idled.
+    pub cpu: CpuId,
+    /// The length of the interval in which switches or migrations were counted.
+    pub interval: Nanos,
 }
 
 impl Breach {
+    #[inline]
+    pub fn new(kind: Kind, at: Nanos, value: f64, bound: f64) -> Self {
+        Self { kind, at, value, bound, per_lateness: 1.0, cpu: CpuId(0), interval: Nanos::ZERO }
+    }
+
+    /// How far the figure is beyond its bound. For a time, this is the lateness that would explain it.
     fn excess(&self) -> f64 {
-        (self.value.abs() - self.bound.abs()) / self.leeway
+        (self.value.abs() - self.bound) / self.per_lateness
+    }
+
+    /// What the task or VM did or suffered, and the bound.
+    fn describe(&self) -> (String, String) {
+        let [value, bound] = [self.value.abs(), self.bound].map(|nanos| time(Nanos(nanos as u64)));
+        let (side, cpu) = (if self.value > 0.0 { "behind" } else { "ahead of" }, self.cpu.0);
+        let what = match self.kind {
+            Kind::Lag => format!("was {value} {side} its share of its CPU"),
+            Kind::Wait => format!("waited for {value}"),
+            Kind::IdleCpu => format!("waited for {value} while CPU {cpu} idled"),
+            Kind::IdleChain => {
+                format!("or another waited for {value} while moves could have used idle CPU {cpu}")
+            }
+            Kind::Share => format!("was {value} {side} its share of the machine"),
+            Kind::PeerShare => format!("was {value} behind the tasks that may use the same CPUs"),
+            Kind::OverQuota => format!("used {value} in one period of its quota"),
+            Kind::EarlyThrottle => format!("was throttled with {value} of its quota left"),
+            Kind::LateRelease => format!("stayed throttled for {value} of a new period"),
+            Kind::Weight => {
+                let how = if self.value > 0.0 { "multiplied" } else { "divided" };
+                return (
+                    format!("had its weight {how} by {:.2}", self.value.abs()),
+                    format!("{:.0}", self.bound),
+                );
+            }
+            Kind::Switches | Kind::Migrations => {
+                let noun = if self.kind == Kind::Switches { "switches" } else { "needless migrations" };
+                let (number, interval) = (count(self.value as u64), time(self.interval));
+                return (format!("had the last of {number} {noun} in {interval}"), count(self.bound as u64));
+            }
+        };
+        (what, bound)
     }
 }
 
-pub(super) struct Breaches(BTreeMap<(Promise, Party), Breach>, Nanos);
+pub(super) struct Breaches {
+    worst: BTreeMap<(Kind, Party), Breach>,
+    from: Nanos,
+}
 
 impl Breaches {
     /// Nothing before `from` is judged.
-    pub fn from(from: Nanos) -> Self {
-        Self(BTreeMap::new(), from)
+    pub fn new(from: Nanos) -> Self {
+        Self { worst: BTreeMap::new(), from }
     }
 
-    /// Notes `breach`, if it is one.
+    /// Notes `breach`, if its figure is beyond its bound.
     #[inline]
-    pub fn test(&mut self, promise: Promise, party: Party, breach: Breach) {
-        if breach.value.abs() > breach.bound.abs() + ROUNDING && breach.at >= self.1 {
-            let worst = self.0.entry((promise, party)).or_insert(breach);
-            *worst = if breach.excess() > worst.excess() { breach } else { *worst };
+    pub fn test(&mut self, party: Party, breach: Breach) {
+        let rounding = match breach.kind {
+            // The scheduler makes no change to a weight of under 1/128.
+            Kind::Weight => breach.bound / 100.0,
+            Kind::Switches | Kind::Migrations => 0.0,
+            _ => ROUNDING,
+        };
+        if breach.value.abs() > breach.bound + rounding && breach.at >= self.from {
+            self.note(party, breach);
+        }
+    }
+
+    #[cold]
+    fn note(&mut self, party: Party, breach: Breach) {
+        let worst = self.worst.entry((breach.kind, party)).or_insert(breach);
+        if breach.excess() > worst.excess() {
+            *worst = breach;
         }
     }
 
@@ -110,39 +219,43 @@ impl Breaches {
         lateness: Nanos,
         binding: impl Fn(Promise) -> bool,
     ) -> Vec<Violation> {
-        let lateness = lateness.0 as f64;
-        let mut breaches: Vec<_> =
-            self.0.into_iter().filter(|(_, breach)| breach.excess() > lateness).collect();
+        let mut breaches = Vec::new();
+        for ((kind, party), mut breach) in self.worst {
+            if kind.is_time() {
+                breach.bound += lateness.0 as f64 * breach.per_lateness;
+            }
+            if breach.excess() > 0.0 {
+                breaches.push((party, breach));
+            }
+        }
         breaches.sort_by(|(_, a), (_, b)| b.excess().total_cmp(&a.excess()));
-        let violation = |&((promise, party), breach): &((Promise, Party), Breach)| {
+
+        let violation = |&(party, breach): &(Party, Breach)| {
             let task = match party {
                 Party::Task(task) => plan.tasks[task].name.clone(),
                 Party::Vm(vm) => vms[vm].name.clone(),
             };
-            let bound = breach.bound + (lateness * breach.leeway).copysign(breach.value);
-            let [value, limit] = [breach.value, bound].map(|nanos| time(Nanos(nanos.abs() as u64)));
-            let side = if breach.value > 0.0 { "behind" } else { "ahead of" };
-            let what = match (promise, breach.cpu) {
-                (Promise::BoundedLag, _) => format!("was {value} {side} its share of its CPU"),
-                (Promise::NoWaste, Some(cpu)) => format!("waited for {value} while CPU {} idled", cpu.0),
-                (Promise::MachineWideFairness, _) => format!("was {value} {side} its share of the machine"),
-                _ => format!("waited for {value}"),
+            let (promise, (what, bound)) = (breach.kind.promise(), breach.describe());
+            let (value_ns, bound_ns) = if breach.kind.is_time() {
+                (breach.value as i64, breach.bound.copysign(breach.value) as i64)
+            } else {
+                (breach.interval.0 as i64, 0)
             };
             Violation {
                 text: format!(
-                    "{}: at {}, {task} {what}; the bound is {limit}",
+                    "{}: at {}, {task} {what}; the bound is {bound}",
                     promise.name(),
                     time(breach.at)
                 ),
                 promise: promise.name().into(),
                 task,
                 at_ns: breach.at,
-                value_ns: breach.value as i64,
-                bound_ns: bound as i64,
+                value_ns,
+                bound_ns,
                 binding: binding(promise),
             }
         };
-        let of = |promise| breaches.iter().filter(move |((broken, _), _)| *broken == promise).take(REPORTED);
+        let of = |promise| breaches.iter().filter(move |(_, it)| it.kind.promise() == promise).take(REPORTED);
         Promise::ALL.into_iter().flat_map(of).map(violation).collect()
     }
 }

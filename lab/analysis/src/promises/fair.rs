@@ -1,144 +1,248 @@
-//! Promise 4: while the same tasks stay runnable, each stays within `100 ms + 2Q` of its weighted max-min
-//! share of the machine. A VM has the `2Q` once for each of its tasks, as each may lag on its own queue.
+//! Promise 4: a busy task stays within `100 ms + 2Q` of its weighted max-min share of what the others leave.
+//!
+//! Time is cut into windows. A task becomes busy once it has been runnable for a whole window, and stays so until
+//! it sleeps, yields, is throttled, or changes its weight or mask. This module measures what the busy tasks get
+//! in each window and what the others take; [`shares`](super::shares) judges that.
 
 use lagvisor_abi::Plan;
-use lagvisor_sched::{CpuId, CpuSet, Event, Nanos, TaskId, Weight};
+use lagvisor_sched::Nanos;
 
-use super::breach::{Breach, Breaches, Party, Promise};
-use super::max_min;
+use super::breach::Breaches;
+use super::fluid::Fluid;
+use super::shares::{BusyTask, Shares, Usage, Window};
+use super::state::{CpuState, State};
 
-const ALLOWED: Nanos = Nanos::millis(100);
-/// The time between two checks of one period.
-const EVERY: Nanos = Nanos::millis(50);
+const WINDOW: Nanos = Nanos::millis(50);
 
+#[derive(Clone, Copy, Default)]
 struct Task {
-    weight: f64,
-    cpus: CpuSet,
-    vm: Option<usize>,
-    runnable: bool,
-    /// Its service in the period of this number.
-    service: (u64, Nanos),
+    /// Since when it has been runnable with the same weight and mask, and has not yielded.
+    steady_since: Option<Nanos>,
+    /// Whether it is in the list of candidates.
+    is_candidate: bool,
+    /// While it is busy: its index among the busy tasks.
+    busy: Option<usize>,
+    /// While it is busy and on a queue: that CPU's totals when the task's usage was last brought up to date.
+    seen: Option<Totals>,
+    /// For a VM's task: the time that it had spent on queues when the window began.
+    time_queued: Nanos,
+}
+
+/// What has happened on a CPU in this window.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    /// The time that busy tasks paid for, in nanoseconds.
+    busy: f64,
+    /// The tasks that the balancer brought.
+    arrivals: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cpu {
+    totals: Totals,
+    /// The time that was neither idle nor paid for by a busy task, in nanoseconds.
+    taken: f64,
+    as_of: Nanos,
 }
 
 pub(super) struct Fair {
     tasks: Vec<Task>,
-    shares: Vec<f64>,
-    /// Who pays for each CPU, and since when.
-    payers: Vec<Option<(usize, Nanos)>>,
-    longest_slice: f64,
-    /// The present period: its number, its start, its next check, and its rates once they are needed.
-    period: u64,
+    cpus: Vec<Cpu>,
+    /// The tasks of each VM, and the CPU time of those that are not busy in this window.
+    vm_tasks: Vec<Vec<usize>>,
+    vm_sleeper_time: Vec<f64>,
+    /// Tasks that may become busy.
+    candidates: Vec<usize>,
+    /// The tasks that were busy when the window began, sorted by mask.
+    busy: Vec<BusyTask>,
     start: Nanos,
-    due: Nanos,
-    rates: Vec<(usize, f64)>,
+    end: Nanos,
+    shares: Shares,
 }
 
 impl Fair {
-    pub fn new(plan: &Plan, longest_slice: f64) -> Self {
-        let all = CpuSet::first(plan.host.topology.cpu_count());
-        let tasks = plan.host.tasks.iter().map(|task| Task {
-            weight: task.spec.weight.to_f64(),
-            cpus: task.spec.cpus.clone().unwrap_or_else(|| all.clone()),
-            vm: task.spec.group.map(|vm| vm.index()),
-            runnable: false,
-            service: (0, Nanos::ZERO),
-        });
+    pub fn new(plan: &Plan, kick: Nanos) -> Self {
+        let mut vm_tasks = vec![Vec::new(); plan.vms.len()];
+        for (index, task) in plan.host.tasks.iter().enumerate() {
+            if let Some(vm) = task.spec.group {
+                vm_tasks[vm.index()].push(index);
+            }
+        }
         Self {
-            tasks: tasks.collect(),
-            shares: plan.vms.iter().map(|vm| vm.group.shares.to_f64()).collect(),
-            payers: vec![None; all.len()],
-            longest_slice,
-            period: 0,
+            tasks: vec![Task::default(); plan.host.tasks.len()],
+            cpus: vec![Cpu::default(); plan.host.topology.cpu_count()],
+            vm_tasks,
+            vm_sleeper_time: vec![0.0; plan.vms.len()],
+            candidates: Vec::new(),
+            busy: Vec::new(),
             start: Nanos::ZERO,
-            due: ALLOWED,
-            rates: Vec::new(),
+            end: WINDOW,
+            shares: Shares::new(plan, kick),
+        }
+    }
+
+    /// Judges the windows that end by `at`.
+    #[inline]
+    pub fn advance(&mut self, at: Nanos, state: &State, fluid: &Fluid, breaches: &mut Breaches) {
+        while at >= self.end {
+            self.end_window(self.end, state, fluid, breaches);
+            self.begin_window(state, fluid);
+            // With no event and no candidate, all windows up to `at` are alike, and can be one.
+            let last = if self.candidates.is_empty() { at - WINDOW } else { self.start };
+            self.end = last.max(self.start).next_multiple(WINDOW);
         }
     }
 
     #[inline]
-    pub fn observe(&mut self, at: Nanos, cpu: CpuId, event: &Event, breaches: &mut Breaches) {
-        match *event {
-            Event::Wake { task, .. } | Event::Block { task, .. } => {
-                self.end_period(at, breaches);
-                self.tasks[task.index()].runnable = matches!(event, Event::Wake { .. });
-            }
-            // A task that yields does not want its share.
-            Event::Yield { .. } => self.end_period(at, breaches),
-            Event::Switch { next, donor, .. } => {
-                self.credit(cpu.index(), at);
-                self.payers[cpu.index()] = donor.or(next).map(|task| (task.index(), at));
-                if at >= self.due {
-                    self.check(at, breaches);
-                }
-            }
-            _ => {}
+    pub fn wake(&mut self, at: Nanos, index: usize) {
+        let task = &mut self.tasks[index];
+        task.steady_since.get_or_insert(at);
+        if task.busy.is_none() && !std::mem::replace(&mut task.is_candidate, true) {
+            self.candidates.push(index);
         }
     }
 
-    pub fn set_weight(&mut self, at: Nanos, task: TaskId, weight: Weight, breaches: &mut Breaches) {
-        self.end_period(at, breaches);
-        self.tasks[task.index()].weight = weight.to_f64();
+    #[inline]
+    pub fn block(&mut self, at: Nanos, task: usize, state: &State) {
+        self.tasks[task].steady_since = None;
+        if let Some(busy) = self.tasks[task].busy {
+            self.depart(at, task, state);
+            self.busy[busy].usage.left_after = Some((at - self.start).0 as f64);
+            self.tasks[task].busy = None;
+        }
     }
 
-    pub fn set_cpus(&mut self, at: Nanos, task: TaskId, cpus: &CpuSet, breaches: &mut Breaches) {
-        self.end_period(at, breaches);
-        self.tasks[task.index()].cpus.clone_from(cpus);
+    /// The task stays runnable, but must become busy anew.
+    pub fn restart(&mut self, at: Nanos, task: usize, state: &State) {
+        self.block(at, task, state);
+        self.wake(at, task);
     }
 
-    pub fn check(&mut self, at: Nanos, breaches: &mut Breaches) {
-        if at - self.start <= ALLOWED {
+    #[inline]
+    pub fn depart(&mut self, at: Nanos, task: usize, state: &State) {
+        if let Some(busy) = self.tasks[task].busy
+            && let Some(seen) = self.tasks[task].seen.take()
+        {
+            let cpu = state.tasks[task].cpu;
+            self.charge(at, cpu, state);
+            let (usage, totals) = (&mut self.busy[busy].usage, self.cpus[cpu].totals);
+            usage.offered += totals.busy - seen.busy;
+            usage.moves += totals.arrivals - seen.arrivals;
+        }
+    }
+
+    #[inline]
+    pub fn arrive(&mut self, at: Nanos, task: usize, cpu: usize, by_balancer: bool, state: &State) {
+        if self.tasks[task].busy.is_some() {
+            self.charge(at, cpu, state);
+            self.tasks[task].seen = Some(self.cpus[cpu].totals);
+        }
+        if by_balancer {
+            self.cpus[cpu].totals.arrivals += 1.0;
+        }
+    }
+
+    /// Counts the present turn on `cpu`, up to `at`.
+    #[inline]
+    pub fn charge(&mut self, at: Nanos, cpu: usize, state: &State) {
+        if !self.busy.is_empty() {
+            let since = self.cpus[cpu].as_of;
+            self.cpus[cpu].as_of = since.max(at);
+            self.count(cpu, (at - since).0 as f64, state);
+        }
+    }
+
+    /// Time that the machine's own host took is like a sleeper's.
+    pub fn stolen(&mut self, at: Nanos, cpu: usize, time: Nanos, state: &State) {
+        self.charge(at, cpu, state);
+        self.count(cpu, -(time.0 as f64), state);
+        self.cpus[cpu].taken += time.0 as f64;
+    }
+
+    #[inline]
+    fn count(&mut self, cpu: usize, time: f64, state: &State) {
+        let CpuState { runner: Some(runner), payer: Some(payer), .. } = state.cpus[cpu] else { return };
+        if let Some(busy) = self.tasks[payer].busy {
+            self.busy[busy].usage.service += time;
+            self.cpus[cpu].totals.busy += time;
+        } else {
+            self.cpus[cpu].taken += time;
+            if let Some(vm) = state.tasks[payer].vm {
+                self.vm_sleeper_time[vm] += time;
+            }
+        }
+        if runner != payer
+            && let Some(busy) = self.tasks[runner].busy
+        {
+            self.busy[busy].usage.borrowed += time;
+        }
+    }
+
+    /// Returns the CPU time that was judged, in nanoseconds.
+    pub fn finish(&mut self, end: Nanos, state: &State, fluid: &Fluid, breaches: &mut Breaches) -> f64 {
+        self.end_window(end, state, fluid, breaches);
+        self.shares.judged()
+    }
+
+    fn end_window(&mut self, end: Nanos, state: &State, fluid: &Fluid, breaches: &mut Breaches) {
+        if self.busy.is_empty() || end <= self.start {
             return;
         }
-        self.due = at + EVERY;
-        (0..self.payers.len()).for_each(|cpu| self.credit(cpu, at));
-        if self.rates.is_empty() {
-            self.rates = self.rates();
+        (0..self.busy.len()).for_each(|busy| self.depart(end, self.busy[busy].task, state));
+        (0..self.cpus.len()).for_each(|cpu| self.charge(end, cpu, state));
+        let length = (end - self.start).0 as f64;
+        let mut vm_queued_weight = vec![0.0; self.vm_tasks.len()];
+        for vm in self.busy_vms() {
+            for &task in &self.vm_tasks[vm] {
+                let queued = fluid.time_queued(task, end) - self.tasks[task].time_queued;
+                vm_queued_weight[vm] += state.tasks[task].weight * queued.0 as f64 / length;
+            }
         }
-        let mut test = |party, value: f64, tasks: f64| {
-            let bound = (ALLOWED.0 as f64 + 2.0 * self.longest_slice * tasks).copysign(value);
-            breaches.test(
-                Promise::MachineWideFairness,
-                party,
-                Breach { at, cpu: None, value, bound, leeway: 2.0 },
-            );
+        let window = Window {
+            end,
+            length,
+            capacities: self.cpus.iter().map(|cpu| (1.0 - cpu.taken / length).clamp(0.0, 1.0)).collect(),
+            vm_queued_weight,
+            vm_sleeper_time: &self.vm_sleeper_time,
         };
-        let mut vms = vec![(0.0, 0.0); self.shares.len()];
-        for &(index, rate) in &self.rates {
-            let Task { service: (period, service), vm, .. } = self.tasks[index];
-            let behind = rate * (at - self.start).0 as f64
-                - if period == self.period { service.0 as f64 } else { 0.0 };
-            test(Party::Task(index), behind, 1.0);
-            vm.into_iter().for_each(|vm| vms[vm] = (vms[vm].0 + behind, vms[vm].1 + 1.0));
+        self.shares.judge(&window, &mut self.busy, &state.masks, breaches);
+    }
+
+    fn begin_window(&mut self, state: &State, fluid: &Fluid) {
+        let (last_start, now) = (self.start, self.end);
+        self.start = now;
+        self.busy.retain(|busy| busy.usage.left_after.is_none());
+        self.candidates.retain(|&index| {
+            let task = &mut self.tasks[index];
+            task.is_candidate = task.steady_since.is_some_and(|since| since > last_start);
+            if task.steady_since.is_some() && !task.is_candidate {
+                self.busy.push(BusyTask::new(index, &state.tasks[index]));
+            }
+            task.is_candidate
+        });
+        if self.busy.is_empty() {
+            return;
         }
-        for (vm, (behind, tasks)) in vms.into_iter().enumerate().filter(|(_, (_, tasks))| *tasks > 1.0) {
-            test(Party::Vm(vm), behind, tasks);
+        self.busy.sort_by_key(|busy| busy.mask);
+        for (index, busy) in self.busy.iter_mut().enumerate() {
+            busy.usage = Usage::default();
+            let task = &mut self.tasks[busy.task];
+            (task.busy, task.seen) = (Some(index), Some(Totals::default()));
+        }
+        self.cpus.fill(Cpu { as_of: now, ..Cpu::default() });
+        self.vm_sleeper_time.fill(0.0);
+        for vm in self.busy_vms() {
+            for &task in &self.vm_tasks[vm] {
+                self.tasks[task].time_queued = fluid.time_queued(task, now);
+            }
         }
     }
 
-    #[inline]
-    fn end_period(&mut self, at: Nanos, breaches: &mut Breaches) {
-        self.check(at, breaches);
-        (self.period, self.start, self.due) = (self.period + 1, at, at + ALLOWED);
-        self.rates.clear();
-    }
-
-    #[inline]
-    fn credit(&mut self, cpu: usize, now: Nanos) {
-        if let Some((task, since)) = &mut self.payers[cpu] {
-            let (period, service) = self.tasks[*task].service;
-            let before = if period == self.period { service } else { Nanos::ZERO };
-            self.tasks[*task].service = (self.period, before + (now - (*since).max(self.start)));
-            *since = now.max(*since);
-        }
-    }
-
-    fn rates(&self) -> Vec<(usize, f64)> {
-        let runnable = || self.tasks.iter().enumerate().filter(|(_, task)| task.runnable);
-        let mut active = vec![0.0; self.shares.len()];
-        runnable().for_each(|(_, task)| task.vm.into_iter().for_each(|vm| active[vm] += task.weight));
-        let weight =
-            |task: &Task| task.vm.map_or(task.weight, |vm| self.shares[vm] * task.weight / active[vm]);
-        let claims: Vec<_> = runnable().map(|(_, task)| (weight(task), &task.cpus)).collect();
-        runnable().map(|(index, _)| index).zip(max_min::rates(&claims, self.payers.len())).collect()
+    /// The VMs that have a busy task.
+    fn busy_vms(&self) -> Vec<usize> {
+        let mut vms = Vec::from_iter(self.busy.iter().filter_map(|busy| busy.vm));
+        vms.sort_unstable();
+        vms.dedup();
+        vms
     }
 }

@@ -7,10 +7,12 @@
 //! `Q` is the longest slice. `N` is what the task has lost to offsets since its lag was last at least zero.
 //! `C` is the lag that has been carried into or out of its queue, as far as that can still be owed to anyone.
 
-use lagvisor_abi::KernelPlan;
+use lagvisor_abi::{KernelPlan, VmPlan};
 use lagvisor_sched::{CpuId, Event, Mechanism, Nanos};
 
-use super::breach::{Breach, Breaches, Party, Promise};
+use super::breach::{Breach, Breaches, Kind, Party};
+use super::slices;
+use super::weights::Weights;
 
 /// A debt of less than this many nanoseconds is no debt.
 const NEGLIGIBLE: f64 = 0.3;
@@ -64,6 +66,9 @@ struct Task {
     wait: Option<Wait>,
     seen: Totals,
     range: Option<(f64, f64)>,
+    /// When it last joined a queue, and its time on queues before that.
+    joined_at: Nanos,
+    time_queued: Nanos,
 }
 
 #[derive(Clone, Default)]
@@ -87,6 +92,7 @@ struct Queue {
 pub(super) struct Fluid {
     tasks: Vec<Task>,
     queues: Vec<Queue>,
+    pub weights: Weights,
     longest_slice: f64,
     /// The longest slice, and the time that it may take to end it.
     longest_turn: f64,
@@ -95,13 +101,15 @@ pub(super) struct Fluid {
 }
 
 impl Fluid {
-    pub fn new(plan: &KernelPlan, longest_slice: f64, lateness: f64, warmup: Nanos) -> Self {
+    pub fn new(plan: &KernelPlan, vms: &[VmPlan], lateness: Nanos, warmup: Nanos) -> Self {
+        let longest_slice = slices(plan).max().unwrap_or(plan.config.slice).0 as f64;
         let task = |weight| Task { weight, ..Task::default() };
         Self {
             tasks: plan.tasks.iter().map(|plan| task(plan.spec.weight.to_f64())).collect(),
             queues: vec![Queue::default(); plan.topology.cpu_count()],
+            weights: Weights::new(plan, vms),
             longest_slice,
-            longest_turn: longest_slice + lateness,
+            longest_turn: longest_slice + lateness.0 as f64,
             keeps_idle_debt: plan.config.switches.on(Mechanism::IdleDebt),
             warmup,
         }
@@ -136,6 +144,10 @@ impl Fluid {
                     self.judge(task, breaches);
                     self.tasks[task].wait = None;
                 }
+                // A weight matters only beside another.
+                if let Some(task) = donor.or(next).filter(|_| self.queues[queue].runnable > 1) {
+                    self.weights.judge(at, task, self.tasks[task].weight, breaches);
+                }
             }
             Event::Yield { task } | Event::Forfeit { task } => {
                 self.alter(task.index(), |task| task.lag = task.lag.min(0.0))
@@ -149,11 +161,12 @@ impl Fluid {
                 }
             }
             Event::Reweight { task, weight } => {
+                self.weights.judge(at, task.index(), weight.to_f64(), breaches);
                 let (limit, runs) = (self.longest_slice, self.queues[queue].payer == Some(task.index()));
                 // A new weight moves its deadline, so the turn that it is in may be one that it would not get.
                 self.queues[queue].carried += if runs { self.longest_turn } else { 0.0 };
                 self.alter(task.index(), |task| {
-                    (task.weight, task.lag) = (weight.to_f64().max(1e-3), task.lag.clamp(-limit, limit));
+                    (task.weight, task.lag) = (weight.to_f64().max(1e-4), task.lag.clamp(-limit, limit));
                 });
             }
             _ => return,
@@ -172,6 +185,12 @@ impl Fluid {
             lower: -self.longest_turn - task.lost - task.weight * (queue.totals.lost - task.seen.lost),
             upper: self.longest_turn + queue.carried,
         }
+    }
+
+    /// For how long `task` has been a member of a queue, up to `now`.
+    pub fn time_queued(&self, task: usize, now: Nanos) -> Nanos {
+        let task = &self.tasks[task];
+        task.time_queued + if task.place.is_some() { now - task.joined_at } else { Nanos::ZERO }
     }
 
     /// Judges those that still wait, and returns each task's range of lag.
@@ -224,18 +243,14 @@ impl Fluid {
         if at >= self.warmup {
             task.range = Some(task.range.map_or((lag, lag), |(min, max)| (min.min(lag), max.max(lag))));
         }
-        let bound = if lag > 0.0 { turn + carried } else { -turn - task.lost };
-        breaches.test(
-            Promise::BoundedLag,
-            Party::Task(index),
-            Breach { at, cpu: None, value: lag, bound, leeway: 1.0 },
-        );
+        let bound = turn + if lag > 0.0 { *carried } else { task.lost };
+        breaches.test(Party::Task(index), Breach::new(Kind::Lag, at, lag, bound));
         if let Some(Wait { since, missed, lost }) = task.wait.filter(|wait| wait.missed > 2.0 * turn) {
             // This is W/w, averaged over the wait.
             let (value, stretch) = ((at - since).0 as f64, (at - since).0 as f64 / missed);
             let bound = (2.0 * turn + carried + lost) * stretch;
-            let breach = Breach { at, cpu: None, value, bound, leeway: 2.0 * stretch };
-            breaches.test(Promise::BoundedWait, Party::Task(index), breach);
+            let breach = Breach { per_lateness: 2.0 * stretch, ..Breach::new(Kind::Wait, at, value, bound) };
+            breaches.test(Party::Task(index), breach);
         }
     }
 
@@ -346,6 +361,7 @@ impl Fluid {
     fn attach(&mut self, index: usize, at: usize) {
         let (task, queue) = (&mut self.tasks[index], &mut self.queues[at]);
         (task.place, task.seen) = (Some((at, queue.members.len())), queue.totals);
+        task.joined_at = queue.at;
         queue.members.push(index);
         queue.weight += task.weight;
         queue.runnable += usize::from(task.runnable);
@@ -361,7 +377,8 @@ impl Fluid {
 
     fn detach(&mut self, index: usize) {
         let Some((queue, position)) = self.tasks[index].place.take() else { return };
-        let (task, queue) = (&self.tasks[index], &mut self.queues[queue]);
+        let (task, queue) = (&mut self.tasks[index], &mut self.queues[queue]);
+        task.time_queued += queue.at - task.joined_at;
         queue.weight -= task.weight;
         queue.runnable -= usize::from(task.runnable);
         if !task.runnable {

@@ -5,23 +5,29 @@
 //! Promise 5 compares two runs, so no single run can check it.
 
 mod breach;
+mod chains;
 mod fair;
 mod fluid;
+mod host;
 mod max_min;
+mod quota;
+mod shares;
+mod state;
+mod thrashing;
 mod waste;
+mod weights;
 
-use breach::Breaches;
-pub use breach::Promise;
-use fair::Fair;
-use fluid::Fluid;
-pub use fluid::Standing;
 use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step};
 use lagvisor_report::{Verdict, Violation};
 use lagvisor_sched::{Event, Mechanism, Nanos, Policy, TaskId};
-use waste::Waste;
 
-/// What is allowed for rounding, in nanoseconds.
-const ROUNDING: f64 = 100.0;
+use self::breach::Breaches;
+pub use self::breach::Promise;
+use self::fluid::Fluid;
+pub use self::fluid::Standing;
+use self::host::Host;
+use crate::tracker::Change;
+
 /// A guest's timers come late by what its host does on the way, which it cannot tell from its own time.
 const GUEST_LATENESS: Nanos = Nanos::micros(100);
 
@@ -44,8 +50,7 @@ pub struct Checker<'a> {
     from: Nanos,
     /// For the host, and then each guest.
     kernels: Vec<(Fluid, Breaches)>,
-    waste: Waste,
-    fair: Fair,
+    host: Host,
     /// On the real clock, the latest that any decision of each kernel came.
     lateness: Vec<Nanos>,
     /// The records that each kernel lost.
@@ -58,48 +63,68 @@ impl<'a> Checker<'a> {
         let kick = if plan.host.clock == Clock::Modelled { plan.host.costs.kick } else { Nanos::ZERO };
         let from = if plan.host.clock == Clock::Real { warmup } else { Nanos::ZERO };
         let follow = |kernel: &KernelPlan, lateness: Nanos| {
-            (Fluid::new(kernel, longest_slice(kernel), lateness.0 as f64, warmup), Breaches::from(from))
+            (Fluid::new(kernel, &plan.vms, lateness, warmup), Breaches::new(from))
         };
         let guests = plan.vms.iter().map(|vm| follow(&vm.guest.kernel, kick + GUEST_LATENESS));
         Self {
             plan,
             from,
             kernels: [follow(&plan.host, kick)].into_iter().chain(guests).collect(),
-            waste: Waste::new(&plan.host, kick * 2),
-            fair: Fair::new(plan, longest_slice(&plan.host)),
+            host: Host::new(plan, kick),
             lateness: vec![Nanos::ZERO; 1 + plan.vms.len()],
             lost: vec![0; 1 + plan.vms.len()],
         }
     }
 
-    /// Takes a record whose task and CPU exist.
+    /// Takes a record whose task and CPU exist, and the `changes` that its kernel's tracker made of it.
     #[inline]
-    pub fn observe(&mut self, source: Source, &Record { at, cpu, ref entry }: &Record) {
+    pub fn observe(&mut self, source: Source, &Record { at, cpu, ref entry }: &Record, changes: &[Change]) {
         let (fluid, breaches) = &mut self.kernels[source.index()];
         match *entry {
             Entry::Sched(Event::Acted { .. }) => {}
             Entry::Sched(ref event) => {
-                fluid.observe(at, cpu, event, breaches);
-                if source == Source::Host {
-                    self.waste.observe(at, cpu, event, breaches);
-                    self.fair.observe(at, cpu, event, breaches);
-                }
-            }
-            Entry::Step { task, index } if source == Source::Host => {
-                let Role::Thread { program, .. } = self.plan.host.tasks[task.index()].role else { return };
-                match self.plan.host.programs[program as usize].steps.get(index as usize) {
-                    Some(Step::Weight(weight)) => self.fair.set_weight(at, task, *weight, breaches),
-                    Some(Step::Cpus(cpus)) => {
-                        self.waste.set_cpus(task, cpus);
-                        self.fair.set_cpus(at, task, cpus, breaches);
+                match (source, event) {
+                    (Source::Host, _) => {
+                        self.host.advance(at, fluid, breaches);
+                        self.host.observe(at, cpu.index(), event, breaches);
+                        changes.iter().for_each(|change| self.host.follow(change, breaches));
                     }
-                    _ => {}
+                    (Source::Guest(vm), Event::Switch { next, .. }) => {
+                        self.host.set_halted(vm, cpu, next.is_none())
+                    }
+                    (Source::Guest(_), _) => {}
                 }
+                fluid.observe(at, cpu, event, breaches);
             }
+            Entry::Step { task, index } => self.step(source, at, task.index(), index as usize),
             Entry::Late(late) => {
                 self.lateness[source.index()] = self.lateness[source.index()].max(late.min(at - self.from))
             }
             Entry::Lost(count) => self.lost[source.index()] = self.lost[source.index()].saturating_add(count),
+            _ => {}
+        }
+    }
+
+    /// Follows the steps by which a thread changes its own weight or mask.
+    fn step(&mut self, source: Source, at: Nanos, task: usize, index: usize) {
+        let plan = match source {
+            Source::Host => &self.plan.host,
+            Source::Guest(vm) => &self.plan.vms[vm.index()].guest.kernel,
+        };
+        let Role::Thread { program, .. } = plan.tasks[task].role else { return };
+        let (fluid, breaches) = &mut self.kernels[source.index()];
+        match plan.programs[program as usize].steps.get(index) {
+            Some(Step::Weight(weight)) => {
+                fluid.weights.set(task, weight.to_f64());
+                if source == Source::Host {
+                    self.host.advance(at, fluid, breaches);
+                    self.host.set_weight(at, task, weight.to_f64());
+                }
+            }
+            Some(Step::Cpus(cpus)) if source == Source::Host => {
+                self.host.advance(at, fluid, breaches);
+                self.host.set_cpus(at, task, cpus);
+            }
             _ => {}
         }
     }
@@ -111,8 +136,8 @@ impl<'a> Checker<'a> {
 
     /// Ends the run at `end`. A `baseline` makes no promise, whatever its switches.
     pub fn finish(mut self, end: Nanos, baseline: bool) -> Outcome {
-        self.waste.finish(end, &mut self.kernels[0].1);
-        self.fair.check(end, &mut self.kernels[0].1);
+        let (fluid, breaches) = &mut self.kernels[0];
+        let coverage = self.host.finish(end, fluid, breaches);
         let host = &self.plan.host;
         let is_made = |promise: Promise| {
             host.policy == Policy::LAGVISOR.name && !baseline && promise.is_made_by(host.config.switches)
@@ -136,52 +161,30 @@ impl<'a> Checker<'a> {
             let unchecked = Some(format!("{} trace records were lost", self.lost[0]));
             return Outcome { promises: Vec::new(), violations: Vec::new(), lags: Vec::new(), unchecked };
         }
-        let verdict = |promise: Promise| Verdict {
-            name: promise.name(),
-            meaning: promise.meaning(),
-            made: is_made(promise),
-            kept: violations.iter().all(|violation| violation.promise != promise.name()),
+        let verdict = |promise: Promise| {
+            let is_fairness = promise == Promise::MachineWideFairness;
+            let judged = if is_fairness { coverage.judged_for_fairness } else { coverage.busy };
+            let checked = if judged > 0.0 { (judged / coverage.busy).min(1.0) } else { 0.0 };
+            let is_broken = violations.iter().any(|violation| violation.promise == promise.name());
+            let kept = if is_broken || checked > 0.0 { Some(!is_broken) } else { None };
+            Verdict {
+                name: promise.name(),
+                meaning: promise.meaning(),
+                made: is_made(promise),
+                kept,
+                checked,
+            }
         };
         Outcome { promises: Promise::ALL.map(verdict).into(), violations, lags, unchecked: None }
     }
 }
 
-/// `Q`, in nanoseconds.
-fn longest_slice(kernel: &KernelPlan) -> f64 {
+/// The slice of each task.
+fn slices(kernel: &KernelPlan) -> impl Iterator<Item = Nanos> {
     let config = &kernel.config;
     let own = |slice: Option<Nanos>| slice.filter(|_| config.switches.on(Mechanism::TaskSlices));
-    let slices = kernel.tasks.iter().map(|task| own(task.spec.slice).unwrap_or(config.slice));
-    slices.max().unwrap_or(config.slice).0 as f64
+    kernel.tasks.iter().map(move |task| own(task.spec.slice).unwrap_or(config.slice))
 }
 
 #[cfg(test)]
-mod tests {
-    use lagvisor_abi::VmId;
-    use lagvisor_scenario::Scenario;
-    use lagvisor_sched::{CpuId, Placement, Reason};
-
-    use super::*;
-
-    /// The promises that a guest breaks by one turn of 40 ms beside a waiter, if it says that it was `late`.
-    fn broken(late: Nanos) -> usize {
-        let scenario = "[[vm]]\nname = 'vm'\nthread = [{ name = 't', count = 2, steps = ['run forever'] }]";
-        let plan = Scenario::restore("stall", scenario).unwrap().plan;
-        let wake = |task| Event::Wake { task: TaskId(task), by: None, placement: Placement::Pinned };
-        let switch =
-            |prev, next| Event::Switch { prev, next: Some(next), donor: None, reason: Reason::SliceEnd };
-        let (mut checker, end) = (Checker::new(&plan, Nanos::ZERO), Nanos::millis(40));
-        let start =
-            [wake(0), wake(1), switch(None, TaskId(0))].map(|event| (Nanos::ZERO, Entry::Sched(event)));
-        let rest = [(end, Entry::Late(late)), (end, Entry::Sched(switch(Some(TaskId(0)), TaskId(1))))];
-        for (at, entry) in start.into_iter().chain(rest) {
-            checker.observe(Source::Guest(VmId::from_index(0)), &Record { at, cpu: CpuId(0), entry });
-        }
-        checker.finish(end, false).violations.len()
-    }
-
-    #[test]
-    fn a_stall_that_a_guest_has_measured_widens_its_bounds_by_no_more_than_that() {
-        assert_eq!(broken(Nanos::millis(37)), 0);
-        assert!(broken(Nanos::millis(10)) > 0);
-    }
-}
+mod tests;

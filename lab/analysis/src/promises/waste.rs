@@ -2,166 +2,136 @@
 //!
 //! An overlap of an idle period and a wait ends when either does, and is measured then.
 
-use std::collections::BTreeMap;
+use lagvisor_sched::{CpuId, Nanos};
 
-use lagvisor_abi::KernelPlan;
-use lagvisor_sched::{CpuId, CpuSet, Event, Nanos, TaskId};
+use super::breach::{Breach, Breaches, Kind, Party};
+use super::state::{CpuState, State};
 
-use super::breach::{Breach, Breaches, Party, Promise};
-
-/// Numbered things in a number of lines, each oldest first: doubly linked rings, each with a head.
-struct Lines {
-    /// For each thing and then each head: what comes before it and after it.
+/// Numbered items in several lists, each oldest first. A list is a doubly linked ring with a head.
+struct Lists {
+    /// For each item and then each head: what comes before it and after it.
     links: Vec<(usize, usize)>,
+    /// When each item joined its list, if it is in one.
     since: Vec<Option<Nanos>>,
 }
 
-impl Lines {
-    fn new(things: usize) -> Self {
-        Self { links: vec![(0, 0); things], since: vec![None; things] }
+impl Lists {
+    fn new(items: usize) -> Self {
+        Self { links: vec![(0, 0); items], since: vec![None; items] }
     }
 
-    fn add_line(&mut self) {
-        self.links.push((self.links.len(), self.links.len()));
+    /// Adds empty lists until there are `lists`.
+    fn grow(&mut self, lists: usize) {
+        let heads = self.links.len()..self.since.len() + lists;
+        self.links.extend(heads.map(|head| (head, head)));
     }
 
+    /// Appends `item`, unless it is in a list already.
     #[inline]
-    fn push(&mut self, line: usize, thing: usize, now: Nanos) {
-        if self.since[thing].is_none() {
-            let head = self.since.len() + line;
-            let last = std::mem::replace(&mut self.links[head].0, thing);
-            (self.links[last].1, self.links[thing], self.since[thing]) = (thing, (last, head), Some(now));
+    fn push(&mut self, list: usize, item: usize, now: Nanos) {
+        if self.since[item].is_none() {
+            let head = self.since.len() + list;
+            let last = std::mem::replace(&mut self.links[head].0, item);
+            (self.links[last].1, self.links[item], self.since[item]) = (item, (last, head), Some(now));
         }
     }
 
-    /// Returns since when it was there.
+    /// Returns since when it was in its list.
     #[inline]
-    fn remove(&mut self, thing: usize) -> Option<Nanos> {
-        let (since, (before, after)) = (self.since[thing].take()?, self.links[thing]);
+    fn remove(&mut self, item: usize) -> Option<Nanos> {
+        let (since, (before, after)) = (self.since[item].take()?, self.links[item]);
         (self.links[before].1, self.links[after].0) = (after, before);
         Some(since)
     }
 
     #[inline]
-    fn iter(&self, line: usize) -> impl Iterator<Item = (usize, Nanos)> {
-        let things =
-            std::iter::successors(Some(self.since.len() + line), |&at| Some(self.links[at].1)).skip(1);
-        things.map_while(|thing| Some((thing, (*self.since.get(thing)?)?)))
+    fn iter(&self, list: usize) -> impl Iterator<Item = (usize, Nanos)> {
+        let items =
+            std::iter::successors(Some(self.since.len() + list), |&at| Some(self.links[at].1)).skip(1);
+        items.map_while(|item| Some((item, (*self.since.get(item)?)?)))
     }
 }
 
 pub(super) struct Waste {
     bound: Nanos,
-    idle: Lines,
-    /// A line for each mask.
-    waiting: Lines,
-    masks: Vec<CpuSet>,
-    numbers: BTreeMap<CpuSet, usize>,
-    /// The mask of each task, and the masks that hold each CPU.
-    mask_of: Vec<usize>,
-    masks_with: Vec<Vec<usize>>,
-    runnable: Vec<bool>,
-    donors: Vec<Option<TaskId>>,
+    /// One list, of the idle CPUs.
+    idle: Lists,
+    /// A list of waiters for each mask.
+    waiting: Lists,
 }
 
 impl Waste {
-    pub fn new(plan: &KernelPlan, bound: Nanos) -> Self {
-        let (cpus, tasks) = (plan.topology.cpu_count(), plan.tasks.len());
-        let mut waste = Self {
-            bound,
-            idle: Lines::new(cpus),
-            waiting: Lines::new(tasks),
-            masks: Vec::new(),
-            numbers: BTreeMap::new(),
-            mask_of: vec![0; tasks],
-            masks_with: vec![Vec::new(); cpus],
-            runnable: vec![false; tasks],
-            donors: vec![None; cpus],
-        };
-        waste.idle.add_line();
-        (0..cpus).for_each(|cpu| waste.idle.push(0, cpu, Nanos::ZERO));
-        let all = CpuSet::first(cpus);
-        for (index, task) in plan.tasks.iter().enumerate() {
-            waste.set_cpus(TaskId::from_index(index), task.spec.cpus.as_ref().unwrap_or(&all));
-        }
+    pub fn new(state: &State, kick: Nanos) -> Self {
+        let (mut idle, waiting) = (Lists::new(state.cpus.len()), Lists::new(state.tasks.len()));
+        idle.grow(1);
+        (0..state.cpus.len()).for_each(|cpu| idle.push(0, cpu, Nanos::ZERO));
+        let mut waste = Self { bound: kick * 2, idle, waiting };
+        waste.add_masks(state);
         waste
     }
 
-    /// The task is running, so it is in no line.
-    pub fn set_cpus(&mut self, task: TaskId, cpus: &CpuSet) {
-        self.mask_of[task.index()] = self.numbers.get(cpus).copied().unwrap_or_else(|| {
-            let number = self.masks.len();
-            cpus.iter().for_each(|cpu| self.masks_with[cpu.index()].push(number));
-            self.masks.push(cpus.clone());
-            self.numbers.insert(cpus.clone(), number);
-            self.waiting.add_line();
-            number
-        });
+    /// Makes room for the masks that are new in `state`.
+    pub fn add_masks(&mut self, state: &State) {
+        self.waiting.grow(state.masks.len());
     }
 
+    /// The idle CPUs, the one that has idled longest first.
+    pub fn idle_cpus(&self) -> impl Iterator<Item = usize> {
+        self.idle.iter(0).map(|(cpu, _)| cpu)
+    }
+
+    /// The task that has waited longest, of those with this mask.
+    pub fn first_waiter(&self, mask: usize) -> Option<usize> {
+        self.waiting.iter(mask).next().map(|(task, _)| task)
+    }
+
+    /// The donor of a hand-off does not wait: its turn is being used as it asked.
     #[inline]
-    pub fn observe(&mut self, at: Nanos, cpu: CpuId, event: &Event, breaches: &mut Breaches) {
-        match *event {
-            Event::Wake { task, .. } => {
-                self.runnable[task.index()] = true;
-                self.waiting.push(self.mask_of[task.index()], task.index(), at);
+    pub fn switch(&mut self, cpu: usize, next: CpuState, state: &State, breaches: &mut Breaches) {
+        let (last, at) = (state.cpus[cpu], next.since);
+        for task in [last.runner, last.payer].into_iter().flatten() {
+            if state.tasks[task].runnable {
+                self.begin_wait(at, task, state);
             }
-            Event::Block { task, .. } => {
-                self.runnable[task.index()] = false;
-                self.end_wait(task.index(), at, breaches);
-            }
-            Event::Switch { prev, next, donor, .. } => {
-                let lender = std::mem::replace(&mut self.donors[cpu.index()], donor);
-                for task in [prev, lender].into_iter().flatten().filter(|task| self.runnable[task.index()]) {
-                    self.waiting.push(self.mask_of[task.index()], task.index(), at);
-                }
-                match next {
-                    Some(_) => self.end_idle(cpu, at, breaches),
-                    None => self.idle.push(0, cpu.index(), at),
-                }
-                [next, donor]
-                    .into_iter()
-                    .flatten()
-                    .for_each(|task| self.end_wait(task.index(), at, breaches));
-            }
-            _ => {}
+        }
+        match next.runner {
+            Some(_) => self.end_idle(at, cpu, state, breaches),
+            None => self.idle.push(0, cpu, at),
+        }
+        for task in [next.runner, next.payer].into_iter().flatten() {
+            self.end_wait(at, task, state, breaches);
         }
     }
 
-    pub fn finish(&mut self, end: Nanos, breaches: &mut Breaches) {
-        (0..self.runnable.len()).for_each(|task| self.end_wait(task, end, breaches));
+    #[inline]
+    pub fn begin_wait(&mut self, at: Nanos, task: usize, state: &State) {
+        self.waiting.push(state.tasks[task].mask, task, at);
     }
 
     #[inline]
-    fn end_idle(&mut self, cpu: CpuId, now: Nanos, breaches: &mut Breaches) {
-        let Some(idle) = self.idle.remove(cpu.index()).filter(|&since| now - since > self.bound) else {
-            return;
-        };
-        for (task, waiting) in
-            self.masks_with[cpu.index()].iter().filter_map(|&mask| self.waiting.iter(mask).next())
+    pub fn end_wait(&mut self, at: Nanos, task: usize, state: &State, breaches: &mut Breaches) {
+        let is_long = |since: &Nanos| at - *since > self.bound;
+        let Some(waiting) = self.waiting.remove(task).filter(is_long) else { return };
+        let mut idle = self.idle.iter(0).take_while(|(_, since)| is_long(since));
+        if let Some((cpu, since)) =
+            idle.find(|&(cpu, _)| state.mask_of(task).set.contains(CpuId::from_index(cpu)))
         {
-            self.test(task, cpu, now, idle.max(waiting), breaches);
+            self.test(at, task, cpu, since.max(waiting), breaches);
         }
     }
 
     #[inline]
-    fn end_wait(&mut self, task: usize, now: Nanos, breaches: &mut Breaches) {
-        let Some(waiting) = self.waiting.remove(task).filter(|&since| now - since > self.bound) else {
-            return;
-        };
-        let idle = self.idle.iter(0).take_while(|&(_, since)| now - since > self.bound);
-        let mut idle = idle.map(|(cpu, since)| (CpuId::from_index(cpu), since));
-        if let Some((cpu, since)) = idle.find(|&(cpu, _)| self.masks[self.mask_of[task]].contains(cpu)) {
-            self.test(task, cpu, now, since.max(waiting), breaches);
+    fn end_idle(&mut self, at: Nanos, cpu: usize, state: &State, breaches: &mut Breaches) {
+        let Some(idle) = self.idle.remove(cpu).filter(|&since| at - since > self.bound) else { return };
+        for &mask in &state.masks_with[cpu] {
+            if let Some((task, waiting)) = self.waiting.iter(mask).next() {
+                self.test(at, task, cpu, idle.max(waiting), breaches);
+            }
         }
     }
 
-    fn test(&self, task: usize, cpu: CpuId, at: Nanos, since: Nanos, breaches: &mut Breaches) {
-        let (value, bound) = ((at - since).0 as f64, self.bound.0 as f64);
-        breaches.test(
-            Promise::NoWaste,
-            Party::Task(task),
-            Breach { at, cpu: Some(cpu), value, bound, leeway: 3.0 },
-        );
+    fn test(&self, at: Nanos, task: usize, cpu: usize, since: Nanos, breaches: &mut Breaches) {
+        let breach = Breach::new(Kind::IdleCpu, at, (at - since).0 as f64, self.bound.0 as f64);
+        breaches.test(Party::Task(task), Breach { cpu: CpuId::from_index(cpu), per_lateness: 3.0, ..breach });
     }
 }

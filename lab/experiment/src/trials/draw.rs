@@ -1,65 +1,64 @@
-//! Random scenarios: any topology, weights, slices, masks, sleepers, locks and VMs. A seed names one.
+//! Random scenarios: any topology, settings, threads and VMs. A seed names one.
+//!
+//! Each lasts for about as many events as the next, so a scenario of slow steps and long slices runs for many
+//! seconds, and one of fast steps for a few milliseconds. A few get many times more.
 
-use fastrand::Rng;
 use toml::{Table, Value, toml};
 
-/// A scenario for promises 1 to 4.
+use super::dice::{Dice, micros};
+use super::threads::{Pace, Threads};
+
+/// About how many steps and turns an ordinary scenario has.
+const EVENTS: f64 = 10_000.0;
+/// What a second costs to simulate for each CPU, even with nothing but the balancer to do, in the same events.
+const EVENTS_PER_CPU: f64 = 50.0;
+const DEFAULT_SLICE: u32 = 3000;
+
+/// A scenario for the promises that one run can check.
 pub(super) fn scenario(seed: u64) -> Table {
     let mut dice = Dice::new(seed);
-    let (topology, cpus) = dice.topology();
-    // Promise 4 speaks of times in which nobody sleeps, so some scenarios are all hogs.
-    let busy = dice.one_in(3);
-    let duration = if busy { "3s" } else { "200ms" };
-    let slice = dice.pick(&["1ms", "3ms", "3ms", "10ms"]);
-    let threads: Vec<_> = (0..dice.0.usize(1..=5)).map(|index| dice.thread(index, cpus, busy)).collect();
-    let vms: Vec<_> = (0..dice.pick(&[0, 0, 1, 3])).map(|index| dice.vm(index, cpus, busy)).collect();
-    toml! {
-        duration = duration
+    let (topology, cpus) = topology(&mut dice);
+    let pace = Pace::draw(&mut dice);
+    let (sched, slice) = sched(&mut dice, pace);
+    let mut host = Host { dice, pace, cpus, slice, events_per_second: EVENTS_PER_CPU * f64::from(cpus) };
+
+    let (threads, mut vms) = (host.threads(), Vec::new());
+    for index in 0..host.dice.pick(&[0, 0, 0, 1, 1, 2, 3]) {
+        vms.push(host.vm(&format!("vm{index}-"), None));
+    }
+    if host.dice.one_in(40) {
+        vms.extend(host.network());
+    }
+    let Host { mut dice, events_per_second, .. } = host;
+    let length = match dice.number(0..=999) {
+        0 => 100.0,
+        1..=30 => 10.0,
+        _ => 1.0,
+    };
+    let millis = (1e3 * length * EVENTS / events_per_second).ceil() as u32;
+    let mut scenario = toml! {
+        duration = (format!("{millis}ms"))
         until = "duration"
         seed = (seed as i64)
         thread = threads
         vm = vms
+        sched = sched
         [host]
         topology = topology
-        [sched]
-        slice = slice
+    };
+    if dice.one_in(8) {
+        scenario.insert("warmup".into(), micros(millis * 100).into());
     }
+    if dice.one_in(8) {
+        let keys = ["switch", "kick", "exit", "cold_core", "cold_cache"];
+        let costs = keys.map(|key| (key.to_owned(), Value::from(micros(dice.number(0..=5)))));
+        scenario.insert("costs".into(), Table::from_iter(costs).into());
+    }
+    scenario
 }
 
-pub(super) struct Dice(pub Rng);
-
-impl Dice {
-    pub fn new(seed: u64) -> Self {
-        Self(Rng::with_seed(seed))
-    }
-
-    pub fn one_in(&mut self, odds: u32) -> bool {
-        self.0.u32(..odds) == 0
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.0.u32(..choices.len() as u32) as usize]
-    }
-
-    /// From 20 us to 20 ms, each order of magnitude as likely as the next.
-    pub fn time(&mut self) -> String {
-        let time = self.pick(&[10, 100, 1000]) * self.0.u32(2..20);
-        if self.one_in(2) { format!("{time}us") } else { format!("{}us..{time}us", time / 4) }
-    }
-
-    /// Some of `cpus` CPUs, and at least one.
-    pub fn mask(&mut self, cpus: u32) -> String {
-        let (certain, odds) = (self.0.u32(..cpus), self.pick(&[2, 2, 4, 100]));
-        let members = (0..cpus).filter(|&cpu| cpu == certain || self.one_in(odds));
-        members.map(|cpu| cpu.to_string()).collect::<Vec<_>>().join(",")
-    }
-
-    fn topology(&mut self) -> (Value, u32) {
-        let (sockets, cores, threads) =
-            (self.pick(&[1, 1, 2]), self.pick(&[1, 2, 3, 4]), self.pick(&[1, 1, 2]));
-        if !self.one_in(8) {
-            return (format!("{sockets}x{cores}x{threads}").into(), sockets * cores * threads);
-        }
+fn topology(dice: &mut Dice) -> (Value, u32) {
+    if dice.one_in(8) {
         // Seven CPUs that share nothing evenly.
         let uneven = toml! {
             cpus = "0-6"
@@ -68,62 +67,127 @@ impl Dice {
             sockets = ["0-5", "6"]
             nodes = ["0-2", "3-6"]
         };
-        (uneven.into(), 7)
+        return (uneven.into(), 7);
+    }
+    // The largest have more CPUs than fit in one word of a bitmap.
+    let cores = if dice.one_in(100) { dice.number(5..=36) } else { dice.number(1..=4) };
+    let (sockets, threads) = (dice.pick(&[1, 1, 2]), dice.pick(&[1, 1, 2]));
+    (format!("{sockets}x{cores}x{threads}").into(), sockets * cores * threads)
+}
+
+/// A `[sched]` table, and its slice in microseconds. It leaves the switches to the policy under test.
+fn sched(dice: &mut Dice, pace: Pace) -> (Table, u32) {
+    let (mut sched, mut slice) = (Table::new(), DEFAULT_SLICE);
+    if dice.one_in(3) {
+        slice = pace.slice(dice);
+        sched.insert("slice".into(), micros(slice).into());
+    }
+    let times = [
+        ("min_turn_time", 10, 500),
+        ("balance_interval", 2000, 10_000),
+        ("halt_poll", 1, 1000),
+        ("tick", 1000, 10_000),
+    ];
+    for (key, least, most) in times {
+        if dice.one_in(12) {
+            sched.insert(key.into(), micros(dice.spread(least, most)).into());
+        }
+    }
+    (sched, slice)
+}
+
+/// Draws what runs on one host, and estimates what simulating it costs.
+struct Host {
+    dice: Dice,
+    pace: Pace,
+    cpus: u32,
+    slice: u32,
+    events_per_second: f64,
+}
+
+impl Host {
+    fn threads(&mut self) -> Vec<Table> {
+        let kinds = self.dice.number(1..=5);
+        let threads = Threads::draw(&mut self.dice, self.pace, self.cpus, self.slice, kinds);
+        self.events_per_second += threads.events_per_second;
+        threads.tables
     }
 
-    fn thread(&mut self, index: usize, cpus: u32, busy: bool) -> Table {
-        let (name, count) = (format!("t{index}"), self.0.u32(1..=cpus.div_ceil(2) + 1));
-        let steps = if busy || self.one_in(3) { vec!["run forever".into()] } else { self.steps(cpus) };
-        let mut thread = toml! { name = name count = count steps = steps };
-        if self.one_in(2) {
-            thread.insert("nice".into(), self.nice().into());
+    /// A VM. One that has an `end` of a connection also has a device, and a thread with that setup and those steps.
+    fn vm(&mut self, name: &str, end: Option<[Vec<String>; 2]>) -> Table {
+        let dice = &mut self.dice;
+        let (vcpus, kinds) =
+            (if dice.one_in(8) { dice.number(5..=16) } else { dice.number(1..=4) }, dice.number(1..=2));
+        let (sched, guest_slice) = sched(dice, self.pace);
+        let mut threads = Threads::draw(dice, self.pace, vcpus, guest_slice, kinds);
+        let has_device = end.is_some();
+        if let Some([setup, steps]) = end {
+            let mut steps = Vec::from_iter(steps.into_iter().map(Value::from));
+            steps.push(threads.sleep());
+            threads.add(1, steps).insert("setup".into(), setup.into());
         }
-        if self.one_in(4) {
-            thread.insert("slice".into(), self.pick(&["100us", "500us", "5ms", "20ms"]).into());
-        }
-        if self.one_in(3) {
-            thread.insert("cpus".into(), self.mask(cpus).into());
-        }
-        if self.one_in(4) {
-            thread.insert("start".into(), format!("{}ms", self.0.u32(1..100)).into());
-        }
-        thread
-    }
+        let Threads { tables, mut events_per_second, .. } = threads;
 
-    fn nice(&mut self) -> i32 {
-        if self.one_in(4) { self.0.i32(-20..=19) } else { self.0.i32(-5..=5) }
-    }
-
-    fn steps(&mut self, cpus: u32) -> Vec<String> {
-        let mut steps = Vec::new();
-        for _ in 0..self.0.u32(1..=3) {
-            steps.push(format!("run {}", self.time()));
-            match self.0.u32(..10) {
-                0 => steps.push("yield".into()),
-                1 => steps.push(format!("nice {}", self.nice())),
-                2 => steps.push(format!("cpus {}", self.mask(cpus))),
-                3 | 4 => {
-                    let lock = self.pick(&["lock m", "spinlock m"]);
-                    steps.extend([lock.into(), format!("run {}", self.time()), "unlock m".into()]);
-                }
-                _ => steps.push(format!("sleep {}", self.time())),
-            }
+        let mut vm = toml! { name = name vcpus = vcpus sched = sched thread = tables };
+        let mut set = |key: &str, value: Value| vm.insert(key.into(), value);
+        match dice.number(0..=3) {
+            0 => set("shares", dice.weight().into()),
+            1 => set("shares", dice.pick(&[128, 3072, 8192]).into()),
+            _ => None,
+        };
+        match dice.number(0..=7) {
+            0 | 1 => set("cpus", dice.mask(self.cpus).into()),
+            2 => set("pin", Vec::from_iter((0..vcpus).map(|_| dice.mask(self.cpus))).into()),
+            _ => None,
+        };
+        if vcpus.is_multiple_of(2) && dice.one_in(4) {
+            set("topology", format!("1x{}x2", vcpus / 2).into());
         }
-        steps
-    }
-
-    fn vm(&mut self, index: usize, cpus: u32, busy: bool) -> Table {
-        let (name, vcpus) = (format!("vm{index}"), self.0.u32(1..=4));
-        let shares = self.pick(&[128, 1024, 1024, 3072, 8192]);
-        let threads: Vec<_> = (0..self.0.usize(1..=2)).map(|index| self.thread(index, vcpus, busy)).collect();
-        let mut vm = toml! { name = name vcpus = vcpus shares = shares thread = threads };
-        if self.one_in(4) {
-            vm.insert("cpus".into(), self.mask(cpus).into());
+        let mut turn = self.slice;
+        if dice.one_in(5) {
+            turn = self.pace.slice(dice);
+            set("slice", micros(turn).into());
         }
-        if !busy && self.one_in(4) {
-            vm.insert("quota".into(), format!("{}ms", self.0.u32(1..30)).into());
-            vm.insert("period".into(), "20ms".into());
+        if dice.one_in(3) {
+            // From a sliver of a CPU to just more than its vCPUs can use.
+            let period = dice.spread(1000.max(4 * self.pace.shortest_slice), 200_000);
+            let quota = if dice.one_in(6) {
+                period * vcpus + period / 100
+            } else {
+                dice.spread(period / 50, period * vcpus)
+            };
+            set("period", micros(period).into());
+            set("quota", micros(quota).into());
+            turn = turn.min(period / 4);
         }
+        events_per_second += f64::from(vcpus) * 1e6 / f64::from(turn);
+        if has_device {
+            let (queues, signal) = (dice.number(1..=2), dice.pick(&["direct", "deferred"]));
+            set("net", toml! { queues = queues signal = signal }.into());
+            events_per_second += 20.0 * 1e6 / f64::from(self.pace.step);
+        } else if dice.one_in(6) {
+            set("count", 2.into());
+            events_per_second *= 2.0;
+        }
+        // A guest's event is the host's too.
+        self.events_per_second += 2.0 * events_per_second;
         vm
+    }
+
+    /// Two VMs, one of which sends requests to the other. This puts I/O workers and helpers on the host.
+    fn network(&mut self) -> [Table; 2] {
+        let (protocol, size) = (self.dice.pick(&["tcp", "tcp", "udp", "raw"]), self.dice.spread(1, 1400));
+        let (accept, connect) = (format!("accept {protocol}"), format!("connect server {protocol}"));
+        let (send, recv) = (format!("send {size}"), format!("recv {size}"));
+        let [server, client] = if protocol == "tcp" && self.dice.one_in(2) {
+            let request = vec![connect, send, recv, "close".into()];
+            [
+                [Vec::new(), vec![accept, "echo".into(), "close".into()]],
+                [vec!["connection 1".into()], request],
+            ]
+        } else {
+            [[vec![accept], vec![recv.clone(), send.clone()]], [vec![connect], vec![send, recv]]]
+        };
+        [self.vm("server", Some(server)), self.vm("client", Some(client))]
     }
 }

@@ -12,14 +12,14 @@ use lagvisor_sched::Nanos;
 use toml::{Table, toml};
 
 use super::Subject;
-use super::draw::Dice;
+use super::dice::{Dice, micros};
 
 pub(super) fn scenario(seed: u64) -> Table {
     let mut dice = Dice::new(!seed);
     let cpus = dice.pick(&[1, 1, 1, 2, 3]);
     let (duration, hogs, nice) =
-        (if cpus == 1 { "1s" } else { "4s" }, dice.0.u32(cpus..=cpus + 2), dice.pick(&[-3, 0, 0, 3]));
-    let (count, steps) = (dice.0.u32(1..=3), trick(&mut dice, cpus));
+        (if cpus == 1 { "1s" } else { "4s" }, dice.number(cpus..=cpus + 2), dice.pick(&[-3, 0, 0, 3]));
+    let (count, steps) = (dice.number(1..=3), trick(&mut dice, cpus));
     let mut gamer = toml! { name = "gamer" count = count steps = steps };
     let mut threads = vec![toml! { name = "hog" count = hogs nice = nice steps = ["run forever"] }];
     let (mut vms, mut honest) = (Vec::new(), Table::new());
@@ -45,19 +45,26 @@ pub(super) fn scenario(seed: u64) -> Table {
 
 fn trick(dice: &mut Dice, cpus: u32) -> Vec<String> {
     // The most is to be had by stopping just before a slice ends, and not for long.
-    let run = |dice: &mut Dice| format!("run {}", if dice.one_in(2) { "2900us".into() } else { dice.time() });
+    let run =
+        |dice: &mut Dice| format!("run {}", if dice.one_in(2) { "2900us".into() } else { step_time(dice) });
     let mut steps = Vec::new();
-    for _ in 0..dice.0.u32(1..=2) {
+    for _ in 0..dice.number(1..=2) {
         steps.push(run(dice));
-        match dice.0.u32(..6) {
+        match dice.number(0..=5) {
             0 => steps.push("yield".into()),
             1 => steps.push(format!("cpus {}", dice.mask(cpus))),
             2 => steps.extend(["spinlock m".into(), run(dice), "unlock m".into()]),
             3 => steps.push(format!("sleep {}", dice.pick(&["1us", "10us", "100us"]))),
-            _ => steps.push(format!("sleep {}", dice.time())),
+            _ => steps.push(format!("sleep {}", step_time(dice))),
         }
     }
     steps
+}
+
+/// From 20 us to 20 ms, or a range up to that. The shortest are the rarest, since they cost the most to simulate.
+fn step_time(dice: &mut Dice) -> String {
+    let time = dice.spread(20, 20_000).max(dice.spread(20, 20_000));
+    if dice.one_in(2) { micros(time) } else { format!("{}..{}", micros(time / 4), micros(time)) }
 }
 
 /// What the trick gained, if that is more than the two runs can be off by.

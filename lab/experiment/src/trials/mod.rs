@@ -1,9 +1,13 @@
-//! Puts a policy to the test: random scenarios for the five promises, and the figures of the six cases.
+//! Puts a policy to the test: random scenarios for the six promises, and the figures of the six cases.
 
 mod cases;
+mod dice;
 mod draw;
 mod gaming;
 mod shrink;
+#[cfg(test)]
+mod tests;
+mod threads;
 
 pub use lagvisor_analysis::promises::Promise;
 use lagvisor_base::error::{Error, Result};
@@ -42,7 +46,7 @@ impl Miss {
 }
 
 impl Subject {
-    /// Runs one random scenario, and returns each of promises 1 to 4 that it broke in the host.
+    /// Runs one random scenario, and returns each promise that it broke in the host.
     pub fn try_promises(&self, seed: u64) -> Result<Vec<(Promise, Miss)>> {
         let scenario = draw::scenario(seed);
         let report = self.run(&parse(&scenario)?, None).map_err(|error| error.at(format!("seed {seed}")))?;
@@ -122,55 +126,4 @@ fn breach(report: &Report, promise: Promise) -> Option<String> {
     let in_guest = |name: &str| report.tasks.iter().any(|task| task.name == name && task.guest.is_some());
     let mut breaches = report.violations.iter().filter(|violation| violation.promise == promise.name());
     breaches.find(|violation| !in_guest(&violation.task)).map(|violation| violation.text.clone())
-}
-
-#[cfg(test)]
-mod tests {
-    use lagvisor_scenario::Override;
-
-    use super::*;
-
-    fn subject(policy: &str, keys: &[&str]) -> Subject {
-        let keys = keys.iter().map(|key| Override::parse(key).unwrap()).collect();
-        Subject {
-            changes: Changes { policy: Some(policy.into()), keys, ..Changes::default() },
-            target: Target::Sim,
-            launch: lagvisor_launch::run,
-        }
-    }
-
-    #[test]
-    fn random_scenarios_keep_all_five_promises() {
-        let misses = subject("lagvisor", &[]).misses(0..300).unwrap();
-        let told: Vec<_> =
-            misses.iter().map(|(_, miss)| format!("# seed {}\n{}", miss.seed, miss.scenario())).collect();
-        assert!(told.is_empty(), "{}", told.join("\n"));
-    }
-
-    #[test]
-    fn each_check_fails_a_policy_that_breaks_its_promise() {
-        let breaks = |policy, keys, promise| {
-            let subject = subject(policy, keys);
-            (0..100)
-                .any(|seed| subject.try_promises(seed).unwrap().iter().any(|(broken, _)| *broken == promise))
-        };
-        assert!(breaks("sticky-rr", &[], Promise::BoundedLag));
-        assert!(breaks("fifo", &[], Promise::BoundedWait));
-        assert!(breaks("lagvisor", &["sched.pull=false"], Promise::NoWaste));
-        assert!(breaks("lagvisor", &["sched.push=false"], Promise::NoWaste));
-        assert!(breaks("lagvisor", &["sched.rotation=false"], Promise::MachineWideFairness));
-        let forgetful = subject(
-            "lagvisor",
-            &["sched.sleep_debt=false", "sched.lag_placement=false", "sched.catch_up=false"],
-        );
-        assert!((0..100).any(|seed| forgetful.try_gaming(seed).unwrap().is_some()));
-    }
-
-    #[test]
-    fn a_miss_shrinks_to_two_threads_on_one_cpu() {
-        let misses = subject("fifo", &[]).misses(0..5).unwrap();
-        let (_, miss) = misses.iter().find(|(name, _)| *name == "bounded lag").unwrap();
-        let setup = Scenario::parse("miss", &miss.scenario()).unwrap().resolve(&Changes::default()).unwrap();
-        assert_eq!((setup.plan.host.topology.cpu_count(), setup.plan.host.tasks.len()), (1, 2), "{miss:?}");
-    }
 }

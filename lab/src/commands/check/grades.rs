@@ -94,10 +94,10 @@ impl Grades {
         all.filter_map(|(name, example)| Some((name, example.as_mut()?)))
     }
 
-    /// How many checks passed, and how many there were. A breakdown fails all five promises.
+    /// How many checks passed, and how many there were. A breakdown fails all six promises.
     fn score(&self) -> (usize, usize) {
         let promises = self.promises.iter().map(|grade| grade.example.is_none());
-        let untried = self.breakdown.iter().flat_map(|_| [false; 5]);
+        let untried = self.breakdown.iter().flat_map(|_| [false; 6]);
         let all = promises.chain(untried).chain(self.cases.iter().map(|grade| grade.example.is_none()));
         (all.clone().filter(|&passed| passed).count(), all.count())
     }
@@ -166,7 +166,7 @@ impl Grades {
             promises.row([format!("{number} {}", grade.name), mark(grade.misses == 0), tally]);
         }
         if self.breakdown.is_some() {
-            promises.row(["all five".into(), mark(false), "a run failed".into()]);
+            promises.row(["all six".into(), mark(false), "a run failed".into()]);
         }
         let mut cases = Table::new(["<Case", "<", "<figure", "measured", "<must be"]);
         for grade in &self.cases {

@@ -1,4 +1,4 @@
-//! `lagvisor check`: grades a policy against the five promises and the six cases.
+//! `lagvisor check`: grades a policy against the six promises and the six cases.
 
 mod grades;
 mod runner;

@@ -30,9 +30,11 @@ impl Misses {
 }
 
 impl Runner {
-    /// Tries the five promises in the scenarios of `seeds`.
+    /// Tries the six promises in the scenarios of `seeds`.
     pub fn try_promises(&self, seeds: Range<u64>, grades: &mut Grades) -> Result<()> {
-        let promises: Vec<_> = Promise::ALL.into_iter().map(Some).chain([None]).collect();
+        // `None` stands for promise 5, which takes two runs.
+        let mut promises = Vec::from(Promise::ALL.map(Some));
+        promises.insert(4, None);
         let tallies: Vec<Mutex<Misses>> = promises.iter().map(|_| Mutex::default()).collect();
         let trials = seeds.end - seeds.start;
         let stopped = in_parallel(trials, "random scenarios", |index| {

@@ -123,10 +123,10 @@ impl Comparison {
         for (index, promise) in checked.promises.iter().enumerate() {
             let cells = self.policies.iter().map(|column| {
                 let verdicts = column.runs.iter().filter_map(|sample| sample.promises.get(index));
-                let worst = verdicts.min_by_key(|verdict| verdict.kept);
+                let worst = verdicts.min_by_key(|verdict| (!verdict.is_broken(), verdict.kept));
                 let all_checked = column.runs.iter().all(|sample| sample.unchecked.is_none());
                 worst
-                    .filter(|verdict| all_checked || !verdict.kept)
+                    .filter(|verdict| all_checked || verdict.is_broken())
                     .map_or("not checked", Verdict::word)
                     .to_owned()
             });

@@ -1,0 +1,82 @@
+//! The host's tasks and CPUs as the checks of the whole machine see them: as they were before the tracker's latest change.
+
+use std::collections::BTreeMap;
+
+use lagvisor_abi::{KernelPlan, Role, TaskPlan};
+use lagvisor_sched::{CpuSet, Nanos};
+
+pub(super) struct TaskState {
+    pub runnable: bool,
+    /// The CPU whose queue it last joined.
+    pub cpu: usize,
+    /// The weight that the user set.
+    pub weight: f64,
+    /// An index into [`State::masks`].
+    pub mask: usize,
+    pub vm: Option<usize>,
+    /// Whether it is a vCPU on which its guest runs nothing. On a CPU, it only polls for work.
+    pub is_halted: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct CpuState {
+    pub runner: Option<usize>,
+    /// The task that is charged for the turn: the runner, or the donor of a hand-off.
+    pub payer: Option<usize>,
+    /// When the turn began.
+    pub since: Nanos,
+}
+
+/// A set of CPUs that some task may use.
+pub(super) struct Mask {
+    pub set: CpuSet,
+    /// The same CPUs, lowest first.
+    pub cpus: Vec<usize>,
+}
+
+pub(super) struct State {
+    pub tasks: Vec<TaskState>,
+    pub cpus: Vec<CpuState>,
+    /// Every mask that any task has had, once.
+    pub masks: Vec<Mask>,
+    /// For each CPU, the masks that contain it.
+    pub masks_with: Vec<Vec<usize>>,
+    mask_indices: BTreeMap<CpuSet, usize>,
+}
+
+impl State {
+    pub fn new(plan: &KernelPlan) -> Self {
+        let cpus = plan.topology.cpu_count();
+        let mut state = Self {
+            tasks: Vec::new(),
+            cpus: vec![CpuState::default(); cpus],
+            masks: Vec::new(),
+            masks_with: vec![Vec::new(); cpus],
+            mask_indices: BTreeMap::new(),
+        };
+        let all = CpuSet::first(cpus);
+        for TaskPlan { spec, role, .. } in &plan.tasks {
+            let is_halted = matches!(role, Role::Vcpu { .. });
+            let mask = state.mask_index(spec.cpus.as_ref().unwrap_or(&all));
+            let (weight, vm) = (spec.weight.to_f64(), spec.group.map(|vm| vm.index()));
+            state.tasks.push(TaskState { runnable: false, cpu: 0, weight, mask, vm, is_halted });
+        }
+        state
+    }
+
+    /// The index of the mask of these CPUs, which is added if it is new.
+    pub fn mask_index(&mut self, set: &CpuSet) -> usize {
+        if let Some(&index) = self.mask_indices.get(set) {
+            return index;
+        }
+        let (index, cpus) = (self.masks.len(), Vec::from_iter(set.iter().map(|cpu| cpu.index())));
+        cpus.iter().for_each(|&cpu| self.masks_with[cpu].push(index));
+        self.masks.push(Mask { set: set.clone(), cpus });
+        self.mask_indices.insert(set.clone(), index);
+        index
+    }
+
+    pub fn mask_of(&self, task: usize) -> &Mask {
+        &self.masks[self.tasks[task].mask]
+    }
+}

@@ -1,0 +1,107 @@
+//! Fairness across the machine, as a pure function from a [`Snapshot`] to a [`Plan`].
+//!
+//! Queues that are each fair are not fair together: of nine threads on eight CPUs, two get half a CPU. So each task
+//! has a *deficit*, the CPU time that it was due and did not get, and there is one principle:
+//! **the CPUs go to the tasks with the largest deficits.**
+//!
+//! 1. [`shares`] divides the CPU time that was used by weighted max-min. That is what each task was due.
+//! 2. [`moves`] matches the tasks with the largest deficits to CPUs.
+//! 3. [`weights`] lowers the weight of a task that shares its CPU with one that is further behind.
+//!
+//! Nothing is remembered between two calls but the deficits, which the caller keeps with its tasks. The
+//! [`Balancer`] only holds buffers, so that a call need not allocate.
+
+mod flow;
+mod moves;
+mod shares;
+mod snapshot;
+#[cfg(all(test, not(loom)))]
+mod tests;
+mod weights;
+
+use alloc::vec::Vec;
+
+use moves::Matcher;
+use shares::Shares;
+pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, TaskSample, is_busy};
+use snapshot::{MAX_DEFICIT, MOVE_THRESHOLD};
+
+#[derive(Default)]
+pub(crate) struct Balancer {
+    shares: Shares,
+    matcher: Matcher,
+    /// For each CPU, the largest deficit of its busy tasks.
+    largest: Vec<i64>,
+    /// For each mask: how many busy tasks have it, and their least and largest deficit.
+    peers: Vec<(u32, i64, i64)>,
+}
+
+impl Balancer {
+    /// Makes room for the largest snapshot of this many tasks and CPUs.
+    pub fn reserve(&mut self, tasks: usize, cpus: usize) {
+        self.shares.reserve(tasks, cpus);
+        self.matcher.reserve(tasks, cpus);
+        self.largest.reserve(cpus);
+        self.peers.reserve(tasks);
+    }
+
+    /// Overwrites `plan`.
+    pub fn balance(&mut self, snapshot: &Snapshot, plan: &mut Plan) {
+        self.shares.divide(snapshot);
+        self.update_deficits(snapshot, &mut plan.accounts);
+        self.remove_drift(snapshot, &mut plan.accounts);
+        plan.moves.clear();
+        if snapshot.may_move {
+            // Who has a CPU depends on the weights, and the weights on who is left there after the moves.
+            weights::lower(snapshot, &mut plan.accounts, |task| snapshot.tasks[task].cpu, &mut self.largest);
+            self.matcher.find_moves(snapshot, &self.shares, plan);
+        }
+        let cpu_of = |task: usize| self.matcher.destination(snapshot, task);
+        weights::lower(snapshot, &mut plan.accounts, cpu_of, &mut self.largest);
+    }
+
+    fn update_deficits(&self, snapshot: &Snapshot, accounts: &mut Vec<Account>) {
+        accounts.clear();
+        accounts.extend(snapshot.tasks.iter().enumerate().map(|(index, task)| {
+            let due = self.shares.due(index);
+            let mut deficit = task.account.deficit + due as i64 - task.service.0 as i64;
+            if !task.busy && deficit < 0 {
+                // Time that nobody wanted repays a sleeper's debt too.
+                deficit = (deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64).min(0);
+            }
+            let deficit = deficit.max(task.lag.0 - MAX_DEFICIT);
+            Account { deficit, rate: snapshot.rate_of(due), halvings: 0 }
+        }));
+    }
+
+    /// Keeps tasks from reaching a limit together, where the differences between them would be lost.
+    fn remove_drift(&mut self, snapshot: &Snapshot, accounts: &mut [Account]) {
+        // What one task lacks another had, so deficits sum to zero, except that tasks take theirs along when they
+        // end or sleep. A mean within the threshold stays, because it may be what starts a move.
+        for set in self.shares.competing_sets() {
+            let busy = || set.iter().copied().filter(|&task| snapshot.tasks[task].busy);
+            let sum: i64 = busy().map(|task| accounts[task].behind(&snapshot.tasks[task])).sum();
+            let mean = sum / busy().count().max(1) as i64;
+            let drift = mean - mean.clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
+            if drift != 0 {
+                busy().for_each(|task| accounts[task].deficit -= drift);
+            }
+        }
+
+        // What the tasks of one mask owe those of another may be impossible to repay without idling a CPU.
+        let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy);
+        self.peers.clear();
+        self.peers.resize(snapshot.tasks.len(), (0, i64::MAX, i64::MIN));
+        for (index, task) in busy() {
+            let ((count, least, largest), behind) =
+                (&mut self.peers[self.shares.mask_index(index)], accounts[index].behind(task));
+            (*count, *least, *largest) = (*count + 1, behind.min(*least), behind.max(*largest));
+        }
+        for (index, _) in busy() {
+            if let (2.., least, largest) = self.peers[self.shares.mask_index(index)] {
+                accounts[index].deficit -=
+                    (least - MAX_DEFICIT / 2).max(0) + (largest + MAX_DEFICIT / 2).min(0);
+            }
+        }
+    }
+}

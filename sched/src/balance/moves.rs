@@ -1,0 +1,230 @@
+//! Matches tasks to CPUs by augmenting paths, the furthest behind first.
+//!
+//! Each CPU has a *holder*, the task with the most weight there, and a *price*, which is how far that task is behind.
+//! Any other runnable task looks for a CPU whose price is well below its own deficit. If there is none in its mask, it
+//! takes over a CPU whose holder takes over another, and so on. Such a chain of moves also reaches an idle CPU that
+//! no waiter may use. Each CPU is in at most one chain.
+
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+
+use super::shares::Shares;
+use super::snapshot::{MOVE_THRESHOLD, Move, Plan, Snapshot};
+use crate::{CpuId, Nanos};
+
+/// The price of a CPU that has time to spare.
+const FREE: i64 = i64::MIN / 2;
+
+#[derive(Clone, Copy, Default)]
+struct CpuNode {
+    holder: Option<usize>,
+    price: i64,
+    /// The time that sleepers, or a host, took from its busy tasks.
+    taken: Nanos,
+    /// Whether a chain uses it, and the task that leaves it, with its destination.
+    used: bool,
+    leaving: Option<(usize, CpuId)>,
+    /// The last search that reached it, and the task that would come here.
+    search: u64,
+    via: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Matcher {
+    cpus: Vec<CpuNode>,
+    /// For each mask, the last search that went through it.
+    masks: Vec<u64>,
+    /// A search that fails leaves its marks, since a task that is less far behind would fail there too.
+    search: u64,
+    /// The runnable tasks, furthest behind first.
+    tasks: Vec<usize>,
+    /// The tasks that the present search would move, in the order in which it reached them.
+    frontier: Vec<usize>,
+}
+
+impl Matcher {
+    pub fn reserve(&mut self, tasks: usize, cpus: usize) {
+        self.cpus.reserve(cpus);
+        self.masks.reserve(tasks);
+        self.tasks.reserve(tasks);
+        self.frontier.reserve(cpus + 1);
+    }
+
+    /// Where a task is after the moves.
+    pub fn destination(&self, snapshot: &Snapshot, task: usize) -> CpuId {
+        let cpu = snapshot.tasks[task].cpu;
+        match self.cpus.get(cpu.index()).and_then(|node| node.leaving) {
+            Some((leaving, to)) if leaving == task => to,
+            _ => cpu,
+        }
+    }
+
+    pub fn find_moves(&mut self, snapshot: &Snapshot, shares: &Shares, plan: &mut Plan) {
+        let Plan { accounts, moves } = plan;
+        let behind = |task: usize| accounts[task].behind(&snapshot.tasks[task]);
+        let weight = |task: usize| snapshot.tasks[task].fair_weight.raw() << 16 >> accounts[task].halvings;
+        self.tasks.clear();
+        self.tasks.extend((0..snapshot.tasks.len()).filter(|&task| snapshot.tasks[task].runnable));
+        self.tasks.sort_unstable_by_key(|&task| (Reverse(behind(task)), task));
+        self.set_prices(snapshot, behind, weight);
+        self.masks.resize(snapshot.tasks.len(), 0);
+        let lowest = self.cpus.iter().map(|node| node.price).min().unwrap_or(0);
+        let tasks = core::mem::take(&mut self.tasks);
+
+        // Any waiter may have a CPU that is idle.
+        if lowest == FREE {
+            self.search += 1;
+            for &task in &tasks {
+                let is_idle = |node: &CpuNode| node.price == FREE && node.holder.is_none();
+                self.find_chain(snapshot, shares, task, is_idle, moves);
+            }
+        }
+        // A busy one may have a CPU whose holder is well ahead of it.
+        self.search += 1;
+        let well_behind = tasks.iter().take_while(|&&task| behind(task) > lowest + MOVE_THRESHOLD);
+        for &task in well_behind.filter(|&&task| snapshot.tasks[task].busy) {
+            let is_cheap = |node: &CpuNode| node.price + MOVE_THRESHOLD < behind(task);
+            self.find_chain(snapshot, shares, task, is_cheap, moves);
+            if shares.due(task) > snapshot.tasks[task].service.0 {
+                self.find_swap(snapshot, task, is_cheap, moves);
+            }
+        }
+        self.tasks = tasks;
+    }
+
+    fn set_prices(
+        &mut self,
+        snapshot: &Snapshot,
+        behind: impl Fn(usize) -> i64,
+        weight: impl Fn(usize) -> u64,
+    ) {
+        self.cpus.clear();
+        // Every sleep leaves a gap. A CPU has time to spare if those add up to as much as makes a task a sleeper.
+        self.cpus.extend(snapshot.cpus.iter().map(|cpu| CpuNode {
+            price: if cpu.idle >= snapshot.period / 8 { FREE } else { 0 },
+            taken: snapshot.period - cpu.capacity - cpu.idle,
+            ..CpuNode::default()
+        }));
+        for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| !task.busy) {
+            let node = &mut self.cpus[task.cpu.index()];
+            node.price = node.price.min(behind(index));
+            node.taken += task.service;
+        }
+        for &task in &self.tasks {
+            let node = &mut self.cpus[snapshot.tasks[task].cpu.index()];
+            let rank = |task: usize| (snapshot.tasks[task].busy, weight(task));
+            if node.holder.is_none_or(|holder| rank(task) > rank(holder)) {
+                node.holder = Some(task);
+                if snapshot.tasks[task].busy {
+                    node.price = behind(task);
+                }
+            }
+        }
+        // A busy task that naps at this instant cannot be moved, but will be back to take its CPU.
+        for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy && !task.runnable)
+        {
+            let node = &mut self.cpus[task.cpu.index()];
+            if node.holder.is_some_and(|holder| weight(index) > weight(holder)) {
+                node.price = behind(index);
+            }
+        }
+    }
+
+    /// Unless `task` is a holder, looks for the shortest chain that makes it one and ends on an `acceptable` CPU.
+    fn find_chain(
+        &mut self,
+        snapshot: &Snapshot,
+        shares: &Shares,
+        task: usize,
+        acceptable: impl Fn(&CpuNode) -> bool,
+        moves: &mut Vec<Move>,
+    ) {
+        let start = snapshot.tasks[task].cpu;
+        let node = &mut self.cpus[start.index()];
+        if node.used || node.holder == Some(task) {
+            return;
+        }
+        node.search = self.search;
+        // If the holder of its CPU moves, the task can stay.
+        self.frontier.clear();
+        self.frontier.extend([Some(task), node.holder].into_iter().flatten());
+        let mut next = 0;
+        while let Some(&mover) = self.frontier.get(next) {
+            next += 1;
+            if core::mem::replace(&mut self.masks[shares.mask_index(mover)], self.search) == self.search {
+                continue;
+            }
+            let cache = snapshot.cpus[snapshot.tasks[mover].cpu.index()].cache;
+            let mut best = None;
+            for &cpu in &snapshot.tasks[mover].mask.list {
+                let node = &mut self.cpus[cpu.index()];
+                if node.used || node.search == self.search {
+                    continue;
+                }
+                (node.search, node.via) = (self.search, mover);
+                self.frontier.extend(node.holder);
+                if acceptable(node) {
+                    let is_near = snapshot.cpus[cpu.index()].cache == cache;
+                    best = best.max(Some((is_near, Reverse((node.price, cpu)))));
+                }
+            }
+            if let Some((_, Reverse((_, end)))) = best {
+                return self.add_chain(snapshot, start, end, moves);
+            }
+        }
+    }
+
+    /// Follows the last search back from `end` to `start`.
+    fn add_chain(&mut self, snapshot: &Snapshot, start: CpuId, end: CpuId, moves: &mut Vec<Move>) {
+        let mut to = end;
+        while to != start {
+            let task = self.cpus[to.index()].via;
+            let from = snapshot.tasks[task].cpu;
+            let after = if from == start { None } else { Some(self.cpus[from.index()].via) };
+            self.add_move(snapshot, task, to, after, moves);
+            to = from;
+        }
+        self.search += 1;
+    }
+
+    /// A holder falls behind if sleepers take a part of its CPU. It then swaps with one on a CPU where they take less.
+    fn find_swap(
+        &mut self,
+        snapshot: &Snapshot,
+        task: usize,
+        acceptable: impl Fn(&CpuNode) -> bool,
+        moves: &mut Vec<Move>,
+    ) {
+        let own = &snapshot.tasks[task];
+        if self.cpus[own.cpu.index()].used || self.cpus[own.cpu.index()].holder != Some(task) {
+            return;
+        }
+        let nodes = own.mask.list.iter().map(|cpu| &self.cpus[cpu.index()]);
+        let has_more_room = |node: &CpuNode| node.taken < self.cpus[own.cpu.index()].taken;
+        let nodes = nodes.filter(|node| !node.used && acceptable(node) && has_more_room(node));
+        let holders = nodes.filter_map(|node| node.holder);
+        let fits =
+            |&other: &usize| snapshot.tasks[other].busy && snapshot.tasks[other].mask.contains(own.cpu);
+        let price = |&other: &usize| self.cpus[snapshot.tasks[other].cpu.index()].price;
+        if let Some(other) = holders.filter(fits).min_by_key(price) {
+            self.add_move(snapshot, other, own.cpu, Some(task), moves);
+            self.add_move(snapshot, task, snapshot.tasks[other].cpu, None, moves);
+        }
+    }
+
+    fn add_move(
+        &mut self,
+        snapshot: &Snapshot,
+        task: usize,
+        to: CpuId,
+        after: Option<usize>,
+        moves: &mut Vec<Move>,
+    ) {
+        let from = snapshot.tasks[task].cpu;
+        self.cpus[from.index()].leaving = Some((task, to));
+        self.cpus[from.index()].used = true;
+        self.cpus[to.index()].used = true;
+        let after = after.map(|other| snapshot.tasks[other].id);
+        moves.push(Move { task: snapshot.tasks[task].id, from, to, after });
+    }
+}

@@ -1,0 +1,206 @@
+//! What each task was due in a period: its weighted max-min share, under masks and at one CPU a task.
+//!
+//! Without masks, each task gets `min(demand, level × weight)`, at the level that uses all the capacity. With them,
+//! a maximum flow tries that level. If some tasks cannot reach it, they and the CPUs that they have used up are one
+//! smaller problem, and the rest are another.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::flow::Network;
+use super::snapshot::{MAX_DEFICIT, Snapshot, TaskSample};
+
+/// Extra binary places of a weight, so that dividing a group's shares loses nothing that matters.
+const PLACES: u32 = 16;
+
+#[derive(Clone, Copy)]
+struct Claim {
+    weight: u64,
+    demand: u64,
+    due: u64,
+    /// The index of its mask among the distinct ones.
+    mask: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Shares {
+    claims: Vec<Claim>,
+    /// For each distinct mask: a task that has it, and what its tasks are due in the problem at hand.
+    masks: Vec<(usize, Option<u64>)>,
+    /// The tasks. Each problem is a range of them, and has the CPUs whose owner is the start of that range.
+    order: Vec<usize>,
+    owners: Vec<usize>,
+    unsolved: Vec<Range<usize>>,
+    solved: Vec<Range<usize>>,
+    network: Network,
+    /// The masks and CPUs of the problem at hand, and a buffer for splitting it.
+    used_masks: Vec<usize>,
+    used_cpus: Vec<usize>,
+    rest: Vec<usize>,
+}
+
+/// The most that a task can be due. A sleeper asks for what it used, so that it gains no deficit by waiting. It also
+/// asks for what it is ahead by, which it is given and does not use.
+fn demand(task: &TaskSample, snapshot: &Snapshot) -> u64 {
+    let behind = task.account.behind(task);
+    let extra = if task.busy { MAX_DEFICIT - behind } else { (-task.account.deficit).max(0) };
+    let most = if task.busy { task.wanted.min(snapshot.period) } else { snapshot.period };
+    task.service.0.saturating_add_signed(extra).min(most.max(task.service).0)
+}
+
+/// Sorts `tasks` by the level at which each has all that it demands.
+fn sort_by_level(tasks: &mut [usize], claims: &[Claim]) {
+    let product = |a: usize, b: usize| u128::from(claims[a].demand) * u128::from(claims[b].weight);
+    tasks.sort_unstable_by(|&a, &b| product(a, b).cmp(&product(b, a)).then(a.cmp(&b)));
+}
+
+/// Divides `time` by weight among sorted `tasks`, but gives none more than it demands.
+fn water_fill(tasks: &[usize], claims: &mut [Claim], mut time: u64) {
+    let mut weight: u128 = tasks.iter().map(|&task| u128::from(claims[task].weight)).sum();
+    for &task in tasks {
+        let claim = &mut claims[task];
+        claim.due = claim.demand.min((u128::from(time) * u128::from(claim.weight) / weight) as u64);
+        time -= claim.due;
+        weight -= u128::from(claim.weight);
+    }
+}
+
+impl Shares {
+    pub fn reserve(&mut self, tasks: usize, cpus: usize) {
+        self.claims.reserve(tasks);
+        self.masks.reserve(tasks);
+        [&mut self.order, &mut self.used_masks, &mut self.rest].into_iter().for_each(|it| it.reserve(tasks));
+        [&mut self.unsolved, &mut self.solved].into_iter().for_each(|it| it.reserve(tasks + 1));
+        [&mut self.owners, &mut self.used_cpus].into_iter().for_each(|it| it.reserve(cpus));
+        self.network.reserve(tasks, cpus);
+    }
+
+    pub fn due(&self, task: usize) -> u64 {
+        self.claims[task].due
+    }
+
+    /// A number below the number of tasks, which is the same for tasks of the same mask.
+    pub fn mask_index(&self, task: usize) -> usize {
+        self.claims[task].mask
+    }
+
+    /// The sets of tasks that share CPUs at one level.
+    pub fn competing_sets(&self) -> impl Iterator<Item = &[usize]> {
+        self.solved.iter().map(|range| &self.order[range.clone()])
+    }
+
+    pub fn divide(&mut self, snapshot: &Snapshot) {
+        self.claims.clear();
+        self.claims.extend(snapshot.tasks.iter().map(|task| Claim {
+            weight: task.weight.raw() << PLACES,
+            demand: demand(task, snapshot),
+            due: 0,
+            mask: 0,
+        }));
+        self.flatten_groups(snapshot);
+        self.number_masks(snapshot);
+        sort_by_level(&mut self.order, &self.claims);
+
+        self.network.resize(self.masks.len(), snapshot.cpus.len());
+        self.owners.clear();
+        self.owners.resize(snapshot.cpus.len(), 0);
+        self.solved.clear();
+        self.unsolved.push(0..self.order.len());
+        while let Some(problem) = self.unsolved.pop() {
+            self.solve(snapshot, problem);
+        }
+    }
+
+    /// Gives each member of a group a part of the group's shares, in proportion to its part of the group's time:
+    /// sleepers have what they demand, and busy members the rest by weight. That time is not known yet, so the last
+    /// period's stands for it.
+    fn flatten_groups(&mut self, snapshot: &Snapshot) {
+        let tasks = &snapshot.tasks;
+        self.order.clear();
+        self.order.extend((0..tasks.len()).filter(|&task| tasks[task].group.is_some()));
+        self.order.sort_unstable_by_key(|&task| tasks[task].group);
+        for members in self.order.chunk_by_mut(|&a, &b| tasks[a].group == tasks[b].group) {
+            let Some(group) = tasks[members[0]].group else { continue };
+            let rate = members.iter().map(|&task| u64::from(tasks[task].account.rate)).sum();
+            for &task in members.iter().filter(|&&task| tasks[task].busy) {
+                self.claims[task].demand = u64::MAX;
+            }
+            sort_by_level(members, &self.claims);
+            // A group that had nothing is given a little, which its members then divide by weight.
+            water_fill(members, &mut self.claims, snapshot.time_at(rate).max(snapshot.period.0 / 64));
+            let time: u128 = members.iter().map(|&task| u128::from(self.claims[task].due)).sum();
+            let shares = u128::from(snapshot.groups[group.index()].raw() << PLACES);
+            for &task in members.iter() {
+                let claim = &mut self.claims[task];
+                claim.weight = (shares * u128::from(claim.due) / time.max(1)).max(1) as u64;
+                claim.demand = demand(&tasks[task], snapshot);
+            }
+        }
+    }
+
+    /// Numbers the masks by their last CPU. In that order, ranges of CPUs are routed with few searches.
+    fn number_masks(&mut self, snapshot: &Snapshot) {
+        let key = |task: usize| (snapshot.tasks[task].mask.list.last(), snapshot.tasks[task].mask.id);
+        self.order.clear();
+        self.order.extend(0..snapshot.tasks.len());
+        self.order.sort_unstable_by_key(|&task| key(task));
+        self.masks.clear();
+        for tasks in self.order.chunk_by(|&a, &b| key(a) == key(b)) {
+            tasks.iter().for_each(|&task| self.claims[task].mask = self.masks.len());
+            self.masks.push((tasks[0], None));
+        }
+    }
+
+    /// Fills one problem to one level, and splits it if the masks do not allow that.
+    fn solve(&mut self, snapshot: &Snapshot, problem: Range<usize>) {
+        let Self { claims, masks, order, owners, network, used_masks, used_cpus, rest, .. } = self;
+        let tasks = &mut order[problem.clone()];
+        used_masks.clear();
+        for &task in tasks.iter() {
+            if masks[claims[task].mask].1.replace(0).is_none() {
+                used_masks.push(claims[task].mask);
+            }
+        }
+        used_masks.sort_unstable();
+        used_cpus.clear();
+        for cpu in used_masks.iter().flat_map(|&mask| &snapshot.tasks[masks[mask].0].mask.list) {
+            if owners[cpu.index()] == problem.start {
+                // It has no owner until the problem is split, and so is listed only once.
+                owners[cpu.index()] = usize::MAX;
+                used_cpus.push(cpu.index());
+                network.open(cpu.index(), snapshot.cpus[cpu.index()].capacity.0);
+            }
+        }
+
+        water_fill(tasks, claims, used_cpus.iter().map(|&cpu| snapshot.cpus[cpu].capacity.0).sum());
+        for claim in tasks.iter().map(|&task| &claims[task]) {
+            masks[claim.mask].1 = masks[claim.mask].1.map(|sum| sum + claim.due);
+        }
+        for &mask in used_masks.iter() {
+            let wanted = masks[mask].1.take().unwrap_or(0);
+            network.route(mask, wanted, |mask| &snapshot.tasks[masks[mask].0].mask.list);
+        }
+
+        // The tasks that are short go to the front. Both parts stay sorted.
+        let mut short = 0;
+        rest.clear();
+        for index in 0..tasks.len() {
+            if network.is_short(claims[tasks[index]].mask) {
+                tasks[short] = tasks[index];
+                short += 1;
+            } else {
+                rest.push(tasks[index]);
+            }
+        }
+        tasks[short..].copy_from_slice(rest);
+        let middle = problem.start + short;
+        for &cpu in used_cpus.iter() {
+            owners[cpu] = if network.close(cpu) { problem.start } else { middle };
+        }
+        if short == 0 {
+            self.solved.push(problem);
+        } else {
+            self.unsolved.extend([problem.start..middle, middle..problem.end]);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The balancer's input and output, and the constants that its parts share. Deficits are in nanoseconds.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::cpuset::Mask;
+use crate::{CpuId, GroupId, Lag, Nanos, TaskId, Weight};
+
+/// How much further behind than another a task must be to take its CPU. This trades fairness for moves: of nine
+/// threads on eight CPUs, the two that share one lose half a millisecond a millisecond to the rest, so a thread
+/// moves about once in this time. Promise 4 allows four times as much.
+pub(super) const MOVE_THRESHOLD: i64 = 24_000_000;
+
+/// The furthest that a task is held to be behind or ahead. One that must have its CPU to itself is 28 ms further
+/// behind than the others there (see `weights`), and those are up to a move's threshold behind. A larger deficit
+/// would buy nothing more, and would take longer to forget once it cannot be repaid.
+pub(super) const MAX_DEFICIT: i64 = 64_000_000;
+
+/// The unit of [`Account::rate`].
+const WHOLE_CPU: u128 = 1 << 20;
+
+/// Whether a task that was `runnable` for this much of a `period` is busy. Short naps, as of a vCPU that halts for an
+/// instant, do not make a sleeper.
+#[inline]
+pub(crate) fn is_busy(runnable: Nanos, period: Nanos) -> bool {
+    runnable >= period - period / 8
+}
+
+/// What the balancer keeps with each task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Account {
+    /// What it was due, less what it got, all told. It is negative while the task is ahead.
+    pub deficit: i64,
+    /// The part of a CPU that it was due in the last period.
+    pub rate: u32,
+    /// How many times its weight is halved.
+    pub halvings: u8,
+}
+
+impl Account {
+    /// Whether the task is so far behind that the balancer would move it.
+    pub fn is_well_behind(&self) -> bool {
+        self.deficit > MOVE_THRESHOLD
+    }
+
+    /// The part of the deficit that is the balancer's to repay. The task's own queue repays its lag.
+    pub(super) fn behind(&self, task: &TaskSample) -> i64 {
+        self.deficit - task.lag.0
+    }
+}
+
+/// A task that was runnable in the period, or is still ahead.
+pub(crate) struct TaskSample {
+    pub id: TaskId,
+    pub cpu: CpuId,
+    pub mask: Arc<Mask>,
+    /// Its own weight, and the group whose shares it has a part of.
+    pub weight: Weight,
+    pub group: Option<GroupId>,
+    /// The weight that it has on its queue, before any halving.
+    pub fair_weight: Weight,
+    /// Whether it runs or waits now, and whether it waits.
+    pub runnable: bool,
+    pub waiting: bool,
+    /// Whether it wanted a CPU for nearly all of the period. Any other task is a *sleeper*.
+    pub busy: bool,
+    /// For how long it wanted one.
+    pub wanted: Nanos,
+    /// The CPU time that it paid for in the period.
+    pub service: Nanos,
+    pub lag: Lag,
+    pub account: Account,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CpuSample {
+    /// The time that it gave to tasks in the period: its capacity, which is what there is to divide.
+    pub capacity: Nanos,
+    /// The time in which no task wanted it.
+    pub idle: Nanos,
+    /// Its last-level cache.
+    pub cache: u16,
+}
+
+/// The machine, over the period since the last snapshot.
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub period: Nanos,
+    pub cpus: Vec<CpuSample>,
+    pub tasks: Vec<TaskSample>,
+    /// The shares of each group.
+    pub groups: Vec<Weight>,
+    /// The switches `rotation` and `catch_up`.
+    pub may_move: bool,
+    pub may_lower: bool,
+}
+
+impl Snapshot {
+    pub(super) fn rate_of(&self, time: u64) -> u32 {
+        (u128::from(time) * WHOLE_CPU / u128::from(self.period.0)).min(WHOLE_CPU) as u32
+    }
+
+    pub(super) fn time_at(&self, rate: u64) -> u64 {
+        (u128::from(self.period.0) * u128::from(rate) / WHOLE_CPU) as u64
+    }
+}
+
+/// One task's change of CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    pub task: TaskId,
+    pub from: CpuId,
+    pub to: CpuId,
+    /// In a chain, the task that must arrive on `from` first, so that the CPU is not idle in between.
+    pub after: Option<TaskId>,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    /// The new account of each task of the snapshot.
+    pub accounts: Vec<Account>,
+    /// At most one from each CPU. A move comes before the one that it waits for.
+    pub moves: Vec<Move>,
+}

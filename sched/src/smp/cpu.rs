@@ -1,0 +1,251 @@
+//! The scheduler's shared state, and a CPU whose queue is locked, with the bookkeeping that every change needs.
+
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::atomics::spin_loop;
+use super::board::Board;
+use super::domains::Domains;
+use super::group::Group;
+use super::periodic::PeriodicBalancer;
+use super::queue_state::QueueState;
+use super::task::TaskEntry;
+use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
+use crate::balance::{Balancer, Plan, Snapshot};
+use crate::cpuset::Mask;
+use crate::{
+    Block, Config, CpuId, CpuSet, Entity, Event, Lock, Machine, Mechanism, Nanos, Rule, Slot, TaskId,
+};
+
+/// Decides what every CPU of a machine runs. It is shared by reference among them.
+///
+/// Each CPU calls [`schedule`](Self::schedule) and does as it is told, until the time that it was given is up, it
+/// is kicked, or its task has a [`Request`](crate::Request). Tasks begin asleep, and start when they are woken.
+pub struct Scheduler<M: Machine> {
+    pub(super) machine: M,
+    pub(super) config: Config,
+    pub(super) rule: &'static dyn Rule,
+    pub(super) domains: Domains,
+    pub(super) board: Board,
+    pub(super) cpus: Vec<M::Lock<QueueState>>,
+    pub(super) tasks: Vec<TaskEntry>,
+    pub(super) groups: Vec<Group<M>>,
+    pub(super) registry: M::Lock<Registry>,
+    /// Whether there are several CPUs, and a mechanism that balances them.
+    pub(super) balances: bool,
+    /// When the balancer next runs. Whoever changes this to `u64::MAX` runs it.
+    pub(super) next_balance: AtomicU64,
+    pub(super) balancing: M::Lock<Balancing>,
+}
+
+/// What adding a task needs.
+#[derive(Default)]
+pub(super) struct Registry {
+    /// The unused ids, the next one last.
+    pub free_ids: Vec<TaskId>,
+    /// One copy of each mask. Only this map drops the last reference to one.
+    pub masks: BTreeMap<CpuSet, Arc<Mask>>,
+    pub masks_made: u64,
+    pub longest_slice: Nanos,
+}
+
+/// The balancer's buffers, and when it last ran.
+#[derive(Default)]
+pub(super) struct Balancing {
+    pub last_run: Nanos,
+    pub snapshot: Snapshot,
+    pub plan: Plan,
+    pub balancer: Balancer,
+    pub periodic: PeriodicBalancer,
+}
+
+/// A CPU whose queue is locked.
+pub(super) struct Cpu<'a, M: Machine> {
+    pub sched: &'a Scheduler<M>,
+    pub local: &'a mut QueueState,
+}
+
+impl<M: Machine> Scheduler<M> {
+    /// The machine that it was given.
+    pub fn machine(&self) -> &M {
+        &self.machine
+    }
+
+    #[inline]
+    pub(super) fn on(&self, mechanism: Mechanism) -> bool {
+        self.config.switches.on(mechanism)
+    }
+
+    /// Locks the queue of `cpu`, and charges its runner up to the present.
+    #[inline]
+    pub(super) fn with_cpu<R>(&self, cpu: CpuId, f: impl FnOnce(&mut Cpu<'_, M>) -> R) -> R {
+        self.cpus[cpu.index()].with(|local| {
+            let mut cpu = Cpu { sched: self, local };
+            cpu.update_clock();
+            f(&mut cpu)
+        })
+    }
+
+    /// The same for the queue that holds `task`, if the task exists. If it is between two, this waits for it.
+    #[inline]
+    pub(super) fn with_task<R>(
+        &self,
+        task: TaskId,
+        mut f: impl FnMut(&mut Cpu<'_, M>, Slot) -> R,
+    ) -> Option<R> {
+        let entry = self.tasks.get(task.index())?;
+        loop {
+            let (cpu, slot) = entry.location();
+            let mut exists = true;
+            let result = self.with_cpu(cpu, |cpu| {
+                exists = entry.exists();
+                if exists && cpu.local.holds(slot, task) { Some(f(cpu, slot)) } else { None }
+            });
+            if result.is_some() || !exists {
+                return result;
+            }
+            spin_loop();
+        }
+    }
+}
+
+impl<M: Machine> Cpu<'_, M> {
+    #[inline]
+    pub fn record(&self, event: Event) {
+        self.sched.machine.record(self.local.clock, self.local.id, event);
+    }
+
+    /// Counts a mechanism that has acted on `task`.
+    #[inline]
+    pub fn acted(&self, mechanism: Mechanism, task: TaskId) {
+        self.record(Event::Acted { mechanism, task });
+    }
+
+    /// Counts the mechanisms that acted on `task` in the runqueue's last operation.
+    #[inline]
+    pub fn record_queue_mechanisms(&mut self, task: TaskId) {
+        self.local.queue.take_acted().iter().for_each(|mechanism| self.acted(mechanism, task));
+    }
+
+    /// Records the lag of a task that has just stopped being a member.
+    #[inline]
+    pub fn record_carried_lag(&self, task: &Entity) {
+        if let Some(femtos) = task.carried_femtos() {
+            self.record(Event::Carry { task: task.task(), femtos });
+        }
+    }
+
+    /// The slot of `task`, if it is on this queue.
+    #[inline]
+    pub fn find(&self, task: TaskId) -> Option<Slot> {
+        let (cpu, slot) = self.sched.tasks.get(task.index())?.location();
+        if cpu == self.local.id && self.local.holds(slot, task) { Some(slot) } else { None }
+    }
+
+    #[inline]
+    fn update_clock(&mut self) {
+        let clock = self.sched.machine.now();
+        // Signed, so that a clock may wrap, and another CPU's may be a little behind.
+        if let Ok(time @ 1..) = u64::try_from(clock.0.wrapping_sub(self.local.clock.0) as i64) {
+            self.charge(Nanos(time), clock);
+        }
+    }
+
+    /// Charges the runner for `time`, which has passed up to `clock`.
+    #[inline(never)]
+    fn charge(&mut self, time: Nanos, clock: Nanos) {
+        let (sched, local) = (self.sched, &mut *self.local);
+        (local.clock, local.now) = (clock, local.now + time);
+        local.queue.sync_tickets(local.now);
+        let total = if sched.on(StealTime) { sched.machine.stolen(local.id, clock) } else { Nanos::ZERO };
+        let stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
+        let Some((slot, task)) = local.queue.runner().map(|runner| (runner.slot(), runner.task())) else {
+            local.idle_time += time;
+            return;
+        };
+
+        let service = time - stolen;
+        local.queue.charge(service);
+        if let Some(grant) = &mut local.grant {
+            grant.used += service;
+        }
+        local.task_mut(slot).ran += service;
+        // Polling only fills time that nobody wants, so it does not count against a share of the machine.
+        if local.polling {
+            local.idle_time += time;
+        } else {
+            local.busy_time += service;
+            local.task_mut(slot).usage.service += service;
+        }
+        if stolen > Nanos::ZERO {
+            self.record(Event::Stolen { time: stolen });
+            self.acted(StealTime, task);
+        }
+    }
+
+    /// Stops a runnable task.
+    pub fn block(&mut self, slot: Slot, cause: Block) {
+        let (task, now) = (self.local.queue.entity(slot).task(), self.local.now);
+        self.record(Event::Block { task, cause });
+        self.count_runnable(slot, false);
+        self.local.queue.sleep(slot);
+        if !self.local.queue.entity(slot).is_member() {
+            self.record_carried_lag(self.local.queue.entity(slot));
+        }
+        let state = self.local.task_mut(slot);
+        state.waited = now - state.woke_at - state.ran;
+        state.usage.runnable += now - state.usage.runnable_since;
+        self.record_queue_mechanisms(task);
+    }
+
+    /// Counts a task in or out of the runnable ones, by its mask and its group.
+    #[inline]
+    pub fn count_runnable(&mut self, slot: Slot, runnable: bool) {
+        let QueueState { tasks, pinned, masks, group_counts, id, .. } = &mut *self.local;
+        let state = tasks[slot.index()].as_deref().expect("the slot holds a task");
+        let count = if state.mask.is_pinned() {
+            pinned
+        } else {
+            let index =
+                masks.iter().position(|(mask, _)| Arc::ptr_eq(mask, &state.mask)).unwrap_or_else(|| {
+                    masks.retain(|(_, count)| *count > 0);
+                    masks.push((state.mask.clone(), 0));
+                    masks.len() - 1
+                });
+            &mut masks[index].1
+        };
+        *count = if runnable { *count + 1 } else { *count - 1 };
+        if let Some(group) = state.group {
+            let (bit, groups) = (group.index() % 64, &self.sched.board.queues[id.index()].groups);
+            let count = &mut group_counts[bit];
+            *count = if runnable { *count + 1 } else { *count - 1 };
+            groups.store(groups.load(Relaxed) & !(1 << bit) | u64::from(*count > 0) << bit, Relaxed);
+        }
+    }
+
+    /// Brings the board up to date, and returns whether a waiter could run elsewhere.
+    #[inline]
+    pub fn publish(&self) -> bool {
+        let (sched, QueueState { id, queue, .. }) = (self.sched, &*self.local);
+        let hints = &sched.board.queues[id.index()];
+        hints.load.store(queue.load(), Relaxed);
+        if sched.on(GlobalQueue)
+            && let Some(first) = queue.first()
+        {
+            hints.oldest.store(first.ticket().0, Relaxed);
+        }
+        // Without claims, a CPU looks idle until it has picked.
+        if queue.runner().is_some() || queue.runnable() > 0 && sched.on(IdleClaim) {
+            sched.board.set_idle(&sched.domains, *id, false);
+        }
+        if !self.local.polling || queue.runnable() > 1 {
+            sched.board.polling.set(*id, false);
+        }
+        let overloaded = self.local.is_overloaded();
+        sched.board.overloaded.set(*id, overloaded);
+        overloaded
+    }
+}

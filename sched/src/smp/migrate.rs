@@ -1,0 +1,220 @@
+//! Moving a runnable task from one queue to another.
+//!
+//! No CPU idles while a task that may use it waits: a CPU *pulls* a waiter before it idles, and one that gets a waiter
+//! *pushes* it to an idle CPU. Any other move is an *eviction*, which the task's own CPU carries out after a kick.
+
+use super::cpu::{Cpu, Scheduler};
+use super::queue_state::Eviction;
+use super::search::Seeker;
+use super::task::{TaskState, Transfer};
+use crate::Mechanism::{GlobalQueue, PeriodicBalance, Pull, Push, Rotation};
+use crate::{Block, CpuId, Entity, Event, Lock, Machine, Migration, Reason, Slot, TaskId};
+use core::sync::atomic::Ordering::Relaxed;
+
+impl<M: Machine> Scheduler<M> {
+    /// Puts a task in its new queue, and then any that this pushes on. `from` is the calling CPU.
+    #[inline]
+    pub(super) fn deliver(&self, from: CpuId, mut transfer: Option<Transfer>) {
+        while let Some(next) = transfer {
+            transfer = self.with_cpu(next.to, |cpu| {
+                let (task, cause) = (next.entity.task(), next.cause);
+                cpu.attach(next);
+                // If the CPU that it left is now idle, it should get the task that this one displaces.
+                if cause == Migration::Rotation {
+                    cpu.local.newcomer = Some(task);
+                }
+                if let Some(next) = cpu.local.next_move.take_if(|next| next.after == Some(task)) {
+                    cpu.request_eviction(next.task, Eviction::To(next.to, Migration::Rotation));
+                }
+                cpu.push_and_kick(from)
+            });
+        }
+    }
+
+    /// Brings `cpu` the nearest waiter that may use it, and returns whether there was one.
+    #[inline]
+    pub(super) fn pull(&self, cpu: CpuId) -> bool {
+        self.board.fence();
+        if !self.board.overloaded.any() {
+            return false;
+        }
+        let steal = |victim| victim != cpu && self.steal(cpu, victim, Migration::Pull, |_, _| true);
+        self.domains
+            .rings(cpu)
+            .iter()
+            .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
+    }
+
+    /// Moves the first `wanted` waiter of `victim` that may use the calling CPU, `thief`, if there is one.
+    pub(super) fn steal(
+        &self,
+        thief: CpuId,
+        victim: CpuId,
+        cause: Migration,
+        wanted: impl Fn(&Entity, &TaskState) -> bool,
+    ) -> bool {
+        let transfer = self.with_cpu(victim, |cpu| {
+            let local = &*cpu.local;
+            if !local.is_overloaded() || !local.waiting_masks().any(|mask| mask.contains(thief)) {
+                return None;
+            }
+            let fits = |waiter: &&Entity| {
+                let state = local.task(waiter.slot());
+                state.mask.contains(thief) && local.newcomer != Some(waiter.task()) && wanted(waiter, state)
+            };
+            let slot = local.queue.waiters().find(fits)?.slot();
+            let transfer = cpu.detach(slot, thief, cause);
+            cpu.publish();
+            cpu.kick_if_needed(thief);
+            Some(transfer)
+        });
+        let Some(transfer) = transfer else { return false };
+        self.with_cpu(thief, |cpu| cpu.attach(transfer));
+        true
+    }
+}
+
+impl<M: Machine> Cpu<'_, M> {
+    /// Takes out a task that is not on the CPU.
+    #[inline]
+    pub fn detach(&mut self, slot: Slot, to: CpuId, cause: Migration) -> Transfer {
+        let entity = self.local.queue.entity(slot);
+        let (task, was_member, was_runnable) = (entity.task(), entity.is_member(), entity.is_runnable());
+        match cause {
+            Migration::Pull => self.acted(Pull, task),
+            Migration::Push => self.acted(Push, task),
+            Migration::Rotation => self.acted(Rotation, task),
+            Migration::Balance => self.acted(PeriodicBalance, task),
+            Migration::GlobalQueue => self.acted(GlobalQueue, task),
+            Migration::Wake | Migration::HandOff | Migration::Affinity => {}
+        }
+        if was_runnable {
+            self.count_runnable(slot, false);
+        }
+        // A task's first CPU is no migration.
+        if self.local.task(slot).started {
+            self.record(Event::Depart { task });
+        }
+        let (entity, state) = self.local.remove(slot);
+        if was_member {
+            self.record_carried_lag(&entity);
+        }
+        self.record_queue_mechanisms(task);
+        Transfer { entity, state, from: self.local.id, to, cause }
+    }
+
+    /// Takes in a task, waiting or asleep as it was.
+    #[inline]
+    pub fn attach(&mut self, Transfer { entity, state, from, cause, .. }: Transfer) -> Slot {
+        let (task, is_runnable) = (entity.task(), entity.is_runnable());
+        if state.started {
+            self.record(Event::Arrive { task, from, cause });
+        }
+        let slot = self.local.insert(entity, state);
+        self.sched.tasks[task.index()].set_location(self.local.id, slot);
+        if is_runnable {
+            self.count_runnable(slot, true);
+            self.record_queue_mechanisms(task);
+            self.refresh_groups();
+        }
+        slot
+    }
+
+    /// Ends a change that may have left a task waiting. The caller must deliver what this returns.
+    #[inline]
+    pub fn push_and_kick(&mut self, from: CpuId) -> Option<Transfer> {
+        let transfer = self.push();
+        self.kick_if_needed(from);
+        transfer
+    }
+
+    /// Tells the board of this queue, and takes out a waiter for an idle CPU if there is such a pair.
+    #[inline]
+    pub fn push(&mut self) -> Option<Transfer> {
+        let board = &self.sched.board;
+        if !self.publish() || !self.sched.on(Push) {
+            return None;
+        }
+        board.fence();
+        // A task that polls is about to sleep, and one waiter is here to take its place.
+        let has_spare = self.local.queue.runnable() > 1 + usize::from(self.local.polling);
+        if has_spare && (board.idle.any() || board.polling.any()) { self.push_to_idle() } else { None }
+    }
+
+    fn push_to_idle(&mut self) -> Option<Transfer> {
+        let local = &*self.local;
+        let rings = self.sched.domains.rings(local.id);
+        let (mask, to) = local.waiting_masks().find_map(|mask| {
+            let search = self.search(mask, Seeker::Waiter);
+            let (to, _) =
+                search.nearest_idle(local.id, rings).or_else(|| search.nearly_idle(local.id, rings))?;
+            Some((mask.id, to))
+        })?;
+        let waiter = local.queue.waiters().map(Entity::slot).find(|&slot| local.task(slot).mask.id == mask);
+        let transfer = self.detach(waiter.expect("the mask has a waiter"), to, Migration::Push);
+        self.publish();
+        Some(transfer)
+    }
+
+    /// Asks this CPU to evict `task` at its next decision, if the task is runnable here. The caller must see to a kick.
+    /// A removal replaces an earlier request, and so does a change of mask; a planned move does not.
+    pub fn request_eviction(&mut self, task: TaskId, eviction: Eviction) {
+        if !self.find(task).is_some_and(|slot| self.local.queue.entity(slot).is_runnable()) {
+            return;
+        }
+        match self.local.evictions.iter_mut().find(|(other, _)| *other == task) {
+            None => self.local.evictions.push((task, eviction)),
+            Some(_) if matches!(eviction, Eviction::To(..)) => {}
+            Some(earlier) => earlier.1 = eviction,
+        }
+    }
+
+    /// Carries out the evictions that were asked for. Returns whether that ended the runner's turn.
+    pub fn evict(&mut self) -> bool {
+        let mut ended_turn = false;
+        while let Some((task, eviction)) = self.local.evictions.pop() {
+            let Some(slot) = self.find(task) else { continue };
+            let (entity, mask) = (self.local.queue.entity(slot), &self.local.task(slot).mask);
+            let is_stale = match eviction {
+                Eviction::To(to, _) => !entity.is_runnable() || !mask.contains(to),
+                Eviction::Affinity => !entity.is_runnable() || mask.contains(self.local.id),
+                Eviction::Removed => false,
+            };
+            if is_stale {
+                continue;
+            }
+            // The trace shows a task leaving the CPU before it leaves the queue.
+            let is_current = self.local.current.0 == Some(task) || self.local.current.1 == Some(task);
+            if is_current || !entity.is_waiting() {
+                self.local.queue.requeue();
+                self.record_switch(Reason::Moved);
+                ended_turn = true;
+            }
+            let transfer = match eviction {
+                Eviction::To(to, cause) => self.detach(slot, to, cause),
+                Eviction::Affinity => self.detach(slot, self.select_first_cpu(slot).0, Migration::Affinity),
+                Eviction::Removed => {
+                    self.destroy(slot);
+                    continue;
+                }
+            };
+            self.local.outgoing.push(transfer);
+        }
+        ended_turn
+    }
+
+    /// Drops a task that has been removed and is not on the CPU, and frees its id.
+    pub fn destroy(&mut self, slot: Slot) {
+        if self.local.queue.entity(slot).is_runnable() {
+            self.block(slot, Block::Exit);
+        }
+        self.set_active_in_group(slot, false);
+        self.local.throttled.retain(|&(other, _)| other != slot);
+        let (entity, state) = self.local.remove(slot);
+        self.local.visitors.retain(|&(task, _)| task != entity.task());
+        if let Some(group) = state.group {
+            self.sched.groups[group.index()].size.fetch_sub(1, Relaxed);
+        }
+        self.sched.registry.with(|registry| registry.free_ids.push(entity.task()));
+    }
+}

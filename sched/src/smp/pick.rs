@@ -1,0 +1,214 @@
+//! The one question that a CPU asks: what do I run now, and for how long?
+
+use super::cpu::{Cpu, Scheduler};
+use super::task::Transfer;
+use super::wake::Waker;
+use crate::Mechanism::{GlobalQueue, HandOff, Pull};
+use crate::{Block, CpuId, Entity, Event, Machine, Nanos, Reason, TaskId};
+
+/// What the task on a CPU wants, as that CPU asks for a decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Request {
+    /// To go on, or there is no task.
+    Continue,
+    /// To sleep until it is woken. If it was woken since it last asked, it goes on instead.
+    Sleep,
+    /// To poll for its wake-up, but to sleep as soon as any other task can use the CPU, or its quota is running short.
+    Poll,
+    /// To give up the rest of its slice.
+    Yield,
+    /// To let this task use its turn, if that is waiting and may use this CPU.
+    HandOff(TaskId),
+    /// Never to run again. It keeps its id until it is [removed](Scheduler::remove_task).
+    Exit,
+}
+
+/// What a CPU is to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+#[non_exhaustive]
+pub struct Decision {
+    /// The task to run; `None` to idle.
+    pub task: Option<TaskId>,
+    /// How long until it must ask again; [`Nanos::MAX`] if only when it is kicked.
+    pub time: Nanos,
+    /// Whether a [`Request::Poll`] was granted, and is to be repeated for as long as the task polls.
+    pub polling: bool,
+}
+
+/// Work that needs another queue's lock. The CPU does it with its own released, and then decides again.
+enum FollowUp {
+    Deliver,
+    Unthrottle(TaskId),
+    Pull,
+    Balance,
+}
+
+impl<M: Machine> Scheduler<M> {
+    /// Decides for `cpu`, which must be the calling CPU.
+    ///
+    /// The task that was on it may run elsewhere before this returns, so its state must have been saved.
+    pub fn schedule(&self, cpu: CpuId, mut request: Request) -> Decision {
+        match request {
+            Request::HandOff(task) if self.on(HandOff) => self.fetch_for_hand_off(cpu, task),
+            _ if self.on(GlobalQueue) => {
+                self.fetch_oldest(cpu, matches!(request, Request::Sleep | Request::Exit | Request::Yield));
+            }
+            _ => {}
+        }
+        let mut outgoing = None;
+        loop {
+            let (decision, follow_up) = self.with_cpu(cpu, |cpu| {
+                cpu.decide(request);
+                let follow_up = cpu.find_follow_up(&mut outgoing);
+                let time = cpu.time_until_decision();
+                // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
+                let is_final = matches!(follow_up, None | Some(FollowUp::Pull));
+                cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
+                (Decision { task: cpu.local.current.0, time, polling: cpu.local.polling }, follow_up)
+            });
+            match follow_up {
+                Some(FollowUp::Deliver) => self.deliver(cpu, outgoing.take()),
+                Some(FollowUp::Unthrottle(task)) => self.unthrottle(cpu, task),
+                Some(FollowUp::Balance) => self.rebalance(cpu),
+                Some(FollowUp::Pull) if self.pull(cpu) => {}
+                Some(FollowUp::Pull) | None => return decision,
+            }
+            request = if decision.polling { Request::Poll } else { Request::Continue };
+        }
+    }
+
+    /// Releases `first`, and every other task of `cpu` whose period has begun, so that the pick is among them all.
+    fn unthrottle(&self, cpu: CpuId, first: TaskId) {
+        let mut next = Some(first);
+        while let Some(task) = next {
+            self.make_runnable(task, Waker { cpu, task: None, repeats: false });
+            next = self.with_cpu(cpu, |cpu| cpu.take_unthrottled());
+        }
+    }
+}
+
+impl<M: Machine> Cpu<'_, M> {
+    /// Grants the request, and picks if the turn is over.
+    #[inline]
+    fn decide(&mut self, request: Request) {
+        self.local.newcomer = None;
+        self.settle_quota();
+        let mut turn_over = self.grant(request);
+        if let Some(runner) = self.local.queue.runner().map(Entity::slot)
+            && !self.reserve_quota(runner)
+        {
+            self.throttle(runner);
+            turn_over = Some(Reason::Blocked);
+        }
+        self.refresh_groups();
+        if !self.local.evictions.is_empty() && self.evict() {
+            turn_over = turn_over.or(Some(Reason::Moved));
+        }
+        if let Some(reason) = turn_over {
+            return self.pick(reason);
+        }
+        if self.local.queue.runner().is_none() {
+            return self.pick(Reason::Arrival);
+        }
+        let end = self.turn_end();
+        if end.time > Nanos::ZERO {
+            // The turn goes on, though it may have been handed off or handed back.
+            self.record_switch(Reason::HandOff);
+            return self.return_visitors(Reason::HandOff);
+        }
+        if let Some(wakee) = end.wakee {
+            self.local.task_mut(wakee).may_be_urgent = false;
+        }
+        self.pick(end.reason);
+    }
+
+    /// Does what the task on the CPU asks. Returns why the turn is over, if that ends it.
+    #[inline]
+    fn grant(&mut self, request: Request) -> Option<Reason> {
+        self.local.polling = false;
+        let queue = &self.local.queue;
+        let (slot, task) = queue.on_cpu().map(|task| (task.slot(), task.task()))?;
+        // A task that stops in another's turn hands the rest of it back.
+        let is_borrower = queue.borrower().is_some();
+        let stopped = if is_borrower { None } else { Some(Reason::Blocked) };
+        match request {
+            Request::Continue => None,
+            Request::Poll if queue.runnable() == 1 && self.can_afford_polling(slot) => {
+                self.local.polling = true;
+                None
+            }
+            Request::Sleep | Request::Poll => {
+                if !self.sched.tasks[task.index()].try_sleep() {
+                    return None;
+                }
+                self.block(slot, Block::Sleep);
+                stopped
+            }
+            Request::Exit => {
+                self.sched.tasks[task.index()].mark_exited();
+                self.block(slot, Block::Exit);
+                stopped
+            }
+            Request::Yield if is_borrower => {
+                self.local.queue.end_loan();
+                None
+            }
+            Request::Yield => {
+                self.local.queue.yield_turn();
+                self.local.task_mut(slot).usage.yielded = true;
+                self.record(Event::Yield { task });
+                Some(Reason::Yielded)
+            }
+            Request::HandOff(to) => {
+                let to = self.find(to).filter(|_| self.sched.on(HandOff))?;
+                if queue.entity(to).is_waiting() && self.has_quota_left(to) {
+                    self.local.queue.lend(to);
+                    self.acted(HandOff, task);
+                }
+                None
+            }
+        }
+    }
+
+    /// Puts the runner back in line, and starts the waiter that the rule chooses.
+    #[inline]
+    fn pick(&mut self, reason: Reason) {
+        let last = self.local.queue.runner().map(Entity::task);
+        self.local.queue.requeue();
+        self.return_visitors(reason);
+        self.settle_quota();
+        (self.local.preempt_at, self.local.tick) = (None, None);
+        while let Some(slot) = self.local.queue.choice(|fault| self.record(Event::PolicyFault(fault))) {
+            if self.reserve_quota(slot) {
+                self.record_pick(slot, last, reason);
+                self.local.queue.start(slot);
+                break;
+            }
+            self.throttle(slot);
+        }
+        self.record_switch(reason);
+    }
+
+    /// Tells the board of this queue, and finds what else there is to do. A task to deliver is left in `outgoing`.
+    #[inline]
+    fn find_follow_up(&mut self, outgoing: &mut Option<Transfer>) -> Option<FollowUp> {
+        let (sched, id) = (self.sched, self.local.id);
+        if let Some(transfer) = self.local.outgoing.pop().or_else(|| self.push()) {
+            *outgoing = Some(transfer);
+            return Some(FollowUp::Deliver);
+        }
+        if let Some(task) = self.take_unthrottled() {
+            return Some(FollowUp::Unthrottle(task));
+        }
+        if self.local.polling {
+            sched.board.polling.set(id, true);
+        } else if self.local.queue.runnable() == 0 {
+            sched.board.set_idle(&sched.domains, id, true);
+        } else {
+            return self.claim_balancing().then_some(FollowUp::Balance);
+        }
+        sched.on(Pull).then_some(FollowUp::Pull)
+    }
+}

@@ -1,0 +1,210 @@
+//! What one CPU's lock guards: its runqueue, and what the scheduler keeps beside it.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::group::Grant;
+use super::task::{TaskState, Transfer};
+use crate::balance::Move;
+use crate::cpuset::Mask;
+use crate::{CpuId, Entity, Migration, Nanos, RunQueue, Slot, TaskId};
+
+/// Why a task must leave a CPU. Only that CPU can take a task off it, so others ask, and kick it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Eviction {
+    To(CpuId, Migration),
+    /// Its mask no longer has this CPU.
+    Affinity,
+    Removed,
+}
+
+/// One CPU's state. Its times count from when the scheduler was made.
+#[repr(align(64))]
+pub(super) struct QueueState {
+    pub id: CpuId,
+    pub queue: RunQueue,
+    /// By slot.
+    pub tasks: Vec<Option<Box<TaskState>>>,
+    pub longest_slice: Nanos,
+
+    pub now: Nanos,
+    /// The machine's clock, and its total of stolen time, at `now`.
+    pub clock: Nanos,
+    pub stolen: Nanos,
+    /// When the CPU will next call `schedule` by itself.
+    pub next_decision: Nanos,
+    /// When the tick will see that the turn is over, where `tickless` is off.
+    pub tick: Option<Nanos>,
+    /// The length of turn after which a wakee preempts.
+    pub preempt_at: Option<Nanos>,
+    /// The task on the CPU and its donor, as last recorded.
+    pub current: (Option<TaskId>, Option<TaskId>),
+    pub polling: bool,
+
+    /// How many runnable tasks are pinned, and how many of the others have each mask.
+    pub pinned: usize,
+    pub masks: Vec<(Arc<Mask>, usize)>,
+    /// The members that count in their group's active weight.
+    pub grouped: Vec<Slot>,
+    /// The number of runnable tasks of each group, by its number modulo 64.
+    pub group_counts: [u32; 64],
+    pub grant: Option<Grant>,
+    /// Tasks that are out of quota, and until when, in the order in which they are to run again.
+    pub throttled: Vec<(Slot, Nanos)>,
+
+    pub evictions: Vec<(TaskId, Eviction)>,
+    /// Tasks that have been detached, and are delivered once the lock is released.
+    pub outgoing: Vec<Transfer>,
+    /// Tasks that were fetched for a hand-off, and the CPU that each goes back to.
+    pub visitors: Vec<(TaskId, CpuId)>,
+    /// A move of the balancer's that waits for another task to arrive.
+    pub next_move: Option<Move>,
+    /// A task that the balancer has brought since the last decision. Until the next, no other CPU may take it.
+    pub newcomer: Option<TaskId>,
+
+    /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
+    pub to_sample: Vec<Slot>,
+    pub busy_time: Nanos,
+    pub idle_time: Nanos,
+}
+
+impl QueueState {
+    pub fn new(id: CpuId, queue: RunQueue, clock: Nanos) -> Self {
+        Self {
+            id,
+            queue,
+            tasks: Vec::new(),
+            longest_slice: Nanos::ZERO,
+            now: Nanos::ZERO,
+            clock,
+            stolen: Nanos::ZERO,
+            next_decision: Nanos::MAX,
+            tick: None,
+            preempt_at: None,
+            current: (None, None),
+            polling: false,
+            pinned: 0,
+            masks: Vec::new(),
+            grouped: Vec::new(),
+            group_counts: [0; 64],
+            grant: None,
+            throttled: Vec::new(),
+            evictions: Vec::new(),
+            outgoing: Vec::new(),
+            visitors: Vec::new(),
+            next_move: None,
+            newcomer: None,
+            to_sample: Vec::new(),
+            busy_time: Nanos::ZERO,
+            idle_time: Nanos::ZERO,
+        }
+    }
+
+    pub fn reserve(&mut self, tasks: usize) {
+        self.queue.reserve(tasks);
+        self.tasks.reserve(tasks);
+        self.masks.reserve(tasks);
+        self.grouped.reserve(tasks);
+        self.throttled.reserve(tasks);
+        self.evictions.reserve(tasks);
+        self.outgoing.reserve(tasks);
+        self.visitors.reserve(tasks);
+        self.to_sample.reserve(tasks);
+    }
+
+    #[inline]
+    pub fn task(&self, slot: Slot) -> &TaskState {
+        self.tasks[slot.index()].as_ref().expect("the slot holds a task")
+    }
+
+    #[inline]
+    pub fn task_mut(&mut self, slot: Slot) -> &mut TaskState {
+        self.tasks[slot.index()].as_mut().expect("the slot holds a task")
+    }
+
+    #[inline]
+    pub fn holds(&self, slot: Slot, task: TaskId) -> bool {
+        matches!(self.tasks.get(slot.index()), Some(Some(_))) && self.queue.entity(slot).task() == task
+    }
+
+    /// Puts a task in the queue, and in the lists that it was in where it came from.
+    #[inline]
+    pub fn insert(&mut self, entity: Entity, mut state: Box<TaskState>) -> Slot {
+        let slot = self.queue.add(entity);
+        if state.active_in_group {
+            self.grouped.push(slot);
+        }
+        if let Some(index) = &mut state.sample_index {
+            *index = self.to_sample.len();
+            self.to_sample.push(slot);
+        }
+        match self.tasks.get_mut(slot.index()) {
+            Some(vacant) => *vacant = Some(state),
+            None => self.tasks.push(Some(state)),
+        }
+        slot
+    }
+
+    /// The reverse.
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) -> (Entity, Box<TaskState>) {
+        let state = self.tasks[slot.index()].take().expect("the slot holds a task");
+        if state.active_in_group {
+            self.grouped.retain(|&other| other != slot);
+        }
+        if let Some(index) = state.sample_index {
+            self.remove_sample(index);
+        }
+        let entity = self.queue.remove(slot).expect("the slot holds a task");
+        self.evictions.retain(|&(task, _)| task != entity.task());
+        (entity, state)
+    }
+
+    #[inline]
+    pub fn start_sampling(&mut self, slot: Slot) {
+        if self.task(slot).sample_index.is_none() {
+            self.task_mut(slot).sample_index = Some(self.to_sample.len());
+            self.to_sample.push(slot);
+        }
+    }
+
+    pub fn stop_sampling(&mut self, slot: Slot) {
+        if let Some(index) = self.task_mut(slot).sample_index.take() {
+            self.remove_sample(index);
+        }
+    }
+
+    #[inline]
+    fn remove_sample(&mut self, index: usize) {
+        self.to_sample.swap_remove(index);
+        if let Some(&moved) = self.to_sample.get(index) {
+            self.task_mut(moved).sample_index = Some(index);
+        }
+    }
+
+    /// Whether a waiter could run elsewhere. One that is about to take an evicted runner's place does not count.
+    #[inline]
+    pub fn is_overloaded(&self) -> bool {
+        let runnable = self.queue.runnable();
+        let is_runner = |&(task, _): &(TaskId, Eviction)| self.current.0 == Some(task);
+        if runnable <= 1 || runnable == 2 && self.evictions.iter().any(is_runner) {
+            false
+        } else if self.pinned == 0 {
+            runnable > 1 + usize::from(self.queue.borrower().is_some())
+        } else {
+            self.waiting_masks().next().is_some()
+        }
+    }
+
+    /// The masks of the waiters that are not pinned.
+    #[inline]
+    pub fn waiting_masks(&self) -> impl Iterator<Item = &Mask> {
+        let mask_of = |task: Option<&Entity>| task.map(|task| self.task(task.slot()).mask.id);
+        let on_cpu = [mask_of(self.queue.runner()), mask_of(self.queue.borrower())];
+        let has_waiter = move |(mask, runnable): &&(Arc<Mask>, usize)| {
+            *runnable > on_cpu.iter().filter(|&&id| id == Some(mask.id)).count()
+        };
+        self.masks.iter().filter(has_waiter).map(|(mask, _)| &**mask)
+    }
+}

@@ -1,0 +1,145 @@
+//! Runs the balancer: takes a snapshot, one queue at a time, and carries out the plan that comes back.
+//!
+//! It runs only while some task waits, on one CPU at a time, and holds no queue's lock while it plans.
+
+use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+
+use super::cpu::{Balancing, Cpu, Scheduler};
+use super::queue_state::Eviction;
+use super::task::Usage;
+use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation, VmShares};
+use crate::balance::{Account, Snapshot, TaskSample, is_busy};
+use crate::{CpuId, Event, Lag, Lock, Machine, Migration, Nanos, Slot};
+
+/// With many tasks a CPU, the interval is this long for each. The balancer takes about 0.3 µs a task, so it never
+/// costs the machine as much as 1%.
+const INTERVAL_PER_TASK: Nanos = Nanos::micros(100);
+
+impl<M: Machine> Scheduler<M> {
+    /// `from` is the calling CPU, which has won `claim_balancing`.
+    pub(super) fn rebalance(&self, from: CpuId) {
+        let now = self.with_cpu(from, |cpu| cpu.local.now);
+        let tasks = self.balancing.with(|Balancing { last_run, snapshot, plan, balancer, periodic }| {
+            snapshot.period = (now - core::mem::replace(last_run, now)).max(Nanos(1));
+            snapshot.tasks.clear();
+            for cpu in self.domains.all.iter() {
+                self.with_cpu(cpu, |cpu| cpu.sample(snapshot, now));
+            }
+
+            plan.accounts.clear();
+            if snapshot.may_move || snapshot.may_lower {
+                balancer.balance(snapshot, plan);
+            }
+            let mut cause = Migration::Rotation;
+            if self.on(PeriodicBalance) && !self.on(Rotation) {
+                periodic.balance(snapshot, self.rule, &mut plan.moves);
+                cause = Migration::Balance;
+            }
+
+            for (index, task) in snapshot.tasks.iter().enumerate() {
+                let account = plan.accounts.get(index).copied().unwrap_or_default();
+                if account != task.account || account.halvings > 0 || !task.runnable {
+                    self.with_task(task.id, |cpu, slot| cpu.update_account(from, slot, account));
+                }
+            }
+            for &planned in &plan.moves {
+                self.with_cpu(planned.from, |cpu| {
+                    if planned.after.is_some() {
+                        cpu.local.next_move = Some(planned);
+                    } else {
+                        cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
+                        cpu.kick_if_needed(from);
+                    }
+                });
+            }
+            snapshot.tasks.len()
+        });
+        let interval = self.config.balance_interval.max(INTERVAL_PER_TASK * (tasks / self.cpus.len()) as u64);
+        self.next_balance.store((now + interval).0, Release);
+    }
+}
+
+impl<M: Machine> Cpu<'_, M> {
+    /// Whether the balancer is due, in which case this CPU must run it.
+    #[inline]
+    pub fn claim_balancing(&self) -> bool {
+        if self.local.queue.runnable() <= 1 || !self.sched.balances {
+            return false;
+        }
+        let due = self.sched.next_balance.load(Relaxed);
+        due <= self.local.now.0
+            && self.sched.next_balance.compare_exchange(due, u64::MAX, AcqRel, Relaxed).is_ok()
+    }
+
+    /// Adds this CPU and its tasks to the snapshot that was begun at `began`, and starts their next period.
+    fn sample(&mut self, snapshot: &mut Snapshot, began: Nanos) {
+        let sample = &mut snapshot.cpus[self.local.id.index()];
+        sample.capacity = core::mem::take(&mut self.local.busy_time);
+        sample.idle = core::mem::take(&mut self.local.idle_time);
+        self.local.next_move = None;
+        for index in 0..self.local.to_sample.len() {
+            let (slot, now) = (self.local.to_sample[index], self.local.now);
+            let state = self.local.task_mut(slot);
+            // A task that moves during the snapshot could be seen twice.
+            if core::mem::replace(&mut state.sampled_at, began) == began {
+                continue;
+            }
+            let usage =
+                core::mem::replace(&mut state.usage, Usage { runnable_since: now, ..Usage::default() });
+            if snapshot.tasks.len() < self.sched.tasks.len() {
+                snapshot.tasks.push(self.sample_task(slot, &usage, snapshot.period));
+            }
+        }
+    }
+
+    fn sample_task(&self, slot: Slot, usage: &Usage, period: Nanos) -> TaskSample {
+        let (local, entity, state) = (&*self.local, self.local.queue.entity(slot), self.local.task(slot));
+        let polls = local.polling && !entity.is_waiting();
+        let runnable = entity.is_runnable() && !polls;
+        let wanted = usage.runnable + if runnable { local.now - usage.runnable_since } else { Nanos::ZERO };
+        // The balancer of `lagvisor` counts a task that was fetched for a hand-off where it will go back to,
+        // unless that would hide an idle CPU.
+        let visit = local.visitors.iter().find(|(task, _)| *task == entity.task() && self.sched.on(Rotation));
+        TaskSample {
+            id: entity.task(),
+            cpu: visit
+                .map(|&(_, home)| home)
+                .filter(|&home| !self.sched.board.idle.get(home))
+                .unwrap_or(local.id),
+            mask: state.mask.clone(),
+            weight: state.weight,
+            group: state.group.filter(|_| self.sched.on(VmShares)),
+            fair_weight: self.fair_weight(slot),
+            runnable,
+            waiting: entity.is_waiting(),
+            // A task that yields does not want its share.
+            busy: is_busy(wanted, period) && !usage.yielded,
+            wanted,
+            service: usage.service,
+            lag: local.queue.lag(slot),
+            account: state.account,
+        }
+    }
+
+    fn update_account(&mut self, from: CpuId, slot: Slot, account: Account) {
+        let old = core::mem::replace(&mut self.local.task_mut(slot).account, account);
+        let entity = self.local.queue.entity(slot);
+        let (task, runnable) = (entity.task(), entity.is_runnable());
+        if account.halvings > 0 || old.halvings > 0 {
+            self.update_weight(slot, Some(CatchUp));
+            // A queue repays lag whatever the weight, and would do so at the cost of a task that is further behind.
+            // The deficit still holds what the task is owed.
+            if account.halvings > 0 && runnable && self.local.queue.lag(slot) > Lag(0) {
+                self.record(Event::Forfeit { task });
+                self.local.queue.forfeit(slot);
+            }
+            self.publish();
+            self.kick_if_needed(from);
+        }
+        // A sleeper is looked at until it has repaid its lead. What it is owed keeps until it wakes.
+        let is_settled = account.deficit >= 0 && account.halvings == 0;
+        if !runnable && is_settled && self.local.task(slot).usage.service == Nanos::ZERO {
+            self.local.stop_sampling(slot);
+        }
+    }
+}
