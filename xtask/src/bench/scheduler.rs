@@ -67,7 +67,7 @@ pub fn sim(sh: &Shell) -> Result {
 
     let overlapping = |cpus: usize| {
         let (lagvisor, path) = (&lagvisor, scenario.with_file_name(format!("overlapping-{cpus}.toml")));
-        contender(&format!("{cpus} CPUs"), move || {
+        contender(format!("{cpus} CPUs"), move || {
             fs::write(&path, overlapping_masks(cpus))?;
             let start = Instant::now();
             Report::of(&lagvisor.command("--platform sim --duration 1s").arg(&path))?;
