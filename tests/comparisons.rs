@@ -18,11 +18,11 @@ const SLEEPER: &str = r#"
     variant.alone.thread.hog.count = 0
 "#;
 
-fn lagvisor(command: &str, options: &str) -> Output {
+pub fn lagvisor(command: &str, options: &str) -> Output {
     Scratch::with("s.toml", SLEEPER).lagvisor(&format!("{command} s.toml {options}"))
 }
 
-fn score(options: &str) -> f64 {
+pub fn score(options: &str) -> f64 {
     number(&simulate(SLEEPER, options)["score"]["value"])
 }
 
@@ -63,8 +63,8 @@ fn users_text_breaks_neither_a_table_nor_csv() {
     let options = r#"--set score.name="a\nb\u001b" --vary title=["x\ny","=1+1","日本"]"#;
     let table = lagvisor("sweep", options).text();
     let lines: Vec<_> = table.lines().skip(3).collect();
-    assert!(lines.len() == 4 && lines[0].contains("a b\\u{1b}"), "{table}");
-    assert_eq!(lines[1].chars().count(), lines[3].chars().count() + 2, "each of 日本 is two columns wide");
+    assert!(lines[4].is_empty() && lines[0].contains("a b\\u{1b}"), "{table}");
+    assert_eq!(lines[2].chars().count(), lines[3].chars().count() + 2, "each of 日本 is two columns wide");
     let csv = lagvisor("sweep", &format!("{options} --csv")).text();
     assert!(csv.contains("\n\"x\ny\",") && csv.contains("\n'=1+1,"), "{csv}");
 }
@@ -106,37 +106,4 @@ fn ablation_finds_the_one_mechanism_from_both_sides() {
         (without("wake_preemption"), without("quota")),
         (&policies[0]["score"], &policies[1]["score"])
     );
-}
-
-#[test]
-fn a_sweep_makes_every_combination_in_order() {
-    let csv =
-        lagvisor("sweep", "--csv --vary thread.hog.count=0,2 --vary policy=[\"cfs\",\"baseline\"] --runs 2")
-            .text();
-    let rows: Vec<Vec<&str>> = csv.lines().map(|line| line.split(',').collect()).collect();
-    assert_eq!(
-        (rows.len(), &rows[0][..4]),
-        (9, &["thread.hog.count", "policy", "loops_per_second", "delay_us"][..])
-    );
-    assert_eq!(
-        (&rows[6][..2], &rows[6][rows[6].len() - 7..]),
-        (&["2", "cfs"][..], &["2", "false", "sim", "", "virtual", "", ""][..])
-    );
-    assert_eq!(
-        rows[6][2].parse(),
-        Ok(score("--set thread.hog.count=2 --policy cfs --seed 2 --set costs.jitter=1%"))
-    );
-}
-
-#[test]
-fn a_sweep_checks_every_point_before_it_runs_any() {
-    let message = lagvisor("sweep", "--duration 300d --vary sched.slice=1ms,2").refusal();
-    assert!(message.contains("`2` has no unit") && message.contains("--vary sched.slice=1ms,2"), "{message}");
-}
-
-#[test]
-fn a_failed_point_fails_the_sweep_but_hides_no_other() {
-    let output = lagvisor("sweep", "--variant alone --vary thread.sleeper.setup=[[],[\"wait\\u0020never\"]]");
-    assert_eq!((output.status, output.stdout.matches("failed").count()), (Some(1), 1), "{output:?}");
-    assert!(output.stdout.contains("\n[] ") && output.stderr.contains("deadlock"), "{output:?}");
 }

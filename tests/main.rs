@@ -26,5 +26,6 @@ mod setup_phase;
 mod steps;
 mod stored;
 mod support;
+mod sweeps;
 mod traces;
 mod traces_with_gaps;

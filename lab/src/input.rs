@@ -5,13 +5,28 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use clap::Args;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::text;
-use lagvisor_import::{Cgroup, Source};
-use lagvisor_scenario::{Scenario, builtin, limits};
+use lagvisor_import::{Cgroup, Severity, Source};
+use lagvisor_scenario::{Override, Scenario, builtin, limits};
 
 use crate::files::{Access, Identity};
 use crate::output;
+
+/// How to read other tools' files.
+#[derive(Args)]
+pub struct ImportOptions {
+    /// With another tool's file: go on where the result would differ from the real thing's
+    #[arg(long)]
+    approximate: bool,
+    /// With another tool's file: refuse it for any note or warning
+    #[arg(long, conflicts_with = "approximate")]
+    strict: bool,
+    /// The host's version of cgroups, which sets the scale of libvirt's <shares>. Default: v2
+    #[arg(long, ignore_case = true)]
+    cgroup: Option<Cgroup>,
+}
 
 /// The file at `path`, or standard input for `-`. From now on, no output may be that file.
 pub fn open(path: &Path) -> Result<File> {
@@ -48,7 +63,9 @@ fn cannot_read(path: &Path, error: &io::Error) -> Error {
 }
 
 /// The built-in scenario called `name`, or else the file, which may be another tool's.
-pub fn scenario(name: &str) -> Result<Scenario> {
+///
+/// Among `keys`, those of `[params]` stand in for the environment's variables.
+pub fn scenario(name: &str, options: &ImportOptions, keys: &[Override]) -> Result<Scenario> {
     if builtin::ALL.iter().any(|(builtin, _)| *builtin == name) {
         return Scenario::builtin(name);
     }
@@ -60,13 +77,15 @@ pub fn scenario(name: &str) -> Result<Scenario> {
     }
     let text = read(path)?;
     match Scenario::parse(name, &text) {
-        Err(_) if lagvisor_import::recognises(&text) => import_sources(&[Source::new(name, text)], None),
+        Err(_) if lagvisor_import::recognises(&text) => {
+            import_sources(&[Source::new(name, text)], options, keys)
+        }
         parsed => parsed.map_err(|error| wrong_kind(name, &text).unwrap_or(error)),
     }
 }
 
-/// The scenario that other tools' files make. What it cannot model goes to standard error.
-pub fn import(paths: &[PathBuf], cgroup: Option<Cgroup>) -> Result<Scenario> {
+/// The scenario that other tools' files make. Its notes go to standard error.
+pub fn import(paths: &[PathBuf], options: &ImportOptions) -> Result<Scenario> {
     let source = |path: &PathBuf| Ok(Source::new(&path.to_string_lossy(), read(path)?));
     let sources = paths.iter().map(source).collect::<Result<Vec<_>>>()?;
     for (name, text) in sources.iter().map(|source| (source.name(), source.text())) {
@@ -75,20 +94,37 @@ pub fn import(paths: &[PathBuf], cgroup: Option<Cgroup>) -> Result<Scenario> {
             return Err(Error::input(format!("{name} is a scenario already")).help(help));
         }
     }
-    import_sources(&sources, cgroup)
+    import_sources(&sources, options, &[])
 }
 
-fn import_sources(sources: &[Source], cgroup: Option<Cgroup>) -> Result<Scenario> {
+fn import_sources(sources: &[Source], options: &ImportOptions, keys: &[Override]) -> Result<Scenario> {
     const MOST_SHOWN: usize = 40;
-    let imported = lagvisor_import::import(sources, &|name| std::env::var(name).ok(), cgroup)
+    let environment = |name: &str| {
+        let given = keys.iter().find(|key| key.key().eq_ignore_ascii_case(&format!("params.{name}")));
+        given.map(Override::value).or_else(|| std::env::var(name).ok())
+    };
+    let imported = lagvisor_import::import(sources, &environment, options.cgroup)
         .map_err(|error| sources.iter().find_map(|it| wrong_kind(it.name(), it.text())).unwrap_or(error))?;
-    output::warn(imported.warnings.iter().take(MOST_SHOWN));
-    if let more @ 1.. = imported.warnings.len().saturating_sub(MOST_SHOWN) {
-        output::say("warning", format_args!("and {more} more, which the imported scenario lists"));
+
+    let (refused, help) = if options.strict {
+        (Severity::Note, "without --strict, this is accepted or says how it can be")
+    } else {
+        (Severity::Approximation, "give --approximate to go on; every output then carries this caveat")
+    };
+    let refusals: Vec<_> = imported.remarks.iter().filter(|remark| remark.severity >= refused).collect();
+    if !refusals.is_empty() && !options.approximate {
+        let lines: Vec<_> = refusals.iter().take(MOST_SHOWN).map(|remark| remark.text.as_str()).collect();
+        let cause =
+            if options.strict { "--strict refuses this" } else { "the result would not be the real thing's" };
+        return Err(Error::input(format!("{cause}:\n  {}", lines.join("\n  "))).help(help));
     }
+    // The other remarks are the scenario's caveats, of which whatever uses it warns.
+    let notes = imported.remarks.iter().filter(|remark| remark.severity == Severity::Note);
+    notes.take(MOST_SHOWN).for_each(|note| output::say("note", &note.text));
+
     let name = sources.iter().map(Source::name).collect::<Vec<_>>().join(" + ");
     let mut scenario = Scenario::parse(&format!("{name}, as imported"), &imported.text)?;
-    (scenario.name, scenario.unmodelled) = (name, imported.warnings.len());
+    scenario.name = name;
     Ok(scenario)
 }
 

@@ -37,26 +37,58 @@ fn a_pin_loses_offline_cpus_and_is_never_moved() {
 }
 
 #[test]
-fn what_a_vm_cannot_have_is_named_with_its_line() {
+fn what_has_no_bearing_is_a_note_with_its_line() {
     let domain = "<domain><vcpu current='2'>4</vcpu>
         <vcpus><vcpu id='0' enabled='yes'/><vcpu id='1' enabled='no'/><vcpu id='3' enabled='yes'/></vcpus>
-        <cputune><shares>0</shares><quota>20000</quota>
-        <vcpusched vcpus='0' scheduler='fifo'/></cputune>
+        <cputune><shares>0</shares>
+        <iothreadpin iothread='1' cpuset='0'/></cputune>
         <devices><interface type='network'><model type='e1000'/></interface>
         <interface type='bridge'><model type='virtio'/><mtu size='1400'/></interface></devices></domain>";
-    let (scenario, warnings) = parsed(import(&[domain]));
+    let (scenario, notes) = parsed(import(&[domain]));
     assert_says(
-        &warnings,
-        &[
-            "0:3: shares of 0 become 2",
-            "0:3: a quota for each",
-            "0:4: <vcpusched>",
-            "0:5: a VM has one",
-            "0:6: an MTU",
-        ],
+        &notes,
+        &["0:3: shares of 0 become 2", "0:4: <iothreadpin>", "0:5: a VM has one", "0:6: an MTU"],
     );
-    let vm = &scenario["vm"][0];
-    assert_eq!([&vm["topology"]["cpus"], &vm["quota"], &vm["period"]], ["0,3", "40ms", "100ms"]);
+    assert_eq!([&scenario["vm"][0]["topology"]["cpus"], &scenario["caveats"]], [&json!("0,3"), &json!(null)]);
+}
+
+#[test]
+fn a_quota_holds_for_each_vcpu() {
+    let domain = "<domain><name>db</name><vcpu>4</vcpu><cputune><quota>25000</quota></cputune></domain>";
+    for (threads, percent) in [(1, 25.0), (4, 100.0)] {
+        let report = simulate(domain, &format!("--set vm.db.thread.busy.count={threads} --duration 1s"));
+        let used = number(&report["vms"][0]["run_ns"]) / 1e7;
+        assert!((used - percent).abs() < 0.5, "{threads} threads used {used}%");
+    }
+}
+
+#[test]
+fn vcpusched_gives_each_vcpu_its_class() {
+    let vm = |sched: &str| {
+        exact(&[&format!("<domain><vcpu>3</vcpu><cputune>{sched}</cputune></domain>")])["vm"][0].clone()
+    };
+    let all = vm("<vcpusched vcpus='0-2' scheduler='rr' priority='7'/>");
+    assert_eq!([&all["class"], &all["priority"]], [&json!("rr"), &json!(7)]);
+    let mixed = vm(
+        "<vcpusched vcpus='0-2,^1' scheduler='fifo' priority='1'/><vcpusched vcpus='1' scheduler='idle'/>",
+    );
+    assert_eq!([&mixed["class"], &mixed["priority"]], [&json!(["fifo", "idle", "fifo"]), &json!([1, 0, 1])]);
+}
+
+#[test]
+fn the_vms_of_one_partition_share_its_part_of_the_host() {
+    let domain = |path: &str| format!("<domain><resource><partition>{path}</partition></resource></domain>");
+    assert_eq!(exact(&[&domain("/machine")])["group"], json!(null));
+    let [test, production] = ["/machine/test", "/machine/production"].map(domain);
+    let text = import(&[&test, &test, &test, &production]).text();
+    let report = simulate(&text, "--set host.topology=1");
+    let shares = [0, 3].map(|vm| (number(&report["vms"][vm]["run_ns"]) / 2e7).round());
+    assert_eq!(shares, [17.0, 50.0]);
+    let outside = exact(&[&domain("/other/a"), "<domain/>"]);
+    assert_eq!(
+        outside["group"],
+        json!([{ "name": "other" }, { "name": "a", "parent": "other" }, { "name": "machine" }])
+    );
 }
 
 #[test]

@@ -59,10 +59,37 @@ fn hybrid_processors_keep_their_cores() {
     let uneven =
         "CPU(s): 6\nVendor ID: GenuineIntel\nThread(s) per core: 2\nCore(s) per socket: 4\nSocket(s): 1";
     assert_eq!(topology(uneven), json!({ "cpus": "0-5", "cores": ["0-1", "2-3"] }));
-    assert_says(
-        &import(&["CPU CORE MAXMHZ\n0 0 1800.0\n1 1 2800.0"]).stderr,
-        &["0:2: CPUs of different speeds"],
+}
+
+#[test]
+fn big_and_little_cores_get_their_speeds() {
+    let speeds = |text: &str| parsed(import(&[text])).0["host"]["speeds"].clone();
+    assert_eq!(speeds("CPU CORE MAXMHZ\n0 0 1400,0\n1 1 2800,0\n2 2 1400,0"), json!({ "0,2": 0.5 }));
+    assert_eq!(speeds("CPU CORE MAXMHZ\n0 0 4900.0\n1 1 5100.0"), json!(null));
+    let model =
+        |name, cores, mhz| format!("Model name: {name}\nCore(s) per socket: {cores}\nSocket(s): 1\n{mhz}\n");
+    let summary = format!(
+        "CPU(s): 3\n{}{}",
+        model("A55", 2, "CPU max MHz: 1500"),
+        model("A76", 1, "CPU max MHz: 2000")
     );
+    assert_eq!(speeds(&summary), json!({ "0-1": 0.75 }));
+    assert_says(&import(&[&summary.replace("max MHz", "other")]).refusal(), &["0:6: these CPUs differ"]);
+
+    let kind = |mask, capacity, mhz| {
+        let info = |name, value| format!("<info name='{name}' value='{value}'/>");
+        format!(
+            "<cpukind cpuset='{mask}'>{}{}</cpukind>",
+            info("LinuxCapacity", capacity),
+            info("FrequencyMaxMHz", mhz)
+        )
+    };
+    let cpus = String::from_iter([0, 1, 64].map(|cpu| format!("<object type='PU' os_index='{cpu}'/>")));
+    let hwloc = |capacity| {
+        format!("<topology>{cpus}{}{}</topology>", kind("0x1,,0x2", capacity, 3000), kind("0x1", 1024, 5000))
+    };
+    assert_eq!(exact(&[&hwloc(256)])["host"]["speeds"], json!({ "1,64": 0.25 }));
+    assert_eq!(speeds(&hwloc(1024)), json!({ "1,64": 0.6 }));
 }
 
 #[test]

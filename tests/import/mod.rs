@@ -1,5 +1,6 @@
 //! `lagvisor import`, and `lagvisor run` on another tool's file.
 
+mod caveats;
 mod libvirt;
 mod machines;
 mod rt_app;
@@ -27,8 +28,15 @@ fn with(files: &[&[u8]], line: &str) -> Output {
 }
 
 fn import(files: &[&str]) -> Output {
+    import_with(files, "")
+}
+
+fn import_with(files: &[&str], options: &str) -> Output {
     let names: Vec<_> = (0..files.len()).map(|index| index.to_string()).collect();
-    with(&Vec::from_iter(files.iter().map(|file| file.as_bytes())), &format!("import {}", names.join(" ")))
+    with(
+        &Vec::from_iter(files.iter().map(|file| file.as_bytes())),
+        &format!("import {} {options}", names.join(" ")),
+    )
 }
 
 /// What an import printed, as a tree, and its warnings.
@@ -36,6 +44,12 @@ fn import(files: &[&str]) -> Output {
 fn parsed(output: Output) -> (Value, String) {
     let warnings = output.stderr.clone();
     (toml::from_str(&output.text()).expect("the scenario is TOML"), warnings)
+}
+
+/// The scenario of `files` with `--approximate`, and the refusal without.
+#[track_caller]
+fn approximate(files: &[&str]) -> (Value, String) {
+    (parsed(import_with(files, "--approximate")).0, import(files).refusal())
 }
 
 /// The scenario of `files`, all of which must be modelled.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_says, exact, fixture, import, parsed, simulate};
+use super::{approximate, assert_says, exact, fixture, import, parsed, simulate};
 use crate::support::{named, number};
 
 /// A workload of these tasks, which start on line 2.
@@ -85,21 +85,63 @@ fn the_legacy_grammar_spends_exec_on_its_resources_first() {
 }
 
 #[test]
-fn policies_and_keys_that_are_not_modelled_are_named_with_their_lines() {
+fn what_is_not_modelled_is_refused_with_its_line() {
     let text = tasks(
         "'a': { 'policy': 'SCHED_DEADLINE', 'dl-runtime': 2000, 'run': 1 },
-         'b': { 'policy': 'sched_idle', 'util_min': 100, 'mem': 64, 'rnu': 5 }",
+         'b': { 'util_min': 100, 'mem': 64, 'rnu': 5 },
+         'c': { 'phases': { 'x': { 'run': 1 }, 'y': { 'policy': 'SCHED_RR', 'taskgroup': '/g', 'run': 1 } } }",
     );
-    let (scenario, warnings) = parsed(import(&[&text]));
+    let (scenario, refusal) = approximate(&[&text]);
     assert_says(
-        &warnings,
-        &["0:2: SCHED_DEADLINE", "0:3: SCHED_IDLE", "0:3: `util_min`", "0:3: `mem`", "`rnu`"],
+        &refusal,
+        &[
+            "0:2: SCHED_DEADLINE",
+            "0:3: `util_min`",
+            "0:3: `mem`",
+            "0:4: a thread keeps the policy",
+            "`taskgroup`",
+        ],
     );
+    assert!(!refusal.contains("`rnu`"), "rt-app does not read it either");
     assert_eq!(
         scenario["thread"][0],
-        json!({ "name": "a", "nice": -20, "slice": "2ms", "steps": ["run 1us"] })
+        json!({ "name": "a", "class": "fifo", "priority": 99, "steps": ["run 1us"] })
     );
-    assert_eq!(scenario["thread"][1]["weight"], 3);
+}
+
+#[test]
+fn policies_groups_and_inheritance_are_modelled() {
+    let text = tasks(
+        "'a': { 'policy': 'SCHED_RR', 'run': 1 },
+         'b': { 'policy': 'sched_idle', 'taskgroup': '/x/y', 'run': 1 },
+         'c': { 'policy': 'SCHED_BATCH', 'priority': 3, 'taskgroup': '/x', 'run': 1 },
+         'd': { 'phases': { 'p': { 'policy': 'SCHED_FIFO', 'priority': 60, 'taskgroup': '/', 'run': 1 } } }
+         }, 'global': { 'pi_enabled': true",
+    );
+    let scenario = exact(&[&text]);
+    let steps = json!(["run 1us"]);
+    let expected = json!([
+        { "name": "a", "class": "rr", "priority": 10, "steps": steps },
+        { "name": "b", "class": "idle", "group": "y", "steps": steps },
+        { "name": "c", "class": "batch", "nice": 3, "group": "x", "steps": steps },
+        { "name": "d", "class": "fifo", "priority": 60, "steps": steps },
+    ]);
+    assert_eq!(scenario["thread"], expected);
+    assert_eq!(scenario["group"], json!([{ "name": "x" }, { "name": "y", "parent": "x" }]));
+    assert_eq!(scenario["sched"]["inheritance"], true);
+    assert_eq!(exact(&["<domain/>", &text])["vm"][0]["sched"]["inheritance"], true);
+}
+
+#[test]
+fn the_most_urgent_fifo_thread_never_waits() {
+    let text = tasks(
+        "'audio': { 'policy': 'SCHED_FIFO', 'priority': 90, 'cpus': [0], 'run': 700, 'timer': { 'ref': 'unique', 'period': 1000 } },
+         'bulk': { 'policy': 'SCHED_FIFO', 'cpus': [0], 'run': 9000 }",
+    );
+    let report = simulate(&text, "--duration 500ms");
+    let audio = named(&report["tasks"], "audio");
+    assert_eq!((number(&audio["run_ns"]) / 5e6).round(), 70.0);
+    assert!(number(&audio["wait_ns"]["max"]) < 10e3, "{audio}");
 }
 
 #[test]

@@ -7,6 +7,12 @@ fn every_way_of_saving_a_file_gives_the_same_scenario() {
     for name in ["stream.xml", "player.json", "db.xml", "host.txt", "host-e.txt", "summary.txt", "host-1.xml"]
     {
         let clean = fixture(name);
+        // A caveat starts with its line, which differs.
+        let parsed = |output| {
+            let (mut scenario, warnings) = parsed(output);
+            scenario["caveats"] = scenario["caveats"].as_array().map(Vec::len).into();
+            (scenario, warnings)
+        };
         let expected = parsed(import(&[&clean]));
         let pasted = format!("\n[me@box ~]$ cat {name}\n\n{}[me@box ~]$ \n", clean.replace('\n', " \n\n"));
         let windows = format!("\u{feff}PS C:\\> type {name}\n{clean}").replace('\n', "\r\n");

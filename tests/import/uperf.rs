@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{assert_says, exact, fixture, import, parsed, simulate, with};
+use super::{approximate, assert_says, exact, fixture, import, simulate, with};
 use crate::support::{named, number};
 
 /// A profile of one group, whose transactions start on line 2.
@@ -63,30 +63,64 @@ fn every_variable_that_is_not_set_is_named() {
 }
 
 #[test]
-fn what_cannot_be_modelled_is_named_with_its_line_and_strict_refuses_it() {
+fn what_cannot_be_modelled_is_refused_with_its_line() {
     let text = profile(
         1,
         "<transaction><flowop type='connect' options='protocol=sctp sctp_in_streams=4'/></transaction>
         <transaction duration='5m'><flowop type='write' options='size=rand(1k, 3k)'/></transaction>",
     );
-    let (scenario, warnings) = parsed(import(&[&text]));
+    let (scenario, refusal) = approximate(&[&text]);
     assert_says(
-        &warnings,
-        &["0:2: SCTP is not modelled: TCP", "0:2: the option `sctp_in_streams`", "0:3: random", "0:3: `5m`"],
+        &refusal,
+        &["0:2: SCTP is not modelled: TCP", "0:2: the option `sctp_in_streams`", "0:3: random"],
     );
+    assert_says(&scenario["caveats"].to_string(), &["0:2: SCTP", "0:3: `5m`"]);
     assert_eq!(
         (&scenario["duration"], &scenario["vm"][0]["thread"][0]["steps"]),
         (&json!("5ms"), &json!(["send 2k"]))
     );
     for line in ["import 0 --strict", "run 0 --platform sim --strict"] {
-        assert_says(&with(&[text.as_bytes()], line).refusal(), &["SCTP", "--strict refuses"]);
+        assert_says(&with(&[text.as_bytes()], line).refusal(), &["SCTP", "`5m`", "--strict refuses"]);
     }
+}
+
+#[test]
+fn variables_become_parameters_that_a_sweep_can_vary() {
+    let exchange =
+        "<transaction iterations='$passes'><flowop type='write' options='size=$size'/></transaction>";
+    let text = format!("<profile><group nthreads='$threads'>{CONNECT}{exchange}</group></profile>");
+    let bytes =
+        |options: &str| number(&simulate(&text, &format!("--set params.passes=5 {options}"))["net"]["bytes"]);
+    assert_eq!(bytes("--set params.size=3k"), 2.0 * 5.0 * 3072.0);
+    assert_eq!(bytes("--set params.size=10 --set params.threads=1"), 50.0);
+    let sweep =
+        with(&[text.as_bytes()], "sweep 0 --vary params.size=10,8k --vary params.passes=9 --json").json();
+    let rates = [0, 1].map(|point| number(&sweep["points"][point]["score"]["mean"]));
+    assert!(rates[1] > 2.0 * rates[0], "{rates:?}");
+}
+
+#[test]
+fn a_variable_is_a_parameter_only_if_that_changes_all_of_its_places() {
+    let params =
+        |transaction: &str| exact(&[&profile(1, &format!("{CONNECT}{transaction}"))])["params"].clone();
+    let write = "<flowop type='write' options='size=$threads'/>";
+    assert_eq!(
+        params(&format!("<transaction duration='1'>{write}</transaction>")),
+        json!({ "threads": "2" })
+    );
+    assert_eq!(
+        params(&format!("<transaction duration='1' rate='$threads'>{write}</transaction>")),
+        json!(null)
+    );
+    let timed = "<transaction duration='$threads'><flowop type='nop'/></transaction>";
+    assert_eq!(params(timed), json!({ "threads": "2s" }));
+    assert_eq!(params(&timed.repeat(2)), json!(null));
 }
 
 #[test]
 fn thousands_of_threads_get_buffers_that_fit() {
     let text = fixture("stream.xml").replace("\"3\"", "\"4000\"");
-    assert_says(&parsed(import(&[&text])).1, &["buffers of 64k", "become 32k"]);
+    assert_says(&approximate(&[&text]).1, &["buffers of 64k", "become 32k"]);
     assert_says(&import(&[&text.replace("4000", "1g")]).refusal(), &["over the limit"]);
 }
 

@@ -82,7 +82,10 @@ impl Figures<'_> {
             .map(|(((.., source), id), task)| (source, id, &task.stats))
             .collect();
         let why_untrue = match figure.metric {
-            Metric::Throughput => self.why_no_throughput(report),
+            Metric::CpuPerByte if report.has_long_setup() => {
+                Some("the CPU time includes that of the set-up; give a `warmup` that covers it".into())
+            }
+            metric if metric.is_of_network() => self.why_no_throughput(report),
             metric => self.why_untrue(metric, covered.iter().map(|&(source, ..)| source), report),
         };
         if let Some(why) = why_untrue {
@@ -90,11 +93,16 @@ impl Figures<'_> {
         }
 
         let stats = || covered.iter().map(|&(.., stats)| stats);
-        let all = Stats::pooled(stats());
+        let (all, net) = (Stats::pooled(stats()), report.net.as_ref());
         let micros = |time: Option<Nanos>| time.map(|time| time.0 as f64 / 1e3);
         let seconds = |time: Option<Nanos>| time.map(|time| time.0 as f64 / 1e9);
         Ok(match figure.metric {
-            Metric::Throughput => report.net.as_ref().and_then(|net| net.gbps),
+            Metric::Throughput => net.and_then(|net| net.gbps),
+            Metric::CpuPerByte => net.and_then(|net| net.cpu_ns_per_byte),
+            Metric::FramesPerSecond => net.and_then(|net| net.frames_per_second),
+            Metric::KicksPerFrame => net.and_then(|net| net.kicks_per_frame),
+            Metric::InterruptsPerFrame => net.and_then(|net| net.interrupts_per_frame),
+            Metric::ExitsPerFrame => net.and_then(|net| net.exits_per_frame),
             _ if covered.is_empty() => None,
             Metric::EndTime => seconds(all.finished_ns),
             Metric::EndSpread => {
@@ -160,7 +168,9 @@ fn labelled(figure: &Figure, value: Option<f64>) -> lagvisor_report::Figure {
 fn unit(metric: Metric) -> (&'static str, Better) {
     match metric {
         Metric::Throughput => ("Gb/s", Higher),
-        Metric::LoopsPerSecond => ("/s", Higher),
+        Metric::CpuPerByte => ("ns/B", Lower),
+        Metric::KicksPerFrame | Metric::InterruptsPerFrame | Metric::ExitsPerFrame => ("/frame", Lower),
+        Metric::LoopsPerSecond | Metric::FramesPerSecond => ("/s", Higher),
         Metric::CpuUse => ("%", Higher),
         Metric::SwitchesPerSecond | Metric::MigrationsPerSecond => ("/s", Lower),
         Metric::EndSpread => ("x", Lower),

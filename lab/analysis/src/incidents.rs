@@ -73,7 +73,9 @@ impl Incidents {
     /// Completes `report` with its failures and warnings.
     pub fn finish(self, setup: &Setup, ending: Option<Ending>, report: &mut Report) {
         let mut failures = Vec::new();
-        let mut warnings = [setup.warnings.clone(), std::mem::take(&mut report.warnings)].concat();
+        let mut warnings =
+            [setup.about.caveats.clone(), setup.warnings.clone(), std::mem::take(&mut report.warnings)]
+                .concat();
         let elapsed = time(report.elapsed_ns);
         if ending == Some(Ending::Deadlock) || !report.deadlock.is_empty() {
             failures.push(deadlock(report, self.deadlocked_at.unwrap_or(report.elapsed_ns)));

@@ -36,6 +36,11 @@ impl Table {
         self.row([title.to_owned()]);
     }
 
+    /// The columns that its widest line takes on a terminal.
+    pub fn width(&self) -> usize {
+        self.to_string().lines().map(display_width).max().unwrap_or(0)
+    }
+
     /// Whether it has nothing but its heading.
     pub fn is_empty(&self) -> bool {
         self.rows.len() == 1

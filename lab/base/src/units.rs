@@ -76,7 +76,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
         "s" => time(Nanos((value * 1e9).round() as u64)),
         "%" => percent(value),
         "x" => format!("{}x", significant(value, 5)),
-        "/s" => format!("{}/s", significant(value, 3)),
+        "/s" | "/frame" => format!("{}{unit}", significant(value, 3)),
         _ => format!("{} {unit}", significant(value, 3)),
     }
 }

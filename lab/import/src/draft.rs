@@ -7,7 +7,7 @@ use lagvisor_scenario::limits;
 use lagvisor_sched::{CpuSet, Nanos};
 
 use super::layout::{Host, Layout};
-use super::source::At;
+use super::source::{At, Severity};
 
 #[derive(Default)]
 pub struct Draft<'a> {
@@ -16,7 +16,12 @@ pub struct Draft<'a> {
     pub host: Option<Host<'a>>,
     /// The host's own threads.
     pub threads: Vec<Thread<'a>>,
+    /// Whether their locks have priority inheritance.
+    pub inheritance: bool,
+    pub groups: Groups,
     pub vms: Vec<Vm<'a>>,
+    /// The keys of `[params]`, with their values.
+    pub params: Vec<(String, String)>,
     pub traffic: Option<Traffic<'a>>,
     /// How long each workload asks to run.
     pub lengths: Vec<RunTime<'a>>,
@@ -26,9 +31,11 @@ pub struct Draft<'a> {
 }
 
 /// A time that a workload runs for.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct RunTime<'a> {
     pub time: Nanos,
+    /// That time, or a parameter that has it.
+    pub text: String,
     /// Whether it has threads that only this time ends.
     pub ends_threads: bool,
     pub at: At<'a>,
@@ -63,7 +70,13 @@ pub struct Vm<'a> {
     pub worker_cpus: Option<Pin<'a>>,
     /// The keys of its `[vm.net]`.
     pub net: Option<Vec<(&'static str, String)>>,
+    /// How its network device differs. That bears on the result only if the device carries traffic.
+    pub net_remarks: Vec<(At<'a>, Severity, String)>,
+    /// The path of its resource partition, unless that is the default.
+    pub partition: Option<(String, At<'a>)>,
     pub threads: Vec<Thread<'a>>,
+    /// Whether their locks have priority inheritance.
+    pub inheritance: bool,
 }
 
 /// A `[[thread]]` table.
@@ -79,6 +92,9 @@ pub struct Thread<'a> {
     pub steps: Vec<Step<'a>>,
     /// `None` for ever.
     pub repeat: Option<u64>,
+    /// The parameters to write in place of `count` and `repeat`.
+    pub count_param: Option<String>,
+    pub repeat_param: Option<String>,
 }
 
 /// CPUs by their machine's own numbers. Whether it has them is known only once every file is read.
@@ -121,9 +137,12 @@ impl<'a> Draft<'a> {
             let cause = format!("{} describes a host with other CPUs than this file does", first.at.file());
             return Err(host.at.error(cause).help("a scenario has one host"));
         }
-        let [kept, other] = if first.is_guess && !host.is_guess { [host, first] } else { [first, host] };
+        let [mut kept, other] = if first.is_guess && !host.is_guess { [host, first] } else { [first, host] };
         if !other.is_guess && other.layout.parts() != kept.layout.parts() {
-            other.at.warn(format!("this topology differs from that in {}, which is used", kept.at.file()));
+            other.at.assume(format!("this topology differs from that in {}, which is used", kept.at.file()));
+        }
+        if kept.speeds.is_empty() {
+            kept.speeds = other.speeds;
         }
         self.host = Some(kept);
         Ok(())
@@ -132,8 +151,50 @@ impl<'a> Draft<'a> {
 
 impl Vm<'_> {
     pub fn new(name: String, comment: String, layout: Layout) -> Self {
-        let (keys, cpus, pins, worker_cpus, net, threads) = Default::default();
-        Self { name, comment, layout, shares: None, keys, cpus, pins, worker_cpus, net, threads }
+        let (keys, cpus, pins, worker_cpus, net, net_remarks, partition, threads, inheritance) =
+            Default::default();
+        Self {
+            name,
+            comment,
+            layout,
+            shares: None,
+            keys,
+            cpus,
+            pins,
+            worker_cpus,
+            net,
+            net_remarks,
+            partition,
+            threads,
+            inheritance,
+        }
+    }
+}
+
+/// The `[[group]]` tables.
+#[derive(Default)]
+pub struct Groups {
+    /// Each one's name and its parent's. A parent comes before its children.
+    pub tables: Vec<(String, Option<String>)>,
+    /// The name of each, by its parent's name and its own part of the path.
+    children: HashMap<(Option<String>, String), String>,
+    names: Names,
+}
+
+impl Groups {
+    /// The key that puts a task in the cgroup at `path`, which is added with its ancestors. The root needs none.
+    pub fn key(&mut self, path: &str, at: At<'_>) -> Result<Option<(&'static str, String)>> {
+        let mut group = None;
+        for (depth, part) in path.split('/').map(str::trim).filter(|part| !part.is_empty()).enumerate() {
+            limits::check(depth + 1, limits::NESTING, "nested groups").map_err(|error| at.locate(error))?;
+            let child = self.children.entry((group.clone(), part.to_owned())).or_insert_with(|| {
+                let name = self.names.fresh(part);
+                self.tables.push((name.clone(), group));
+                name
+            });
+            group = Some(child.clone());
+        }
+        Ok(group.map(|name| ("group", super::write::quoted(name))))
     }
 }
 

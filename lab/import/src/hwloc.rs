@@ -4,8 +4,11 @@
 //! object that it is local to.
 
 use lagvisor_base::error::Result;
+use lagvisor_scenario::limits;
+use lagvisor_sched::CpuId;
 
-use super::layout::{Cpu, Host, Layout, MIXED_SPEEDS};
+use super::layout::{Cpu, Host, Layout};
+use super::speeds::{self, Speeds};
 use super::xml::Element;
 
 #[derive(Default)]
@@ -19,15 +22,46 @@ struct Walk {
 pub fn read<'a>(root: &Element<'a>) -> Result<Host<'a>> {
     let major = root.attribute("version").and_then(|version| version.split('.').next());
     if let Some(major) = major.filter(|major| !["1", "2", "3"].contains(major)) {
-        root.at.warn(format!("hwloc XML of version {major} is not known, and is read as version 3"));
-    }
-    if let Some(kind) = root.all("cpukind").nth(1) {
-        kind.at.warn(MIXED_SPEEDS);
+        root.at.assume(format!("hwloc XML of version {major} is not known, and is read as version 3"));
     }
     let mut walk = Walk::default();
     root.all("object").try_for_each(|object| walk.visit(object, Cpu::default()))?;
     let nodes = Some(walk.nodes).filter(|&nodes| nodes > 0);
-    Ok(Host { layout: Layout::new(walk.cpus, root.at)?, nodes, is_guess: false, at: root.at })
+    let layout = Layout::new(walk.cpus, root.at)?;
+    Ok(Host { speeds: read_speeds(root, &layout)?, layout, nodes, is_guess: false, at: root.at })
+}
+
+/// From the capacity that Linux gives each kind of CPU, or else its frequency. On x86 the capacities may all be equal.
+fn read_speeds(root: &Element<'_>, layout: &Layout) -> Result<Speeds> {
+    let Some(second) = root.all("cpukind").nth(1) else { return Ok(Speeds::new()) };
+    let online = layout.numbers();
+    limits::check(root.all("cpukind").count(), limits::CPUS, "kinds of CPU")
+        .map_err(|it| second.at.locate(it))?;
+    let ratings = |name: &str| {
+        let mut ratings = Vec::new();
+        for kind in root.all("cpukind") {
+            let info = kind.all("info").find(|info| info.has("name", name))?;
+            let (rating, words) =
+                (speeds::megahertz(info.attribute("value")?)?, bitmap(kind.attribute("cpuset")?)?);
+            let is_member =
+                |cpu: &CpuId| words.get(cpu.index() / 32).is_some_and(|it| it >> (cpu.0 % 32) & 1 == 1);
+            ratings.extend(online.iter().filter(is_member).map(|cpu| (cpu, rating)));
+        }
+        Some(ratings)
+    };
+    Ok(match (ratings("linuxcapacity").map(|it| speeds::from_ratings(&it)), ratings("frequencymaxmhz")) {
+        (Some(speeds), _) if !speeds.is_empty() => speeds,
+        (_, Some(frequencies)) => speeds::from_frequencies(&frequencies, second.at),
+        (Some(equal), None) => equal,
+        (None, None) => speeds::unknown(second.at),
+    })
+}
+
+/// The words of a bitmap such as `0x00000003,,0x0000000f`, lowest first. An empty one is 0.
+fn bitmap(text: &str) -> Option<Vec<u32>> {
+    let word =
+        |word: &str| u32::from_str_radix(&format!("0{}", word.trim().trim_start_matches("0x")), 16).ok();
+    text.to_lowercase().rsplit(',').map(word).collect()
 }
 
 impl Walk {

@@ -31,7 +31,7 @@ impl<'a> Json<'a> {
         let Value::Object(members) = &self.value else { return None };
         let mut found = members.iter().rev().filter(|(name, _)| name.eq_ignore_ascii_case(key));
         let last = found.next()?;
-        found.for_each(|(_, earlier)| earlier.at.warn(format!("a later `{key}` replaces this one")));
+        found.for_each(|(_, earlier)| earlier.at.note(format!("a later `{key}` replaces this one")));
         Some(&last.1)
     }
 

@@ -9,6 +9,7 @@ use lagvisor_scenario::limits;
 use lagvisor_sched::{CpuId, CpuSet};
 
 use super::source::At;
+use super::speeds::Speeds;
 
 /// One online CPU. Those with equal numbers share that part; `None` is a part that the file does not tell.
 #[derive(Clone, Copy, Default)]
@@ -43,11 +44,9 @@ pub struct Host<'a> {
     pub nodes: Option<usize>,
     /// Whether the file only counts the parts, and so leaves open which CPUs share them.
     pub is_guess: bool,
+    pub speeds: Speeds,
     pub at: At<'a>,
 }
-
-/// The warning for a machine with big and little cores.
-pub const MIXED_SPEEDS: &str = "CPUs of different speeds are not modelled: all run at the same speed";
 
 impl Layout {
     /// The `cpus` that the file at `at` lists.
@@ -138,10 +137,10 @@ impl Layout {
 }
 
 impl Host<'_> {
-    /// A comment that describes it. This also warns of what a scenario cannot express.
+    /// A comment that describes it. This also remarks on what a scenario cannot express.
     pub fn describe(&self) -> String {
         if self.is_guess {
-            self.at.warn(
+            self.at.assume(
                 "which CPUs share a core or a socket is guessed from the counts; `lscpu -p` tells exactly",
             );
         }
@@ -162,7 +161,7 @@ impl Host<'_> {
                 counts.push(plural(groups.len(), kept) + " as `nodes`");
             }
             for (other, _) in others {
-                self.at.warn(format!(
+                self.at.note(format!(
                     "one level above the socket is modelled: {kept}s are kept, {other}s left out"
                 ));
             }

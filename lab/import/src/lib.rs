@@ -2,7 +2,7 @@
 //!
 //! Each reader follows its tool's own units and defaults, and adds to one [`Draft`], which is then
 //! completed and written as TOML. That text is read like any other scenario, so an import can say nothing
-//! that a user could not. A reader warns, with the line, of whatever it cannot model. It opens no file
+//! that a user could not. A reader makes a remark, with the line, on whatever it cannot model. It opens no file
 //! and no connection that its input names.
 
 #![expect(missing_docs, reason = "only the lab uses this crate")]
@@ -16,6 +16,7 @@ mod lscpu;
 mod merge;
 mod rt_app;
 mod source;
+mod speeds;
 mod uperf;
 mod write;
 mod xml;
@@ -25,7 +26,7 @@ use lagvisor_base::text;
 
 use self::draft::Draft;
 pub use self::libvirt::shares::Cgroup;
-pub use self::source::Source;
+pub use self::source::{Remark, Severity, Source};
 
 /// The value of an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -35,7 +36,7 @@ pub struct Imported {
     /// The scenario.
     pub text: String,
     /// What could not be modelled, and what was done instead.
-    pub warnings: Vec<String>,
+    pub remarks: Vec<Remark>,
 }
 
 /// How a file is written. Those with a root say at which byte it starts.
@@ -57,13 +58,14 @@ pub fn import(sources: &[Source], environment: Environment<'_>, cgroup: Option<C
         let kind = read(source, &mut draft, &mut profiles)?;
         draft.origins.push(format!("{} ({kind})", source.name()));
     }
-    for profile in &profiles {
-        uperf::read(profile, environment, &merge::endpoints(&mut draft), &mut draft)?;
+    if !profiles.is_empty() {
+        uperf::read(&profiles, environment, &merge::endpoints(&mut draft), &mut draft)?;
     }
+    libvirt::add_partitions(&mut draft)?;
     libvirt::shares::apply(&mut draft.vms, !draft.threads.is_empty(), cgroup)?;
     let scenario = merge::complete(draft)?;
-    let warnings: Vec<String> = sources.iter().flat_map(Source::warnings).collect();
-    Ok(Imported { text: write::scenario(&scenario, &warnings), warnings })
+    let remarks: Vec<Remark> = sources.iter().flat_map(Source::remarks).collect();
+    Ok(Imported { text: write::scenario(&scenario, &remarks), remarks })
 }
 
 /// Adds a file to `draft`, and says what kind it is. uperf's `profiles` wait until every VM has its name.

@@ -6,8 +6,10 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::CpuSet;
 
-use super::draft::{Draft, Pin, RunTime, Step, Thread, Traffic, Vm, size};
+use super::draft::{Draft, Groups, Pin, RunTime, Step, Thread, Traffic, Vm, size};
 use super::layout::Layout;
+use super::source::Severity;
+use super::speeds::Speeds;
 
 /// The most CPUs that the host's own threads get, where no file describes the host.
 const DEFAULT_CPUS: usize = 4;
@@ -20,6 +22,10 @@ pub struct Merged<'a> {
     pub length: Option<RunTime<'a>>,
     pub host: Layout,
     pub host_comment: String,
+    pub speeds: Speeds,
+    pub params: Vec<(String, String)>,
+    pub groups: Groups,
+    pub inheritance: bool,
     pub threads: Vec<Thread<'a>>,
     pub vms: Vec<Vm<'a>>,
     /// Whether it moves any bytes.
@@ -40,8 +46,12 @@ pub fn endpoints(draft: &mut Draft<'_>) -> [String; 2] {
 
 pub fn complete(mut draft: Draft<'_>) -> Result<Merged<'_>> {
     let has_traffic = draft.traffic.take().is_some_and(|traffic| connect(traffic, &mut draft.vms));
-    let Draft { origins, host, mut threads, mut vms, lengths, .. } = draft;
-    for vm in &mut vms {
+    let Draft { origins, host, mut threads, mut vms, lengths, params, groups, inheritance, .. } = draft;
+    for (index, vm) in vms.iter_mut().enumerate() {
+        let carries_traffic = has_traffic && index < 2;
+        for (at, severity, message) in vm.net_remarks.drain(..) {
+            at.remark(if carries_traffic { severity } else { Severity::Note }, message);
+        }
         if vm.threads.is_empty() {
             vm.threads.push(busy(
                 vm.layout.count(),
@@ -60,13 +70,13 @@ pub fn complete(mut draft: Draft<'_>) -> Result<Merged<'_>> {
     pins.extend(
         vms.iter_mut().flat_map(|vm| vm.pins.iter_mut().chain([&mut vm.cpus, &mut vm.worker_cpus]).flatten()),
     );
-    let (host_comment, host) = match host {
-        Some(host) => (host.describe(), host.layout),
+    let (host_comment, host, speeds) = match host {
+        Some(host) => (host.describe(), host.layout, host.speeds),
         None => {
             let pinned =
                 pins.iter().filter_map(|pin| pin.cpus.iter().last()).max().map_or(0, |cpu| cpu.index() + 1);
             let comment = "No file describes the host. Import the output of `lscpu -p` too, to use your own.";
-            (comment.to_owned(), Layout::flat(wanted.max(pinned).min(limits::CPUS)))
+            (comment.to_owned(), Layout::flat(wanted.max(pinned).min(limits::CPUS)), Speeds::new())
         }
     };
     let cpus = host.numbers();
@@ -77,7 +87,19 @@ pub fn complete(mut draft: Draft<'_>) -> Result<Merged<'_>> {
             "No file gives the host work, so it gets one more busy thread than it has CPUs.",
         ));
     }
-    Ok(Merged { origins, length: length(&lengths), host, host_comment, threads, vms, has_traffic })
+    Ok(Merged {
+        origins,
+        length: length(&lengths),
+        host,
+        host_comment,
+        speeds,
+        params,
+        groups,
+        inheritance,
+        threads,
+        vms,
+        has_traffic,
+    })
 }
 
 fn busy<'a>(count: usize, comment: &str) -> Thread<'a> {
@@ -93,9 +115,11 @@ fn connect<'a>(traffic: Traffic<'a>, vms: &mut [Vm<'a>]) -> bool {
     let buffer = asked.min(room).clamp(4 << 10, 16 << 20);
     if buffer != asked {
         let (asked, buffer) = (size(asked), size(buffer));
-        traffic.at.warn(format!(
-            "socket buffers of {asked} are out of range for this many threads, and become {buffer}"
-        ));
+        let severity = if traffic.window.is_some() { Severity::Approximation } else { Severity::Assumption };
+        traffic.at.remark(
+            severity,
+            format!("socket buffers of {asked} are out of range for this many threads, and become {buffer}"),
+        );
     }
     for (vm, threads) in vms.iter_mut().zip(traffic.threads) {
         vm.net
@@ -108,11 +132,15 @@ fn connect<'a>(traffic: Traffic<'a>, vms: &mut [Vm<'a>]) -> bool {
 
 /// The longest time that some threads run for; or else the longest that any may take.
 fn length<'a>(lengths: &[RunTime<'a>]) -> Option<RunTime<'a>> {
-    let chosen = *lengths.iter().max_by_key(|length| (length.ends_threads, length.time))?;
+    let chosen = lengths.iter().max_by_key(|length| (length.ends_threads, length.time))?.clone();
     for other in
         lengths.iter().filter(|it| it.time > chosen.time || it.ends_threads && it.time != chosen.time)
     {
-        other.at.warn(format!("a run has one duration: that of {}, {}", chosen.at.file(), chosen.time));
+        other.at.approximate(format!(
+            "a run has one duration: that of {}, {}",
+            chosen.at.file(),
+            chosen.time
+        ));
     }
     Some(chosen)
 }
@@ -138,7 +166,7 @@ fn fit(pin: &mut Pin<'_>, present: &CpuSet, machine: &str) -> Result<()> {
             .help(format!("its CPUs are {present}")));
     }
     if !missing.is_empty() {
-        pin.at.warn(format!("{machine} has no CPU {missing} online, so this is pinned to {kept}"));
+        pin.at.note(format!("{machine} has no CPU {missing} online, so this is pinned to {kept}"));
     }
     pin.cpus = kept;
     Ok(())

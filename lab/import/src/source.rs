@@ -1,4 +1,4 @@
-//! A file that is being imported, and places in it: where errors and warnings point.
+//! A file that is being imported, and places in it: where errors and remarks point.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,13 +12,31 @@ use lagvisor_base::text;
 use lagvisor_scenario::{cpu_list, values};
 use lagvisor_sched::{CpuId, CpuSet};
 
-/// A file, and the warnings about it so far.
+/// How far a difference between a file and its scenario bears on the result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Not at all.
+    Note,
+    /// The file leaves something open, and the likeliest reading is taken.
+    Assumption,
+    /// The file asks for something that is not modelled, so the result would differ from the real thing's.
+    Approximation,
+}
+
+/// One such difference.
+pub struct Remark {
+    pub severity: Severity,
+    /// The file, the line, and what is done there.
+    pub text: String,
+}
+
+/// A file, and the remarks about it so far.
 pub struct Source {
     file: Arc<File>,
     /// Where each line starts.
     lines: Vec<usize>,
-    /// Each warning's lines.
-    warnings: RefCell<BTreeMap<String, BTreeSet<usize>>>,
+    /// Each remark's lines.
+    remarks: RefCell<BTreeMap<(Severity, String), BTreeSet<usize>>>,
 }
 
 /// Some bytes of a source.
@@ -33,7 +51,7 @@ impl Source {
     /// The file that messages call `name`.
     pub fn new(name: &str, text: String) -> Self {
         let lines = [0].into_iter().chain(text.match_indices('\n').map(|(end, _)| end + 1)).collect();
-        Self { file: Arc::new(File { name: name.to_owned(), text }), lines, warnings: RefCell::default() }
+        Self { file: Arc::new(File { name: name.to_owned(), text }), lines, remarks: RefCell::default() }
     }
 
     pub fn name(&self) -> &str {
@@ -58,19 +76,19 @@ impl Source {
         })
     }
 
-    /// Warns of any text around a `document`.
+    /// Notes any text around a `document`.
     pub(super) fn check_around(&self, document: Range<usize>) {
         for (line, at) in self.lines(0..document.start).chain(self.lines(document.end..self.text().len())) {
             if !is_comment_or_prompt(line) {
-                at.warn("this text is outside the document, and is left out");
+                at.note("this text is outside the document, and is left out");
             }
         }
     }
 
-    /// Each warning once, in the order of their first lines.
-    pub(super) fn warnings(&self) -> Vec<String> {
+    /// Each remark once, in the order of their first lines.
+    pub(super) fn remarks(&self) -> Vec<Remark> {
         const MOST_LINES: usize = 12;
-        let describe = |(message, lines): (&String, &BTreeSet<usize>)| {
+        let describe = |((severity, message), lines): (&(Severity, String), &BTreeSet<usize>)| {
             let first = *lines.first()?;
             let others: Vec<_> = lines.iter().skip(1).take(MOST_LINES).map(usize::to_string).collect();
             let also = match lines.len() - 1 {
@@ -79,10 +97,10 @@ impl Source {
                 2..=MOST_LINES => format!(" (also lines {})", others.join(", ")),
                 all => format!(" (also lines {} and {} more)", others.join(", "), all - MOST_LINES),
             };
-            Some((first, format!("{}:{first}: {message}{also}", self.name())))
+            Some((first, format!("{}:{first}: {message}{also}", self.name()), *severity))
         };
-        let sorted: BTreeSet<_> = self.warnings.borrow().iter().filter_map(describe).collect();
-        sorted.into_iter().map(|(_, warning)| warning).collect()
+        let sorted: BTreeSet<_> = self.remarks.borrow().iter().filter_map(describe).collect();
+        sorted.into_iter().map(|(_, text, severity)| Remark { severity, text }).collect()
     }
 }
 
@@ -101,9 +119,21 @@ impl At<'_> {
         self.source.lines.partition_point(|&start| start <= self.start)
     }
 
-    /// Notes what cannot be modelled here, and what is done instead.
-    pub fn warn(self, message: impl Into<String>) {
-        self.source.warnings.borrow_mut().entry(message.into()).or_default().insert(self.line());
+    /// Says what is done differently here.
+    pub fn remark(self, severity: Severity, message: impl Into<String>) {
+        self.source.remarks.borrow_mut().entry((severity, message.into())).or_default().insert(self.line());
+    }
+
+    pub fn note(self, message: impl Into<String>) {
+        self.remark(Severity::Note, message);
+    }
+
+    pub fn assume(self, message: impl Into<String>) {
+        self.remark(Severity::Assumption, message);
+    }
+
+    pub fn approximate(self, message: impl Into<String>) {
+        self.remark(Severity::Approximation, message);
     }
 
     /// An input error here.

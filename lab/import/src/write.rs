@@ -2,28 +2,37 @@
 //! in values, and cannot end a comment.
 
 use lagvisor_base::table::wrap;
-use lagvisor_base::text::printable;
+use lagvisor_base::text::one_line;
 use lagvisor_sched::CpuSet;
 
 use super::draft::{Pin, Step, Thread, Vm};
 use super::layout::Layout;
 use super::merge::Merged;
+use super::source::{Remark, Severity};
 
 const WIDTH: usize = 110;
 
-pub fn scenario(scenario: &Merged<'_>, warnings: &[String]) -> String {
+pub fn scenario(scenario: &Merged<'_>, remarks: &[Remark]) -> String {
     let mut out = Toml::default();
     out.comment(&format!("Imported from {}.", scenario.origins.join(", ")));
-    if !warnings.is_empty() {
-        out.0 += "#\n# Where this differs from the files:\n";
-        warnings.iter().for_each(|warning| out.comment(&format!("- {warning}")));
+    let (notes, caveats): (Vec<_>, Vec<_>) =
+        remarks.iter().partition(|remark| remark.severity == Severity::Note);
+    if !notes.is_empty() {
+        out.0 += "#\n# Notes, which do not bear on the result:\n";
+        notes.iter().for_each(|note| out.comment(&format!("- {}", note.text)));
     }
     out.0 += "\nversion = 1\n";
+    if !caveats.is_empty() {
+        out.key(
+            "caveats",
+            &array(caveats.iter().map(|caveat| Item::Value(quoted(&caveat.text))).collect(), ""),
+        );
+    }
     let all_threads = || scenario.threads.iter().chain(scenario.vms.iter().flat_map(|vm| &vm.threads));
     let some_end = all_threads().any(|thread| thread.repeat.is_some());
-    match scenario.length {
+    match &scenario.length {
         Some(length) => {
-            out.key("duration", &quoted(length.time));
+            out.key("duration", &quoted(&length.text));
             if length.ends_threads && some_end {
                 out.key("until", "\"duration\"");
             }
@@ -33,8 +42,24 @@ pub fn scenario(scenario: &Merged<'_>, warnings: &[String]) -> String {
         }
         None => out.0 += "duration = \"2s\"  # No file gives one.\n",
     }
+    if !scenario.params.is_empty() {
+        out.table(
+            "[params]",
+            "The profile's variables that --set and --vary can change. The others were filled in.",
+        );
+        scenario.params.iter().for_each(|(name, value)| out.key(name, &quoted(value)));
+    }
     out.table("[host]", &scenario.host_comment);
     out.topology(&scenario.host);
+    for (cpus, hundredths) in &scenario.speeds {
+        out.key(&format!("speeds.{}", quoted(cpus)), &format!("0.{hundredths:02}"));
+    }
+    out.inheritance("[sched]", scenario.inheritance);
+    for (name, parent) in &scenario.groups.tables {
+        out.table("[[group]]", "");
+        out.key("name", &quoted(name));
+        parent.iter().for_each(|parent| out.key("parent", &quoted(parent)));
+    }
     scenario.threads.iter().for_each(|thread| out.thread("[[thread]]", thread));
     scenario.vms.iter().for_each(|vm| out.vm(vm));
     if scenario.has_traffic {
@@ -44,8 +69,8 @@ pub fn scenario(scenario: &Merged<'_>, warnings: &[String]) -> String {
     out.0
 }
 
-fn quoted(text: impl ToString) -> String {
-    format!("\"{}\"", printable(&text.to_string()).replace('\\', "\\\\").replace('"', "\\\""))
+pub fn quoted(text: impl ToString) -> String {
+    format!("\"{}\"", one_line(&text.to_string()).replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 /// `text` as lines of comment.
@@ -135,6 +160,13 @@ impl Toml {
         keys.iter().for_each(|(key, value)| self.key(key, value));
     }
 
+    fn inheritance(&mut self, header: &str, is_on: bool) {
+        if is_on {
+            self.table(header, "");
+            self.key("inheritance", "true");
+        }
+    }
+
     fn pin(&mut self, key: &str, pin: Option<&Pin<'_>>) {
         pin.inspect(|pin| self.key(key, &quoted(&pin.cpus)));
     }
@@ -163,7 +195,9 @@ impl Toml {
     fn thread(&mut self, header: &str, thread: &Thread<'_>) {
         self.table(header, &thread.comment);
         self.key("name", &quoted(&thread.name));
-        if thread.count != 1 {
+        if let Some(param) = &thread.count_param {
+            self.key("count", &quoted(param));
+        } else if thread.count != 1 {
             self.key("count", &thread.count.to_string());
         }
         self.keys(&thread.keys);
@@ -172,7 +206,9 @@ impl Toml {
             self.key("setup", &steps(&thread.setup, ""));
         }
         self.key("steps", &steps(&thread.steps, ""));
-        thread.repeat.inspect(|passes| self.key("repeat", &passes.to_string()));
+        if let Some(passes) = thread.repeat {
+            self.key("repeat", &thread.repeat_param.as_ref().map_or(passes.to_string(), quoted));
+        }
     }
 
     fn vm(&mut self, vm: &Vm<'_>) {
@@ -196,6 +232,7 @@ impl Toml {
             self.keys(keys);
             self.pin("worker_cpus", workers);
         }
+        self.inheritance("[vm.sched]", vm.inheritance);
         vm.threads.iter().for_each(|thread| self.thread("[[vm.thread]]", thread));
     }
 }

@@ -32,7 +32,7 @@ impl<'a> Element<'a> {
         }
         let name = tag.local_name().into_inner().to_lowercase();
         if name == "include" {
-            at.warn("an include is never fetched, and is left out");
+            at.assume("an include is never fetched, and is left out");
         }
         Ok(Self { name, attributes, text: String::new(), children: Vec::new(), at })
     }
@@ -58,7 +58,7 @@ impl<'a> Element<'a> {
 
     /// The child called `name`, of which there should be at most one.
     pub fn child(&self, name: &'static str) -> Option<&Self> {
-        self.all(name).skip(1).for_each(|other| other.at.warn(format!("only the first <{name}> is read")));
+        self.all(name).skip(1).for_each(|other| other.at.note(format!("only the first <{name}> is read")));
         self.all(name).next()
     }
 }
@@ -132,7 +132,7 @@ fn close<'a>(open: &mut Vec<Element<'a>>, name: &str, at: At<'a>) -> Result<Opti
         (Some(_), _) => Ok(open.pop()),
         (None, _) if name == "flowop" => Ok(None),
         (None, _) => {
-            at.warn(format!("</{name}> closes nothing, and is left out"));
+            at.note(format!("</{name}> closes nothing, and is left out"));
             Ok(None)
         }
     }
@@ -155,7 +155,7 @@ fn add_text(parent: &mut Element<'_>, event: &Event<'_>, at: At<'_>) {
         Event::GeneralRef(name) => {
             let reference = format!("&{};", &**name);
             parent.text += &escape::unescape(&reference).unwrap_or_else(|_| {
-                at.warn(format!("the entity {reference} is never expanded, and stays as it is"));
+                at.assume(format!("the entity {reference} is never expanded, and stays as it is"));
                 reference.as_str().into()
             });
         }

@@ -67,7 +67,7 @@ impl Summary<'_> {
 
     /// What else is left out of the figures, or has affected them, where that is enough to notice.
     fn conditions(&self) -> Vec<String> {
-        let (report, mut lines) = (self.report, Vec::new());
+        let (report, mut lines) = (self.report, self.report.about.caveat_lines());
         if let Some(end) = report.setup_ns.filter(|_| report.has_long_setup()) {
             lines.push(format!(
                 "Set-up ended after {}. Throughput and loops a second count from then.",

@@ -2,17 +2,23 @@
 
 use lagvisor_abi::{Role, TaskPlan};
 use lagvisor_base::error::Result;
+use lagvisor_base::place::Place;
 use lagvisor_base::text::glob;
 
 use super::fields::Fields;
 use super::setup::Setup;
-use super::tree::Node;
+use super::tree::{Entry, Node, Value};
 use super::{limits, values};
 
 /// What a figure measures.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Metric {
     Throughput,
+    CpuPerByte,
+    FramesPerSecond,
+    KicksPerFrame,
+    InterruptsPerFrame,
+    ExitsPerFrame,
     EndTime,
     EndSpread,
     LoopsPerSecond,
@@ -29,8 +35,28 @@ pub enum Metric {
     Loop(f64),
 }
 
-const METRICS: [(&str, Metric); 21] = [
+impl Metric {
+    /// Whether it is of the whole network, and not of some tasks.
+    pub fn is_of_network(self) -> bool {
+        use Metric::*;
+        matches!(
+            self,
+            Throughput | CpuPerByte | FramesPerSecond | KicksPerFrame | InterruptsPerFrame | ExitsPerFrame
+        )
+    }
+
+    pub(super) fn named(name: &str) -> Result<Self> {
+        values::choice("metric", &METRICS)(name)
+    }
+}
+
+const METRICS: [(&str, Metric); 26] = [
     ("throughput", Metric::Throughput),
+    ("cpu-per-byte", Metric::CpuPerByte),
+    ("frames-per-second", Metric::FramesPerSecond),
+    ("kicks-per-frame", Metric::KicksPerFrame),
+    ("interrupts-per-frame", Metric::InterruptsPerFrame),
+    ("exits-per-frame", Metric::ExitsPerFrame),
     ("end-time", Metric::EndTime),
     ("end-spread", Metric::EndSpread),
     ("loops-per-second", Metric::LoopsPerSecond),
@@ -77,15 +103,17 @@ impl Figure {
     /// Reads `table`, and makes sure that `setup` has what it measures.
     fn read(table: &Fields<'_>, setup: Option<&Setup>) -> Result<Self> {
         let named = METRICS.map(|(name, metric)| (name, (name, metric)));
-        let (name, metric) = table.require("metric")?.parse(values::choice("metric", &named))?;
-        let name = table.read("name", |name| Ok(name.replace('\n', " ")))?.unwrap_or(name.into());
+        let (metric_name, metric) = table.require("metric")?.parse(values::choice("metric", &named))?;
+        let name = table.read("name", |name| Ok(name.replace('\n', " ")))?.unwrap_or(metric_name.into());
         let figure = Self { name, metric, tasks: table.texts("tasks")? };
         limits::check(figure.tasks.len(), limits::FIGURES, "patterns").map_err(|error| {
             table.locate("tasks", error).help("a `*` or a table's name stands for many tasks")
         })?;
         let Some(setup) = setup else { return Ok(figure) };
-        if metric == Metric::Throughput && setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
-            return Err(table.error("metric", "there is no throughput without a VM that has a [vm.net]"));
+        if metric.is_of_network() && setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
+            return Err(
+                table.error("metric", format!("there is no {metric_name} without a VM that has a [vm.net]"))
+            );
         }
         for node in table.items("tasks") {
             let pattern = node.text()?;
@@ -120,6 +148,26 @@ impl Figure {
             _ => named || all && on_host,
         }
     }
+}
+
+/// Adds a `[[figure]]` to the scenario `root`, for the `argument` of `--metric`. That is also its name.
+pub(super) fn add(root: &mut Node, argument: &str) -> Result<()> {
+    let place = Place::from(format!("--metric {argument}"));
+    let node = |value| Node { value, place: place.clone() };
+    let entry = |key: &str, node| Entry { key: key.into(), place: place.clone(), node };
+    let text = |key, text: &str| entry(key, node(Value::Text(text.into())));
+    let mut table = match argument.split_once(':') {
+        Some((metric, tasks)) => vec![text("metric", metric), text("tasks", tasks)],
+        None => vec![text("metric", argument)],
+    };
+    table.push(text("name", argument));
+
+    let mut figures = root.get("figure").map_or(Vec::new(), |figures| figures.items().to_vec());
+    figures.push(node(Value::Table(table)));
+    root.remove("figure");
+    let Value::Table(entries) = &mut root.value else { return Err(root.error("a scenario is a table")) };
+    entries.push(entry("figure", node(Value::Array(figures))));
+    Ok(())
 }
 
 /// Whether `pattern` names the task or its table, or what either is a part of.

@@ -9,6 +9,7 @@ use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::{Config, Mechanism};
 
+use super::figure::Metric;
 use super::setup::Setup;
 use super::tree::{Node, Value, same_word};
 use super::{sched, values};
@@ -62,6 +63,12 @@ impl Ignored {
     /// `--guest-policy`, in a scenario without guests.
     pub(super) fn guest_policy(place: Place) -> Self {
         Self::new("--guest-policy", (Cause::Scenario, "without a VM".into(), "use --policy".into()), place)
+    }
+
+    /// A parameter that stands nowhere.
+    pub(super) fn unused_param(name: &str, place: Place) -> Self {
+        let help = format!("write {{{name}}} in a step or a value");
+        Self::new(&format!("params.{name}"), (Cause::Scenario, "as nothing uses it".into(), help), place)
     }
 
     /// A `key` that names a policy, which `option` replaces.
@@ -144,8 +151,9 @@ pub(super) fn find(root: &Node) -> Result<Vec<Ignored>> {
     });
     for figure in items(root, "score").iter().chain(items(root, "figure")) {
         scan.table(Some(figure), |key, _| {
-            let why = "on `throughput`, which is that of the whole network";
-            unless(key != "tasks" || !has(figure, "metric", "throughput"), why, "leave it out")
+            let metric = figure.get("metric")?;
+            let why = format!("on `{}`, which is that of the whole network", metric.text().ok()?);
+            unless(key != "tasks" || !metric.parse(Metric::named).ok()?.is_of_network(), &why, "leave it out")
         });
     }
     for vm in items(root, "vm") {

@@ -15,6 +15,7 @@ mod livelock;
 mod machine;
 mod net;
 mod overrides;
+mod params;
 pub mod resources;
 pub mod sched;
 mod setup;
@@ -50,8 +51,6 @@ pub struct Scenario {
     baseline: Option<Vec<Override>>,
     variants: Vec<(String, Vec<Override>)>,
     is_built_in: bool,
-    /// If it was imported, the number of warnings about what could not be modelled.
-    pub unmodelled: usize,
 }
 
 /// What the command line changes.
@@ -65,8 +64,8 @@ pub struct Changes {
     pub variants: Vec<String>,
     /// Single keys, which win over those.
     pub keys: Vec<Override>,
-    /// Whether to refuse a scenario that was imported with warnings.
-    pub strict: bool,
+    /// Further figures, each as `METRIC` or `METRIC:TASKS`.
+    pub metrics: Vec<String>,
 }
 
 impl Changes {
@@ -105,7 +104,7 @@ impl Scenario {
                 variants.push((variant.key.clone(), Override::from_table(&variant.node)?));
             }
         }
-        Ok(Self { name: name.to_owned(), text, root, baseline, variants, is_built_in: false, unmodelled: 0 })
+        Ok(Self { name: name.to_owned(), text, root, baseline, variants, is_built_in: false })
     }
 
     /// The setup of an earlier run, from the resolved scenario `text` that its trace holds.
@@ -130,10 +129,6 @@ impl Scenario {
 
     /// Applies `changes`, and checks the result.
     pub fn resolve(&self, changes: &Changes) -> Result<Setup> {
-        if changes.strict && self.unmodelled > 0 {
-            let cause = format!("--strict refuses {}: not all of it can be modelled", self.name);
-            return Err(Error::input(cause).help("the warnings above say what, and where"));
-        }
         let baseline = changes.policy.as_deref().is_some_and(|policy| same_word(policy, BASELINE));
         let mut overrides = Vec::new();
         if baseline {
@@ -151,27 +146,29 @@ impl Scenario {
         let mut root = self.root.clone();
         overrides.iter().chain(&changes.keys).try_for_each(|change| change.apply(&mut root))?;
 
-        let mut replaced = Vec::new();
+        let mut ignored = Vec::new();
         if let Some(policy) = changes.policy.as_ref().filter(|_| !baseline) {
             let option = format!("--policy {policy}");
             let known = lagvisor_policies::all().map(|policy| policy.name).chain([BASELINE]);
             sched::policy(policy).map_err(|error| error.at(&option).suggest(policy, known))?;
-            replaced.extend(changes.keys.iter().filter_map(|key| key.replaced_by(&option, false)));
+            ignored.extend(changes.keys.iter().filter_map(|key| key.replaced_by(&option, false)));
             Override::new("sched.policy", policy, &option)?.apply(&mut root)?;
             set_guest_policy(&mut root, policy, &option)?;
         }
         if let Some(policy) = &changes.guest_policy {
             let option = format!("--guest-policy {policy}");
-            replaced.extend(changes.keys.iter().filter_map(|key| key.replaced_by(&option, true)));
+            ignored.extend(changes.keys.iter().filter_map(|key| key.replaced_by(&option, true)));
             set_guest_policy(&mut root, policy, &option)?;
         }
+        ignored.extend(params::expand(&mut root)?);
+        changes.metrics.iter().try_for_each(|metric| figure::add(&mut root, metric))?;
         fit_warmup(&mut root)?;
         let may_lack_tasks = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
         let mut setup = Setup::read(&self.name, root, &self.variants(), may_lack_tasks)?;
         (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
         // What a built-in scenario says is not the user's setting.
         setup.ignored.retain(|ignored| !(self.is_built_in && ignored.is_in_file()));
-        setup.ignored.extend(replaced);
+        setup.ignored.extend(ignored);
         if let Some(policy) = changes.guest_policy.as_ref().filter(|_| setup.plan.vms.is_empty()) {
             setup.ignored.push(Ignored::guest_policy(Place::from(format!("--guest-policy {policy}"))));
         }

@@ -29,6 +29,9 @@ pub const EXPANDED_BYTES: usize = 64 << 20;
 pub const LISTED_CPUS: usize = 20_000_000;
 /// The keys of a baseline or a variant.
 pub const OVERRIDES: usize = 1024;
+/// The keys of `[params]`, and the bytes of their values in all the places where they stand.
+pub const PARAMS: usize = 64;
+pub const PARAM_BYTES: usize = 4 << 20;
 /// `[[figure]]` tables, and the patterns in the `tasks` of each.
 pub const FIGURES: usize = 64;
 /// Threads that open connections, at either end.

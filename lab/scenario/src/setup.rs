@@ -19,9 +19,9 @@ use super::tree::Node;
 use super::{sched, values, vms};
 
 /// The keys at the top of a scenario.
-pub(super) const KEYS: [&str; 18] = [
+pub(super) const KEYS: [&str; 20] = [
     "version", "title", "about", "try", "duration", "until", "warmup", "seed", "host", "sched", "costs",
-    "thread", "vm", "score", "figure", "post", "baseline", "variant",
+    "thread", "vm", "score", "figure", "post", "baseline", "variant", "params", "caveats",
 ];
 /// The duration of a scenario that gives none, if it never ends by itself, and if it does.
 const DURATION: [Nanos; 2] = [Nanos::secs(2), Nanos::secs(600)];
@@ -64,6 +64,8 @@ pub struct About {
     pub title: Option<String>,
     /// Some paragraphs.
     pub text: Option<String>,
+    /// How it differs from what it was imported from, in ways that bear on the result.
+    pub caveats: Vec<String>,
     /// Commands to try next.
     pub next: Vec<String>,
     pub post: Option<Post>,
@@ -215,6 +217,11 @@ impl About {
         one_line(&format!("{name}{title}"))
     }
 
+    /// What every output says before its figures.
+    pub fn caveat_lines(&self) -> Vec<String> {
+        self.caveats.iter().map(|caveat| format!("Caveat: {caveat}")).collect()
+    }
+
     pub(super) fn read(top: &Fields<'_>) -> Result<Self> {
         let post = |node| {
             let table = Fields::new(node, "[post]", &["source", "figures"])?;
@@ -225,6 +232,12 @@ impl About {
         };
         let text = |key| top.read(key, |text| Ok(text.to_owned()));
         let post = top.get("post").map(post).transpose()?;
-        Ok(Self { title: text("title")?, text: text("about")?, next: top.texts("try")?, post })
+        Ok(Self {
+            title: text("title")?,
+            text: text("about")?,
+            caveats: top.texts("caveats")?,
+            next: top.texts("try")?,
+            post,
+        })
     }
 }

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_base::error::Result;
-use lagvisor_import::Cgroup;
 use lagvisor_scenario::Changes;
 
 use crate::{input, output};
@@ -22,18 +21,14 @@ pub struct Import {
     /// The files, or - for standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Refuse what cannot be modelled, instead of warning of it
-    #[arg(long)]
-    strict: bool,
-    /// The host's version of cgroups, which sets the scale of libvirt's <shares>. Default: v2
-    #[arg(long, ignore_case = true)]
-    cgroup: Option<Cgroup>,
+    #[command(flatten)]
+    options: input::ImportOptions,
 }
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let scenario = input::import(&self.files, self.cgroup)?;
-        scenario.resolve(&Changes { strict: self.strict, ..Changes::default() })?;
+        let scenario = input::import(&self.files, &self.options)?;
+        output::warn(scenario.resolve(&Changes::default())?.about.caveats);
         output::print(&scenario.text)
     }
 }

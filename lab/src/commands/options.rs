@@ -5,9 +5,10 @@ use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::units::plural;
 use lagvisor_report::{Report, Summary, latency};
-use lagvisor_scenario::{Arch, Changes, Override, Target};
+use lagvisor_scenario::{Arch, Changes, Override, Scenario, Target};
 
 use super::parallel::cores;
+use crate::input::{self, ImportOptions};
 use crate::output;
 
 /// The options that change a scenario. `--policy` is not among them, because `compare` repeats it.
@@ -29,12 +30,16 @@ pub struct ScenarioOptions {
     /// The seed of the threads' random draws
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// With another tool's file: refuse what cannot be modelled, instead of warning of it
-    #[arg(long)]
-    strict: bool,
+    #[command(flatten)]
+    import: ImportOptions,
 }
 
 impl ScenarioOptions {
+    /// The scenario called `name`. `--set` and the `varied` keys may give values to a uperf profile's variables.
+    pub fn scenario(&self, name: &str, varied: &[Override]) -> Result<Scenario> {
+        input::scenario(name, &self.import, &[varied, &self.changes(None)?.keys].concat())
+    }
+
     /// The changes that these options make, together with `--policy`.
     pub fn changes(&self, policy: Option<&str>) -> Result<Changes> {
         let duration =
@@ -50,7 +55,7 @@ impl ScenarioOptions {
             guest_policy: self.guest_policy.clone(),
             variants: self.variant.clone(),
             keys: keys.collect::<Result<_>>()?,
-            strict: self.strict,
+            metrics: Vec::new(),
         })
     }
 }

@@ -17,7 +17,7 @@ use super::network::NetworkOptions;
 use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
 use super::timelines::TimelineOptions;
 use crate::files::{Kind, OutputFile};
-use crate::{input, running};
+use crate::running;
 
 #[derive(Args)]
 pub struct Run {
@@ -44,8 +44,10 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Result<()> {
-        let mut setup =
-            input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
+        let mut setup = self
+            .changes
+            .scenario(&self.scenario, &[])?
+            .resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
         setup.warnings = IgnoredSettings::of(&setup).check(target.clock())?;
         self.network.apply(&mut setup, target)?;

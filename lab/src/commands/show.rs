@@ -6,7 +6,7 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::IgnoredSettings;
 
 use super::options::ScenarioOptions;
-use crate::{input, output};
+use crate::output;
 
 #[derive(Args)]
 pub struct Show {
@@ -22,9 +22,10 @@ pub struct Show {
 
 impl Show {
     pub fn run(self) -> Result<()> {
-        let scenario = input::scenario(&self.scenario)?;
+        let scenario = self.changes.scenario(&self.scenario, &[])?;
         let changes = self.changes.changes(self.policy.as_deref())?;
         let setup = scenario.resolve(&changes)?;
+        output::warn(&setup.about.caveats);
         output::warn(IgnoredSettings::of(&setup).check(Clock::Modelled)?);
         if changes.is_empty() {
             return output::print(&scenario.text);

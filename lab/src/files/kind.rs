@@ -16,6 +16,7 @@ pub enum Kind {
     Page,
     Perfetto,
     Pcap,
+    Plot,
     ManualPage,
     /// A scenario that `check` wrote, which ends with a checksum.
     Miss,
@@ -29,6 +30,7 @@ impl Kind {
             Self::Page => "page",
             Self::Perfetto => "Perfetto export",
             Self::Pcap => "capture",
+            Self::Plot => "plot",
             Self::ManualPage => "manual page",
             Self::Miss => "failing scenario",
         }
@@ -53,6 +55,7 @@ impl Kind {
             Self::Perfetto => text.starts_with(r#"{"displayTimeUnit":"ns","traceEvents":["#),
             // Times in nanoseconds. By default, tcpdump writes microseconds and Wireshark another format.
             Self::Pcap => start.starts_with(&0xa1b2_3c4d_u32.to_le_bytes()),
+            Self::Plot => text.starts_with("<svg") && text.contains(lagvisor_views::plot::MARK),
             Self::ManualPage => text.contains("\n.TH lagvisor"),
             Self::Miss => text.rsplit_once(CHECKSUM).is_some_and(|(body, _)| with_checksum(body) == text),
         }

@@ -4,6 +4,7 @@
 
 pub mod page;
 pub mod pcap;
+pub mod plot;
 pub mod timeline;
 
 use std::fmt::Display;
@@ -112,6 +113,9 @@ impl<W: Write> Views<W> {
         stories: &[Story],
         names: &dyn Names,
     ) {
+        if let Some(perfetto) = &mut self.perfetto {
+            report.warnings.iter().for_each(|warning| perfetto.warn(warning));
+        }
         if let Some(((page, _), recording)) = self.page.as_mut().zip(recording) {
             page.add(report, recording, stories, names);
         }

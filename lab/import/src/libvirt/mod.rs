@@ -15,7 +15,7 @@ use super::layout::{Cpu, Layout};
 use super::xml::Element;
 
 /// The elements that are read. A comment names the others, which do not bear on scheduling.
-const READ: [&str; 7] = ["name", "vcpu", "vcpus", "cpu", "cputune", "devices", "interface"];
+const READ: [&str; 8] = ["name", "resource", "vcpu", "vcpus", "cpu", "cputune", "devices", "interface"];
 
 pub fn read<'a>(domain: &Element<'a>, draft: &mut Draft<'a>) -> Result<()> {
     let (most, active) = vcpus(domain)?;
@@ -37,18 +37,41 @@ pub fn read<'a>(domain: &Element<'a>, draft: &mut Draft<'a>) -> Result<()> {
 
     match domain.child("vcpu") {
         Some(vcpu) if vcpu.has("placement", "auto") => {
-            vcpu.at.warn("numad's automatic placement is not modelled: vCPUs with no pin may use any CPU");
+            vcpu.at.assume("numad's automatic placement is not modelled: vCPUs with no pin may use any CPU");
         }
         Some(vcpu) if vcpu.attribute("cpuset").is_some() => vm.cpus = Some(pin(vcpu)?),
         _ => {}
     }
     if let Some(numatune) = domain.child("numatune") {
-        numatune.at.warn("<numatune> is left out: where memory lies is not modelled");
+        numatune.at.note("<numatune> is left out: where memory lies is not modelled");
     }
     vm.pins = vec![None; active.len()];
     domain.child("cputune").map(|it| cputune::read(it, most, &active, &mut vm)).transpose()?;
-    vm.net = interface::read(devices)?;
+    interface::read(devices, &mut vm)?;
+    let partition = domain.child("resource").and_then(|resource| resource.child("partition"));
+    vm.partition = partition.map(|partition| (partition.text.trim().to_owned(), partition.at));
     draft.vms.push(vm);
+    Ok(())
+}
+
+/// Puts each VM in the group of its resource partition. The default one, `/machine`, stands for the whole host
+/// unless some VM is outside it.
+pub fn add_partitions(draft: &mut Draft<'_>) -> Result<()> {
+    const DEFAULT: &str = "/machine";
+    fn inside(path: &str) -> Option<&str> {
+        path.strip_prefix(DEFAULT).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+    let mut given = draft.vms.iter().filter_map(|vm| vm.partition.clone());
+    let outsider = given.find(|(path, _)| inside(path).is_none()).map(|(_, at)| at);
+    for vm in &mut draft.vms {
+        let key = match (&vm.partition, outsider) {
+            (Some((path, at)), Some(_)) => draft.groups.key(path, *at)?,
+            (Some((path, at)), None) => draft.groups.key(inside(path).unwrap_or_default(), *at)?,
+            (None, Some(at)) => draft.groups.key(DEFAULT, at)?,
+            (None, None) => None,
+        };
+        vm.keys.extend(key);
+    }
     Ok(())
 }
 
@@ -84,7 +107,7 @@ fn layout(domain: &Element<'_>, most: usize, active: &CpuSet) -> Result<Layout> 
         if topology.attribute("sockets").is_some() && socket * count("sockets")? != most {
             topology
                 .at
-                .warn(format!("this topology is not one of {most} vCPUs: its sockets are filled in turn"));
+                .assume(format!("this topology is not one of {most} vCPUs: its sockets are filled in turn"));
         }
         for cpu in &mut cpus {
             [cpu.core, cpu.cache, cpu.socket] =
@@ -101,7 +124,7 @@ fn layout(domain: &Element<'_>, most: usize, active: &CpuSet) -> Result<Layout> 
     if let Some(cpu) = cpu.filter(|_| {
         cpus.windows(2).any(|it| it[0].core.is_some() && it[0].core == it[1].core && it[0].node != it[1].node)
     }) {
-        cpu.at.warn("a core that lies in several NUMA cells becomes one core in each");
+        cpu.at.note("a core that lies in several NUMA cells becomes one core in each");
     }
     Layout::new(cpus, domain.at)
 }

@@ -39,7 +39,7 @@ pub fn apply(vms: &mut [Vm<'_>], host_has_threads: bool, stated: Option<Cgroup>)
                 return Err(error.help("for a host with cgroup v1, give --cgroup v1"));
             }
             None if fits_v2 && scale_matters => {
-                at.warn(
+                at.assume(
                     "<shares> is read for cgroup v2, where the default is 100; say which the host has with \
                      --cgroup v2, or --cgroup v1 for a default of 1024",
                 );
@@ -49,7 +49,7 @@ pub fn apply(vms: &mut [Vm<'_>], host_has_threads: bool, stated: Option<Cgroup>)
             None | Some(Cgroup::V1) => {
                 let shares = asked.clamp(2, Weight::LIMIT.into());
                 if shares != asked {
-                    at.warn(format!("shares of {asked} become {shares}, as they do under cgroup v1"));
+                    at.note(format!("shares of {asked} become {shares}, as they do under cgroup v1"));
                 }
                 shares
             }

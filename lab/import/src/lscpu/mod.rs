@@ -30,7 +30,7 @@ pub fn read(source: &Source) -> Result<Host<'_>> {
                 Some((field, value)) => summary.extend([(field, value, at)]),
                 // A long value of the summary goes on over several lines.
                 None if table.is_none() => {}
-                None => at.warn("this line is neither a row of the table nor a field, and is left out"),
+                None => at.assume("this line is neither a row of the table nor a field, and is left out"),
             },
         }
     }
@@ -39,7 +39,7 @@ pub fn read(source: &Source) -> Result<Host<'_>> {
     let first = tables.next();
     for (other, at) in tables {
         if first.as_ref().is_some_and(|(first, _)| first.rows() != other.rows()) {
-            at.warn("only the first table is read");
+            at.assume("only the first table is read");
         }
     }
     host(&summary, first, source.at(0..0))
@@ -60,22 +60,25 @@ pub fn read_json<'a>(root: &Json<'a>) -> Result<Host<'a>> {
 
 fn host<'a>(summary: &Summary<'a>, table: Option<(Table<'a>, At<'a>)>, top: At<'a>) -> Result<Host<'a>> {
     let nodes = summary.count("numa node(s)")?;
-    summary.check_models();
     let Some((table, at)) = table else {
         let at = summary.at("cpu(s)").unwrap_or(top);
         let (cpus, is_guess) = summary.cpus(at)?;
-        return Ok(Host { layout: Layout::new(cpus, at)?, nodes, is_guess, at });
+        let layout = Layout::new(cpus, at)?;
+        return Ok(Host { speeds: summary.speeds(&layout.numbers()), layout, nodes, is_guess, at });
     };
-    let layout = Layout::new(table.cpus(summary.has_one_thread_a_core(), at)?, at)?;
+    let cpus = table.cpus(summary.has_one_thread_a_core(), at)?;
+    let speeds = table.speeds(&cpus, at);
+    let layout = Layout::new(cpus, at)?;
+    let speeds = speeds.unwrap_or_else(|| summary.speeds(&layout.numbers()));
     if summary.online()?.is_some_and(|online| online != layout.numbers()) {
-        at.warn("the summary has other CPUs online than this table, which is used");
+        at.assume("the summary has other CPUs online than this table, which is used");
     }
     if let Some(books) = summary.at("socket(s) per book").filter(|_| !table.has("book"))
         && summary.count("socket(s) per book")? > Some(1)
     {
-        books.warn(
+        books.note(
             "the table does not say which sockets share a book, so books are left out; `lscpu -e` does",
         );
     }
-    Ok(Host { layout, nodes, is_guess: false, at })
+    Ok(Host { layout, nodes, is_guess: false, speeds, at })
 }

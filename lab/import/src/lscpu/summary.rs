@@ -7,8 +7,9 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::{CpuId, CpuSet};
 
-use super::super::layout::{Cpu, MIXED_SPEEDS};
+use super::super::layout::Cpu;
 use super::super::source::At;
+use super::super::speeds::{self, Speeds};
 
 /// Fields in lower case, with their values. Each model of CPU repeats some.
 #[derive(Default)]
@@ -55,10 +56,33 @@ impl<'a> Summary<'a> {
         self.count("thread(s) per core").is_ok_and(|threads| threads == Some(1))
     }
 
-    pub fn check_models(&self) {
+    /// The speeds of the `online` CPUs. Each model has a section, and its CPUs are taken to follow the last one's.
+    pub fn speeds(&self, online: &CpuSet) -> Speeds {
         let first = self.all("model name").next().map(|(name, _)| name);
-        if let Some((_, at)) = self.all("model name").find(|&(name, _)| Some(name) != first) {
-            at.warn(MIXED_SPEEDS);
+        let Some((_, at)) = self.all("model name").find(|&(name, _)| Some(name) != first) else {
+            return Speeds::new();
+        };
+        let mut frequencies = Vec::new();
+        for section in self.0.split(|(field, ..)| field == "model name").skip(1) {
+            let number =
+                |name: &str| section.iter().find(|it| it.0 == name).and_then(|it| speeds::megahertz(&it.1));
+            let counts = [
+                "thread(s) per core",
+                "core(s) per socket",
+                "core(s) per cluster",
+                "socket(s)",
+                "cluster(s)",
+            ];
+            let count = counts.into_iter().filter_map(number).fold(1, u32::saturating_mul) as usize;
+            frequencies.extend(
+                std::iter::repeat_n(number("cpu max mhz"), count).take(limits::CPUS + 1 - frequencies.len()),
+            );
+        }
+        match frequencies.into_iter().collect::<Option<Vec<_>>>() {
+            Some(frequencies) if frequencies.len() == online.len() => {
+                speeds::from_frequencies(&online.iter().zip(frequencies).collect::<Vec<_>>(), at)
+            }
+            _ => speeds::unknown(at),
         }
     }
 
@@ -128,7 +152,7 @@ impl<'a> Summary<'a> {
         groups.resize(cores.len(), sockets);
         match cores.iter().zip(groups).map(|(cores, groups)| cores * groups).sum() {
             0 => {
-                at.warn("this does not count its cores, so its CPUs are shared out evenly");
+                at.assume("this does not count its cores, so its CPUs are shared out evenly");
                 Ok((sockets, otherwise.max(1)))
             }
             cores => Ok((sockets, cores)),

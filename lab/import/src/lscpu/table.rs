@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
+use lagvisor_sched::CpuId;
 
 use super::super::json::Json;
-use super::super::layout::{Cpu, MIXED_SPEEDS};
+use super::super::layout::Cpu;
 use super::super::source::At;
+use super::super::speeds::{self, Speeds};
 
 /// The columns that say where a CPU sits, besides the caches.
 const PLACES: [&str; 6] = ["core", "socket", "cluster", "node", "book", "drawer"];
@@ -136,21 +138,39 @@ impl<'a> Table<'a> {
         self.rows.iter().any(|row| row.cells.contains_key(column))
     }
 
-    /// Its online CPUs. The summary may know that there is `one_thread` a core.
-    pub fn cpus(&self, one_thread: bool, header: At<'_>) -> Result<Vec<Cpu>> {
-        let (has_cores, has_numbers) = (self.has("core"), self.has("cpu"));
-        if !has_cores && !one_thread {
-            header.warn("this table has no cores, so each CPU is taken for one");
-        }
-        if !has_numbers {
-            header.warn("this table has no CPU numbers, so its rows are numbered from 0");
-        }
+    fn online(&self) -> Vec<&Row<'a>> {
+        let has_cores = self.has("core");
         let is_online = |row: &&Row<'_>| match row.cells.get("online") {
             Some(word) => !["n", "no", "false", "0"].contains(&word.as_str()),
             None => !has_cores || row.cells.contains_key("core"),
         };
-        let online: Vec<&Row<'_>> = self.rows.iter().filter(is_online).collect();
-        check_speeds(&online);
+        self.rows.iter().filter(is_online).collect()
+    }
+
+    /// The speeds of `cpus`, which [`Self::cpus`] returned, if the table says anything of them.
+    pub fn speeds(&self, cpus: &[Cpu], header: At<'_>) -> Option<Speeds> {
+        let online = self.online();
+        let frequency = |(cpu, row): (&Cpu, &&Row<'_>)| {
+            Some((CpuId(cpu.number), speeds::megahertz(row.cells.get("maxmhz")?)?))
+        };
+        if let Some(frequencies) = cpus.iter().zip(&online).map(frequency).collect::<Option<Vec<_>>>() {
+            return Some(speeds::from_frequencies(&frequencies, header));
+        }
+        let other_model =
+            online.iter().find(|row| row.cells.get("modelname") != online[0].cells.get("modelname"));
+        other_model.map(|row| speeds::unknown(row.at))
+    }
+
+    /// Its online CPUs. The summary may know that there is `one_thread` a core.
+    pub fn cpus(&self, one_thread: bool, header: At<'_>) -> Result<Vec<Cpu>> {
+        let has_numbers = self.has("cpu");
+        if !self.has("core") && !one_thread {
+            header.assume("this table has no cores, so each CPU is taken for one");
+        }
+        if !has_numbers {
+            header.note("this table has no CPU numbers, so its rows are numbered from 0");
+        }
+        let online = self.online();
         let last_level = online.iter().flat_map(|row| row.cells.keys()).filter_map(|name| level(name)).max();
         // Core numbers start again for each model of CPU. A number that returns is the same core only if it
         // has the same caches and speed; but s390 gives adjacent threads caches of their own.
@@ -178,17 +198,5 @@ impl<'a> Table<'a> {
             })
         };
         online.iter().enumerate().map(cpu).collect()
-    }
-}
-
-/// Cores of one model differ by a few per cent in their highest frequency; big and little ones by more.
-fn check_speeds(rows: &[&Row<'_>]) {
-    let speed = |row: &Row<'_>| row.cells.get("maxmhz")?.split(['.', ',']).next()?.parse::<u32>().ok();
-    let fastest = rows.iter().filter_map(|row| speed(row)).max().unwrap_or(0);
-    let is_slow = |row: &Row<'_>| speed(row).is_some_and(|speed| speed < fastest - fastest / 8);
-    if let Some(row) =
-        rows.iter().find(|row| is_slow(row) || row.cells.get("modelname") != rows[0].cells.get("modelname"))
-    {
-        row.at.warn(MIXED_SPEEDS);
     }
 }

@@ -115,7 +115,9 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
             "runtime" => self.timed("busy", micros(value)?),
             "mem" | "iorun" | "memrun" => {
                 let count = value.get("count").unwrap_or(value).integer(0..=u32::MAX)?;
-                at.warn(format!("`{event}` is not modelled: each byte or access becomes 1ns of CPU time"));
+                at.approximate(format!(
+                    "`{event}` is not modelled: each byte or access becomes 1ns of CPU time"
+                ));
                 self.timed("run", Nanos(count.into()));
             }
             "yield" => self.steps.push(Step::Plain("yield".into())),
@@ -125,7 +127,7 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
                 self.on("lock", &[value.text()?]);
             }
             "unlock" if self.held.remove(value.text()?) => self.on("unlock", &[value.text()?]),
-            "unlock" => at.warn("the thread does not hold this mutex, so the unlock is left out"),
+            "unlock" => at.assume("the thread does not hold this mutex, so the unlock is left out"),
             "signal" => self.on("signal", &[value.text()?]),
             "broad" => self.on("broadcast", &[value.text()?]),
             "wait" | "sync" => {
@@ -133,7 +135,7 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
                 let [condition, mutex] = ["ref", "mutex"].map(|key| value.read(key, Json::text));
                 let (condition, mutex) = (condition?.unwrap_or("unknown"), mutex?.unwrap_or("unknown"));
                 if event == "wait" && !self.held.contains(mutex) {
-                    at.warn("the thread does not hold this mutex, so it takes it for the wait");
+                    at.assume("the thread does not hold this mutex, so it takes it for the wait");
                 }
                 self.holding(mutex, |events| {
                     if event == "sync" {
@@ -157,7 +159,9 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
             },
             "barrier" => {
                 if !self.barriers.insert(value.text()?.to_owned()) {
-                    at.warn("rt-app would count this thread twice at this barrier: it is counted once");
+                    at.approximate(
+                        "rt-app would count this thread twice at this barrier: it is counted once",
+                    );
                 }
                 self.on("barrier", &[value.text()?]);
             }
@@ -187,7 +191,7 @@ impl<'s, 'n, 'a> Events<'s, 'n, 'a> {
         if given == own || !self.shared.resumed.contains(given) {
             return Ok(own.to_owned());
         }
-        value.at.warn(
+        value.at.assume(
             "a current rt-app ignores the name after `suspend`, but a `resume` uses this one, so it is kept",
         );
         Ok(given.to_owned())

@@ -37,21 +37,20 @@ const IGNORED: [&str; 13] = [
 
 pub fn read<'a>(root: &Json<'a>, draft: &mut Draft<'a>) -> Result<()> {
     let settings = root.get("global");
-    warn_of_others(root, &["tasks", "global", "resources"])?;
+    note_others(root, &["tasks", "global", "resources"])?;
     if let Some(settings) = settings {
-        warn_of_others(settings, &[&IGNORED[..], &["duration", "default_policy", "pi_enabled"]].concat())?;
-        for (key, what) in [
-            ("pi_enabled", "priority inheritance"),
-            ("die_on_dmiss", "stopping at a missed deadline"),
-            ("spacing", "`spacing`"),
-        ] {
-            if let Some(value) =
-                settings.get(key).filter(|it| !matches!(it.text().and_then(values::switch), Ok(false)))
-            {
-                value.at.warn(format!("{what} is not modelled, and is left out"));
-            }
-        }
+        note_others(settings, &[&IGNORED[..], &["duration", "default_policy", "pi_enabled"]].concat())?;
     }
+    let is_on = |value: &&Json<'_>| !matches!(value.text().and_then(values::switch), Ok(false));
+    let setting = |key| settings.and_then(|settings| settings.get(key)).filter(is_on);
+    if let Some(value) = setting("die_on_dmiss") {
+        value.at.note("the run does not stop at a missed deadline");
+    }
+    if let Some(value) = setting("spacing") {
+        value.at.approximate("`spacing` is not modelled: all threads start together");
+    }
+    *draft.vms.last_mut().map_or(&mut draft.inheritance, |vm| &mut vm.inheritance) |=
+        setting("pi_enabled").is_some();
     let global = Global {
         default_policy: settings.and_then(|it| it.get("default_policy")),
         resources: legacy::resources(root)?,
@@ -62,7 +61,7 @@ pub fn read<'a>(root: &Json<'a>, draft: &mut Draft<'a>) -> Result<()> {
     for (name, object) in objects.members()? {
         tasks.push((
             name.as_str(),
-            task::read([name, &draft.tasks.fresh(name)], object, &global, &mut shared)?,
+            task::read([name, &draft.tasks.fresh(name)], object, &global, &mut shared, &mut draft.groups)?,
         ));
     }
 
@@ -85,7 +84,8 @@ pub fn read<'a>(root: &Json<'a>, draft: &mut Draft<'a>) -> Result<()> {
         && let seconds @ 1.. = duration.integer(i64::MIN..=(limits::TIME.0 / Nanos::secs(1).0) as i64)?
     {
         let ends_threads = threads.iter().any(|thread| thread.repeat.is_none());
-        draft.lengths.push(RunTime { time: Nanos::secs(seconds as u64), ends_threads, at: duration.at });
+        let time = Nanos::secs(seconds as u64);
+        draft.lengths.push(RunTime { time, text: time.to_string(), ends_threads, at: duration.at });
     }
     draft.vms.last_mut().map_or(&mut draft.threads, |vm| &mut vm.threads).extend(threads);
     Ok(())
@@ -101,10 +101,10 @@ fn micros(value: &Json<'_>) -> Result<Nanos> {
     }
 }
 
-fn warn_of_others(object: &Json<'_>, known: &[&str]) -> Result<()> {
+fn note_others(object: &Json<'_>, known: &[&str]) -> Result<()> {
     for (key, value) in object.members()? {
         if !known.iter().any(|known| known.eq_ignore_ascii_case(key)) {
-            value.at.warn(format!("rt-app does not read `{key}` here, so it is left out"));
+            value.at.note(format!("rt-app does not read `{key}` here, so it is left out"));
         }
     }
     Ok(())
@@ -128,7 +128,9 @@ fn forks(tasks: &[(&str, Task<'_>)]) -> Result<Vec<u64>> {
             let wanted = threads.saturating_mul(*times);
             let made = wanted.min(FORKS - counts[child]);
             if made < wanted {
-                at.warn(format!("rt-app stops after {FORKS} forks of a task: here further forks do nothing"));
+                at.approximate(format!(
+                    "rt-app stops after {FORKS} forks of a task: here further forks do nothing"
+                ));
             }
             counts[child] += made;
             limits::add_to(&mut total, made.max(1) as usize, limits::THREADS, "forks")

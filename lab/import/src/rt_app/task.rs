@@ -6,13 +6,13 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::{CpuId, Nanos};
 
-use super::super::draft::{Pin, Step, Thread, repeated};
+use super::super::draft::{Groups, Pin, Step, Thread, repeated};
 use super::super::json::Json;
 use super::super::source::At;
 use super::events::{self, Events, Shared};
 use super::legacy::{self, Resources};
 use super::micros;
-use super::policy::{self, Policy, Priority};
+use super::policy::{self, Scheduling};
 
 /// What a whole file sets.
 pub struct Global<'j, 'a> {
@@ -41,34 +41,51 @@ pub fn read<'a>(
     object: &Json<'a>,
     global: &Global<'_, 'a>,
     shared: &mut Shared<'_>,
+    groups: &mut Groups,
 ) -> Result<Task<'a>> {
-    let policy = object.get("policy").or(global.default_policy).map_or(Ok(Policy::Other), Policy::read)?;
-    let mut thread = thread(names, object, policy)?;
     let named = object.read("phases", Json::members)?;
     let objects: Vec<(Option<&str>, &Json<'a>)> = match named {
         Some(phases) => phases.iter().map(|(name, phase)| (Some(name.as_str()), phase)).collect(),
         None => vec![(None, object)],
     };
+    let default = global.default_policy.filter(|_| object.get("policy").is_none());
+    let mut scheduling = default.map_or(Ok(Scheduling::default()), Scheduling::named)?.after(object)?;
+    // A thread keeps one class and one group: those of its first phase.
+    let first = objects.first().map_or(object, |&(_, phase)| phase);
+    let class = scheduling.after(first)?.class_keys();
+    if class != scheduling.class_keys() {
+        scheduling = scheduling.after(first)?;
+    }
+    let group = |object: &Json<'_>| {
+        Ok(object.read("taskgroup", Json::text)?.filter(|it| !it.is_empty()).map(str::to_owned))
+    };
+    let path: Option<String> = group(first)?.or(group(object)?);
+    let mut thread = thread(names, object, scheduling)?;
+    thread.keys.extend(groups.key(path.as_deref().unwrap_or_default(), object.at)?);
     check_keys(object, &["instance", "delay", "phases", "period"], named.is_none())?;
     let passes = if named.is_some() { loops(object, None)? } else { Some(1) };
     let moves = named.is_some() && objects.iter().any(|(_, phase)| phase.get("cpus").is_some());
 
-    let (mut events, mut policy, mut forks) = (Events::new(shared, names), policy, Vec::new());
+    let (mut events, mut forks) = (Events::new(shared, names), Vec::new());
     let (mut earlier, mut last) = (Vec::new(), None::<Phase<'a>>);
     for (name, object) in objects {
         if let Some(before) = last.take_if(|before| before.loops.is_some()) {
             earlier.extend(before.into_steps());
         } else if last.is_some() {
-            object.at.warn("this phase is never reached, because an earlier one loops for ever");
+            object.at.note("this phase is never reached, because an earlier one loops for ever");
             continue;
         }
         let mut prelude = Vec::new();
         if let Some(name) = name {
             check_keys(object, &[], true)?;
             prelude.push(Step::Note(name.to_owned()));
-            prelude.extend(
-                change(object, &mut policy)?.map(|(word, value)| Step::Plain(format!("{word} {value}"))),
-            );
+            prelude.extend(change(object, &mut scheduling)?);
+            if scheduling.class_keys() != class {
+                object.at.approximate("a thread keeps the policy and real-time priority of its first phase");
+            }
+            if group(object)?.is_some_and(|own| Some(own) != path) {
+                object.at.approximate("a thread keeps the `taskgroup` of its first phase");
+            }
         }
         if moves {
             let pin = cpus(object)?.or(thread.cpus.clone());
@@ -104,10 +121,10 @@ impl<'a> Phase<'a> {
 }
 
 /// The table, with no steps yet.
-fn thread<'a>(names: [&str; 2], task: &Json<'a>, policy: Policy) -> Result<Thread<'a>> {
-    let (word, value) = policy.priority(task)?;
+fn thread<'a>(names: [&str; 2], task: &Json<'a>, scheduling: Scheduling) -> Result<Thread<'a>> {
+    let nice = scheduling.nice().filter(|&nice| nice != 0).map(|nice| ("nice", nice.to_string()));
     let times = [
-        ("slice", policy.slice(task)?),
+        ("slice", scheduling.slice(task)?),
         ("start", task.read("delay", micros)?.filter(|&it| it > Nanos::ZERO)),
     ];
     let times = times.into_iter().filter_map(|(key, time)| Some((key, format!("\"{}\"", time?))));
@@ -117,7 +134,7 @@ fn thread<'a>(names: [&str; 2], task: &Json<'a>, policy: Policy) -> Result<Threa
         name: names[1].to_owned(),
         comment: format!("From {}{renamed}.", task.at.file()),
         count: task.read("instance", |count| count.integer(0..=i32::MAX as usize))?.unwrap_or(1),
-        keys: (value != 0).then(|| (word, value.to_string())).into_iter().chain(times).collect(),
+        keys: scheduling.class_keys().into_iter().chain(nice).chain(times).collect(),
         cpus: cpus(task)?,
         ..Thread::default()
     })
@@ -146,7 +163,7 @@ fn phase<'a>(
     }
     let loops = loops(object, (is_named && exec.is_none()).then_some(1))?;
     if let Some(zero) = object.get("loop").filter(|_| loops == Some(0)) {
-        zero.at.warn("rt-app never leaves a phase with a `loop` of 0, so it loops for ever");
+        zero.at.note("rt-app never leaves a phase with a `loop` of 0, so it loops for ever");
     }
     Ok(loops.filter(|&loops| loops > 0))
 }
@@ -157,15 +174,14 @@ fn loops(object: &Json<'_>, otherwise: Option<u64>) -> Result<Option<u64>> {
     Ok(loops.map_or(otherwise, |loops| loops.try_into().ok()))
 }
 
-/// The priority that a phase sets, if it names a policy or a priority. Both last beyond the phase.
-fn change(phase: &Json<'_>, policy: &mut Policy) -> Result<Option<Priority>> {
-    let named = phase.read("policy", Policy::read)?;
-    *policy = named.unwrap_or(*policy);
+/// The step that sets a phase's nice level, if it names a policy or a priority. Both last beyond the phase.
+fn change<'a>(phase: &Json<'_>, scheduling: &mut Scheduling) -> Result<Option<Step<'a>>> {
+    *scheduling = scheduling.after(phase)?;
     if let Some(slice) = phase.get("dl-runtime") {
-        slice.at.warn("a thread keeps one slice, so a phase's `dl-runtime` is left out");
+        slice.at.approximate("a thread keeps one slice, so a phase's `dl-runtime` is left out");
     }
-    let priority = policy.priority(phase)?;
-    Ok((named.is_some() || phase.get("priority").is_some()).then_some(priority))
+    let is_set = phase.get("policy").or(phase.get("priority")).is_some();
+    Ok(scheduling.nice().filter(|_| is_set).map(|nice| Step::Plain(format!("nice {nice}"))))
 }
 
 fn cpus<'a>(object: &Json<'a>) -> Result<Option<Pin<'a>>> {
@@ -178,7 +194,7 @@ fn cpus<'a>(object: &Json<'a>) -> Result<Option<Pin<'a>>> {
     Ok(Some(Pin { cpus, at: list.at }))
 }
 
-/// Warns of the keys that rt-app passes over. `own` are those that only this kind of object has.
+/// Notes the keys that rt-app passes over. `own` are those that only this kind of object has.
 fn check_keys(object: &Json<'_>, own: &[&str], has_events: bool) -> Result<()> {
     let is_legacy = object.get("exec").is_some();
     for (key, value) in object.members()? {
@@ -189,7 +205,7 @@ fn check_keys(object: &Json<'_>, own: &[&str], has_events: bool) -> Result<()> {
             None => is(own) || is(&policy::KEYS) || is(&["loop", "cpus"]),
         };
         if !is_read {
-            value.at.warn(format!("rt-app does not read `{key}` here, so it is left out"));
+            value.at.note(format!("rt-app does not read `{key}` here, so it is left out"));
         }
     }
     Ok(())

@@ -8,6 +8,7 @@ use lagvisor_scenario::limits;
 use super::super::draft::{Step, Traffic, repeated, size};
 use super::super::source::At;
 use super::profile::{Flowop, number, time};
+use super::variables::Setting;
 use super::{CLIENT, Ends, SERVER};
 
 const FIRST_PORT: u16 = 20_000;
@@ -66,14 +67,14 @@ impl<'a> Flow<'_, 'a> {
             ("disconnect", _) => Ends::default(),
             ("think", _) => {
                 let duration =
-                    flowop.take("duration").ok_or_else(|| at.error("a think needs a `duration`"))?;
-                let step =
-                    format!("{} {}", flowop.take("busy").map_or("sleep", |_| "busy"), time(&duration, at)?);
+                    flowop.take_setting("duration").ok_or_else(|| at.error("a think needs a `duration`"))?;
+                let duration = duration.param_or(time(&duration.text, at)?);
+                let step = format!("{} {duration}", flowop.take("busy").map_or("sleep", |_| "busy"));
                 [(); 2].map(|()| repeated(count, plain(&step)))
             }
             ("nop", _) => [(); 2].map(|()| repeated(count, plain(NOTHING))),
             (kind, _) => {
-                at.warn(format!("uperf has no flowop `{kind}`, so it is left out"));
+                at.approximate(format!("uperf has no flowop `{kind}`, so it is left out"));
                 return Ok(Ends::default());
             }
         };
@@ -84,10 +85,19 @@ impl<'a> Flow<'_, 'a> {
             steps.iter_mut().for_each(|steps| steps.insert(0, Step::Plain(format!("connection {number}"))));
         }
         // These are labels, or make no difference here, where nothing fails and ports are chosen afresh.
-        let harmless =
-            ["remotehost", "localhost", "port", "protocol", "wndsz", "tcp_nodelay", "canfail", "idle"];
+        let harmless = [
+            "remotehost",
+            "localhost",
+            "port",
+            "protocol",
+            "wndsz",
+            "tcp_nodelay",
+            "canfail",
+            "idle",
+            "timeout",
+        ];
         for (key, _) in flowop.options.iter().filter(|(key, _)| !harmless.contains(&key.as_str())) {
-            at.warn(format!("the option `{key}` is not modelled, and is left out"));
+            at.approximate(format!("the option `{key}` is not modelled, and is left out"));
         }
         Ok(steps)
     }
@@ -95,7 +105,8 @@ impl<'a> Flow<'_, 'a> {
     /// Each flowop has a port of its own, so that both ends of a connection are at the same step.
     fn open(&mut self, flowop: &mut Flowop<'a>, conn: u64, initiator: usize) -> Result<Ends<'a>> {
         let at = flowop.at;
-        let asked = flowop.take("protocol").map_or("tcp".into(), |name| name.to_lowercase());
+        let setting = flowop.take_setting("protocol");
+        let asked = setting.as_ref().map_or("tcp".into(), |it| it.text.to_lowercase());
         let protocol = match asked.as_str() {
             "tcp" | "sctp" | "ssl" | "vsock" | "udapl" => "tcp",
             "udp" | "rds" => "udp",
@@ -106,17 +117,22 @@ impl<'a> Flow<'_, 'a> {
             }
         };
         if protocol != asked {
-            at.warn(format!("{} is not modelled: {} is used", asked.to_uppercase(), protocol.to_uppercase()));
+            at.approximate(format!(
+                "{} is not modelled: {} is used",
+                asked.to_uppercase(),
+                protocol.to_uppercase()
+            ));
         }
+        let protocol = setting.map_or(protocol.into(), |it| it.param_or(protocol));
         if let Some(host) = flowop.take("remotehost")
             && self.hosts.insert(host)
             && self.hosts.len() > 1
         {
-            at.warn("there is one server here, which stands for every `remotehost`");
+            at.approximate("there is one server here, which stands for every `remotehost`");
         }
         let window = flowop.take("wndsz").map(|size| number(&size, at)).transpose()?.filter(|&size| size > 0);
         if window.zip(self.traffic.window).is_some_and(|(new, old)| new != old) {
-            at.warn("a VM's sockets all have one size: the largest `wndsz` is used");
+            at.approximate("a VM's sockets all have one size: the largest `wndsz` is used");
         }
         self.traffic.window = self.traffic.window.max(window);
         self.open.insert(conn, asked == "tcp" && flowop.take("tcp_nodelay").is_none());
@@ -144,29 +160,43 @@ impl<'a> Flow<'_, 'a> {
             .open
             .get(&conn)
             .ok_or_else(|| at.error("no `connect` or `accept` has opened this connection"))?;
+        let mut setting = None;
         let bytes = if flowop.kind.starts_with("sendfile") {
             flowop.options.retain(|(key, _)| !["dir", "nfiles", "size"].contains(&key.as_str()));
-            at.warn(format!("no file is read: each {} becomes a write of {}", flowop.kind, size(FILE)));
+            at.approximate(format!(
+                "no file is read: each {} becomes a write of {}",
+                flowop.kind,
+                size(FILE)
+            ));
             FILE
         } else {
-            message(&flowop.take("size").ok_or_else(|| at.error("this flowop needs a `size`"))?, at)?
+            setting = flowop.take_setting("size");
+            message(&setting.as_ref().ok_or_else(|| at.error("this flowop needs a `size`"))?.text, at)?
         };
-        if nagle && bytes < SEGMENT && (streams || count > 1) {
-            at.warn("Nagle's algorithm is not modelled: short writes go out at once, as with tcp_nodelay");
+        // In a stream, the guest gathers short writes much as Nagle's algorithm does. Before a reply, it does not wait.
+        let waits_for_ack = nagle && !streams && count > 1;
+        if waits_for_ack && bytes < SEGMENT {
+            at.approximate(
+                "Nagle's algorithm is not modelled: short writes go out at once, as with tcp_nodelay",
+            );
+        }
+        if waits_for_ack || flowop.options.iter().any(|(key, _)| key == "rsize") {
+            setting.take().map(Setting::fixed);
         }
         self.traffic.moves_bytes = true;
         // The remote side may move the same bytes in longer pieces.
         let remote = match flowop.take("rsize").map(|size| number(&size, at)).transpose()? {
             Some(piece) if piece > 0 && (bytes * count).is_multiple_of(piece) => piece,
             Some(_) => {
-                at.warn("`rsize` does not divide this flowop's bytes, so the server uses `size` too");
+                at.approximate("`rsize` does not divide this flowop's bytes, so the server uses `size` too");
                 bytes
             }
             None => bytes,
         };
         Ok([(CLIENT, bytes), (SERVER, remote)].map(|(end, piece)| {
             let word = if end == sender { "send" } else { "recv" };
-            repeated(bytes * count / piece, plain(format!("{word} {}", size(piece))))
+            let text = setting.as_ref().map_or(size(piece), |it| it.param_or(size(piece)));
+            repeated(bytes * count / piece, plain(format!("{word} {text}")))
         }))
     }
 }
@@ -174,14 +204,16 @@ impl<'a> Flow<'_, 'a> {
 /// The value of `size`.
 fn message(text: &str, at: At<'_>) -> Result<u64> {
     let lower = text.to_lowercase();
-    let bytes =
-        match lower.strip_prefix("rand(").and_then(|range| range.trim_end_matches(')').split_once(',')) {
-            Some((least, most)) => {
-                let mean = number(least, at)?.midpoint(number(most, at)?);
-                at.warn(format!("random sizes are not modelled: {text} becomes its mean of {mean} bytes"));
-                mean
-            }
-            None => number(text, at)?,
-        };
+    let bytes = match lower
+        .strip_prefix("rand(")
+        .and_then(|range| range.trim_end_matches(')').split_once(','))
+    {
+        Some((least, most)) => {
+            let mean = number(least, at)?.midpoint(number(most, at)?);
+            at.approximate(format!("random sizes are not modelled: {text} becomes its mean of {mean} bytes"));
+            mean
+        }
+        None => number(text, at)?,
+    };
     if bytes == 0 { Err(at.error("a size must be at least 1 byte")) } else { Ok(bytes) }
 }

@@ -6,6 +6,7 @@
 
 mod flowops;
 mod profile;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ use lagvisor_sched::Nanos;
 
 use self::flowops::{Flow, NOTHING, initiator};
 use self::profile::{Flowop, Group, Transaction};
+use self::variables::{Setting, Variables};
 use super::Environment;
 use super::draft::{Draft, RunTime, Step, Thread, Traffic, repeated};
 use super::xml::Element;
@@ -27,14 +29,29 @@ const UNTIMED_LIMIT: Nanos = Nanos::secs(600);
 /// The client's steps, and the server's.
 type Ends<'a> = [Vec<Step<'a>>; 2];
 
-/// Adds a profile's threads. Their steps name the `vms` of the client and of the server.
+/// Adds the threads of `profiles`. Their steps name the `vms` of the client and of the server.
 pub fn read<'a>(
-    root: &Element<'a>,
+    profiles: &[Element<'a>],
     environment: Environment<'_>,
     vms: &[String; 2],
     draft: &mut Draft<'a>,
 ) -> Result<()> {
-    let mut groups = profile::read(root, environment)?;
+    let variables = Variables::new(environment);
+    // The first reading only finds out which variables can be parameters in all of their places.
+    for draft in [&mut Draft::default(), draft] {
+        profiles.iter().try_for_each(|profile| add_threads(profile, &variables, vms, draft))?;
+        draft.params = variables.params();
+    }
+    Ok(())
+}
+
+fn add_threads<'a>(
+    root: &Element<'a>,
+    variables: &Variables<'_>,
+    vms: &[String; 2],
+    draft: &mut Draft<'a>,
+) -> Result<()> {
+    let mut groups = profile::read(root, variables)?;
     groups.retain(|group| group.threads > 0 && !group.transactions.is_empty());
     let works = |group: &Group<'_>| group.transactions.iter().rposition(|it| !it.only_disconnects());
     let Some(last) = groups.iter().filter_map(works).max() else {
@@ -42,10 +59,11 @@ pub fn read<'a>(
     };
     groups.iter_mut().for_each(|group| group.transactions.truncate(last + 1));
     let length = length(&groups, last);
+    let is_endless = length.as_ref().is_some_and(|length| length.ends_threads);
     draft.lengths.extend(length);
-    let is_endless = length.is_some_and(|length| length.ends_threads);
 
-    let has_barriers = groups.iter().map(|group| group.threads).sum::<usize>() > 1;
+    let has_barriers = groups.iter().map(|group| group.threads).sum::<usize>() > 1
+        || groups.iter().any(|group| group.threads_param.is_some());
     let barriers: Vec<_> = (1..=last)
         .filter(|_| has_barriers)
         .map(|index| draft.objects.fresh(&format!("txn{index}")))
@@ -69,8 +87,13 @@ pub fn read<'a>(
             format!("The remote side, which does the opposite: {remotes}"),
         ];
         let count = group.threads;
-        let mut threads =
-            comments.map(|comment| Thread { name: name.clone(), comment, count, ..Thread::default() });
+        let mut threads = comments.map(|comment| Thread {
+            name: name.clone(),
+            comment,
+            count,
+            count_param: group.threads_param.clone(),
+            ..Thread::default()
+        });
         let (numbers, open) = (BTreeMap::new(), BTreeMap::new());
         let mut flow = Flow { traffic, vms, hosts: &mut hosts, numbers, has_several: connections > 0, open };
         group.add_steps(&mut threads, &mut flow, &barriers, is_endless)?;
@@ -83,7 +106,7 @@ impl<'a> Group<'a> {
     /// The values that its flowops give the option `key`.
     fn values_of(&self, key: &str) -> BTreeSet<&str> {
         let options = self.flowops().flat_map(|flowop| &flowop.options);
-        options.filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
+        options.filter(|(name, _)| name == key).map(|(_, value)| value.text.as_str()).collect()
     }
 
     fn flowops(&self) -> impl Iterator<Item = &Flowop<'a>> {
@@ -109,7 +132,15 @@ impl<'a> Group<'a> {
         let count = self.transactions.len();
         for (index, mut transaction) in self.transactions.into_iter().enumerate() {
             let barrier = index.checked_sub(1).and_then(|index| barriers.get(index));
-            for (thread, body) in threads.iter_mut().zip(transaction.steps(flow)?) {
+            let steps = transaction.steps(flow)?;
+            let repeat_param = match (transaction.length.take(), transaction.duration) {
+                (Some(length), None) if index + 1 == count => length.param(transaction.iterations),
+                // The run's duration stands for this one.
+                (_, Some(_)) if index + 1 == count && is_endless => None,
+                (length, _) => length.map(Setting::fixed).and(None),
+            };
+            for (thread, body) in threads.iter_mut().zip(steps) {
+                thread.repeat_param.clone_from(&repeat_param);
                 thread.setup.extend(barrier.map(|name| Step::Plain(format!("barrier {name}"))));
                 match (index + 1 == count, transaction.duration) {
                     (true, Some(_)) if is_endless => thread.steps = body,
@@ -142,7 +173,16 @@ fn length<'a>(groups: &[Group<'a>], last: usize) -> Option<RunTime<'a>> {
         .fold(Nanos::ZERO, |sum, time| sum + time);
     let ends_threads = is_even && (0..last).flat_map(stage).all(is_brief);
     let time = if ends_threads { total } else { limits::TIME.min(total + UNTIMED_LIMIT) };
-    Some(RunTime { time, ends_threads, at: timed.at })
+    let mut param = None;
+    if ends_threads {
+        // It is a parameter only if every group's is the same one.
+        let params: Vec<_> = stage(last).map(|it| it.length.as_ref()?.param(time)).collect();
+        param = params[0].clone().filter(|_| params.iter().all(|other| *other == params[0]));
+        if param.is_none() {
+            stage(last).filter_map(|it| it.length.clone()).for_each(|length| _ = length.fixed());
+        }
+    }
+    Some(RunTime { time, text: param.unwrap_or(time.to_string()), ends_threads, at: timed.at })
 }
 
 impl<'a> Transaction<'a> {
@@ -157,11 +197,11 @@ impl<'a> Transaction<'a> {
     /// The steps of one time through it.
     fn steps(&mut self, flow: &mut Flow<'_, 'a>) -> Result<Ends<'a>> {
         if self.only_disconnects() && !self.flowops.is_empty() {
-            (self.iterations, self.duration) = (1, None);
+            (self.iterations, self.duration, self.length) = (1, None, None);
         }
         let repeats = self.duration.is_some() || self.iterations > 1;
         if repeats && self.opens() && self.flowops.iter().all(|flowop| flowop.kind != "disconnect") {
-            self.at.warn("connections do not pile up here: each new one closes the one before it");
+            self.at.note("connections do not pile up here: each new one closes the one before it");
         }
         let leader = self.flowops.iter().find_map(initiator);
         let streams = repeats && self.flowops.iter().filter_map(initiator).all(|end| Some(end) == leader);

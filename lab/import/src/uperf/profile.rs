@@ -6,9 +6,9 @@ use lagvisor_base::error::Result;
 use lagvisor_scenario::{limits, values};
 use lagvisor_sched::Nanos;
 
-use super::super::Environment;
 use super::super::source::At;
 use super::super::xml::Element;
+use super::variables::{Setting, Variables, variable_in};
 
 /// The most groups in a profile.
 const GROUPS: usize = 1024;
@@ -16,6 +16,8 @@ const GROUPS: usize = 1024;
 pub struct Group<'a> {
     pub name: Option<String>,
     pub threads: usize,
+    /// The parameter that stands for that number.
+    pub threads_param: Option<String>,
     pub transactions: Vec<Transaction<'a>>,
 }
 
@@ -25,6 +27,8 @@ pub struct Transaction<'a> {
     pub duration: Option<Nanos>,
     /// For each thread, in transactions a second. Only a duration has one.
     pub rate: Option<u64>,
+    /// Where `iterations` or `duration` came from.
+    pub length: Option<Setting>,
     pub flowops: Vec<Flowop<'a>>,
     pub at: At<'a>,
 }
@@ -33,14 +37,13 @@ pub struct Flowop<'a> {
     /// Its type, in lower case.
     pub kind: String,
     /// The options that have not been taken yet. A flag's value is empty.
-    pub options: Vec<(String, String)>,
+    pub options: Vec<(String, Setting)>,
     pub at: At<'a>,
 }
 
-pub fn read<'a>(profile: &Element<'a>, environment: Environment<'_>) -> Result<Vec<Group<'a>>> {
-    let variables = Variables(environment);
+pub fn read<'a>(profile: &Element<'a>, variables: &Variables<'_>) -> Result<Vec<Group<'a>>> {
     let mut unset = (BTreeSet::new(), None);
-    variables.find_unset(profile, &mut unset);
+    find_unset(profile, variables, &mut unset);
     if let (names, Some(at)) = unset {
         let names = Vec::from_iter(names);
         let cause = format!("the profile needs variables that are not set: ${}", names.join(", $"));
@@ -50,45 +53,53 @@ pub fn read<'a>(profile: &Element<'a>, environment: Environment<'_>) -> Result<V
     }
     limits::check(profile.children.len(), GROUPS, "groups").map_err(|error| profile.at.locate(error))?;
     let groups = parts(profile, "group", &["name"]).map(|group| {
-        let count = |key| variables.attribute(group, key).map(|count| number(&count, group.at)).transpose();
-        let threads = count("nthreads")?.or(count("nprocs")?).unwrap_or(1) as usize;
+        let count = group.attribute("nthreads").or(group.attribute("nprocs")).map(|it| variables.expand(it));
+        let threads = count.as_ref().map_or(Ok(1), |count| number(&count.text, group.at))? as usize;
+        let threads_param = match count {
+            // A group without threads is left out.
+            Some(count) if threads == 0 => Some(count.fixed()),
+            count => count.and_then(|count| count.param(threads)),
+        };
         limits::check(threads, limits::ENDPOINTS / 2, "threads in a group")
             .map_err(|it| group.at.locate(it))?;
         let transactions = parts(group, "transaction", &["name", "nthreads", "nprocs"]);
-        let transactions = transactions.map(|it| transaction(it, &variables)).collect::<Result<_>>()?;
-        Ok(Group { name: variables.attribute(group, "name"), threads, transactions })
+        let transactions = transactions.map(|it| transaction(it, variables)).collect::<Result<_>>()?;
+        let name = group.attribute("name").map(|name| variables.expand(name).fixed());
+        Ok(Group { name, threads, threads_param, transactions })
     });
     groups.collect()
 }
 
-/// The children of `parent` that are called `name`. Others are warned of, as are attributes not `known`.
+/// The children of `parent` that are called `name`. Others are noted, as are attributes not `known`.
 fn parts<'e, 'a>(
     parent: &'e Element<'a>,
     name: &'static str,
     known: &[&str],
 ) -> impl Iterator<Item = &'e Element<'a>> + use<'e, 'a> {
     for (key, _) in parent.attributes.iter().filter(|(key, _)| !known.contains(&key.as_str())) {
-        parent.at.warn(format!("a <{}> has no `{key}` in uperf, so it is left out", parent.name));
+        parent.at.note(format!("a <{}> has no `{key}` in uperf, so it is left out", parent.name));
     }
     for child in parent.children.iter().filter(|child| child.name != name) {
-        child.at.warn(format!("a <{}> holds no <{}> in uperf, so it is left out", parent.name, child.name));
+        child.at.note(format!("a <{}> holds no <{}> in uperf, so it is left out", parent.name, child.name));
     }
     parent.all(name)
 }
 
 fn transaction<'a>(element: &Element<'a>, variables: &Variables<'_>) -> Result<Transaction<'a>> {
     let at = element.at;
-    let count = |key| variables.attribute(element, key).map(|count| number(&count, at)).transpose();
-    let duration = variables.attribute(element, "duration").map(|text| time(&text, at)).transpose()?;
-    let (iterations, rate) = (count("iterations")?.unwrap_or(1), count("rate")?.filter(|&rate| rate > 0));
+    let setting = |key| element.attribute(key).map(|text| variables.expand(text));
+    let duration = setting("duration").map(|it| time(&it.text, at)).transpose()?;
+    let iterations = setting("iterations").map_or(Ok(1), |it| number(&it.text, at))?;
+    let rate = setting("rate").map(|it| number(&it.fixed(), at)).transpose()?.filter(|&rate| rate > 0);
+    let mut length = setting("duration").or(setting("iterations"));
     if duration.is_some() && iterations != 1 {
-        at.warn("`iterations` is left out beside a `duration`, as it is by uperf");
+        at.note("`iterations` is left out beside a `duration`, as it is by uperf");
     } else if duration.is_none() && rate.is_some() {
-        at.warn("`rate` is left out without a `duration`, as it is by uperf");
+        at.note("`rate` is left out without a `duration`, as it is by uperf");
     }
     let flowop = |flowop: &Element<'a>| {
         parts(flowop, "", &["type", "options"]).for_each(drop);
-        let kind = variables.expand(flowop.require("type")?).to_lowercase();
+        let kind = variables.expand(flowop.require("type")?).fixed().to_lowercase();
         let options = options(flowop.attribute("options").unwrap_or_default());
         let options = options.into_iter().map(|(key, value)| (key, variables.expand(&value))).collect();
         Ok(Flowop { kind, options, at: flowop.at })
@@ -97,9 +108,10 @@ fn transaction<'a>(element: &Element<'a>, variables: &Variables<'_>) -> Result<T
         parts(element, "flowop", &["iterations", "duration", "rate"]).map(flowop).collect::<Result<_>>()?;
     if duration.is_none() && iterations == 0 {
         flowops.clear();
+        length.take().map(Setting::fixed);
     }
     let iterations = if duration.is_some() { 1 } else { iterations.max(1) };
-    Ok(Transaction { iterations, duration, rate: duration.and(rate), flowops, at })
+    Ok(Transaction { iterations, duration, rate: duration.and(rate), length, flowops, at })
 }
 
 /// The keys and values in a flowop's `options`. A space may come before a unit, or beside `=` or `,`.
@@ -136,42 +148,32 @@ impl Flowop<'_> {
     }
 
     /// Takes an option. The last of several wins.
-    pub fn take(&mut self, key: &str) -> Option<String> {
+    pub fn take_setting(&mut self, key: &str) -> Option<Setting> {
         self.options.extract_if(.., |(name, _)| name == key).last().map(|(_, value)| value)
+    }
+
+    /// The same, for an option that a parameter could not change.
+    pub fn take(&mut self, key: &str) -> Option<String> {
+        self.take_setting(key).map(Setting::fixed)
     }
 }
 
-/// A value that starts with `$` is that of an environment variable.
-struct Variables<'e>(Environment<'e>);
-
-impl Variables<'_> {
-    /// uperf puts the whole profile in lower case first, the names of variables too.
-    fn get(&self, name: &str) -> Option<String> {
-        let name = name.trim_matches(['{', '}']);
-        [&name.to_lowercase(), name].into_iter().find_map(|name| self.0(name).filter(|it| !it.is_empty()))
-    }
-
-    fn expand(&self, value: &str) -> String {
-        value.strip_prefix('$').and_then(|name| self.get(name)).unwrap_or_else(|| value.to_owned())
-    }
-
-    fn attribute(&self, element: &Element<'_>, key: &str) -> Option<String> {
-        element.attribute(key).map(|value| self.expand(value))
-    }
-
-    /// Adds the variables under `element` that are not set, and the first place that has one.
-    fn find_unset<'a>(&self, element: &Element<'a>, unset: &mut (BTreeSet<String>, Option<At<'a>>)) {
-        for (key, value) in &element.attributes {
-            let values = if key == "options" { options(value) } else { vec![(key.clone(), value.clone())] };
-            for name in values.iter().filter_map(|(_, value)| value.strip_prefix('$')) {
-                if self.get(name).is_none() {
-                    unset.0.insert(name.trim_matches(['{', '}']).to_owned());
-                    unset.1.get_or_insert(element.at);
-                }
+/// Adds the variables under `element` that are not set, and the first place that has one.
+fn find_unset<'a>(
+    element: &Element<'a>,
+    variables: &Variables<'_>,
+    unset: &mut (BTreeSet<String>, Option<At<'a>>),
+) {
+    for (key, value) in &element.attributes {
+        let values = if key == "options" { options(value) } else { vec![(key.clone(), value.clone())] };
+        for name in values.iter().filter_map(|(_, value)| variable_in(value)) {
+            if variables.get(name).is_none() {
+                unset.0.insert(name.to_owned());
+                unset.1.get_or_insert(element.at);
             }
         }
-        element.children.iter().for_each(|child| self.find_unset(child, unset));
     }
+    element.children.iter().for_each(|child| find_unset(child, variables, unset));
 }
 
 /// The number that `text` starts with, and what follows in lower case.
@@ -205,7 +207,7 @@ pub fn time(text: &str, at: At<'_>) -> Result<Nanos> {
             Some(_) => return None,
         };
         if suffix == "m" || suffix.starts_with("min") {
-            at.warn(format!("`{text}` is read as uperf reads it: in milliseconds, not minutes"));
+            at.assume(format!("`{text}` is read as uperf reads it: in milliseconds, not minutes"));
         }
         Some(Nanos((number * scale).round() as u64))
     });

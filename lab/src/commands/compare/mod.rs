@@ -20,7 +20,7 @@ use self::longest_wait::LongestWait;
 use super::batch::{Batch, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::timelines::TimelineOptions;
-use crate::{input, output};
+use crate::output;
 
 /// The policy to compare with, for a scenario without a `[baseline]`.
 const DEFAULT_BASELINE: &str = "eevdf-6.6";
@@ -83,7 +83,7 @@ struct Column {
 
 impl Compare {
     pub fn run(self) -> Result<()> {
-        let scenario = input::scenario(&self.scenario)?;
+        let scenario = self.changes.scenario(&self.scenario, &[])?;
         let mut batch = Batch::new(&scenario, self.seeds);
         let (mut sides, mut points) = (Vec::new(), Vec::new());
         for policy in self.policies(&scenario) {

@@ -31,6 +31,7 @@ const MEASURES: [Measure; 2] = [
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", bold(&self.about.heading(&self.name)))?;
+        self.about.caveat_lines().iter().try_for_each(|line| writeln!(f, "{}", fill(line, "")))?;
         if let Some(text) = &self.about.text {
             writeln!(f, "{}\n", fill(text, ""))?;
         }

@@ -17,7 +17,7 @@ use lagvisor_sched::Nanos;
 use self::printer::Printer;
 use super::focus::FocusOptions;
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
-use crate::{input, output, running};
+use crate::{output, running};
 
 #[derive(Args)]
 pub struct Explain {
@@ -42,8 +42,10 @@ pub struct Explain {
 
 impl Explain {
     pub fn run(self) -> Result<()> {
-        let mut setup =
-            input::scenario(&self.scenario)?.resolve(&self.changes.changes(self.policy.as_deref())?)?;
+        let mut setup = self
+            .changes
+            .scenario(&self.scenario, &[])?
+            .resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let focus = self.focus(&setup)?;
         let target = self.platform.target(Platform::Sim, setup.plan.host.topology.cpu_count())?;
         output::warn(IgnoredSettings::of(&setup).check(target.clock())?);

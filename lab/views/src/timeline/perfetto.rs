@@ -39,6 +39,12 @@ impl<W: Write> Perfetto<W> {
         Ok(Self { base: 0, flows: 0, failure: None, out })
     }
 
+    /// Shows `warning` at the start of the run, across all tracks.
+    pub fn warn(&mut self, warning: &str) {
+        let name = quoted(&format!("Warning: {warning}")).to_string();
+        self.write(|out| write!(out, ",\n{{\"ph\":\"i\",\"s\":\"g\",\"name\":{name},\"ts\":0}}"));
+    }
+
     /// Ends the list of events.
     pub fn finish(mut self) -> Result<W> {
         self.write(|out| out.write_all(b"\n]}\n"));
