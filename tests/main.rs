@@ -15,6 +15,7 @@ mod manual;
 mod network;
 mod own;
 mod pictures;
+mod production_hosts;
 #[cfg(feature = "images")]
 mod qemu;
 mod refusals;

@@ -76,6 +76,19 @@ fn spinners_that_hand_off_their_turns_get_their_shares() {
 }
 
 #[test]
+fn a_ring_of_threads_gains_nothing_by_the_lag_that_its_light_members_carry() {
+    let scenario = "thread = [
+        { name = 'a', steps = ['run 5us', 'post b', 'wait a'] },
+        { name = 'b', steps = ['wait b', 'run 5us', 'post heavy'] },
+        { name = 'heavy', steps = ['wait heavy', 'run 2900us', 'post a'] },
+        { name = 'hog', steps = ['run forever'] },
+    ]";
+    let report = simulate(scenario, "--duration 10s");
+    let [heavy, hog] = ["heavy", "hog"].map(|name| number(&named(&report["tasks"], name)["run_ns"]));
+    assert!(heavy < hog + 50e6, "{heavy} against {hog}");
+}
+
+#[test]
 fn a_cpu_that_only_a_chain_of_moves_can_use_does_not_idle() {
     let scenario = "host.topology = 7
     thread = [

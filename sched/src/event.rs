@@ -3,7 +3,7 @@
 //! Each event belongs to one CPU's queue and is given while that queue is locked, so the events of one
 //! queue, and of one task, arrive in the order in which they happened.
 
-use crate::{CpuId, Lag, Mechanism, Nanos, PolicyFault, TaskId, VirtualTime, Weight};
+use crate::{Class, CpuId, Lag, Mechanism, Nanos, PolicyFault, TaskId, VirtualTime, Weight};
 
 /// Something that happened on one CPU's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +90,8 @@ pub enum Event {
     Candidate {
         /// The task.
         task: TaskId,
+        /// Its class. The numbers that follow mean something only if that is fair.
+        class: Class,
         /// The service that it has had, in virtual time.
         vruntime: VirtualTime,
         /// Its virtual deadline.
@@ -154,7 +156,7 @@ reasons! {
     /// Why a task stopped being runnable.
     Block {
         Sleep "it went to sleep",
-        Throttle "its VM has used its quota",
+        Throttle "its VM or group has used its quota",
         Exit "it ended",
     }
 }
@@ -170,6 +172,8 @@ reasons! {
         Yielded "the running task yielded",
         HandOff "a turn was handed off, or handed back",
         Moved "the running task had to change CPUs",
+        Outranked "a task of a higher class or priority was runnable",
+        Reserve "real-time tasks had used their time in this period",
     }
 }
 
@@ -185,6 +189,8 @@ reasons! {
         Polling "the CPU was only polling for a halted vCPU",
         LeastLoaded "no CPU was idle, and this was the least loaded",
         Stayed "no better CPU was found, so it stayed",
+        Fastest "the fastest idle CPU",
+        LowestRank "no CPU was idle, and this ran the least urgent work",
     }
 }
 
@@ -211,6 +217,8 @@ reasons! {
         GlobalQueue "the longest waiter of the machine",
         HandOff "brought over to be handed a turn",
         Affinity "its affinity changed",
+        Rank "sent to a CPU with less urgent work",
+        MoveUp "a faster CPU was idle",
     }
 }
 
@@ -227,4 +235,8 @@ pub enum Preemption {
     Ineligible,
     /// No: the runner comes first.
     No,
+    /// At once, because its class or priority is higher.
+    Outranks,
+    /// No: its class or priority is not higher, it is of the batch class, or the CPU is reserved.
+    NotByClass,
 }

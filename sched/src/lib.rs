@@ -5,6 +5,7 @@
 extern crate alloc;
 
 mod balance;
+mod class;
 mod config;
 mod cpuset;
 mod error;
@@ -18,6 +19,7 @@ mod smp;
 mod topology;
 mod units;
 
+pub use class::{Class, Priority, Rank};
 pub use config::{Config, GroupSpec, TaskSpec};
 pub use cpuset::CpuSet;
 pub use error::Error;
@@ -26,5 +28,5 @@ pub use machine::{Lock, Machine, Presence};
 pub use mechanism::{Mechanism, Switches};
 pub use queue::{Entity, Policy, PolicyFault, Rule, RunQueue, Slot};
 pub use smp::{Decision, Removal, Request, Scheduler, Wakeup};
-pub use topology::{Distance, Position, Topology};
+pub use topology::{Distance, Position, Speed, Topology};
 pub use units::{CpuId, GroupId, Lag, Nanos, TaskId, VirtualTime, Weight};

@@ -55,9 +55,9 @@ mechanisms! {
         "urgent wake-ups",
     HandOff "hand_off" "A task that waits for another gives it its turn, and pays for it"
         "turns handed off",
-    VmShares "vm_shares" "A VM's shares are divided among its active vCPUs and workers"
+    VmShares "vm_shares" "The shares of a VM or a group are divided among its active tasks"
         "weights adjusted",
-    Quota "quota" "A VM that has used its quota waits for the next period"
+    Quota "quota" "A VM or a group that has used its quota waits for the next period"
         "tasks throttled",
     IdleSearch "idle_search" "A wakee looks for an idle CPU in its cache domain"
         "wake-ups to an idle CPU in the cache domain",
@@ -95,6 +95,14 @@ mechanisms! {
         "tasks moved",
     GlobalQueue "global_queue" "A CPU takes the longest waiter of the whole machine"
         "waiters taken from other CPUs",
+    RtReserve "rt_reserve" "Real-time tasks that have had rt_runtime of a CPU in a period let the others go first"
+        "turns given in the reserve",
+    Inheritance "inheritance" "A lock's holder runs in the turn of its most urgent waiter"
+        "turns lent to a holder",
+    FastestIdle "fastest_idle" "Of unequal CPUs, a task is placed on the fastest that is idle"
+        "wake-ups to the fastest idle CPU",
+    MoveUp "move_up" "A task that has a CPU to itself moves to a faster one that is idle"
+        "tasks moved up",
 }
 
 impl Mechanism {

@@ -13,7 +13,10 @@ impl Policy {
         name: "lagvisor",
         summary: "EEVDF with bounded lag, topology-aware wake-ups and machine-wide fairness",
         config: Config::new(
-            Switches::of(Mechanism::ALL).with(PeriodicBalance, false).with(GlobalQueue, false),
+            Switches::of(Mechanism::ALL)
+                .with(PeriodicBalance, false)
+                .with(GlobalQueue, false)
+                .with(Inheritance, false),
         ),
         rule: &Eevdf,
     };
@@ -47,6 +50,9 @@ const LINUX: Switches = Switches::of(&[
     HaltPolling,
     Pull,
     PeriodicBalance,
+    RtReserve,
+    FastestIdle,
+    MoveUp,
 ]);
 
 const EEVDF_6_6: Policy = Policy {
@@ -64,8 +70,9 @@ const CFS: Policy = Policy {
 };
 
 /// What the textbook's schedulers take for granted: exact timers, and that an idle CPU is an idle CPU.
-const PLAIN: Switches =
-    Switches::of(&[Tickless, Quota, IdleSearch, WideSearch, IdleClaim, HaltAware, StealTime, Pull]);
+const PLAIN: Switches = Switches::of(&[
+    Tickless, Quota, IdleSearch, WideSearch, IdleClaim, HaltAware, StealTime, Pull, RtReserve,
+]);
 
 const GLOBAL_RR: Policy = Policy {
     name: "global-rr",

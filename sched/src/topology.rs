@@ -1,8 +1,24 @@
-//! Which CPUs share a core, a cache, a socket and a NUMA node. Nothing here assumes a regular machine.
+//! Which CPUs share a core, a cache, a socket and a NUMA node, and how fast each is. Nothing here assumes a regular machine.
 
 use alloc::vec::Vec;
 
 use crate::CpuId;
+
+/// The work that a CPU does in a given time, against a usual one, in millionths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Speed(pub u32);
+
+impl Speed {
+    /// That of a usual CPU.
+    pub const ONE: Self = Self(1_000_000);
+
+    /// This speed, scaled by another.
+    pub fn times(self, factor: Self) -> Self {
+        let product = u64::from(self.0) * u64::from(factor.0) / u64::from(Self::ONE.0);
+        Self(product.try_into().unwrap_or(u32::MAX))
+    }
+}
 
 /// Where one CPU sits. CPUs with equal numbers share that part, so numbers are unique machine-wide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,12 +63,14 @@ pub enum Distance {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Topology {
     cpus: Vec<Position>,
+    speeds: Vec<Speed>,
+    smt_speed: Speed,
 }
 
 impl Topology {
-    /// Any machine, from the position of each CPU in turn.
+    /// Any machine, from the position of each CPU in turn. All have the same speed, whatever their siblings do.
     pub fn new(cpus: Vec<Position>) -> Self {
-        Self { cpus }
+        Self { speeds: alloc::vec![Speed::ONE; cpus.len()], smt_speed: Speed::ONE, cpus }
     }
 
     /// A machine with one cache and one node a socket, and a core's threads numbered adjacently.
@@ -62,6 +80,34 @@ impl Topology {
             Position::new(core, socket, socket, socket)
         };
         Self::new((0..sockets * cores * threads).map(position).collect())
+    }
+
+    /// Sets the speed of `cpu`.
+    pub fn set_speed(&mut self, cpu: CpuId, speed: Speed) {
+        self.speeds[cpu.index()] = speed;
+    }
+
+    /// Sets the factor by which a CPU is slower while another thread of its core is busy.
+    pub fn set_smt_speed(&mut self, factor: Speed) {
+        self.smt_speed = factor;
+    }
+
+    /// The speed of `cpu`, while another thread of its core is busy or while none is.
+    #[inline]
+    pub fn speed(&self, cpu: CpuId, sibling_is_busy: bool) -> Speed {
+        let speed = self.speeds[cpu.index()];
+        if sibling_is_busy { speed.times(self.smt_speed) } else { speed }
+    }
+
+    /// The same CPUs, all of the usual speed.
+    #[must_use]
+    pub fn at_usual_speeds(&self) -> Self {
+        Self::new(self.cpus.clone())
+    }
+
+    /// Whether every CPU always has the usual speed.
+    pub fn has_usual_speeds(&self) -> bool {
+        self.speeds.iter().chain([&self.smt_speed]).all(|&speed| speed == Speed::ONE)
     }
 
     /// The number of CPUs.

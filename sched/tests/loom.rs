@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use lagvisor_sched::{
-    CpuId, Lock, Machine, Mechanism, Nanos, Policy, Request, Scheduler, TaskId, TaskSpec, Topology, Weight,
+    Class, CpuId, Lock, Machine, Mechanism, Nanos, Policy, Request, Scheduler, TaskId, TaskSpec, Topology,
+    Weight,
 };
 
 struct Mutex<T>(loom::sync::Mutex<T>);
@@ -47,8 +48,17 @@ type Part = fn(&Sched, CpuId) -> Option<TaskId>;
 /// Starts tasks 0 and 1 on CPUs 0 and 1, races `parts` there, and answers every kick. Task 2 is asleep,
 /// and has last run on CPU 0. `running` must then be on the CPUs.
 fn race(policy: Policy, cpus: u16, parts: [Part; 2], running: &'static [u32]) {
+    race_classes(policy, cpus, [Class::Normal; 3], parts, running);
+}
+
+/// The same with tasks of these `classes`.
+fn race_classes(policy: Policy, cpus: u16, classes: [Class; 3], parts: [Part; 2], running: &'static [u32]) {
     loom::model(move || {
-        let tasks = vec![TaskSpec::new(Weight::NORMAL); 3];
+        let tasks = classes.map(|class| {
+            let mut spec = TaskSpec::new(Weight::NORMAL);
+            spec.class = class;
+            spec
+        });
         let topology = Topology::regular(1, cpus, 1);
         let sched = Arc::new(Scheduler::new(Kicks::default(), &topology, &policy, &tasks, &[]));
         let start = |task, cpu| {
@@ -101,6 +111,12 @@ fn a_wake_up_that_races_with_the_sleep_is_not_lost() {
 #[test]
 fn a_cpu_that_goes_idle_as_another_gets_a_waiter_ends_up_with_it() {
     race(Policy::LAGVISOR, 2, [wake::<2>, sleep], &[0, 2]);
+}
+
+#[test]
+fn so_does_a_cpu_whose_rank_falls_as_a_real_time_task_begins_to_wait() {
+    let fifo = |priority: u8| Class::Fifo(priority.try_into().unwrap());
+    race_classes(Policy::LAGVISOR, 2, [fifo(9), fifo(9), fifo(1)], [wake::<2>, sleep], &[0, 2]);
 }
 
 #[test]
@@ -176,6 +192,10 @@ fn race_the_balancer(part: Part, running: &'static [u32]) {
         });
         on_cpus[0] = sched.schedule(CpuId(0), Request::Continue).task;
         on_cpus[1] = other.join().unwrap();
+        answer_kicks(&mut on_cpus);
+        // A CPU that fell idle just before the snapshot is not seen to have time to spare until the next.
+        sched.machine().1.store(2 * Policy::LAGVISOR.config.balance_interval.0, Relaxed);
+        on_cpus[0] = sched.schedule(CpuId(0), Request::Continue).task;
         answer_kicks(&mut on_cpus);
         sched.check_invariants();
         let mut on_cpus: Vec<_> = on_cpus.into_iter().flatten().map(|task| task.0).collect();

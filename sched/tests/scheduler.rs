@@ -32,19 +32,29 @@ fn call() -> impl Strategy<Value = Call> {
     let weight = || prop_oneof![Just(1024), 1..=Weight::LIMIT];
     let slice = || prop::option::of((10..20_000u64).prop_map(Nanos::micros));
     let mask = || prop_oneof![Just(0b1111), 1..16u64].prop_map(cpus);
-    let group = || prop::option::of((0..3u16).prop_map(GroupId));
+    let group = || prop::option::of((0..5u16).prop_map(GroupId));
     let request = prop_oneof![
         4 => Just(Request::Sleep),
         1 => Just(Request::Poll),
         1 => Just(Request::Yield),
         4 => task().prop_map(Request::HandOff),
+        1 => Just(Request::HandBack),
         1 => Just(Request::Exit),
     ];
-    let new_task = (weight(), slice(), mask(), group()).prop_map(|(weight, slice, mask, group)| {
-        let mut spec = spec(weight);
-        (spec.slice, spec.cpus, spec.group) = (slice, Some(mask), group);
-        spec
-    });
+    let priority = || (1..=3u8).prop_map(|priority| Priority::try_from(priority).unwrap());
+    let class = prop_oneof![
+        12 => Just(Class::Normal),
+        1 => Just(Class::Batch),
+        1 => Just(Class::Idle),
+        1 => priority().prop_map(Class::Fifo),
+        1 => priority().prop_map(Class::RoundRobin),
+    ];
+    let new_task =
+        (weight(), slice(), mask(), group(), class).prop_map(|(weight, slice, mask, group, class)| {
+            let mut spec = spec(weight);
+            (spec.slice, spec.cpus, spec.group, spec.class) = (slice, Some(mask), group, class);
+            spec
+        });
     prop_oneof![
         6 => prop_oneof![0..200u64, 0..30_000u64].prop_map(|micros| Call::Pass(Nanos::micros(micros))),
         10 => task().prop_map(Call::Wake),
@@ -86,10 +96,20 @@ proptest! {
     #[test]
     fn any_calls_keep_the_invariants_and_with_room_reserved_never_allocate(
         policy in prop_oneof![2 => Just(0), 1 => 0..Policy::ALL.len()],
+        is_unequal in prop::bool::weighted(0.3),
         calls in prop::collection::vec(call(), 1..400),
     ) {
-        let groups = [GroupSpec::new(Weight::new(2)), GroupSpec::new(Weight::NORMAL), quota(Nanos::millis(20))];
-        let mut host = Host::new(&Policy::ALL[policy], CPUS, CAPACITY as usize, &groups);
+        let plain = |shares| GroupSpec::new(Weight::new(shares));
+        let mut groups = [plain(2), plain(1024), quota(Nanos::millis(20)), quota(Nanos::millis(8)), plain(100)];
+        (groups[3].parent, groups[4].parent) = (Some(GroupId(2)), Some(GroupId(3)));
+        let (mut topology, mut policy) = (Topology::regular(1, CPUS, 1), Policy::ALL[policy]);
+        if is_unequal {
+            topology = Topology::regular(1, CPUS / 2, 2);
+            topology.set_speed(CpuId(0), Speed(500_000));
+            topology.set_smt_speed(Speed(700_000));
+        }
+        (policy.config.rt_runtime, policy.config.rt_period) = (Nanos::millis(15), Nanos::millis(20));
+        let mut host = Host::on(&topology, &policy, CAPACITY as usize, &groups);
         host.sched.reserve();
         for call in &calls {
             prop_assert_eq!(perform(&mut host, call), 0, "allocations in {:?}", call);

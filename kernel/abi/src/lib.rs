@@ -27,7 +27,7 @@ pub use costs::Costs;
 pub use hypercall::Hypercall;
 pub use net::{DeviceFault, Moved, NetEvent, NetPlan, Published, Signal, SwitchPlan, Verify};
 pub use page::{Poll, VcpuPage};
-pub use plan::{Clock, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
+pub use plan::{Clock, GroupPlan, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
 pub use record::{Ending, Entry, Fault, Record, Source};
 pub use ring::{Ring, RingReader};
 pub use step::{

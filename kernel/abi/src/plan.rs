@@ -3,13 +3,26 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use lagvisor_sched::{Config, CpuId, GroupSpec, Nanos, TaskSpec, Topology};
+use lagvisor_sched::{Config, CpuId, GroupId, GroupSpec, Nanos, TaskSpec, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::{Costs, Layout, NetPlan, Program, Step, SwitchPlan};
 
-/// A VM: its index in [`Plan::vms`], and the `GroupId` of its tasks on the host.
-pub type VmId = lagvisor_sched::GroupId;
+/// A VM: its index in [`Plan::vms`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct VmId(pub u16);
+
+impl VmId {
+    /// The VM at `index`.
+    pub const fn from_index(index: usize) -> Self {
+        Self(index as u16)
+    }
+
+    /// Its index.
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// One run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,6 +67,8 @@ pub struct KernelPlan {
     pub config: Config,
     /// Its tasks, by `TaskId`.
     pub tasks: Vec<TaskPlan>,
+    /// Its groups, by `GroupId`. On the host, each VM is one.
+    pub groups: Vec<GroupPlan>,
     /// What its threads do. Instances share a program unless it names objects by instance.
     pub programs: Vec<Program>,
     /// The number of its semaphores.
@@ -77,6 +92,15 @@ pub struct TaskPlan {
     pub spec: TaskSpec,
     /// What it is.
     pub role: Role,
+}
+
+/// One group of a kernel's tasks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupPlan {
+    /// The name of its `[[group]]` table, or of its VM or vCPU.
+    pub name: String,
+    /// Its shares, its quota and its parent.
+    pub spec: GroupSpec,
 }
 
 /// What a task is.
@@ -124,8 +148,8 @@ pub enum Role {
 pub struct VmPlan {
     /// Its name.
     pub name: String,
-    /// Its shares and quota.
-    pub group: GroupSpec,
+    /// The host's group that has its shares and quota.
+    pub group: GroupId,
     /// The part that its guest is given.
     pub guest: GuestPlan,
 }
@@ -149,7 +173,22 @@ impl Plan {
     }
 }
 
+impl Role {
+    /// The VM that the host runs this task for.
+    pub fn vm(self) -> Option<VmId> {
+        match self {
+            Self::Vcpu { vm, .. } | Self::Worker { vm, .. } => Some(vm),
+            _ => None,
+        }
+    }
+}
+
 impl KernelPlan {
+    /// The group `first`, its parent, and so on up to the top level.
+    pub fn ancestry(&self, first: Option<GroupId>) -> impl Iterator<Item = GroupId> + Clone {
+        core::iter::successors(first, |group| self.groups[group.index()].spec.parent)
+    }
+
     /// The number of threads that have a `repeat`, and so an end.
     pub fn finite_threads(&self) -> usize {
         self.tasks.iter().filter(|task| matches!(task.role, Role::Thread { repeat: Some(_), .. })).count()
@@ -168,6 +207,9 @@ impl GuestPlan {
         let kernel = &self.kernel;
         let steps: usize = kernel.programs.iter().map(|program| program.steps.len()).sum();
         let net = self.net.as_ref().map_or(0, |net| net.heap_bytes(kernel));
-        (512 << 10) + (kernel.tasks.len() + kernel.topology.cpu_count()) * (8 << 10) + steps * 256 + net
+        (512 << 10)
+            + (kernel.tasks.len() + kernel.topology.cpu_count()) * (8 << 10)
+            + (steps + 2 * kernel.groups.len()) * 256
+            + net
     }
 }

@@ -119,6 +119,13 @@ pub enum Entry {
     Lost(u64),
     /// On the host: the run is over. Records with a later time do not count.
     End(Ending),
+    /// A thread that waits for a lock has taken the holder's CPUs for its own, to lend it a turn there.
+    CpusOf {
+        /// The thread.
+        task: TaskId,
+        /// The holder, or the thread itself when it goes back to its own CPUs.
+        holder: TaskId,
+    },
 }
 
 /// Why a VM was stopped.

@@ -169,8 +169,14 @@ mod tests {
     fn the_largest_record_fits_a_slot() {
         let far = VirtualTime::from_nanos(Nanos(1 << 53));
         let (task, lag) = (TaskId(u32::MAX), Lag(i64::MIN));
-        let entry =
-            Entry::Sched(Event::Candidate { task, vruntime: far, deadline: far, lag, eligible: true });
+        let entry = Entry::Sched(Event::Candidate {
+            task,
+            class: lagvisor_sched::Class::Fifo(99.try_into().unwrap()),
+            vruntime: far,
+            deadline: far,
+            lag,
+            eligible: true,
+        });
         let words = memory(1);
         Ring::new(&words).push(&Record { at: Nanos::MAX, cpu: CpuId(u16::MAX), entry });
         assert_eq!(drained(&mut RingReader::default(), Ring::new(&words)), [entry]);

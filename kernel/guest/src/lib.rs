@@ -53,7 +53,7 @@ impl Guest {
     pub fn new(plan: &GuestPlan, window: Window, counter: Option<Counter>) -> Self {
         let stack = Stack::new(plan, &window).map(Arc::new);
         let host = Arc::new(Host::new(window, counter));
-        let kernel = Kernel::new(&plan.kernel, &[], host.clone());
+        let kernel = Kernel::new(&plan.kernel, host.clone());
         Workload::spawn(&kernel, &plan.kernel, |task| {
             let network = stack.clone().map(|stack| Endpoint::new(stack, task, &plan.kernel));
             Caller { task: task.clone(), host: host.clone(), network }

@@ -24,7 +24,7 @@ const TIMERS_AT_ONCE: usize = 64;
 pub enum Next {
     /// Be busy.
     Compute {
-        /// For at most this much CPU time.
+        /// For at most this much CPU time. A guest's host takes it for work, at speed 1.
         budget: Nanos,
         /// And no later than this.
         until: Nanos,
@@ -52,7 +52,7 @@ pub enum Next {
 pub enum Outcome {
     /// The clock tells all that there is to know.
     Plain,
-    /// A `Compute` used this much CPU time.
+    /// In a guest: a `Compute` did this much work.
     Computed(Nanos),
     /// A `Call` has this answer.
     Answered([u64; 4]),
@@ -79,13 +79,17 @@ impl Coroutine {
         Self { program: None, wait, reply, unpaid_costs: Nanos::ZERO, timer: None, last_cpu: None, finite }
     }
 
-    fn credit(&mut self, time: Nanos) {
-        let work = time - self.unpaid_costs;
-        self.unpaid_costs -= time;
-        if let Wait::Compute { budget, .. } | Wait::Park { poll: budget, .. } = &mut self.wait {
-            *budget -= work;
-            self.reply.used += work;
+    /// It did `work` in `time`. Its costs come first.
+    fn credit(&mut self, work: Nanos, time: Nanos) {
+        let (own_work, own_time) = (work - self.unpaid_costs, time - self.unpaid_costs.min(work));
+        self.unpaid_costs -= work;
+        match &mut self.wait {
+            Wait::Compute { budget, .. } => *budget -= own_work,
+            Wait::Park { poll, .. } => *poll -= own_time,
+            _ => return,
         }
+        self.reply.used += own_work;
+        self.reply.time += own_time;
     }
 }
 
@@ -135,7 +139,12 @@ impl Kernel {
             }
             if shared.sched.machine().take_kick(cpu) || now >= state.due || request.is_some() {
                 let usual = if state.polling { Request::Poll } else { Request::Continue };
+                let last = state.task;
                 self.reschedule(cpu, state, request.take().unwrap_or(usual), now);
+                // A donor may be placed on this very CPU, which must then decide again.
+                if last.is_some_and(|last| state.task != Some(last) && shared.wake_donor(cpu, last)) {
+                    continue;
+                }
             }
             let until = state.due.min(timers.first());
             let action = match state.task {
@@ -195,10 +204,13 @@ impl Kernel {
         let Some(task) = state.task else { return };
         if let Some((since, stolen)) = state.computing.take() {
             self.shared.mailboxes[task.index()].spinning.store(false, Relaxed);
-            self.coroutines[task.index()].lock().credit(match outcome {
-                Outcome::Computed(time) => time,
-                _ => now - since - (platform.stolen(cpu, now) - stolen),
-            });
+            let time = now - since - (platform.stolen(cpu, now) - stolen);
+            let work = match (outcome, &self.speeds) {
+                (Outcome::Computed(work), _) => work,
+                (_, Some(speeds)) => speeds.end(cpu, now),
+                (_, None) => time,
+            };
+            self.coroutines[task.index()].lock().credit(work, time);
         } else if core::mem::take(&mut state.calling) {
             let coroutine = &mut *self.coroutines[task.index()].lock();
             coroutine.wait = Wait::Ready;
@@ -230,6 +242,11 @@ impl Kernel {
             mailbox.cpu.store(cpu.0, Relaxed);
             mailbox.on_cpu.store(true, Relaxed);
         }
+        if let Some(speeds) = &self.speeds {
+            speeds.set_busy(&self.topology, cpu, now, state.task.is_some(), |cpu| {
+                self.shared.platform().kick(cpu)
+            });
+        }
         if request == Request::Exit && last.is_some_and(|task| self.coroutines[task.index()].lock().finite) {
             self.unfinished.fetch_sub(1, Release);
         }
@@ -244,6 +261,7 @@ impl Kernel {
         }
         let mut compute = |budget, until: Nanos| {
             state.computing = Some((now, self.shared.platform().stolen(cpu, now)));
+            let budget = self.speeds.as_ref().map_or(budget, |speeds| speeds.begin(cpu, now, budget));
             Action::Leave(Next::Compute { budget, until: until.min(limit) })
         };
         let woken_while_spinning = || {
@@ -273,7 +291,7 @@ impl Kernel {
                     match poll {
                         Nanos::ZERO => return Action::Ask(Request::Sleep),
                         _ if !state.polling => return Action::Ask(Request::Poll),
-                        _ if !woken_while_spinning() => return compute(poll, until),
+                        _ if !woken_while_spinning() => return compute(Nanos::MAX, until.min(now + poll)),
                         _ => {}
                     }
                 }
@@ -285,13 +303,9 @@ impl Kernel {
                     return Action::Ask(Request::Continue);
                 }
             }
-            Wait::Yield | Wait::HandOff(_) => {
-                let wait = core::mem::take(&mut coroutine.wait);
-                return Action::Ask(if let Wait::HandOff(to) = wait {
-                    Request::HandOff(to)
-                } else {
-                    Request::Yield
-                });
+            Wait::Turn(request) => {
+                coroutine.wait = Wait::Ready;
+                return Action::Ask(request);
             }
             Wait::Call(words) => {
                 state.calling = true;

@@ -7,10 +7,11 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use lagvisor_abi::{Clock, Costs, KernelPlan, Role};
-use lagvisor_sched::{Config, CpuId, GroupSpec, Machine, Nanos, Scheduler, TaskId, Topology};
+use lagvisor_sched::{Config, CpuId, Machine, Nanos, Scheduler, TaskId, Topology};
 
 use crate::executor::{Coroutine, CpuState};
 use crate::platform::SchedMachine;
+use crate::speed::Speeds;
 use crate::task::Mailbox;
 use crate::timers::Timers;
 use crate::{Mutex, Platform, Task};
@@ -43,6 +44,15 @@ impl Shared {
             self.sched.machine().kick(from, mailbox.cpu());
         }
         self.sched.wake(from, task, by);
+        self.wake_donor(from, task);
+    }
+
+    /// If `task` holds a lock and may be waiting for a CPU, wakes the waiter that is to lend it a turn. Returns whether
+    /// it did.
+    #[inline]
+    pub fn wake_donor(&self, from: CpuId, task: TaskId) -> bool {
+        let donor = self.mailboxes[task.index()].donor().filter(|_| self.sched.is_awake(task));
+        donor.inspect(|&donor| self.wake(from, donor, None)).is_some()
     }
 }
 
@@ -50,6 +60,7 @@ impl Shared {
 pub struct Kernel {
     pub(crate) shared: Arc<Shared>,
     pub(crate) topology: Topology,
+    pub(crate) speeds: Option<Speeds>,
     pub(crate) coroutines: Vec<Mutex<Coroutine>>,
     pub(crate) cpus: Vec<Mutex<CpuState>>,
     pub(crate) timers: Vec<Timers>,
@@ -63,13 +74,19 @@ impl Kernel {
     /// # Panics
     ///
     /// If the plan names a policy that does not exist.
-    pub fn new(plan: &KernelPlan, groups: &[GroupSpec], platform: Arc<dyn Platform>) -> Self {
+    pub fn new(plan: &KernelPlan, platform: Arc<dyn Platform>) -> Self {
         let mut policy = lagvisor_policies::named(&plan.policy).expect("the plan names a policy");
         policy.config = plan.config;
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
+        let groups: Vec<_> = plan.groups.iter().map(|group| group.spec).collect();
+        let topology = if plan.clock == Clock::Modelled {
+            plan.topology.clone()
+        } else {
+            plan.topology.at_usual_speeds()
+        };
         let machine = SchedMachine::new(platform, plan);
         let shared = Shared {
-            sched: Scheduler::new(machine, &plan.topology, &policy, &specs, groups),
+            sched: Scheduler::new(machine, &topology, &policy, &specs, &groups),
             mailboxes: specs.iter().map(|_| Mailbox::default()).collect(),
             config: plan.config,
             costs: plan.costs,
@@ -79,7 +96,8 @@ impl Kernel {
         let finite = |role| matches!(role, Role::Thread { repeat: Some(_), .. });
         Self {
             shared: Arc::new(shared),
-            topology: plan.topology.clone(),
+            speeds: Speeds::new(&topology),
+            topology,
             coroutines: plan.tasks.iter().map(|task| Mutex::new(Coroutine::new(finite(task.role)))).collect(),
             cpus: plan.topology.cpus().map(|_| Mutex::default()).collect(),
             timers: plan.topology.cpus().map(|_| Timers::new()).collect(),

@@ -13,6 +13,7 @@ mod kernel;
 #[allow(unsafe_code)]
 mod lock;
 mod platform;
+mod speed;
 mod task;
 mod timers;
 mod workload;

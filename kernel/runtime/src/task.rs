@@ -6,11 +6,13 @@
 use alloc::sync::Arc;
 use alloc::task::Wake;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 use core::task::Poll;
 
 use lagvisor_abi::{Costs, Entry, Hypercall, Record};
-use lagvisor_sched::{Config, CpuId, CpuSet, Error, Event, Mechanism, Nanos, Presence, TaskId, Weight};
+use lagvisor_sched::{
+    Config, CpuId, CpuSet, Error, Event, Mechanism, Nanos, Presence, Request, TaskId, Weight,
+};
 
 use crate::Mutex;
 use crate::kernel::{Shared, UNKNOWN_CPU};
@@ -21,7 +23,7 @@ pub(crate) enum Wait {
     /// Nothing: it can be polled.
     #[default]
     Ready,
-    /// CPU time, until either limit or, if it is `ends_on_wake`, a wake-up.
+    /// Work, which is CPU time at speed 1, until either limit or, if it is `ends_on_wake`, a wake-up.
     Compute {
         budget: Nanos,
         until: Nanos,
@@ -32,8 +34,8 @@ pub(crate) enum Wait {
         until: Nanos,
         poll: Nanos,
     },
-    Yield,
-    HandOff(TaskId),
+    /// The scheduler's answer to a request about the turn.
+    Turn(Request),
     /// The platform's answer.
     Call([u64; 4]),
     Exit,
@@ -42,7 +44,9 @@ pub(crate) enum Wait {
 /// How a wait ended.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reply {
+    /// The work that it did, and the CPU time that this took.
     pub used: Nanos,
+    pub time: Nanos,
     pub woken: bool,
     /// Whether the task left the CPU meanwhile.
     pub switched: bool,
@@ -62,6 +66,8 @@ pub(crate) struct Mailbox {
     pub polled_at: AtomicU64,
     /// Costs that it has run up in this poll.
     pub charged: AtomicU64,
+    /// One more than the id of the task that lends it turns while it holds a lock, or 0.
+    donor: AtomicU32,
     pub exchange: Mutex<(Option<Wait>, Reply)>,
 }
 
@@ -69,6 +75,11 @@ impl Mailbox {
     #[inline]
     pub fn cpu(&self) -> CpuId {
         CpuId(self.cpu.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn donor(&self) -> Option<TaskId> {
+        self.donor.load(SeqCst).checked_sub(1).map(TaskId)
     }
 
     #[inline]
@@ -167,7 +178,7 @@ impl Task {
         self.wait(Wait::Ready).await;
     }
 
-    /// Uses `time` of CPU, not counting what a host takes away.
+    /// Does the work that takes `time` at speed 1, not counting what a host takes away.
     pub async fn run(&self, time: Nanos) {
         self.wait(Wait::Compute { budget: time, until: Nanos::MAX, ends_on_wake: false }).await;
     }
@@ -177,9 +188,14 @@ impl Task {
         self.wait(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.woken
     }
 
-    /// Burns CPU until it is woken, has used `budget`, or it is `until`. Returns the CPU time used.
+    /// Burns CPU until it is woken, has used `budget`, or it is `until`. Returns the work done.
     pub async fn spin_until(&self, budget: Nanos, until: Nanos) -> Nanos {
         self.wait(Wait::Compute { budget, until, ends_on_wake: true }).await.used
+    }
+
+    /// Burns CPU until it is woken or has used `budget`. Returns the CPU time that this took.
+    pub(crate) async fn timed_spin(&self, budget: Nanos) -> Nanos {
+        self.wait(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.time
     }
 
     /// Sleeps until it is woken or it is `until`. A wake-up that came first counts, so check why.
@@ -206,13 +222,37 @@ impl Task {
 
     /// Gives up the rest of its slice.
     pub async fn yield_now(&self) {
-        self.wait(Wait::Yield).await;
+        self.ask(Request::Yield).await;
     }
 
     /// Lets `task` use this one's turn, if `hand_off` is on and `task` is waiting for a CPU. Returns
     /// whether this one left the CPU.
     pub async fn yield_to(&self, task: TaskId) -> bool {
-        self.wait(Wait::HandOff(task)).await.switched
+        self.ask(Request::HandOff(task)).await
+    }
+
+    /// Makes a request about its turn, and returns whether it left the CPU.
+    pub(crate) async fn ask(&self, request: Request) -> bool {
+        self.wait(Wait::Turn(request)).await.switched
+    }
+
+    /// Has `donor` woken whenever `holder` begins to wait for a CPU.
+    pub(crate) fn set_donor(&self, holder: TaskId, donor: Option<TaskId>) {
+        self.shared.mailboxes[holder.index()].donor.store(donor.map_or(0, |task| task.0 + 1), SeqCst);
+    }
+
+    pub(crate) fn donor_of(&self, holder: TaskId) -> Option<TaskId> {
+        self.shared.mailboxes[holder.index()].donor()
+    }
+
+    /// Whether another task wants a CPU and is on none.
+    pub(crate) fn sees_waiting(&self, task: TaskId) -> bool {
+        !self.shared.mailboxes[task.index()].on_cpu.load(SeqCst) && self.shared.sched.is_awake(task)
+    }
+
+    /// The CPUs that a task of the same kernel may use.
+    pub(crate) fn cpus_of(&self, task: TaskId) -> CpuSet {
+        self.shared.sched.cpus_of(task).expect("a kernel never removes a task")
     }
 
     /// Passes four words to whoever steps the kernel. `None` if that was interrupted before it had an answer.

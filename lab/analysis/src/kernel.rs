@@ -78,6 +78,7 @@ impl Kernel {
                 Entry::Sched(Event::Switch { prev, next, donor, .. }) => {
                     [prev, next, donor].into_iter().flatten().all(task)
                 }
+                Entry::CpusOf { task: id, holder } => task(id) && task(holder),
                 Entry::Sched(Event::Wake { task: id, by, .. }) => task(id) && by.is_none_or(task),
                 Entry::Sched(
                     Event::Arrive { task: id, from: cpu, .. } | Event::Considered { task: id, cpu, .. },

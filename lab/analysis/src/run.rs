@@ -1,7 +1,7 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
 use lagvisor_abi::{Ending, Entry, NetEvent, Record, Role, Source};
-use lagvisor_report::{Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
+use lagvisor_report::{Group, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Event, Nanos, TaskId};
 
@@ -243,12 +243,12 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
         Source::Guest(id) => {
             let vm = &setup.plan.vms[id.index()];
             let own =
-                setup.plan.host.tasks.iter().zip(&report.tasks).filter(|(it, _)| it.spec.group == Some(id));
+                setup.plan.host.tasks.iter().zip(&report.tasks).filter(|(it, _)| it.role.vm() == Some(id));
             let all = Stats::pooled(own.map(|(_, task)| &task.stats));
             report.vms.push(Vm {
                 name: vm.name.clone(),
                 vcpus: plan.topology.cpu_count(),
-                shares: vm.group.shares.to_f64() as u32,
+                shares: setup.plan.host.groups[vm.group.index()].spec.shares.to_f64() as u32,
                 run_ns: all.run_ns,
                 steal_ns: all.steal_ns.unwrap_or_default(),
                 exits: all.exits.unwrap_or_default(),
@@ -276,7 +276,11 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
             kind,
             guest: guest.clone(),
             pool: pool.to_string(),
+            class: Some(task.spec.class.to_string()),
+            group: task.spec.group.map(|group| plan.groups[group.index()].name.clone()),
             stats,
         });
     }
+    let tasks = &report.tasks[report.tasks.len() - plan.tasks.len()..];
+    report.groups.extend(Group::all(plan, tasks));
 }

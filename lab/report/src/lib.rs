@@ -4,6 +4,7 @@
 
 #![expect(missing_docs, reason = "only the lab uses this crate")]
 
+mod groups;
 mod histogram;
 pub mod latency;
 pub mod net;
@@ -19,6 +20,7 @@ use lagvisor_scenario::{About, Resolved, Target, sched};
 use lagvisor_sched::{Config, Mechanism, Nanos};
 use serde::{Serialize, Serializer};
 
+pub use self::groups::Group;
 pub use self::histogram::{Histogram, Precision};
 pub use self::promises::{Verdict, Violation};
 pub use self::summary::{Summary, machine};
@@ -55,6 +57,8 @@ pub struct Report {
     pub tasks: Vec<Task>,
     pub pools: Vec<Pool>,
     pub vms: Vec<Vm>,
+    /// Of the host and then of each guest. On the host, each VM is one too.
+    pub groups: Vec<Group>,
     /// The host's.
     pub sched: Option<Sched>,
     pub mechanisms: Option<Counters>,

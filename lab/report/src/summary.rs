@@ -8,7 +8,7 @@ use lagvisor_base::text::printable;
 use lagvisor_base::units::{count, percent, plural, time};
 use lagvisor_sched::{Mechanism, Nanos};
 
-use super::{Better, Report, promises, tasks};
+use super::{Better, Report, groups, promises, tasks};
 
 /// The most lines in a list of VMs or waiters.
 const LINES: usize = 10;
@@ -34,6 +34,7 @@ impl fmt::Display for Summary<'_> {
         self.figures(f)?;
         tasks::write(f, self.report, self.all)?;
         self.vms(f)?;
+        groups::write(f, self.report, self.all)?;
         if let Some(net) = &self.report.net {
             write!(f, "\n{net}")?;
         }

@@ -46,6 +46,9 @@ pub struct Task {
     pub guest: Option<String>,
     /// The name of its [`Pool`].
     pub pool: String,
+    /// With its priority, as in `fifo 50`. A trace of Linux does not tell it, nor the group.
+    pub class: Option<String>,
+    pub group: Option<String>,
     #[serde(flatten)]
     pub stats: Stats,
 }
@@ -108,7 +111,7 @@ pub struct Stats {
     pub steal_ns: Option<Nanos>,
     /// The part of its run time that it spun on a semaphore or a mutex.
     pub spin_ns: Option<Nanos>,
-    /// The part of its waits in which its VM was out of quota.
+    /// The part of its waits in which its VM or group was out of quota.
     pub throttled_ns: Option<Nanos>,
     /// A vCPU's exits to the hypervisor.
     pub exits: Option<u64>,

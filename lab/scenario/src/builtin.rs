@@ -16,6 +16,7 @@ pub const ALL: &[(&str, &str)] = embed![
     "halted-vcpus",
     "oltp-vs-hogs",
     "schbench",
+    "priority-inversion",
     "two-way",
     "ping-pong",
     "small-packets",

@@ -92,15 +92,16 @@ impl<'a> Fields<'a> {
 
 /// The table that `key` belongs in, for a user who has put it elsewhere.
 fn home(key: &str) -> Option<&'static str> {
-    let homes: [(&[&str], _); 7] = [
+    let homes: [(&[&str], _); 8] = [
         (&["duration", "until", "warmup", "seed"], "at the top, above the first table"),
-        (&["topology"], "in [host], as host.topology"),
-        (&["vcpus", "shares", "quota", "period", "pin", "net"], "in a [[vm]], as vm.NAME.KEY"),
+        (&["topology", "speeds", "smt_speed"], "in [host], as host.KEY"),
+        (&["shares", "quota", "period"], "in a [[vm]] or a [[group]], as vm.NAME.KEY or group.NAME.KEY"),
+        (&["vcpus", "pin", "net"], "in a [[vm]], as vm.NAME.KEY"),
         (&sched::keys(), "in [sched], as sched.KEY"),
         (&net::KEYS, "in a [vm.net], as vm.NAME.net.KEY"),
         (&sched::COSTS.map(|(key, _)| key), "in [costs], as costs.KEY"),
         (
-            &["nice", "weight", "start", "stagger", "setup", "steps", "repeat"],
+            &["class", "priority", "nice", "weight", "start", "stagger", "setup", "steps", "repeat"],
             "in a [[thread]], as thread.NAME.KEY",
         ),
     ];

@@ -5,22 +5,26 @@
 
 use std::collections::HashSet;
 
-use lagvisor_abi::Clock;
+use lagvisor_abi::{Clock, KernelPlan, Plan};
 use lagvisor_base::error::{Error, Result};
-use lagvisor_sched::{Config, Mechanism};
+use lagvisor_sched::{Class, Config, Mechanism};
 
 use super::figure::Metric;
 use super::setup::Setup;
 use super::tree::{Node, Value, same_word};
-use super::{sched, values};
+use super::{classes, sched, values};
 use lagvisor_base::place::Place;
 
 /// The keys of `[sched]` that only a guest reads, and those that only the host does.
 const GUEST_ONLY: [&str; 3] = ["halt_aware", "busy_halt", "spin_yield"];
-const HOST_ONLY: [&str; 5] = ["vm_shares", "quota", "avoid_siblings", "halt_polling", "halt_poll"];
+const HOST_ONLY: [&str; 4] = ["halt_polling", "halt_poll", "fastest_idle", "move_up"];
+/// Those that a guest reads only if it has groups.
+const FOR_GROUPS: [&str; 3] = ["vm_shares", "quota", "avoid_siblings"];
 
 /// Keys of `[sched]` that count only while one of some switches is on (`true`) or off (`false`).
-const NEEDS: [(&str, &[&str], bool); 8] = [
+const NEEDS: [(&str, &[&str], bool); 10] = [
+    ("rt_runtime", &["rt_reserve"], true),
+    ("rt_period", &["rt_reserve"], true),
     ("tick", &["tickless"], false),
     ("min_turn_time", &["min_turn", "deferred_preemption"], true),
     ("balance_interval", &["periodic_balance", "rotation", "catch_up"], true),
@@ -141,10 +145,15 @@ impl IgnoredSettings {
 }
 
 /// The ignored settings of the checked scenario `root`, one for each different message.
-pub(super) fn find(root: &Node) -> Result<Vec<Ignored>> {
+pub(super) fn find(root: &Node, plan: &Plan) -> Result<Vec<Ignored>> {
     let mut scan = Scan::default();
     let host = Scheduler::of(root, false)?;
     scan.kernel(root, &host);
+    scan.table(root.get("host"), |key, _| host_key(key, &plan.host));
+    for group in items(root, "group") {
+        let kernels = plan.vms.iter().map(|vm| &vm.guest.kernel).chain([&plan.host]);
+        scan.group(group, kernels.collect(), &host);
+    }
     scan.table(root.get("costs"), |_, _| {
         let help = "use --platform sim or --clock virtual";
         Some((Cause::RealClock, "on the real clock, which charges no [costs]".into(), help.into()))
@@ -162,19 +171,61 @@ pub(super) fn find(root: &Node) -> Result<Vec<Ignored>> {
         }
         scan.table(Some(vm), |key, _| vm_key(vm, key, &host));
         scan.table(vm.get("net"), |key, _| net_key(vm.get("net")?, key, &host));
-        scan.kernel(vm, &Scheduler::of(vm, true)?);
+        let guest = Scheduler::of(vm, true)?;
+        scan.kernel(vm, &guest);
+        for group in items(vm, "guest_group") {
+            scan.group(group, plan.vms.iter().map(|vm| &vm.guest.kernel).collect(), &guest);
+        }
     }
     Ok(scan.finish())
 }
 
-fn vm_key(vm: &Node, key: &str, host: &Scheduler) -> Option<Reason> {
+fn host_key(key: &str, host: &KernelPlan) -> Option<Reason> {
+    let cores = HashSet::<u16>::from_iter(host.topology.cpus().map(|cpu| host.topology.position(cpu).core));
     match key {
-        "shares" => host.needs(&["vm_shares"], true),
-        "quota" => host.needs(&["quota"], true),
-        "period" => unless(vm.get("quota").is_some(), "without a quota", "set vm.NAME.quota too"),
-        "slice" => host.needs(&["task_slices"], true),
+        "smt_speed" if cores.len() == host.topology.cpu_count() => {
+            unless(false, "where no core has two threads", "use a topology such as \"1x4x2\"")
+        }
+        "speeds" | "smt_speed" => {
+            let why = "on the real clock, where CPUs are as fast as they are";
+            Some((Cause::RealClock, why.into(), "use --platform sim or --clock virtual".into()))
+        }
         _ => None,
     }
+}
+
+fn vm_key(vm: &Node, key: &str, host: &Scheduler) -> Option<Reason> {
+    let vcpus = classes_of(vm);
+    let mut all = vcpus.clone();
+    all.extend(vm.get("net").filter(|_| !key.starts_with("vcpu_")).map(|_| Class::Normal));
+    if key == "slice" { host.slice(&vcpus) } else { group_key("vm", vm, key, &all, host) }
+}
+
+/// For a key of a `[[group]]` or a `[[vm]]` whose tasks are of these `classes`.
+fn group_key(kind: &str, table: &Node, key: &str, classes: &[Class], kernel: &Scheduler) -> Option<Reason> {
+    match key {
+        "shares" => {
+            let help = "only the classes `normal` and `batch` share by weight";
+            unless(classes.iter().any(|class| class.is_fair()), "with no fair task", help)
+                .or_else(|| kernel.needs(&["vm_shares"], true))
+        }
+        "quota" | "vcpu_quota" => {
+            let help = "as on Linux, only sched.rt_runtime limits them";
+            unless(!classes.iter().all(|class| class.is_real_time()), "on real-time tasks", help)
+                .or_else(|| kernel.needs(&["quota"], true))
+        }
+        "period" | "vcpu_period" => {
+            let quota = key.replace("period", "quota");
+            unless(table.get(&quota).is_some(), "without a quota", &format!("set {kind}.NAME.{quota} too"))
+        }
+        _ => None,
+    }
+}
+
+/// The classes that a `[[thread]]` or a `[[vm]]` gives.
+fn classes_of(table: &Node) -> Vec<Class> {
+    let classes = items(table, "class").iter().filter_map(|name| classes::read(name, None).ok());
+    if table.get("class").is_some() { classes.collect() } else { vec![Class::Normal] }
 }
 
 fn net_key(net: &Node, key: &str, host: &Scheduler) -> Option<Reason> {
@@ -198,19 +249,21 @@ struct Scheduler {
     policy: String,
     config: Config,
     is_guest: bool,
+    has_groups: bool,
 }
 
 impl Scheduler {
     fn of(owner: &Node, is_guest: bool) -> Result<Self> {
         let (policy, config) = sched::read(owner.get("sched"))?;
-        Ok(Self { policy, config, is_guest })
+        let has_groups = items(owner, "thread").iter().any(|thread| thread.get("group").is_some());
+        Ok(Self { policy, config, is_guest, has_groups })
     }
 
     fn sched_key(&self, key: &str, value: &Node) -> Option<Reason> {
         if !self.is_guest && GUEST_ONLY.contains(&key) {
             return unless(false, "on the host, as only guests read it", &format!("use vm.*.sched.{key}"));
         }
-        if self.is_guest && HOST_ONLY.contains(&key) {
+        if self.is_guest && (HOST_ONLY.contains(&key) || FOR_GROUPS.contains(&key) && !self.has_groups) {
             return unless(false, "in a guest, as only the host reads it", &format!("use sched.{key}"));
         }
         if key == "slice" {
@@ -222,11 +275,25 @@ impl Scheduler {
 
     fn thread_key(&self, thread: &Node, key: &str) -> Option<Reason> {
         match key {
-            "nice" | "weight" => self.ignored_by(&WITHOUT_WEIGHTS, "weights"),
-            "slice" => self.ignored_by(&WITHOUT_SLICES, "slices").or(self.needs(&["task_slices"], true)),
+            "nice" | "weight" => {
+                let help = "only the classes `normal` and `batch` share by weight";
+                unless(classes_of(thread)[0].is_fair(), "in this class", help)
+                    .or(self.ignored_by(&WITHOUT_WEIGHTS, "weights"))
+            }
+            "slice" => self.slice(&classes_of(thread)),
             "stagger" => unless(count(thread) > 1, "on a single thread", "use `start`, or raise `count`"),
             _ => None,
         }
+    }
+
+    /// For the `slice` of tasks of these `classes`.
+    fn slice(&self, classes: &[Class]) -> Option<Reason> {
+        if classes.iter().any(|class| matches!(class, Class::RoundRobin(_) | Class::Idle)) {
+            return None;
+        }
+        unless(classes.iter().any(|class| class.is_fair()), "in the class `fifo`", "use `rr` for turns")
+            .or(self.ignored_by(&WITHOUT_SLICES, "slices"))
+            .or(self.needs(&["task_slices"], true))
     }
 
     /// A reason, unless one of `switches` is in the state `on`.
@@ -275,6 +342,29 @@ impl Scan {
                 self.table(Some(thread), |key, _| scheduler.thread_key(thread, key));
             }
         }
+    }
+
+    /// A `[[group]]`, which any of `kernels` may have made.
+    fn group(&mut self, group: &Node, kernels: Vec<&KernelPlan>, scheduler: &Scheduler) {
+        let (name, mut classes) =
+            (group.get("name").and_then(|it| it.text().ok()).unwrap_or_default(), Vec::new());
+        for kernel in kernels {
+            let Some(id) = kernel.groups.iter().position(|group| group.name == name) else { continue };
+            let members = kernel
+                .tasks
+                .iter()
+                .filter(|task| kernel.ancestry(task.spec.group).any(|it| it.index() == id));
+            classes.extend(members.map(|task| task.spec.class));
+        }
+        self.table(Some(group), |key, _| match key {
+            "name" | "parent" => None,
+            _ if classes.is_empty() => unless(
+                false,
+                &format!("in `{name}`, which has no task"),
+                &format!("give a thread or a VM group = \"{name}\""),
+            ),
+            _ => group_key("group", group, key, &classes, scheduler),
+        });
     }
 
     /// Whether `table` has a count of 0. If so, what the command line sets in it has no effect.
@@ -347,7 +437,9 @@ mod tests {
     #[test]
     fn every_key_and_policy_that_is_named_here_exists() {
         let needed = NEEDS.iter().flat_map(|(key, switches, _)| switches.iter().chain([key]));
-        for key in GUEST_ONLY.iter().chain(&HOST_ONLY).chain(needed).chain(&["task_slices"]) {
+        for key in
+            GUEST_ONLY.iter().chain(&HOST_ONLY).chain(&FOR_GROUPS).chain(needed).chain(&["task_slices"])
+        {
             assert!(sched::keys().contains(key), "{key}");
         }
         for policy in WITHOUT_WEIGHTS.iter().chain(&WITHOUT_SLICES) {

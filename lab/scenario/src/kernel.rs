@@ -8,16 +8,19 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::{Nanos, TaskSpec, Weight};
 
 use super::fields::Fields;
+use super::groups::Groups;
 use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::{self, Peers};
 use super::overrides::ALTERNATIVES;
 use super::steps::{self, Compiled, Compiler, Objects};
 use super::tree::Node;
-use super::{livelock, resources, sched, values};
+use super::{classes, livelock, resources, sched, values};
 
-const THREAD_KEYS: [&str; 11] =
-    ["name", "count", "nice", "weight", "slice", "cpus", "start", "stagger", "setup", "steps", "repeat"];
+const THREAD_KEYS: [&str; 14] = [
+    "name", "count", "class", "priority", "nice", "weight", "slice", "cpus", "group", "start", "stagger",
+    "setup", "steps", "repeat",
+];
 
 /// The user's names for what a kernel's plan identifies by number.
 #[derive(Clone, Debug)]
@@ -44,6 +47,7 @@ pub struct Owner<'a> {
 /// Builds one kernel's plan.
 pub struct KernelBuilder<'a> {
     pub machine: Machine,
+    pub groups: Groups<'a>,
     owner: Option<Owner<'a>>,
     tasks: Vec<TaskPlan>,
     names: HashSet<String>,
@@ -55,9 +59,9 @@ pub struct KernelBuilder<'a> {
 
 impl<'a> KernelBuilder<'a> {
     /// A kernel with no tasks yet.
-    pub fn new(machine: Machine, owner: Option<Owner<'a>>) -> Self {
+    pub fn new(machine: Machine, groups: Groups<'a>, owner: Option<Owner<'a>>) -> Self {
         let (tasks, names, pools, objects, programs, barriers) = Default::default();
-        Self { machine, owner, tasks, names, pools, objects, programs, barriers }
+        Self { machine, groups, owner, tasks, names, pools, objects, programs, barriers }
     }
 
     /// Adds a task, whose name must be new.
@@ -135,7 +139,13 @@ impl<'a> KernelBuilder<'a> {
                     instance,
                     vm_instance,
                 };
-                let compiled = compiler.compile(table)?;
+                let mut compiled = compiler.compile(table)?;
+                for (step, source) in compiled.program.steps.iter_mut().zip(&compiled.sources) {
+                    if let Step::Cpus(cpus) = step {
+                        let confined = self.groups.confine(spec.group, Some(cpus.clone()));
+                        *cpus = confined.map_err(|error| error.at(&source.place))?.unwrap_or_default();
+                    }
+                }
                 self.add_program(compiled, repeat, if varies { 1 } else { count }, used)?;
             }
             let name = if count == 1 { stem.clone() } else { format!("{stem}/{instance}") };
@@ -148,12 +158,14 @@ impl<'a> KernelBuilder<'a> {
         Ok(())
     }
 
-    fn spec(&self, table: &Fields<'_>) -> Result<TaskSpec> {
+    fn spec(&mut self, table: &Fields<'_>) -> Result<TaskSpec> {
         table.at_most_one(ALTERNATIVES[0])?;
         let weight = table.read("nice", values::nice)?.or(table.read("weight", values::weight)?);
         let mut spec = TaskSpec::new(weight.unwrap_or(Weight::NORMAL));
         spec.slice = table.read("slice", sched::interval)?;
-        spec.cpus = table.get("cpus").map(|node| self.machine.set(node)).transpose()?;
+        (spec.class, spec.group) = (classes::of(table, 1)?[0], self.groups.named_in(table, &self.machine)?);
+        let cpus = table.get("cpus").map(|node| self.machine.set(node)).transpose()?;
+        spec.cpus = self.groups.confine(spec.group, cpus).map_err(|error| table.locate("cpus", error))?;
         Ok(spec)
     }
 
@@ -201,6 +213,7 @@ impl<'a> KernelBuilder<'a> {
             policy,
             config,
             tasks: self.tasks,
+            groups: self.groups.into_plans(),
             programs: self.programs.into_iter().map(|(compiled, _)| compiled.program).collect(),
             semaphores: labels.semaphores.len() as u32,
             mutexes: labels.mutexes.len() as u32,

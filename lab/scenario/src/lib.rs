@@ -6,8 +6,10 @@
 #![expect(missing_docs, reason = "only the lab uses this crate")]
 
 pub mod builtin;
+mod classes;
 mod fields;
 mod figure;
+mod groups;
 mod ignored;
 mod kernel;
 pub mod limits;

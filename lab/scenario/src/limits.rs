@@ -7,7 +7,7 @@ use lagvisor_sched::Nanos;
 pub const FILE_BYTES: u64 = 4 << 20;
 /// The characters of a name.
 pub const NAME: usize = 64;
-/// `repeat` blocks inside each other.
+/// `repeat` blocks inside each other, and likewise groups.
 pub const NESTING: usize = 16;
 /// The XML elements or JSON values inside each other in an imported file.
 pub const DEPTH: usize = 64;
@@ -19,6 +19,8 @@ pub const CPUS: usize = 4096;
 pub const CPU_NUMBER: u32 = 65_535;
 /// VMs.
 pub const VMS: usize = 256;
+/// `[[group]]` tables, and the `[[vm.guest_group]]` tables of one VM.
+pub const GROUPS: usize = 1024;
 /// Threads, on the host and in all guests.
 pub const THREADS: usize = 100_000;
 /// Steps as written, counting those of a table that uses `{i}` once for each instance.

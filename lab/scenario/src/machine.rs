@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 
 use lagvisor_base::error::{Error, Result};
-use lagvisor_sched::{CpuId, CpuSet, Position, Topology};
+use lagvisor_sched::{CpuId, CpuSet, Position, Speed, Topology};
 
 use super::fields::Fields;
 use super::tree::{Node, Value};
@@ -47,6 +47,29 @@ impl Machine {
             numbers: (0..count as u32).collect(),
             listed: Cell::new(0),
         })
+    }
+
+    /// The `[host]` table.
+    pub(crate) fn host(node: Option<&Node>) -> Result<Self> {
+        let table = Fields::new(node, "[host]", &["topology", "speeds", "smt_speed"])?;
+        let mut machine = table.get("topology").map_or(Self::flat(1), Self::read)?;
+        machine.topology.set_smt_speed(table.read("smt_speed", speed(1.0))?.unwrap_or(Speed::ONE));
+        let help = |error: Error| error.help("write speeds = { \"4-7\" = 0.6 }");
+        let entries = table.get("speeds").map_or(Ok(&[][..]), Node::entries).map_err(help)?;
+        // What the command line sets comes last, and wins.
+        let mut given = vec![None; machine.numbers.len()];
+        for entry in entries.iter().filter(|entry| entry.is_set()) {
+            let (speed, is_in_file) = (entry.node.parse(speed(100.0))?, entry.node.place.is_in_file());
+            for cpu in machine.list(&entry.key).map_err(|error| error.at(&entry.place))? {
+                if given[cpu.index()].replace(is_in_file) == Some(is_in_file) {
+                    return Err(entry
+                        .node
+                        .error(format!("CPU {} has two speeds", machine.numbers[cpu.index()])));
+                }
+                machine.topology.set_speed(cpu, speed);
+            }
+        }
+        Ok(machine)
     }
 
     /// The value of a `topology` key: a count, a shape, `auto`, or a table that lists each part.
@@ -131,6 +154,19 @@ impl Machine {
     pub fn set(&self, node: &Node) -> Result<CpuSet> {
         let lists = node.items().iter().map(Node::text).collect::<Result<Vec<_>>>()?;
         self.list(&lists.join(",")).map(CpuSet::from_iter).map_err(|error| error.at(&node.place))
+    }
+}
+
+/// A speed of at least a hundredth, and at `most` this.
+fn speed(most: f64) -> impl Fn(&str) -> Result<Speed> {
+    move |text| match text.parse::<f64>() {
+        Ok(speed) if (0.01..=most).contains(&speed) => {
+            Ok(Speed((speed * f64::from(Speed::ONE.0)).round() as u32))
+        }
+        _ => {
+            Err(Error::input(format!("`{text}` is not a speed from 0.01 to {most}"))
+                .help("a usual CPU has 1"))
+        }
     }
 }
 

@@ -6,14 +6,14 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_base::text::glob;
 
 use super::ignored::Ignored;
-use super::limits;
 use super::tree::{Entry, Node, Value, same_word};
+use super::{classes, limits};
 use lagvisor_base::place::Place;
 
 /// The keys of arrays whose tables are addressed by name.
-const NAMED: [&str; 2] = ["thread", "vm"];
+const NAMED: [&str; 4] = ["thread", "vm", "group", "guest_group"];
 /// The keys of tables that an override makes if the scenario has none.
-const TABLES: [&str; 8] = ["params", "host", "sched", "costs", "score", "post", "topology", "net"];
+const TABLES: [&str; 9] = ["speeds", "params", "host", "sched", "costs", "score", "post", "topology", "net"];
 /// Keys that say the same thing in two ways, so that setting one removes the other.
 pub const ALTERNATIVES: [[&str; 2]; 2] = [["nice", "weight"], ["cpus", "pin"]];
 
@@ -175,6 +175,9 @@ impl Override {
                 table.remove(other);
             }
         }
+        if same_word(key, "class") && !self.value.items().iter().any(classes::is_real_time) {
+            table.remove("priority");
+        }
         let mut value = self.value.clone();
         if matches!(&value.value, Value::Text(text) if text == "default") {
             value.value = Value::Default;
@@ -201,7 +204,7 @@ impl Override {
     }
 }
 
-/// What a `[[thread]]` or a `[[vm]]` is called.
+/// What a table of an array is called.
 fn name(table: &Node) -> Cow<'_, str> {
     table.get("name").and_then(|name| name.text().ok()).unwrap_or_default()
 }

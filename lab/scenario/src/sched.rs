@@ -12,12 +12,14 @@ use super::values;
 pub type Time<T> = (&'static str, fn(&mut T) -> &mut Nanos);
 
 /// The times of `[sched]`.
-pub const TIMES: [Time<Config>; 5] = [
+pub const TIMES: [Time<Config>; 7] = [
     ("slice", |config| &mut config.slice),
     ("tick", |config| &mut config.tick),
     ("balance_interval", |config| &mut config.balance_interval),
     ("min_turn_time", |config| &mut config.min_turn),
     ("halt_poll", |config| &mut config.halt_poll),
+    ("rt_runtime", |config| &mut config.rt_runtime),
+    ("rt_period", |config| &mut config.rt_period),
 ];
 
 /// The keys of `[costs]`.
@@ -61,12 +63,24 @@ pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
     for &mechanism in Mechanism::ALL {
         let switch = |text: &str| match values::switch(text) {
             Err(error) if mechanism == Mechanism::MinTurn => Err(error.help("its length is `min_turn_time`")),
-            Err(error) if mechanism == Mechanism::Quota => Err(error.help("a VM's quota is vm.NAME.quota")),
+            Err(error) if mechanism == Mechanism::Quota => {
+                Err(error.help("a quota is vm.NAME.quota or group.NAME.quota"))
+            }
             other => other,
         };
         if let Some(on) = table.read(mechanism.name(), switch)? {
             config.switches = config.switches.with(mechanism, on);
         }
+    }
+    if config.rt_runtime >= config.rt_period {
+        let key = if table.get("rt_runtime").is_some() { "rt_runtime" } else { "rt_period" };
+        let cause = format!(
+            "an `rt_runtime` of {} leaves nothing of an `rt_period` of {}",
+            config.rt_runtime, config.rt_period
+        );
+        return Err(table
+            .error(key, cause)
+            .help("make it shorter than the period, or set rt_reserve = false"));
     }
     Ok((name.to_owned(), config))
 }

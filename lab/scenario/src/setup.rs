@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::fields::Fields;
 use super::figure::Figure;
+use super::groups::Groups;
 use super::ignored::{self, Ignored};
 use super::kernel::{KernelBuilder, Labels};
 use super::limits::{self, Totals};
@@ -19,9 +20,9 @@ use super::tree::Node;
 use super::{sched, values, vms};
 
 /// The keys at the top of a scenario.
-pub(super) const KEYS: [&str; 20] = [
+pub(super) const KEYS: [&str; 21] = [
     "version", "title", "about", "try", "duration", "until", "warmup", "seed", "host", "sched", "costs",
-    "thread", "vm", "score", "figure", "post", "baseline", "variant", "params", "caveats",
+    "group", "thread", "vm", "score", "figure", "post", "baseline", "variant", "params", "caveats",
 ];
 /// The duration of a scenario that gives none, if it never ends by itself, and if it does.
 const DURATION: [Nanos; 2] = [Nanos::secs(2), Nanos::secs(600)];
@@ -89,6 +90,7 @@ impl Setup {
             let cause = format!("a warm-up of {warmup} leaves nothing of a duration of {}", plan.duration);
             return Err(top.error("warmup", cause).help("make the run longer, or --set warmup=0"));
         }
+        let ignored = ignored::find(&root, &plan)?;
         let mut setup = Self {
             name: name.to_owned(),
             baseline: false,
@@ -102,7 +104,7 @@ impl Setup {
             about: About::read(&top)?,
             resolved: Resolved(root.clone()),
             warnings: Vec::new(),
-            ignored: ignored::find(&root)?,
+            ignored,
             labels,
         };
         if let Some(node) = top.get("score") {
@@ -183,10 +185,11 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     let endings = [("done", true), ("duration", false)];
     let until_done = top.read("until", values::choice("ending", &endings))?.unwrap_or(true);
     let duration = top.read("duration", values::time_in(Nanos(1)..=limits::TIME))?;
-    let topology = Fields::new(top.get("host"), "[host]", &["topology"])?.get("topology");
+    let machine = Machine::host(top.get("host"))?;
+    let groups = Groups::declare(top.items("group"), &Groups::default(), &machine)?;
 
     let mut used = Totals::default();
-    let mut host = KernelBuilder::new(topology.map_or(Machine::flat(1), Machine::read)?, None);
+    let mut host = KernelBuilder::new(machine, groups, None);
     host.add_threads(top.items("thread"), Peers { vms: &[], own: None }, &mut used)?;
     let (vms, guest_labels) = vms::build(&vms::declare(top.items("vm"))?, &mut host, costs, seed, &mut used)?;
     let (host, host_labels) = host.finish(top.get("sched"), costs, seed)?;

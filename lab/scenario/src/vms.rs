@@ -4,20 +4,38 @@ use std::sync::Arc;
 
 use lagvisor_abi::{Costs, GuestPlan, Role, Signal, TaskPlan, Verify, VmId, VmPlan};
 use lagvisor_base::error::Result;
-use lagvisor_sched::{Config, CpuId, CpuSet, GroupSpec, Nanos, TaskSpec, Weight};
+use lagvisor_sched::{CpuId, CpuSet, GroupId, Nanos, TaskSpec, Weight};
 
 use super::fields::Fields;
+use super::groups::{self, Groups};
 use super::kernel::{KernelBuilder, Labels, Owner};
 use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::{Device, Peers};
 use super::overrides::ALTERNATIVES;
 use super::tree::{Node, Value};
-use super::{sched, values};
+use super::{classes, sched, values};
 
-const KEYS: [&str; 13] = [
-    "name", "count", "vcpus", "topology", "shares", "quota", "period", "slice", "cpus", "pin", "sched",
-    "net", "thread",
+const KEYS: [&str; 19] = [
+    "name",
+    "count",
+    "vcpus",
+    "topology",
+    "group",
+    "shares",
+    "quota",
+    "period",
+    "vcpu_quota",
+    "vcpu_period",
+    "class",
+    "priority",
+    "slice",
+    "cpus",
+    "pin",
+    "sched",
+    "net",
+    "thread",
+    "guest_group",
 ];
 
 /// A VM whose name is known, and whose table has yet to be read in full.
@@ -53,9 +71,9 @@ pub fn declare(tables: &[Node]) -> Result<Vec<Vm<'_>>> {
 }
 
 /// Plans every VM, and adds its tasks to the `host`.
-pub fn build(
-    vms: &[Vm<'_>],
-    host: &mut KernelBuilder<'_>,
+pub fn build<'a>(
+    vms: &[Vm<'a>],
+    host: &mut KernelBuilder<'a>,
     costs: Costs,
     seed: u64,
     used: &mut Totals,
@@ -65,12 +83,15 @@ pub fn build(
     for (index, vm) in vms.iter().enumerate() {
         let (id, table) = (VmId::from_index(index), vm.table);
         let device = table.get("net").map(|node| Device::read(node, &host.machine)).transpose()?;
-        let mut guest = KernelBuilder::new(
-            vm.machine(used)?,
-            Some(Owner { names: [&vm.table_name, &vm.name], instance: vm.instance }),
-        );
+        let machine = vm.machine(used)?;
+        let guest_groups = Groups::declare(table.items("guest_group"), &host.groups, &machine)?;
+        let owner = Owner { names: [&vm.table_name, &vm.name], instance: vm.instance };
+        let mut guest = KernelBuilder::new(machine, guest_groups, Some(owner));
         guest.add_threads(table.items("thread"), Peers { vms: &reachable, own: Some(id) }, used)?;
-        vm.add_tasks(id, device.as_ref(), host, &mut guest).map_err(|error| table.locate("name", error))?;
+        let parent = host.groups.named_in(&table, &host.machine)?;
+        let group = host.groups.add(vm.name.clone(), groups::spec(&table, parent)?);
+        vm.add_tasks(id, group, device.as_ref(), host, &mut guest)
+            .map_err(|error| table.locate("name", error))?;
         helper_slices
             .extend(device.iter().filter(|it| it.plan.signal == Signal::Deferred).map(|it| it.helper_slice));
 
@@ -80,7 +101,7 @@ pub fn build(
         limits::check(used.guest_bytes >> 20, limits::GUEST_MIB, "MiB of guest memory").map_err(|error| {
             table.locate("name", error).help("use fewer VMs, threads or queues, or a smaller `socket_buffer`")
         })?;
-        plans.push(VmPlan { name: vm.name.clone(), group: vm.group()?, guest });
+        plans.push(VmPlan { name: vm.name.clone(), group, guest });
         labels.push(guest_labels);
     }
     if plans.iter().flat_map(|vm| &vm.guest.net).all(|net| net.verify == Verify::Sample) {
@@ -112,13 +133,6 @@ impl Vm<'_> {
         }
     }
 
-    fn group(&self) -> Result<GroupSpec> {
-        let mut group = GroupSpec::new(self.table.read("shares", values::weight)?.unwrap_or(Weight::NORMAL));
-        group.quota = self.table.read("quota", values::time_in(Config::SHORTEST..=limits::TIME))?;
-        self.table.update("period", &mut group.period, sched::interval)?;
-        Ok(group)
-    }
-
     /// Where each of its `count` vCPUs is pinned, if they are.
     fn pins(&self, count: usize, host: &Machine) -> Result<Option<Vec<CpuSet>>> {
         let Some(node) = self.table.get("pin") else { return Ok(None) };
@@ -140,6 +154,7 @@ impl Vm<'_> {
     fn add_tasks(
         &self,
         vm: VmId,
+        group: GroupId,
         device: Option<&Device>,
         host: &mut KernelBuilder<'_>,
         guest: &mut KernelBuilder<'_>,
@@ -149,19 +164,31 @@ impl Vm<'_> {
         let cpus = self.table.get("cpus").map(|node| host.machine.set(node)).transpose()?;
         let pins = self.pins(vcpus.len(), &host.machine)?;
         let slice = self.table.read("slice", sched::interval)?;
+        let (classes, cpus_key) =
+            (classes::of(&self.table, vcpus.len())?, if pins.is_some() { "pin" } else { "cpus" });
+        let own_group =
+            groups::with_quota(&self.table, ["vcpu_quota", "vcpu_period"], Weight::NORMAL, Some(group))?;
         let [vcpu_pool, worker_pool, poller_pool] =
             ["vcpu", "io", "net"].map(|kind| Arc::from(format!("{}/{kind}*", self.table_name)));
         for (index, number) in vcpus.iter().enumerate() {
+            let (name, role) =
+                (format!("{}/vcpu{number}", self.name), Role::Vcpu { vm, index: CpuId::from_index(index) });
             let cpus = pins.as_ref().map(|pins| &pins[index]).or(cpus.as_ref()).cloned();
-            let role = Role::Vcpu { vm, index: CpuId::from_index(index) };
-            host.add(task(format!("{}/vcpu{number}", self.name), role, cpus, slice, Some(vm)), &vcpu_pool)?;
+            let cpus =
+                host.groups.confine(Some(group), cpus).map_err(|it| self.table.locate(cpus_key, it))?;
+            let group =
+                if own_group.quota.is_some() { host.groups.add(name.clone(), own_group) } else { group };
+            let mut vcpu = task(name, role, cpus, slice, Some(group));
+            vcpu.spec.class = classes[index];
+            host.add(vcpu, &vcpu_pool)?;
         }
         let Some(device) = device else { return Ok(()) };
         for queue in 0..device.plan.queues {
-            let (name, cpus) =
-                (format!("{}/io{queue}", self.name), device.worker_cpus.clone().or(cpus.clone()));
+            let name = format!("{}/io{queue}", self.name);
+            let cpus = host.groups.confine(Some(group), device.worker_cpus.clone().or(cpus.clone()));
+            let cpus = cpus.map_err(|error| self.table.locate("net", error))?;
             host.add(
-                task(name, Role::Worker { vm, queue }, cpus, device.worker_slice, Some(vm)),
+                task(name, Role::Worker { vm, queue }, cpus, device.worker_slice, Some(group)),
                 &worker_pool,
             )?;
             let vcpu = only(CpuId::from_index(usize::from(queue) % vcpus.len()));
@@ -182,9 +209,15 @@ fn add_helpers(host: &mut KernelBuilder<'_>, slice: Option<Nanos>) -> Result<()>
     })
 }
 
-fn task(name: String, role: Role, cpus: Option<CpuSet>, slice: Option<Nanos>, vm: Option<VmId>) -> TaskPlan {
+fn task(
+    name: String,
+    role: Role,
+    cpus: Option<CpuSet>,
+    slice: Option<Nanos>,
+    group: Option<GroupId>,
+) -> TaskPlan {
     let mut spec = TaskSpec::new(Weight::NORMAL);
-    (spec.cpus, spec.slice, spec.group) = (cpus, slice, vm);
+    (spec.cpus, spec.slice, spec.group) = (cpus, slice, group);
     TaskPlan { name, spec, role }
 }
 

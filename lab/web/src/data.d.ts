@@ -17,7 +17,7 @@ export interface RunData {
   start: number;
   end: number;
   warmup: number;
-  tasks: { name: string; pool: string }[];
+  tasks: { name: string; pool: string; pick?: string }[];
   lanes: Lane[];
   groups: { name: string; guest: boolean; picks: [alone: string, contested: string] | null }[];
   ran: number[];

@@ -51,10 +51,8 @@ function turn(run, mark) {
     ? sentence(left && left !== why ? `${why}: ${left}` : why)
     : `${left && `${prev} left: ${left}. `}${UNRECORDED}`;
   const donor = run.other[mark];
-  const choice =
-    donor >= 0
-      ? `${run.name(donor)} handed it the turn, and pays for it.`
-      : sentence(picks?.[Number(run.wasContested(mark))] ?? "");
+  const pick = run.wasContested(mark) ? (run.data.tasks[task].pick ?? picks?.[1]) : picks?.[0];
+  const choice = donor >= 0 ? `${run.name(donor)} handed it the turn, and pays for it.` : sentence(pick ?? "");
   const earlier = previous(run, mark);
   const waited = earlier >= 0 && run.isWait(earlier) && run.to[earlier] === from ? earlier : -1;
   const ending = phrases[run.end[mark]];

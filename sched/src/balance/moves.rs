@@ -12,7 +12,7 @@ use super::shares::Shares;
 use super::snapshot::{MOVE_THRESHOLD, Move, Plan, Snapshot};
 use crate::{CpuId, Nanos};
 
-/// The price of a CPU that has time to spare.
+/// The price of a CPU that has time to spare. No task can pay the opposite, which is that of a closed one.
 const FREE: i64 = i64::MIN / 2;
 
 #[derive(Clone, Copy, Default)]
@@ -127,6 +127,9 @@ impl Matcher {
             if node.holder.is_some_and(|holder| weight(index) > weight(holder)) {
                 node.price = behind(index);
             }
+        }
+        for (node, _) in self.cpus.iter_mut().zip(&snapshot.cpus).filter(|(_, cpu)| cpu.is_closed) {
+            (node.holder, node.price) = (None, -FREE);
         }
     }
 

@@ -111,31 +111,50 @@ impl Shares {
         }
     }
 
-    /// Gives each member of a group a part of the group's shares, in proportion to its part of the group's time:
-    /// sleepers have what they demand, and busy members the rest by weight. That time is not known yet, so the last
-    /// period's stands for it.
+    /// Gives each member of a group, be it a task or a subgroup, a part of the group's weight, in proportion to its part
+    /// of the group's time: sleepers have what they demand, and busy members the rest by weight. That time is not known
+    /// yet, so the last period's stands for it.
     fn flatten_groups(&mut self, snapshot: &Snapshot) {
-        let tasks = &snapshot.tasks;
+        let (tasks, groups, claims) = (&snapshot.tasks, &snapshot.groups, &mut self.claims);
+        // The groups' claims follow the tasks'. Until a group's time is divided, its `due` holds its members' rates.
+        claims.extend(groups.iter().map(|group| Claim {
+            weight: group.shares.raw() << PLACES,
+            demand: 0,
+            due: 0,
+            mask: 0,
+        }));
+        let owner = |member: usize| {
+            let group =
+                tasks.get(member).map_or_else(|| groups[member - tasks.len()].parent, |task| task.group);
+            group.map(|group| tasks.len() + group.index())
+        };
         self.order.clear();
-        self.order.extend((0..tasks.len()).filter(|&task| tasks[task].group.is_some()));
-        self.order.sort_unstable_by_key(|&task| tasks[task].group);
-        for members in self.order.chunk_by_mut(|&a, &b| tasks[a].group == tasks[b].group) {
-            let Some(group) = tasks[members[0]].group else { continue };
-            let rate = members.iter().map(|&task| u64::from(tasks[task].account.rate)).sum();
-            for &task in members.iter().filter(|&&task| tasks[task].busy) {
-                self.claims[task].demand = u64::MAX;
+        for member in (0..tasks.len()).chain((tasks.len()..claims.len()).rev()) {
+            let Some(group) = owner(member) else { continue };
+            if let Some(task) = tasks.get(member) {
+                claims[member].due = task.account.rate.into();
+                claims[member].demand = if task.busy { u64::MAX } else { claims[member].demand };
             }
-            sort_by_level(members, &self.claims);
+            claims[group].due += claims[member].due;
+            claims[group].demand = claims[group].demand.saturating_add(claims[member].demand);
+            self.order.push(member);
+        }
+        self.order.sort_unstable_by_key(|&member| owner(member));
+        for members in self.order.chunk_by_mut(|&a, &b| owner(a) == owner(b)) {
+            let Some(group) = owner(members[0]) else { continue };
+            let Claim { weight, due, .. } = claims[group];
+            let time = if owner(group).is_some() { due } else { snapshot.time_at(due) };
+            sort_by_level(members, claims);
             // A group that had nothing is given a little, which its members then divide by weight.
-            water_fill(members, &mut self.claims, snapshot.time_at(rate).max(snapshot.period.0 / 64));
-            let time: u128 = members.iter().map(|&task| u128::from(self.claims[task].due)).sum();
-            let shares = u128::from(snapshot.groups[group.index()].raw() << PLACES);
-            for &task in members.iter() {
-                let claim = &mut self.claims[task];
-                claim.weight = (shares * u128::from(claim.due) / time.max(1)).max(1) as u64;
-                claim.demand = demand(&tasks[task], snapshot);
+            water_fill(members, claims, time.max(snapshot.period.0 / 64));
+            let time: u128 = members.iter().map(|&member| u128::from(claims[member].due)).sum();
+            for &member in members.iter() {
+                let claim = &mut claims[member];
+                claim.weight = (u128::from(weight) * u128::from(claim.due) / time.max(1)).max(1) as u64;
+                claim.demand = tasks.get(member).map_or(0, |task| demand(task, snapshot));
             }
         }
+        claims.truncate(tasks.len());
     }
 
     /// Numbers the masks by their last CPU. In that order, ranges of CPUs are routed with few searches.

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::cpuset::Mask;
-use crate::{CpuId, GroupId, Lag, Nanos, TaskId, Weight};
+use crate::{CpuId, GroupId, GroupSpec, Lag, Nanos, TaskId, Weight};
 
 /// How much further behind than another a task must be to take its CPU. This trades fairness for moves: of nine
 /// threads on eight CPUs, the two that share one lose half a millisecond a millisecond to the rest, so a thread
@@ -49,7 +49,7 @@ impl Account {
     }
 }
 
-/// A task that was runnable in the period, or is still ahead.
+/// A fair task that was runnable in the period, or is still ahead.
 pub(crate) struct TaskSample {
     pub id: TaskId,
     pub cpu: CpuId,
@@ -74,10 +74,12 @@ pub(crate) struct TaskSample {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct CpuSample {
-    /// The time that it gave to tasks in the period: its capacity, which is what there is to divide.
+    /// The time that it gave to fair tasks in the period: its capacity, which is what there is to divide.
     pub capacity: Nanos,
-    /// The time in which no task wanted it.
+    /// The time in which no fair or real-time task wanted it.
     pub idle: Nanos,
+    /// Whether real-time tasks took nearly all of it.
+    pub is_closed: bool,
     /// Its last-level cache.
     pub cache: u16,
 }
@@ -88,8 +90,8 @@ pub(crate) struct Snapshot {
     pub period: Nanos,
     pub cpus: Vec<CpuSample>,
     pub tasks: Vec<TaskSample>,
-    /// The shares of each group.
-    pub groups: Vec<Weight>,
+    /// Each comes after its parent.
+    pub groups: Vec<GroupSpec>,
     /// The switches `rotation` and `catch_up`.
     pub may_move: bool,
     pub may_lower: bool,

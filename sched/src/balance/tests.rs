@@ -226,7 +226,7 @@ fn a_sleeper_loses_weight_only_if_it_takes_more_than_its_share() {
 #[test]
 fn a_groups_shares_cover_its_sleepers_too() {
     let mut fluid = Fluid::new(2, &[(1024, 0b11); 5]);
-    fluid.snapshot.groups.push(Weight::new(2048));
+    fluid.snapshot.groups.push(crate::GroupSpec::new(Weight::new(2048)));
     fluid.snapshot.tasks[..3].iter_mut().for_each(|task| task.group = Some(GroupId(0)));
     fluid.make_sleeper(0, 0.2);
     assert_eq!(fluid.percent(), [20, 40, 40, 50, 50]);

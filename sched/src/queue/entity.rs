@@ -1,7 +1,7 @@
 //! One task, as its runqueue knows it.
 
 use super::fluid::{Point, Service, service};
-use crate::{Nanos, TaskId, VirtualTime, Weight};
+use crate::{Class, Nanos, Rank, TaskId, VirtualTime, Weight};
 
 /// A task's place in one [`RunQueue`](super::RunQueue), from when it is added until it is removed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +18,7 @@ impl Slot {
     }
 }
 
-/// All but `Removed` and `Asleep` are members: they count in the queue's weight, and their lag moves.
+/// Unless it is `Removed` or `Asleep`, a fair task is a member: it counts in the queue's weight, and its lag moves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     /// The slot is free.
@@ -41,6 +41,7 @@ pub struct Entity {
     pub(super) task: TaskId,
     pub(super) slot: Slot,
     pub(super) state: State,
+    pub(super) class: Class,
     pub(super) weight: Weight,
     pub(super) slice: Nanos,
     pub(super) left: Nanos,
@@ -61,6 +62,7 @@ impl Entity {
             task,
             slot: Slot::default(),
             state: State::Asleep,
+            class: Class::Normal,
             weight,
             slice,
             left: slice,
@@ -70,6 +72,18 @@ impl Entity {
             key: origin,
             carried: 0,
         }
+    }
+
+    /// The same task, in another class than the normal one.
+    #[must_use]
+    pub fn in_class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
+
+    /// Its class.
+    #[inline]
+    pub fn class(&self) -> Class {
+        self.class
     }
 
     /// Which task it is.
@@ -121,6 +135,11 @@ impl Entity {
     }
 
     #[inline]
+    pub(crate) fn rank(&self) -> Rank {
+        self.class.rank()
+    }
+
+    #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
         matches!(self.state, State::Woken | State::Waiting)
     }
@@ -132,7 +151,7 @@ impl Entity {
 
     #[inline]
     pub(crate) fn is_member(&self) -> bool {
-        !matches!(self.state, State::Removed | State::Asleep)
+        !matches!(self.state, State::Removed | State::Asleep) && self.class.is_fair()
     }
 
     /// The lag that it has left a queue with, in millionths of a nanosecond, unless that is none.

@@ -79,6 +79,7 @@ impl RunQueue {
         self.dequeue(slot);
         let entity = self.entity(slot);
         if self.switches.on(SleepDebt)
+            && entity.class.is_fair()
             && self.runnable > 0
             && self.fluid.lag(entity.vruntime, entity.weight) < -NEGLIGIBLE
         {
@@ -131,7 +132,10 @@ impl RunQueue {
     }
 
     fn join(&mut self, slot: Slot) {
-        let Entity { weight, carried, .. } = *self.entity(slot);
+        let Entity { weight, carried, class, .. } = *self.entity(slot);
+        if !class.is_fair() {
+            return;
+        }
         let was_empty = self.fluid.weight() == 0;
         let vruntime = if let Some(at) = self.rule.place(self.entity(slot), self) {
             self.fluid.join_at(Point::new(at), weight);
@@ -158,8 +162,11 @@ impl RunQueue {
     }
 
     fn leave(&mut self, slot: Slot) {
+        let Entity { weight, vruntime, class, .. } = *self.entity(slot);
+        if !class.is_fair() {
+            return;
+        }
         self.alone_in_debt = None;
-        let Entity { weight, vruntime, .. } = *self.entity(slot);
         let lag = self.fluid.leave(vruntime, weight);
         let kept = self.switches.on(LagPlacement) && lag.abs() > NEGLIGIBLE;
         self.entities[slot.index()].carried = if kept { self.clamp(lag) } else { 0 };
@@ -174,12 +181,17 @@ impl RunQueue {
         self.limit * lag.signum()
     }
 
-    /// Makes a member runnable.
+    /// Makes a task runnable that has joined.
     fn enqueue(&mut self, slot: Slot, state: State) {
         let entity = &mut self.entities[slot.index()];
         entity.request(entity.left);
-        self.runnable += 1;
-        self.load += self.rule.load(entity.weight).raw();
+        self.len += 1;
+        if entity.class.is_fair() {
+            self.runnable += 1;
+            self.load += self.rule.load(entity.weight).raw();
+        } else {
+            self.real_time += usize::from(entity.class.is_real_time());
+        }
         self.link(slot, state, 0);
         self.release_debtors();
     }
@@ -191,8 +203,14 @@ impl RunQueue {
             self.runner = None;
         }
         self.borrower.take_if(|borrower| *borrower == slot);
-        self.runnable -= 1;
-        self.load -= self.rule.load(self.entity(slot).weight).raw();
+        let Entity { weight, class, .. } = *self.entity(slot);
+        self.len -= 1;
+        if class.is_fair() {
+            self.runnable -= 1;
+            self.load -= self.rule.load(weight).raw();
+        } else {
+            self.real_time -= usize::from(class.is_real_time());
+        }
         self.unlink(slot, State::Asleep)
     }
 }

@@ -7,9 +7,11 @@ mod entity;
 mod fluid;
 mod membership;
 mod node;
+mod ranked;
 mod timeline;
 mod view;
 
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use entity::State;
@@ -17,9 +19,9 @@ pub use entity::{Entity, Slot};
 use fluid::{Fluid, Service, service};
 use timeline::Timeline;
 
-use crate::{Config, Mechanism, Nanos, Switches, TaskId, VirtualTime, Weight};
+use crate::{Class, Config, Mechanism, Nanos, Switches, TaskId, VirtualTime, Weight};
 
-/// How a CPU chooses among its own tasks. The queue does the accounting, and a rule only reads it.
+/// How a CPU chooses among its own fair tasks. The queue does the accounting, and a rule only reads it.
 ///
 /// Only `order` is needed. With `task.ticket()` for that, the defaults make round robin.
 pub trait Rule: Sync {
@@ -114,19 +116,27 @@ pub struct RunQueue {
     entities: Vec<Entity>,
     free: Vec<Slot>,
     fluid: Fluid,
-    /// Those that wait, in the rule's order.
+    /// The fair tasks that wait, in the rule's order.
     waiters: Timeline,
     /// Those of them that have not run since they woke.
     wakees: Timeline,
     /// Sleepers in debt, by the virtual time at which it is repaid.
     debtors: Timeline,
+    /// The other waiters, by rank and then by ticket.
+    ranked: VecDeque<Slot>,
+    is_reserved: bool,
     /// The only member, if it came with a debt that there is nobody here to owe to.
     alone_in_debt: Option<(Slot, Service)>,
     runner: Option<Slot>,
     borrower: Option<Slot>,
     /// The length of the runner's turn so far.
     ran: Nanos,
+    /// What that was when the turn was lent.
+    lent_at: Nanos,
+    /// How many tasks run or wait: in all, of the fair classes, and of the real-time ones.
+    len: usize,
     runnable: usize,
+    real_time: usize,
     load: u64,
     ticket: VirtualTime,
     /// The mechanisms that acted since they were last taken.
@@ -146,11 +156,16 @@ impl RunQueue {
             waiters: Timeline::default(),
             wakees: Timeline::default(),
             debtors: Timeline::default(),
+            ranked: VecDeque::new(),
+            is_reserved: false,
             alone_in_debt: None,
             runner: None,
             borrower: None,
             ran: Nanos::ZERO,
+            lent_at: Nanos::ZERO,
+            len: 0,
             runnable: 0,
+            real_time: 0,
             load: 0,
             ticket: VirtualTime::default(),
             acted: Switches::default(),
@@ -161,6 +176,7 @@ impl RunQueue {
     pub fn reserve(&mut self, tasks: usize) {
         self.entities.reserve(tasks.saturating_sub(self.entities.len()));
         self.free.reserve(tasks.saturating_sub(self.free.len()));
+        self.ranked.reserve(tasks.saturating_sub(self.ranked.len()));
         for timeline in [&mut self.waiters, &mut self.wakees, &mut self.debtors] {
             timeline.reserve(tasks);
         }
@@ -177,7 +193,7 @@ impl RunQueue {
         &self.entities[slot.index()]
     }
 
-    /// The first waiter.
+    /// The first fair waiter.
     #[inline]
     pub fn first(&self) -> Option<&Entity> {
         self.waiters.first().map(|slot| self.entity(slot))
@@ -188,6 +204,10 @@ impl RunQueue {
     pub fn charge(&mut self, time: Nanos) {
         let Some(slot) = self.runner else { return };
         let runner = &mut self.entities[slot.index()];
+        self.ran += time;
+        if !runner.class.is_fair() {
+            return runner.left -= time;
+        }
         runner.vruntime.advance(service(time), runner.weight.raw());
         if time > runner.left && self.runnable == 1 {
             // Nobody was there to take over, so one slice followed another.
@@ -195,7 +215,6 @@ impl RunQueue {
         } else {
             runner.left -= time;
         }
-        self.ran += time;
         self.fluid.distribute(service(time));
         self.release_debtors();
     }
@@ -217,11 +236,14 @@ impl RunQueue {
     pub fn yield_turn(&mut self) {
         let Some(slot) = self.runner else { return };
         let runner = &mut self.entities[slot.index()];
-        if self.fluid.lag(runner.vruntime, runner.weight) > 0 {
+        if runner.is_member() && self.fluid.lag(runner.vruntime, runner.weight) > 0 {
             self.fluid.leave(runner.vruntime, runner.weight);
             runner.vruntime = self.fluid.join(0, runner.weight);
         }
         runner.request(Nanos::ZERO);
+        if !runner.is_member() {
+            self.take_ticket(slot);
+        }
         self.release_debtors();
     }
 
@@ -231,24 +253,35 @@ impl RunQueue {
         self.end_loan();
         let Some(slot) = self.runner.take() else { return };
         let runner = &mut self.entities[slot.index()];
+        let keeps_place = match runner.class {
+            Class::Normal | Class::Batch => false,
+            Class::Fifo(_) => true,
+            Class::RoundRobin(_) | Class::Idle => runner.left > Nanos::ZERO,
+        };
         if runner.left == Nanos::ZERO {
             runner.request(runner.slice);
         }
-        self.take_ticket(slot);
+        if !keeps_place {
+            self.take_ticket(slot);
+        }
         // Of two tasks that are owed exactly nothing, the one that has just run must not be eligible first.
         self.link(slot, State::Waiting, 1);
     }
 
-    /// The waiter that the rule picks. If it picks wrongly, `on_fault` is told, and the first waiter is chosen.
+    /// The waiter of the highest rank, and among the fair ones the rule's pick. If the rule picks wrongly, `on_fault`
+    /// is told, and the first waiter is chosen.
     #[inline]
     pub(crate) fn choice(&self, on_fault: impl FnOnce(PolicyFault)) -> Option<Slot> {
-        self.waiters.first()?;
+        let first = self.most_urgent()?;
+        if !first.class.is_fair() {
+            return Some(first.slot);
+        }
         match self.rule.pick(self) {
-            Some(winner) if winner.is_waiting() => return Some(winner.slot),
+            Some(winner) if winner.is_waiting() && winner.class.is_fair() => return Some(winner.slot),
             Some(winner) => on_fault(PolicyFault::PickedNotRunnable(winner.task)),
             None => on_fault(PolicyFault::PickedNothing),
         }
-        self.waiters().next().map(Entity::slot)
+        Some(first.slot)
     }
 
     #[inline]
@@ -261,7 +294,7 @@ impl RunQueue {
     pub(crate) fn lend(&mut self, slot: Slot) {
         self.end_loan();
         self.unlink(slot, State::Borrowing);
-        self.borrower = Some(slot);
+        (self.borrower, self.lent_at) = (Some(slot), self.ran);
     }
 
     #[inline]
@@ -316,6 +349,7 @@ impl RunQueue {
         let entity = &mut self.entities[slot.index()];
         entity.state = state;
         match state {
+            State::Woken | State::Waiting if !entity.class.is_fair() => self.link_ranked(slot),
             State::Woken | State::Waiting => {
                 let mark = entity.vruntime().plus(handicap);
                 entity.key = self.rule.order(entity);
@@ -336,7 +370,9 @@ impl RunQueue {
     #[inline]
     fn unlink(&mut self, slot: Slot, state: State) -> State {
         let entity = &mut self.entities[slot.index()];
-        match entity.state {
+        let old = core::mem::replace(&mut entity.state, state);
+        match old {
+            State::Woken | State::Waiting if !entity.class.is_fair() => self.unlink_ranked(slot),
             State::Woken => {
                 self.waiters.remove(entity.key, slot);
                 self.wakees.remove(entity.key, slot);
@@ -345,6 +381,6 @@ impl RunQueue {
             State::Indebted => self.debtors.remove(entity.key, slot),
             State::Removed | State::Asleep | State::Running | State::Borrowing => {}
         }
-        core::mem::replace(&mut entity.state, state)
+        old
     }
 }

@@ -2,7 +2,7 @@
 
 use super::fluid::{Service, to_lag, to_time};
 use super::{Entity, RunQueue, Slot, State};
-use crate::{Lag, Nanos, VirtualTime};
+use crate::{Lag, Nanos, VirtualTime, Weight};
 
 impl RunQueue {
     /// The task whose turn it is.
@@ -17,13 +17,13 @@ impl RunQueue {
         self.ran
     }
 
-    /// The number of tasks that run or wait.
+    /// The number of fair tasks that run or wait.
     #[inline]
     pub fn runnable(&self) -> usize {
         self.runnable
     }
 
-    /// The waiters, in the rule's order.
+    /// The fair waiters, in the rule's order.
     pub fn waiters(&self) -> impl Iterator<Item = &Entity> {
         self.waiters.iter().map(|slot| self.entity(slot))
     }
@@ -68,11 +68,22 @@ impl RunQueue {
         assert_eq!(members().filter(|entity| entity.is_runnable()).count(), self.runnable);
         assert_eq!(members().filter(|entity| entity.is_waiting()).count(), self.waiters.iter().count());
         assert_eq!(members().filter(|entity| entity.state == State::Woken).count(), self.wakees().count());
+        let count = |test: fn(&Entity) -> bool| self.entities.iter().filter(|entity| test(entity)).count();
+        assert_eq!(count(Entity::is_runnable), self.len);
+        assert_eq!(count(|entity| entity.is_runnable() && entity.class.is_real_time()), self.real_time);
+        assert_eq!(count(Entity::is_waiting), self.all_waiters().count());
+        assert!(self.all_waiters().is_sorted_by(|a, b| a.rank() >= b.rank()), "ranks are in order");
         assert!(self.waiters().is_sorted_by(|a, b| !b.key.is_before(a.key)), "waiters are in order");
         assert!(
             members().all(|entity| entity.is_runnable() || self.exact_lag(entity) < 0),
             "only a debt keeps a sleeper on the queue"
         );
+    }
+
+    /// The number of tasks of any class that run or wait.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
     }
 
     /// How much longer the runner must run to be owed nothing: `lag / (1 - w / W)`.
@@ -101,16 +112,21 @@ impl RunQueue {
         self.borrower.map(|slot| self.entity(slot))
     }
 
+    /// For how long the borrower has had it.
+    pub(crate) fn lent_for(&self) -> Option<Nanos> {
+        self.borrower.map(|_| self.ran - self.lent_at)
+    }
+
     /// The task that is on the CPU: the runner, unless it has lent its turn.
     #[inline]
     pub(crate) fn on_cpu(&self) -> Option<&Entity> {
         self.borrower.or(self.runner).map(|slot| self.entity(slot))
     }
 
-    /// The runnable tasks' weight, as the rule counts it.
+    /// The runnable tasks' weight, as the rule counts it. A real-time task counts as the heaviest that there can be.
     #[inline]
     pub(crate) fn load(&self) -> u64 {
-        self.load
+        self.load + self.real_time as u64 * Weight::new(Weight::LIMIT).raw()
     }
 
     fn exact_lag(&self, entity: &Entity) -> Service {

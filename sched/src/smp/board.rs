@@ -2,6 +2,7 @@
 //!
 //! `idle` and `overloaded` keep any CPU from idling while a task waits. A CPU sets its own bit in one, and
 //! then reads the other; with a fence between, of two that race at least one sees the other's bit.
+//! Where tasks differ in class, each CPU's `rank` and `waiting` do the same for a CPU that runs less urgent work.
 //! Everything else here is a hint, and may be stale.
 
 use alloc::vec::Vec;
@@ -11,7 +12,7 @@ use core::sync::atomic::{AtomicI64, AtomicU64};
 use super::atomics;
 use super::domains::Domains;
 use crate::cpuset::locate;
-use crate::{CpuId, CpuSet};
+use crate::{CpuId, CpuSet, Rank};
 
 /// A set of CPUs that all of them may change.
 pub(super) struct AtomicCpuSet(Vec<atomics::AtomicU64>);
@@ -57,6 +58,21 @@ impl AtomicCpuSet {
     }
 }
 
+#[derive(Default)]
+pub(super) struct AtomicRank(atomics::AtomicU8);
+
+impl AtomicRank {
+    #[inline]
+    pub fn get(&self) -> Rank {
+        Rank(self.0.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn set(&self, rank: Rank) {
+        self.0.store(rank.0, Relaxed);
+    }
+}
+
 /// What other CPUs may read of one queue, in a cache line of its own.
 #[derive(Default)]
 #[repr(align(64))]
@@ -67,6 +83,10 @@ pub(super) struct QueueHints {
     pub groups: AtomicU64,
     /// The ticket of its first waiter, where `global_queue` is on.
     pub oldest: AtomicI64,
+    /// Where tasks differ in class: the rank that a task must exceed to run there at once, and the highest rank
+    /// of a waiter that could run elsewhere.
+    pub rank: AtomicRank,
+    pub waiting: AtomicRank,
 }
 
 pub(super) struct Board {

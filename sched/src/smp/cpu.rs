@@ -3,8 +3,8 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::atomics::spin_loop;
 use super::board::Board;
@@ -17,7 +17,8 @@ use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
 use crate::balance::{Balancer, Plan, Snapshot};
 use crate::cpuset::Mask;
 use crate::{
-    Block, Config, CpuId, CpuSet, Entity, Event, Lock, Machine, Mechanism, Nanos, Rule, Slot, TaskId,
+    Block, Class, Config, CpuId, CpuSet, Entity, Event, GroupId, Lock, Machine, Mechanism, Nanos, Rule, Slot,
+    TaskId,
 };
 
 /// Decides what every CPU of a machine runs. It is shared by reference among them.
@@ -34,8 +35,9 @@ pub struct Scheduler<M: Machine> {
     pub(super) tasks: Vec<TaskEntry>,
     pub(super) groups: Vec<Group<M>>,
     pub(super) registry: M::Lock<Registry>,
-    /// Whether there are several CPUs, and a mechanism that balances them.
+    /// Whether any mechanism has a use for the balancer.
     pub(super) balances: bool,
+    pub(super) has_classes: AtomicBool,
     /// When the balancer next runs. Whoever changes this to `u64::MAX` runs it.
     pub(super) next_balance: AtomicU64,
     pub(super) balancing: M::Lock<Balancing>,
@@ -72,6 +74,24 @@ impl<M: Machine> Scheduler<M> {
     /// The machine that it was given.
     pub fn machine(&self) -> &M {
         &self.machine
+    }
+
+    /// Whether `task` runs, waits for a CPU, or is throttled.
+    pub fn is_awake(&self, task: TaskId) -> bool {
+        self.tasks.get(task.index()).is_some_and(TaskEntry::is_awake)
+    }
+
+    /// Whether any task has ever been of a class that is not fair. Until then, no rank is looked at.
+    #[inline]
+    pub(super) fn has_classes(&self) -> bool {
+        self.has_classes.load(Relaxed)
+    }
+
+    /// The group `first`, its parent, and so on up to the top level.
+    #[inline]
+    pub(super) fn ancestry(&self, first: Option<GroupId>) -> impl Iterator<Item = (GroupId, &Group<M>)> {
+        let with_group = |id: Option<GroupId>| id.map(|id| (id, &self.groups[id.index()]));
+        core::iter::successors(with_group(first), move |(_, group)| with_group(group.parent))
     }
 
     #[inline]
@@ -162,20 +182,24 @@ impl<M: Machine> Cpu<'_, M> {
         local.queue.sync_tickets(local.now);
         let total = if sched.on(StealTime) { sched.machine.stolen(local.id, clock) } else { Nanos::ZERO };
         let stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
-        let Some((slot, task)) = local.queue.runner().map(|runner| (runner.slot(), runner.task())) else {
+        let service = time - stolen;
+        if sched.has_classes() {
+            local.charge_reserve(&sched.config, service);
+        }
+        let Some(runner) = local.queue.runner() else {
             local.idle_time += time;
             return;
         };
 
-        let service = time - stolen;
+        let (slot, task, class) = (runner.slot(), runner.task(), runner.class());
         local.queue.charge(service);
-        if let Some(grant) = &mut local.grant {
-            grant.used += service;
-        }
+        local.grants.iter_mut().for_each(|grant| grant.used += service);
         local.task_mut(slot).ran += service;
-        // Polling only fills time that nobody wants, so it does not count against a share of the machine.
-        if local.polling {
+        // The balancer divides the time of the fair tasks. Polling and the idle class only fill what they do not want.
+        if local.polling || class == Class::Idle {
             local.idle_time += time;
+        } else if class.is_real_time() {
+            local.real_time += service;
         } else {
             local.busy_time += service;
             local.task_mut(slot).usage.service += service;
@@ -238,14 +262,17 @@ impl<M: Machine> Cpu<'_, M> {
             hints.oldest.store(first.ticket().0, Relaxed);
         }
         // Without claims, a CPU looks idle until it has picked.
-        if queue.runner().is_some() || queue.runnable() > 0 && sched.on(IdleClaim) {
+        if queue.runner().is_some() || queue.len() > 0 && sched.on(IdleClaim) {
             sched.board.set_idle(&sched.domains, *id, false);
         }
-        if !self.local.polling || queue.runnable() > 1 {
+        if !self.local.polling || queue.len() > 1 {
             sched.board.polling.set(*id, false);
         }
         let overloaded = self.local.is_overloaded();
         sched.board.overloaded.set(*id, overloaded);
+        if sched.has_classes() {
+            self.local.publish_ranks(&sched.board);
+        }
         overloaded
     }
 }

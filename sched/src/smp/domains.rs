@@ -2,13 +2,23 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 
-use crate::{CpuId, CpuSet, Distance, Topology};
+use crate::{CpuId, CpuSet, Distance, Speed, Topology};
+
+/// The CPUs that would run a task at one speed: with their whole core idle, or with only themselves.
+pub(super) struct SpeedLevel {
+    pub speed: Speed,
+    pub cpus: CpuSet,
+    pub needs_idle_core: bool,
+}
 
 pub(super) struct Domains {
     pub all: CpuSet,
     /// Whether any core has more than one thread.
     pub has_threads: bool,
+    /// The fastest first. It is empty if all are equally fast.
+    pub speed_levels: Vec<SpeedLevel>,
     cores: Vec<Vec<CpuId>>,
     rings: Vec<Vec<CpuSet>>,
     /// For each CPU, indices into those two.
@@ -16,7 +26,8 @@ pub(super) struct Domains {
 }
 
 impl Domains {
-    pub fn new(topology: &Topology) -> Self {
+    /// Unless it `sees_siblings`, a CPU is taken to be as fast whatever the rest of its core does.
+    pub fn new(topology: &Topology, sees_siblings: bool) -> Self {
         let (mut cores, mut rings) = (Vec::<Vec<_>>::new(), Vec::new());
         let (mut core_indices, mut ring_indices) = (BTreeMap::new(), BTreeMap::new());
         let mut place = |cpu| {
@@ -39,7 +50,9 @@ impl Domains {
             (core, ring)
         };
         let places: Vec<_> = topology.cpus().map(&mut place).collect();
-        Self { all: topology.cpus().collect(), has_threads: cores.len() < places.len(), cores, rings, places }
+        let has_threads = cores.len() < places.len();
+        let speed_levels = speed_levels(topology, has_threads && sees_siblings);
+        Self { all: topology.cpus().collect(), has_threads, speed_levels, cores, rings, places }
     }
 
     /// The threads of the core of `cpu`.
@@ -58,4 +71,17 @@ impl Domains {
     pub fn share_cache(&self, a: CpuId, b: CpuId) -> bool {
         self.rings(a)[0].contains(b)
     }
+}
+
+fn speed_levels(topology: &Topology, sees_siblings: bool) -> Vec<SpeedLevel> {
+    let mut levels = BTreeMap::<_, CpuSet>::new();
+    for cpu in topology.cpus() {
+        levels.entry(Reverse((topology.speed(cpu, sees_siblings), false))).or_default().insert(cpu);
+        if sees_siblings {
+            levels.entry(Reverse((topology.speed(cpu, false), true))).or_default().insert(cpu);
+        }
+    }
+    let level = |(Reverse((speed, needs_idle_core)), cpus)| SpeedLevel { speed, cpus, needs_idle_core };
+    let levels: Vec<_> = levels.into_iter().map(level).collect();
+    if levels.iter().all(|level| level.speed == levels[0].speed) { Vec::new() } else { levels }
 }

@@ -23,7 +23,9 @@ impl<M: Machine> Scheduler<M> {
             false
         });
         if let Some(victim) = victim {
-            let is_older = |waiter: &Entity, _: &_| own.is_none_or(|own| waiter.ticket().is_before(own));
+            let is_older = |waiter: &Entity, _: &_| {
+                waiter.class().is_fair() && own.is_none_or(|own| waiter.ticket().is_before(own))
+            };
             self.steal(cpu, victim, Migration::GlobalQueue, is_older);
         }
     }

@@ -6,9 +6,11 @@ use crate::{Config, GroupId, GroupSpec, Lock, Machine, Nanos, Weight};
 
 pub(super) struct Group<M: Machine> {
     pub shares: Weight,
-    /// The sum of the raw weights of the tasks that run, wait, or sleep in debt.
+    pub parent: Option<GroupId>,
+    /// The sum of the raw weights of its fair tasks that run, wait, or sleep in debt, and of the shares of its
+    /// subgroups that have such a task.
     pub active_weight: AtomicU64,
-    /// The number of its tasks, active or not.
+    /// The number of tasks in it and its subgroups, active or not.
     pub size: AtomicUsize,
     pub pool: Option<M::Lock<Pool>>,
 }
@@ -16,7 +18,7 @@ pub(super) struct Group<M: Machine> {
 impl<M: Machine> Group<M> {
     pub fn new(spec: &GroupSpec) -> Self {
         let pool = spec.quota.map(|quota| Lock::new(Pool::new(quota, spec.period)));
-        Self { shares: spec.shares, active_weight: 0.into(), size: 0.into(), pool }
+        Self { shares: spec.shares, parent: spec.parent, active_weight: 0.into(), size: 0.into(), pool }
     }
 }
 

@@ -23,16 +23,20 @@ impl<M: Machine> Scheduler<M> {
                     let (task, state) = (local.queue.entity(slot).task(), local.task(slot));
                     self.check_task(local, slot, task);
                     homes[task.index()] += 1;
-                    if let Some(group) = state.group {
-                        let (size, weight) = &mut groups[group.index()];
-                        *size += 1;
-                        *weight += if state.active_in_group { state.weight.raw() } else { 0 };
+                    self.ancestry(state.group).for_each(|(group, _)| groups[group.index()].0 += 1);
+                    if let Some(group) = state.group.filter(|_| state.active_in_group) {
+                        groups[group.index()].1 += state.weight.raw();
                     }
                 }
             });
         }
         self.registry.with(|registry| registry.free_ids.iter().for_each(|id| homes[id.index()] += 1));
         assert!(homes.iter().all(|&count| count == 1), "each id is on one queue, or free: {homes:?}");
+        for (index, group) in self.groups.iter().enumerate().rev() {
+            if let Some(parent) = group.parent.filter(|_| groups[index].1 > 0) {
+                groups[parent.index()].1 += group.shares.raw();
+            }
+        }
         for (group, counted) in self.groups.iter().zip(groups) {
             assert_eq!(
                 (group.size.load(Relaxed), group.active_weight.load(Relaxed)),
@@ -61,8 +65,13 @@ impl<M: Machine> Scheduler<M> {
         if entity.is_runnable() {
             let is_leaving = is_evicted_as(Eviction::Affinity) || is_evicted_as(Eviction::Removed);
             assert!(state.mask.contains(local.id) || is_leaving, "{task:?} is on a CPU of its mask");
-            assert_eq!(state.active_in_group, state.group.is_some(), "{task:?} counts in its group");
-            assert!(state.sample_index.is_some() || !self.balances, "the balancer sees {task:?}");
+            let is_fair = entity.class().is_fair();
+            assert_eq!(
+                state.active_in_group,
+                is_fair && state.group.is_some(),
+                "{task:?} counts in its group"
+            );
+            assert_eq!(state.sample_index.is_some(), is_fair && self.balances, "the balancer sees {task:?}");
         }
         assert!(
             1 << state.account.halvings <= Config::MAX_WEIGHT_DIVISOR,
@@ -106,21 +115,16 @@ impl<M: Machine> Scheduler<M> {
         let (board, id) = (&self.board, local.id);
         assert!(local.queue.runner().is_none() || !board.idle.get(id), "{id:?} runs a task and looks idle");
         if local.next_decision != Nanos::ZERO {
-            assert_eq!(
-                local.queue.runner().is_some(),
-                local.queue.runnable() > 0,
-                "{id:?} idles beside a waiter"
-            );
-            assert_eq!(
-                board.idle.get(id),
-                local.queue.runnable() == 0,
-                "the board knows whether {id:?} is idle"
-            );
+            assert_eq!(local.queue.runner().is_some(), local.queue.len() > 0, "{id:?} idles beside a waiter");
+            assert_eq!(board.idle.get(id), local.queue.len() == 0, "the board knows whether {id:?} is idle");
             assert_eq!(
                 board.overloaded.get(id),
                 local.is_overloaded(),
                 "the board knows of the waiters of {id:?}"
             );
+            let first = local.queue.most_urgent().zip(local.queue.runner());
+            let is_outranked = first.is_some_and(|(waiter, runner)| local.queue.outranks(waiter, runner));
+            assert!(!is_outranked || local.next_decision <= local.now, "{id:?} runs its most urgent task");
             assert!(local.evictions.is_empty(), "{id:?} has been kicked for its evictions");
         }
     }

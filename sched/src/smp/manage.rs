@@ -1,6 +1,7 @@
 //! Making a scheduler, and adding, changing and removing its tasks. Unlike waking and picking, these may allocate.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::board::Board;
@@ -9,12 +10,12 @@ use super::domains::Domains;
 use super::group::Group;
 use super::queue_state::{Eviction, QueueState};
 use super::task::{TaskEntry, TaskState};
-use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation, TaskSlices, Tickless};
+use crate::Mechanism::{CatchUp, IdleCore, PeriodicBalance, Rotation, TaskSlices, Tickless};
 use crate::balance::{CpuSample, Snapshot};
 use crate::cpuset::Mask;
 use crate::{
-    Config, CpuId, CpuSet, Entity, Error, GroupId, GroupSpec, Lock, Machine, Nanos, Policy, RunQueue, Slot,
-    TaskId, TaskSpec, Topology, Weight,
+    Class, Config, CpuId, CpuSet, Entity, Error, GroupId, GroupSpec, Lock, Machine, Nanos, Policy, RunQueue,
+    Slot, TaskId, TaskSpec, Topology, Weight,
 };
 
 /// What came of a call to [`remove_task`](Scheduler::remove_task).
@@ -31,7 +32,7 @@ impl<M: Machine> Scheduler<M> {
     ///
     /// # Panics
     ///
-    /// If there is no CPU, or [`add_task`](Self::add_task) refuses a task.
+    /// As [`with_capacity`](Self::with_capacity) does, or if [`add_task`](Self::add_task) refuses a task.
     pub fn new(
         machine: M,
         topology: &Topology,
@@ -52,7 +53,7 @@ impl<M: Machine> Scheduler<M> {
     ///
     /// # Panics
     ///
-    /// If there is no CPU.
+    /// If there is no CPU, or a group does not come after its parent.
     pub fn with_capacity(
         machine: M,
         topology: &Topology,
@@ -61,16 +62,22 @@ impl<M: Machine> Scheduler<M> {
         groups: &[GroupSpec],
     ) -> Self {
         assert!(topology.cpu_count() > 0, "a machine needs a CPU");
-        let (config, domains) = (policy.config.checked(), Domains::new(topology));
+        let mut depths = Vec::with_capacity(groups.len());
+        for group in groups {
+            let above = group.parent.map_or(Some(&0), |parent| depths.get(parent.index()));
+            depths.push(above.expect("a group comes after its parent") + 1);
+        }
+        let (config, depth) = (policy.config.checked(), depths.into_iter().max().unwrap_or(0));
         let on = |mechanism| config.switches.on(mechanism);
+        let domains = Domains::new(topology, on(IdleCore));
         let board = Board::new(topology.cpu_count());
         topology.cpus().for_each(|cpu| _ = board.set_idle(&domains, cpu, true));
         let clock = machine.now();
-        let queue = |cpu| Lock::new(QueueState::new(cpu, RunQueue::new(policy, Nanos::ZERO), clock));
+        let queue = |cpu| Lock::new(QueueState::new(cpu, RunQueue::new(policy, Nanos::ZERO), clock, depth));
         let sample = |cpu| CpuSample { cache: topology.position(cpu).cache, ..CpuSample::default() };
         let snapshot = Snapshot {
             cpus: topology.cpus().map(sample).collect(),
-            groups: groups.iter().map(|group| group.shares).collect(),
+            groups: groups.to_vec(),
             may_move: on(Rotation),
             may_lower: on(CatchUp),
             ..Snapshot::default()
@@ -86,7 +93,8 @@ impl<M: Machine> Scheduler<M> {
             tasks: (0..capacity).map(|_| TaskEntry::unused()).collect(),
             groups: groups.iter().map(Group::new).collect(),
             registry: Lock::new(Registry { free_ids, ..Registry::default() }),
-            balances: topology.cpu_count() > 1 && (on(Rotation) || on(CatchUp) || on(PeriodicBalance)),
+            balances: on(CatchUp) || topology.cpu_count() > 1 && (on(Rotation) || on(PeriodicBalance)),
+            has_classes: false.into(),
             next_balance: config.balance_interval.0.into(),
             balancing: Lock::new(Balancing { snapshot, ..Balancing::default() }),
         }
@@ -103,7 +111,7 @@ impl<M: Machine> Scheduler<M> {
             balancing.snapshot.tasks.reserve(tasks);
             balancing.plan.accounts.reserve(tasks);
             balancing.plan.moves.reserve(cpus);
-            balancing.balancer.reserve(tasks, cpus);
+            balancing.balancer.reserve(tasks + self.groups.len(), cpus);
             balancing.periodic.reserve(cpus);
         });
     }
@@ -114,10 +122,12 @@ impl<M: Machine> Scheduler<M> {
         let mask = self.intern_mask(spec.cpus.as_ref().unwrap_or(&self.domains.all))?;
         let id = self.registry.with(|registry| registry.free_ids.pop()).ok_or(Error::Full)?;
         let (cpu, entry) = (mask.list[0], &self.tasks[id.index()]);
-        let entity = Entity::new(id, spec.weight, self.admit_slice(spec.slice));
+        let entity =
+            Entity::new(id, spec.weight, self.admit_slice(spec.class, spec.slice)).in_class(spec.class);
         let state = TaskState::new(spec, mask);
-        if let Some(group) = spec.group {
-            self.groups[group.index()].size.fetch_add(1, Relaxed);
+        self.ancestry(spec.group).for_each(|(_, group)| _ = group.size.fetch_add(1, Relaxed));
+        if !spec.class.is_fair() && !self.has_classes.swap(true, Relaxed) {
+            self.cpus.iter().for_each(|cpu| cpu.with(|local| local.publish_ranks(&self.board)));
         }
         self.cpus[cpu.index()].with(|local| {
             entry.set_location(cpu, local.insert(entity, state));
@@ -155,11 +165,15 @@ impl<M: Machine> Scheduler<M> {
 
     /// Changes the slice of `task`; `None` for the usual one.
     pub fn set_slice(&self, from: CpuId, task: TaskId, slice: Option<Nanos>) -> Result<(), Error> {
-        if !self.tasks.get(task.index()).is_some_and(TaskEntry::exists) {
-            return Err(Error::NoSuchTask(task));
-        }
-        let slice = self.admit_slice(slice);
+        let class = self.with_task(task, |cpu, slot| cpu.local.queue.entity(slot).class());
+        let slice = self.admit_slice(class.ok_or(Error::NoSuchTask(task))?, slice);
         self.change(from, task, |cpu, slot| cpu.local.queue.set_slice(slot, slice))
+    }
+
+    /// The CPUs that `task` may use.
+    pub fn cpus_of(&self, task: TaskId) -> Result<CpuSet, Error> {
+        self.with_task(task, |cpu, slot| cpu.local.task(slot).mask.cpus.clone())
+            .ok_or(Error::NoSuchTask(task))
     }
 
     /// Changes the CPUs that `task` may use. If it is runnable on another, that one is kicked to move it.
@@ -177,12 +191,8 @@ impl<M: Machine> Scheduler<M> {
     pub fn set_group(&self, from: CpuId, task: TaskId, group: Option<GroupId>) -> Result<(), Error> {
         self.check_group(group)?;
         self.change(from, task, |cpu, slot| {
-            if let Some(old) = cpu.local.task(slot).group {
-                self.groups[old.index()].size.fetch_sub(1, Relaxed);
-            }
-            if let Some(new) = group {
-                self.groups[new.index()].size.fetch_add(1, Relaxed);
-            }
+            self.ancestry(cpu.local.task(slot).group).for_each(|(_, old)| _ = old.size.fetch_sub(1, Relaxed));
+            self.ancestry(group).for_each(|(_, new)| _ = new.size.fetch_add(1, Relaxed));
             cpu.set_active_in_group(slot, false);
             cpu.recount(slot, |state| state.group = group);
             cpu.set_active_in_group(slot, cpu.local.queue.entity(slot).is_member());
@@ -237,8 +247,12 @@ impl<M: Machine> Scheduler<M> {
         }))
     }
 
-    /// The slice that a task gets if it asks for this one. If that is the longest yet, it becomes the limit on lag.
-    fn admit_slice(&self, wanted: Option<Nanos>) -> Nanos {
+    /// The slice that a task gets if it asks for this one. The longest of a fair task is the limit on lag.
+    fn admit_slice(&self, class: Class, wanted: Option<Nanos>) -> Nanos {
+        if !class.is_fair() {
+            let usual = if class == Class::Idle { self.config.slice } else { Config::ROUND_ROBIN_SLICE };
+            return Config::bounded(wanted.unwrap_or(usual));
+        }
         let slice = Config::bounded(wanted.filter(|_| self.on(TaskSlices)).unwrap_or(self.config.slice));
         let turn = if self.on(Tickless) { slice } else { slice.max(self.config.tick) };
         if turn > self.registry.with(|registry| registry.longest_slice) {

@@ -1,14 +1,15 @@
 //! Moving a runnable task from one queue to another.
 //!
 //! No CPU idles while a task that may use it waits: a CPU *pulls* a waiter before it idles, and one that gets a waiter
-//! *pushes* it to an idle CPU. Any other move is an *eviction*, which the task's own CPU carries out after a kick.
+//! *pushes* it to an idle CPU. Where tasks differ in class, the same goes for a CPU that runs a lower rank than the
+//! waiter's. Any other move is an *eviction*, which the task's own CPU carries out after a kick.
 
 use super::cpu::{Cpu, Scheduler};
 use super::queue_state::Eviction;
 use super::search::Seeker;
 use super::task::{TaskState, Transfer};
-use crate::Mechanism::{GlobalQueue, PeriodicBalance, Pull, Push, Rotation};
-use crate::{Block, CpuId, Entity, Event, Lock, Machine, Migration, Reason, Slot, TaskId};
+use crate::Mechanism::{GlobalQueue, MoveUp, PeriodicBalance, Pull, Push, Rotation};
+use crate::{Block, CpuId, Entity, Event, Lock, Machine, Migration, Rank, Reason, Slot, TaskId, VirtualTime};
 use core::sync::atomic::Ordering::Relaxed;
 
 impl<M: Machine> Scheduler<M> {
@@ -45,6 +46,37 @@ impl<M: Machine> Scheduler<M> {
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
     }
 
+    /// Brings `cpu` the most urgent waiter of the machine that may use it, if that goes before a task of this `rank`,
+    /// which has waited since `ticket` if it waits. Of fair waiters it takes the nearest. Returns whether there was one.
+    pub(super) fn pull_by_rank(&self, cpu: CpuId, rank: Rank, ticket: Option<VirtualTime>) -> bool {
+        self.board.fence();
+        let (mut best, mut found) = ((rank, ticket), None);
+        for ring in self.domains.rings(cpu) {
+            self.board.overloaded.find([ring, ring], cpu, |victim| {
+                let waiting = self.board.queues[victim.index()].waiting.get();
+                let may_win = waiting > best.0 || waiting == best.0 && best.1.is_some();
+                if victim != cpu && may_win {
+                    self.cpus[victim.index()].with(|local| {
+                        let mut waiters =
+                            local.movable_waiters().take_while(|waiter| goes_before(waiter, best));
+                        // Real-time tasks move whatever the switches say.
+                        let may_come = |waiter: &&Entity| {
+                            local.may_give(waiter, cpu) && (self.on(Pull) || waiter.class().is_real_time())
+                        };
+                        if let Some(waiter) = waiters.find(may_come) {
+                            (best, found) = (place_in_line(waiter), Some((victim, waiter.task())));
+                        }
+                    });
+                }
+                false
+            });
+        }
+        let Some((victim, task)) = found else { return false };
+        // If the waiter has gone meanwhile, the next best is still to be found.
+        self.steal(cpu, victim, Migration::Rank, |waiter, _| waiter.task() == task);
+        true
+    }
+
     /// Moves the first `wanted` waiter of `victim` that may use the calling CPU, `thief`, if there is one.
     pub(super) fn steal(
         &self,
@@ -58,11 +90,9 @@ impl<M: Machine> Scheduler<M> {
             if !local.is_overloaded() || !local.waiting_masks().any(|mask| mask.contains(thief)) {
                 return None;
             }
-            let fits = |waiter: &&Entity| {
-                let state = local.task(waiter.slot());
-                state.mask.contains(thief) && local.newcomer != Some(waiter.task()) && wanted(waiter, state)
-            };
-            let slot = local.queue.waiters().find(fits)?.slot();
+            let fits =
+                |waiter: &&Entity| local.may_give(waiter, thief) && wanted(waiter, local.task(waiter.slot()));
+            let slot = local.queue.all_waiters().find(fits)?.slot();
             let transfer = cpu.detach(slot, thief, cause);
             cpu.publish();
             cpu.kick_if_needed(thief);
@@ -72,6 +102,16 @@ impl<M: Machine> Scheduler<M> {
         self.with_cpu(thief, |cpu| cpu.attach(transfer));
         true
     }
+}
+
+/// A waiter's rank, and its ticket unless it is fair: fair tasks have no order across CPUs.
+pub(super) fn place_in_line(waiter: &Entity) -> (Rank, Option<VirtualTime>) {
+    (waiter.rank(), (!waiter.class().is_fair()).then(|| waiter.ticket()))
+}
+
+fn goes_before(waiter: &Entity, (rank, ticket): (Rank, Option<VirtualTime>)) -> bool {
+    waiter.rank() > rank
+        || waiter.rank() == rank && ticket.is_some_and(|ticket| waiter.ticket().is_before(ticket))
 }
 
 impl<M: Machine> Cpu<'_, M> {
@@ -86,7 +126,8 @@ impl<M: Machine> Cpu<'_, M> {
             Migration::Rotation => self.acted(Rotation, task),
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
-            Migration::Wake | Migration::HandOff | Migration::Affinity => {}
+            Migration::MoveUp => self.acted(MoveUp, task),
+            Migration::Wake | Migration::HandOff | Migration::Affinity | Migration::Rank => {}
         }
         if was_runnable {
             self.count_runnable(slot, false);
@@ -132,12 +173,16 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn push(&mut self) -> Option<Transfer> {
         let board = &self.sched.board;
-        if !self.publish() || !self.sched.on(Push) {
+        if !self.publish() {
+            return None;
+        } else if self.sched.has_classes() {
+            return self.push_by_rank();
+        } else if !self.sched.on(Push) {
             return None;
         }
         board.fence();
         // A task that polls is about to sleep, and one waiter is here to take its place.
-        let has_spare = self.local.queue.runnable() > 1 + usize::from(self.local.polling);
+        let has_spare = self.local.queue.len() > 1 + usize::from(self.local.polling);
         if has_spare && (board.idle.any() || board.polling.any()) { self.push_to_idle() } else { None }
     }
 
@@ -152,6 +197,32 @@ impl<M: Machine> Cpu<'_, M> {
         })?;
         let waiter = local.queue.waiters().map(Entity::slot).find(|&slot| local.task(slot).mask.id == mask);
         let transfer = self.detach(waiter.expect("the mask has a waiter"), to, Migration::Push);
+        self.publish();
+        Some(transfer)
+    }
+
+    /// Takes out the most urgent waiter for which some CPU is idle, or has less urgent work.
+    fn push_by_rank(&mut self) -> Option<Transfer> {
+        let (sched, here) = (self.sched, self.local.id);
+        sched.board.fence();
+        let lowest = sched.board.queues.iter().map(|hints| hints.rank.get()).min()?;
+        let floor = if sched.on(Push) { lowest } else { lowest.max(Rank::FAIR) };
+        let (rings, mut last_tried) = (sched.domains.rings(here), None);
+        let (slot, to, cause) =
+            self.local.movable_waiters().take_while(|it| it.rank() > floor).find_map(|waiter| {
+                let mask = &self.local.task(waiter.slot()).mask;
+                if last_tried.replace(mask.id) == Some(mask.id) {
+                    return None;
+                }
+                let search = self.search(mask, Seeker::Waiter);
+                match search.nearest_idle(here, rings).or_else(|| search.nearly_idle(here, rings)) {
+                    Some((to, _)) => Some((waiter.slot(), to, Migration::Push)),
+                    None => {
+                        Some((waiter.slot(), search.lowest_rank(here, waiter.rank())?.0, Migration::Rank))
+                    }
+                }
+            })?;
+        let transfer = self.detach(slot, to, cause);
         self.publish();
         Some(transfer)
     }
@@ -212,9 +283,7 @@ impl<M: Machine> Cpu<'_, M> {
         self.local.throttled.retain(|&(other, _)| other != slot);
         let (entity, state) = self.local.remove(slot);
         self.local.visitors.retain(|&(task, _)| task != entity.task());
-        if let Some(group) = state.group {
-            self.sched.groups[group.index()].size.fetch_sub(1, Relaxed);
-        }
+        self.sched.ancestry(state.group).for_each(|(_, group)| _ = group.size.fetch_sub(1, Relaxed));
         self.sched.registry.with(|registry| registry.free_ids.push(entity.task()));
     }
 }

@@ -6,11 +6,12 @@
 //! |---|---|
 //! | `atomics`, `domains`, `board` | the topology, and what each CPU tells the others without a lock |
 //! | `task`, `group`, `queue_state` | the state of a task, of a group, and of one CPU |
+//! | `rank` | classes and priorities on one CPU, and the real-time reserve |
 //! | `cpu` | the scheduler itself, locking a CPU, and charging for time |
-//! | `trace`, `weight`, `quota`, `tick` | events; a task's weight; its group's quota; the periodic tick |
+//! | `trace`, `weight`, `quota`, `tick` | events; a task's weight; its groups' quotas; the periodic tick |
 //! | `preempt`, `search` | when a turn ends; which CPUs are idle or lightly loaded |
 //! | `migrate` | moving a task: push, pull, and the moves that others have asked for |
-//! | `hand_off` | fetching a task from another CPU to hand it a turn |
+//! | `hand_off`, `move_up` | fetching a task from another CPU: to hand it a turn, or because this CPU is faster |
 //! | `wake` | select a CPU, enqueue, check for preemption |
 //! | `periodic`, `global_queue` | what only the other policies do |
 //! | `rebalance` | takes a snapshot for the balancer, and carries out its plan |
@@ -30,11 +31,13 @@ mod hand_off;
 mod invariants;
 mod manage;
 mod migrate;
+mod move_up;
 mod periodic;
 mod pick;
 mod preempt;
 mod queue_state;
 mod quota;
+mod rank;
 mod rebalance;
 mod search;
 mod task;

@@ -7,6 +7,8 @@ use crate::{CpuId, Rule};
 
 /// The most destinations that are tried for one task, lightest first.
 const MAX_TRIED: usize = 8;
+/// The load of a CPU that real-time tasks fill: more than any other can have.
+const CLOSED: u64 = 1 << 56;
 
 /// Buffers, so that a call need not allocate.
 #[derive(Default)]
@@ -27,7 +29,7 @@ impl PeriodicBalancer {
         let Self { loads, lightest_first } = self;
         let load_of = |task: &TaskSample| rule.load(task.fair_weight).raw();
         loads.clear();
-        loads.resize(snapshot.cpus.len(), Some(0));
+        loads.extend(snapshot.cpus.iter().map(|cpu| Some(if cpu.is_closed { CLOSED } else { 0 })));
         for task in snapshot.tasks.iter().filter(|task| task.runnable) {
             loads[task.cpu.index()] = loads[task.cpu.index()].map(|load| load + load_of(task));
         }

@@ -1,10 +1,13 @@
 //! The one question that a CPU asks: what do I run now, and for how long?
 
 use super::cpu::{Cpu, Scheduler};
+use super::migrate::place_in_line;
 use super::task::Transfer;
 use super::wake::Waker;
-use crate::Mechanism::{GlobalQueue, HandOff, Pull};
-use crate::{Block, CpuId, Entity, Event, Machine, Nanos, Reason, TaskId};
+use crate::Mechanism::{GlobalQueue, HandOff, Inheritance, Pull};
+use crate::{
+    Block, CpuId, Entity, Event, Machine, Mechanism, Nanos, Rank, Reason, Slot, TaskId, VirtualTime,
+};
 
 /// What the task on a CPU wants, as that CPU asks for a decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +23,10 @@ pub enum Request {
     Yield,
     /// To let this task use its turn, if that is waiting and may use this CPU.
     HandOff(TaskId),
+    /// The same for the holder of a lock that it waits for. This needs `inheritance`, and not `hand_off`.
+    LendToHolder(TaskId),
+    /// To go on, but to give back the turn if that is another task's.
+    HandBack,
     /// Never to run again. It keeps its id until it is [removed](Scheduler::remove_task).
     Exit,
 }
@@ -42,6 +49,7 @@ enum FollowUp {
     Deliver,
     Unthrottle(TaskId),
     Pull,
+    PullAbove(Rank),
     Balance,
 }
 
@@ -50,11 +58,12 @@ impl<M: Machine> Scheduler<M> {
     ///
     /// The task that was on it may run elsewhere before this returns, so its state must have been saved.
     pub fn schedule(&self, cpu: CpuId, mut request: Request) -> Decision {
+        let stops = matches!(request, Request::Sleep | Request::Exit | Request::Yield);
         match request {
             Request::HandOff(task) if self.on(HandOff) => self.fetch_for_hand_off(cpu, task),
-            _ if self.on(GlobalQueue) => {
-                self.fetch_oldest(cpu, matches!(request, Request::Sleep | Request::Exit | Request::Yield));
-            }
+            Request::LendToHolder(task) if self.on(Inheritance) => self.fetch_for_hand_off(cpu, task),
+            _ if self.has_classes() && self.fetch_more_urgent(cpu, request) => {}
+            _ if self.on(GlobalQueue) => self.fetch_oldest(cpu, stops),
             _ => {}
         }
         let mut outgoing = None;
@@ -64,7 +73,7 @@ impl<M: Machine> Scheduler<M> {
                 let follow_up = cpu.find_follow_up(&mut outgoing);
                 let time = cpu.time_until_decision();
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
-                let is_final = matches!(follow_up, None | Some(FollowUp::Pull));
+                let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
                 (Decision { task: cpu.local.current.0, time, polling: cpu.local.polling }, follow_up)
             });
@@ -73,10 +82,23 @@ impl<M: Machine> Scheduler<M> {
                 Some(FollowUp::Unthrottle(task)) => self.unthrottle(cpu, task),
                 Some(FollowUp::Balance) => self.rebalance(cpu),
                 Some(FollowUp::Pull) if self.pull(cpu) => {}
-                Some(FollowUp::Pull) | None => return decision,
+                Some(FollowUp::PullAbove(rank)) if self.pull_by_rank(cpu, rank, None) => {}
+                Some(FollowUp::Pull | FollowUp::PullAbove(_)) | None => {
+                    if decision.task.is_none() && self.moves_up() {
+                        self.offer_to_slower(cpu);
+                    }
+                    return decision;
+                }
             }
             request = if decision.polling { Request::Poll } else { Request::Continue };
         }
+    }
+
+    /// If `cpu` is about to pick, brings it any waiter that goes before its own. This is how the tasks of one rank take
+    /// turns across the machine. It also spares a lower rank a turn of no length.
+    fn fetch_more_urgent(&self, cpu: CpuId, request: Request) -> bool {
+        let next = self.with_cpu(cpu, |cpu| cpu.next_in_line(request));
+        next.is_some_and(|(rank, ticket)| self.pull_by_rank(cpu, rank, ticket))
     }
 
     /// Releases `first`, and every other task of `cpu` whose period has begun, so that the pick is among them all.
@@ -97,12 +119,15 @@ impl<M: Machine> Cpu<'_, M> {
         self.settle_quota();
         let mut turn_over = self.grant(request);
         if let Some(runner) = self.local.queue.runner().map(Entity::slot)
-            && !self.reserve_quota(runner)
+            && let Err(until) = self.reserve_quota(runner)
         {
-            self.throttle(runner);
+            self.throttle(runner, until);
             turn_over = Some(Reason::Blocked);
         }
         self.refresh_groups();
+        if self.sched.moves_up() && turn_over.is_none() {
+            self.plan_move_up();
+        }
         if !self.local.evictions.is_empty() && self.evict() {
             turn_over = turn_over.or(Some(Reason::Moved));
         }
@@ -135,7 +160,7 @@ impl<M: Machine> Cpu<'_, M> {
         let stopped = if is_borrower { None } else { Some(Reason::Blocked) };
         match request {
             Request::Continue => None,
-            Request::Poll if queue.runnable() == 1 && self.can_afford_polling(slot) => {
+            Request::Poll if queue.len() == 1 && self.can_afford_polling(slot) => {
                 self.local.polling = true;
                 None
             }
@@ -151,10 +176,11 @@ impl<M: Machine> Cpu<'_, M> {
                 self.block(slot, Block::Exit);
                 stopped
             }
-            Request::Yield if is_borrower => {
+            Request::Yield | Request::HandBack if is_borrower => {
                 self.local.queue.end_loan();
                 None
             }
+            Request::HandBack => None,
             Request::Yield => {
                 self.local.queue.yield_turn();
                 self.local.task_mut(slot).usage.yielded = true;
@@ -162,13 +188,42 @@ impl<M: Machine> Cpu<'_, M> {
                 Some(Reason::Yielded)
             }
             Request::HandOff(to) => {
-                let to = self.find(to).filter(|_| self.sched.on(HandOff))?;
-                if queue.entity(to).is_waiting() && self.has_quota_left(to) {
-                    self.local.queue.lend(to);
-                    self.acted(HandOff, task);
-                }
+                self.lend(task, self.find(to)?, HandOff);
                 None
             }
+            Request::LendToHolder(to) => {
+                self.lend(task, self.find(to)?, Inheritance);
+                None
+            }
+        }
+    }
+
+    fn lend(&mut self, donor: TaskId, to: Slot, mechanism: Mechanism) {
+        let (sched, borrower) = (self.sched, self.local.queue.entity(to));
+        if sched.on(mechanism)
+            && borrower.is_waiting()
+            && sched.has_quota_left(borrower, self.local.task(to), self.local.now)
+        {
+            self.local.queue.lend(to);
+            self.acted(mechanism, donor);
+        }
+    }
+
+    /// If `request` or the clock ends the turn: the rank and ticket of the task that would have the next one.
+    fn next_in_line(&mut self, request: Request) -> Option<(Rank, Option<VirtualTime>)> {
+        let is_over = self.turn_end().time == Nanos::ZERO;
+        let queue = &self.local.queue;
+        let runner = queue.runner().filter(|_| queue.borrower().is_none() && !queue.is_reserved())?;
+        let waiter = queue.most_urgent().map_or((Rank::NONE, None), place_in_line);
+        match request {
+            Request::Sleep | Request::Exit => Some(waiter),
+            _ if !is_over && request != Request::Yield => None,
+            _ if waiter.0 >= runner.rank() => Some(waiter),
+            // The runner goes behind any equal, even one that has begun to wait at this instant.
+            _ => Some((
+                runner.rank(),
+                place_in_line(runner).1.map(|_| VirtualTime::from_nanos(self.local.now + Nanos(1))),
+            )),
         }
     }
 
@@ -181,12 +236,12 @@ impl<M: Machine> Cpu<'_, M> {
         self.settle_quota();
         (self.local.preempt_at, self.local.tick) = (None, None);
         while let Some(slot) = self.local.queue.choice(|fault| self.record(Event::PolicyFault(fault))) {
-            if self.reserve_quota(slot) {
+            let Err(until) = self.reserve_quota(slot) else {
                 self.record_pick(slot, last, reason);
                 self.local.queue.start(slot);
                 break;
-            }
-            self.throttle(slot);
+            };
+            self.throttle(slot, until);
         }
         self.record_switch(reason);
     }
@@ -204,11 +259,17 @@ impl<M: Machine> Cpu<'_, M> {
         }
         if self.local.polling {
             sched.board.polling.set(id, true);
-        } else if self.local.queue.runnable() == 0 {
+        } else if self.local.queue.len() == 0 {
             sched.board.set_idle(&sched.domains, id, true);
-        } else {
-            return self.claim_balancing().then_some(FollowUp::Balance);
+        } else if self.claim_balancing() {
+            return Some(FollowUp::Balance);
+        } else if !sched.has_classes() {
+            return None;
         }
-        sched.on(Pull).then_some(FollowUp::Pull)
+        if sched.has_classes() {
+            Some(FollowUp::PullAbove(self.local.rank()))
+        } else {
+            sched.on(Pull).then_some(FollowUp::Pull)
+        }
     }
 }

@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
 use crate::Mechanism::{DeferredPreemption, GlobalQueue, MinTurn, Tickless, UrgentWakeup, WakePreemption};
-use crate::{Config, CpuId, Entity, Machine, Nanos, Reason, Slot};
+use crate::{Class, Config, CpuId, Entity, Machine, Nanos, Reason, Slot};
 
 /// How many wakees, first in line, are asked. The others' turn comes as these run.
 const WAKEES_ASKED: usize = 4;
@@ -35,10 +35,13 @@ pub(super) struct TurnEnd {
 }
 
 impl<M: Machine> Cpu<'_, M> {
-    /// When `wakee` may preempt `runner`, if ever.
+    /// When a fair `wakee` may preempt a fair `runner`, if ever.
     #[inline]
     pub fn claim(&self, wakee: &Entity, runner: &Entity) -> Option<Claim> {
         let (sched, queue) = (self.sched, &self.local.queue);
+        if wakee.class() == Class::Batch {
+            return None;
+        }
         let urgent = sched.on(UrgentWakeup) && self.is_urgent(wakee, runner);
         let by_rule = sched.rule.preempts(wakee, runner, queue);
         if urgent {
@@ -64,6 +67,11 @@ impl<M: Machine> Cpu<'_, M> {
 
     #[inline]
     pub fn turn_end(&mut self) -> TurnEnd {
+        if self.sched.has_classes()
+            && let Some((time, reason)) = self.local.turn_end_by_rank(&self.sched.config)
+        {
+            return TurnEnd { time, reason, wakee: None };
+        }
         let contested = self.local.queue.runnable() > 1 || self.sched.on(GlobalQueue);
         if !contested || self.local.queue.runner().is_none() {
             (self.local.preempt_at, self.local.tick) = (None, None);
@@ -113,8 +121,8 @@ impl<M: Machine> Cpu<'_, M> {
         let (runner, first) = (queue.runner()?, queue.first()?);
         let outweighs = first.weight().raw() >= FAR_HEAVIER * runner.weight().raw()
             && first.deadline().is_before(runner.deadline());
-        if !outweighs || !self.sched.on(UrgentWakeup) && self.local.task(runner.slot()).account.halvings == 0
-        {
+        let is_urgent = || self.sched.on(UrgentWakeup) && first.class() != Class::Batch;
+        if !outweighs || !is_urgent() && self.local.task(runner.slot()).account.halvings == 0 {
             return None;
         }
         Some(
@@ -141,10 +149,16 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn time_until_decision(&mut self) -> Nanos {
         let turn = self.turn_end().time;
-        if self.local.queue.runner().is_none() && self.local.queue.runnable() > 0 {
+        if self.local.queue.runner().is_none() && self.local.queue.len() > 0 {
             return Nanos::ZERO;
         }
-        turn.min(self.time_until_quota_event())
+        let reserve = if self.sched.has_classes() {
+            self.local.time_until_reserve_event(&self.sched.config)
+        } else {
+            Nanos::MAX
+        };
+        turn.min(reserve)
+            .min(self.time_until_quota_event())
             .min(self.time_until_debt_repaid())
             .min(self.time_until_balance())
     }
@@ -153,7 +167,9 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     fn time_until_debt_repaid(&self) -> Nanos {
         let queue = &self.local.queue;
-        if self.local.grouped.iter().all(|&slot| queue.entity(slot).is_runnable()) {
+        if self.local.grouped.iter().all(|&slot| queue.entity(slot).is_runnable())
+            || !queue.runner().is_some_and(Entity::is_member)
+        {
             return Nanos::MAX;
         }
         queue
@@ -161,11 +177,17 @@ impl<M: Machine> Cpu<'_, M> {
             .map_or(Nanos::MAX, |time| time.max(self.sched.config.min_turn).max(Nanos(1)))
     }
 
+    /// Whether a fair task shares this CPU with any other.
+    #[inline]
+    pub fn wants_balancing(&self) -> bool {
+        self.local.queue.len() > 1 && self.local.queue.runnable() > 0 && self.sched.balances
+    }
+
     /// A CPU with a waiter runs the balancer at its first decision after that is due. The timer is a little later, so
     /// that mostly some CPU has a decision to make anyway, and the others are not interrupted.
     #[inline]
     fn time_until_balance(&self) -> Nanos {
-        if self.local.queue.runnable() <= 1 || !self.sched.balances {
+        if !self.wants_balancing() {
             return Nanos::MAX;
         }
         let interval = self.sched.config.balance_interval;
@@ -178,16 +200,22 @@ impl<M: Machine> Cpu<'_, M> {
     /// Kicks the CPU if it must now decide sooner than it means to. `from` is the calling CPU.
     #[inline]
     pub fn kick_if_needed(&mut self, from: CpuId) {
-        if self.local.next_decision == Nanos::ZERO {
+        if self.is_kicked() {
             return;
         }
         let at_once = !self.local.evictions.is_empty()
             || self.local.newcomer.is_some()
-            || self.local.polling && self.local.queue.runnable() > 1;
+            || self.local.polling && self.local.queue.len() > 1;
         let time = if at_once { Nanos::ZERO } else { self.time_until_decision() };
         if self.local.now + time < self.local.next_decision {
             self.kick(from);
         }
+    }
+
+    /// Whether it is about to decide.
+    #[inline]
+    pub fn is_kicked(&self) -> bool {
+        self.local.next_decision == Nanos::ZERO
     }
 
     #[inline]

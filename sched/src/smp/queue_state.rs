@@ -49,9 +49,14 @@ pub(super) struct QueueState {
     pub grouped: Vec<Slot>,
     /// The number of runnable tasks of each group, by its number modulo 64.
     pub group_counts: [u32; 64],
-    pub grant: Option<Grant>,
+    /// What this CPU has reserved for its runner, from each quota that the runner draws on.
+    pub grants: Vec<Grant>,
     /// Tasks that are out of quota, and until when, in the order in which they are to run again.
     pub throttled: Vec<(Slot, Nanos)>,
+
+    /// What real-time tasks have used in the period that ends then.
+    pub rt_used: Nanos,
+    pub rt_period_end: Nanos,
 
     pub evictions: Vec<(TaskId, Eviction)>,
     /// Tasks that have been detached, and are delivered once the lock is released.
@@ -67,10 +72,11 @@ pub(super) struct QueueState {
     pub to_sample: Vec<Slot>,
     pub busy_time: Nanos,
     pub idle_time: Nanos,
+    pub real_time: Nanos,
 }
 
 impl QueueState {
-    pub fn new(id: CpuId, queue: RunQueue, clock: Nanos) -> Self {
+    pub fn new(id: CpuId, queue: RunQueue, clock: Nanos, most_quotas: usize) -> Self {
         Self {
             id,
             queue,
@@ -88,8 +94,10 @@ impl QueueState {
             masks: Vec::new(),
             grouped: Vec::new(),
             group_counts: [0; 64],
-            grant: None,
+            grants: Vec::with_capacity(most_quotas),
             throttled: Vec::new(),
+            rt_used: Nanos::ZERO,
+            rt_period_end: Nanos::ZERO,
             evictions: Vec::new(),
             outgoing: Vec::new(),
             visitors: Vec::new(),
@@ -98,6 +106,7 @@ impl QueueState {
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,
             idle_time: Nanos::ZERO,
+            real_time: Nanos::ZERO,
         }
     }
 
@@ -186,7 +195,7 @@ impl QueueState {
     /// Whether a waiter could run elsewhere. One that is about to take an evicted runner's place does not count.
     #[inline]
     pub fn is_overloaded(&self) -> bool {
-        let runnable = self.queue.runnable();
+        let runnable = self.queue.len();
         let is_runner = |&(task, _): &(TaskId, Eviction)| self.current.0 == Some(task);
         if runnable <= 1 || runnable == 2 && self.evictions.iter().any(is_runner) {
             false
@@ -195,6 +204,12 @@ impl QueueState {
         } else {
             self.waiting_masks().next().is_some()
         }
+    }
+
+    /// Whether `thief` may take this waiter.
+    #[inline]
+    pub fn may_give(&self, waiter: &Entity, thief: CpuId) -> bool {
+        self.task(waiter.slot()).mask.contains(thief) && self.newcomer != Some(waiter.task())
     }
 
     /// The masks of the waiters that are not pinned.

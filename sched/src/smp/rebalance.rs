@@ -63,7 +63,7 @@ impl<M: Machine> Cpu<'_, M> {
     /// Whether the balancer is due, in which case this CPU must run it.
     #[inline]
     pub fn claim_balancing(&self) -> bool {
-        if self.local.queue.runnable() <= 1 || !self.sched.balances {
+        if !self.wants_balancing() {
             return false;
         }
         let due = self.sched.next_balance.load(Relaxed);
@@ -76,6 +76,7 @@ impl<M: Machine> Cpu<'_, M> {
         let sample = &mut snapshot.cpus[self.local.id.index()];
         sample.capacity = core::mem::take(&mut self.local.busy_time);
         sample.idle = core::mem::take(&mut self.local.idle_time);
+        sample.is_closed = is_busy(core::mem::take(&mut self.local.real_time), snapshot.period);
         self.local.next_move = None;
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);

@@ -1,4 +1,4 @@
-//! Searches of the board: for an idle CPU, and for the least loaded one.
+//! Searches of the board: for an idle CPU, for the one with the least urgent work, and for the least loaded one.
 
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,7 @@ use super::board::AtomicCpuSet;
 use super::cpu::Cpu;
 use crate::Mechanism::*;
 use crate::cpuset::Mask;
-use crate::{CpuId, CpuSet, Event, Finding, Machine, Placement, Presence, Slot, TaskId};
+use crate::{CpuId, CpuSet, Event, Finding, Machine, Placement, Presence, Rank, Slot, Speed, TaskId};
 
 /// The most CPUs whose loads are compared for a task that has run before.
 const MAX_COMPARED: usize = 16;
@@ -47,24 +47,28 @@ impl<M: Machine> Cpu<'_, M> {
         Search { cpu: self, mask: &mask.cpus, seeker, passed_over: Cell::new(Readiness::Refused) }
     }
 
-    /// A CPU for a task that has never run, or may no longer run where it did: an idle core anywhere, the nearest
-    /// idle CPU, or the least loaded.
+    /// A CPU for a task that has never run, or may no longer run where it did: the fastest idle CPU, an idle
+    /// core anywhere, the nearest idle CPU, one with less urgent work, or the least loaded.
     pub fn select_first_cpu(&self, slot: Slot) -> (CpuId, Placement) {
         let (sched, mask) = (self.sched, &self.local.task(slot).mask);
         let start = if mask.contains(self.local.id) { self.local.id } else { mask.list[0] };
         if mask.is_pinned() {
             return (start, Placement::Pinned);
         }
-        let search = self.search(mask, Seeker::Newcomer(self.local.queue.entity(slot).task()));
+        let (task, rings) = (self.local.queue.entity(slot), sched.domains.rings(start));
+        let search = self.search(mask, Seeker::Newcomer(task.task()));
+        if let Some(found) = search.fastest_idle(start, rings) {
+            return found;
+        }
         if search.prefers_cores()
             && let Some(cpu) =
                 search.first_of(&sched.board.idle_cores, &sched.domains.all, start, Finding::IdleCore)
         {
             return (cpu, Placement::IdleCore);
         }
-        search.nearest_idle(start, sched.domains.rings(start)).unwrap_or_else(|| {
-            (search.least_loaded(slot, start, &sched.domains.all).0, Placement::LeastLoaded)
-        })
+        search.nearest_idle(start, rings).or_else(|| search.lowest_rank(start, task.rank())).unwrap_or_else(
+            || (search.least_loaded(slot, start, &sched.domains.all).0, Placement::LeastLoaded),
+        )
     }
 }
 
@@ -83,12 +87,54 @@ impl<M: Machine> Search<'_, M> {
         self.cpu.sched.board.idle.get(cpu) && self.claim(cpu, Readiness::Ready, Finding::Idle)
     }
 
+    /// Where CPUs are unequal: the nearest of the fastest idle ones in `rings`, which are seen from `start`.
+    #[inline]
+    pub fn fastest_idle(&self, start: CpuId, rings: &[CpuSet]) -> Option<(CpuId, Placement)> {
+        let sched = self.cpu.sched;
+        if sched.domains.speed_levels.is_empty() || !sched.on(FastestIdle) {
+            return None;
+        }
+        Some((self.idle_and_faster_than(Speed(0), start, rings)?, Placement::Fastest))
+    }
+
+    /// The same, among those that are faster than `speed`.
+    pub fn idle_and_faster_than(&self, speed: Speed, start: CpuId, rings: &[CpuSet]) -> Option<CpuId> {
+        let (board, levels) = (&self.cpu.sched.board, &self.cpu.sched.domains.speed_levels);
+        levels.iter().take_while(|level| level.speed > speed).find_map(|level| {
+            let (idle, finding) = if level.needs_idle_core {
+                (&board.idle_cores, Finding::IdleCore)
+            } else {
+                (&board.idle, Finding::Idle)
+            };
+            let claim = |cpu| level.cpus.contains(cpu) && self.claim(cpu, Readiness::Ready, finding);
+            rings.iter().find_map(|ring| idle.find([ring, self.mask], start, claim))
+        })
+    }
+
+    /// Where tasks differ in class: the nearest of the CPUs with the least urgent work, if that is below `rank`.
+    #[inline]
+    pub fn lowest_rank(&self, start: CpuId, rank: Rank) -> Option<(CpuId, Placement)> {
+        let sched = self.cpu.sched;
+        if !sched.has_classes() {
+            return None;
+        }
+        let rings = sched.domains.rings(start).iter();
+        let cpus = rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word)));
+        let ranks = cpus.map(|cpu| (cpu, sched.board.queues[cpu.index()].rank.get()));
+        // Only a real-time task may have an idle CPU that the switches keep from the search for one.
+        let lower = ranks.filter(|&(_, other)| other < rank && (other > Rank::NONE || rank > Rank::FAIR));
+        lower.min_by_key(|&(_, other)| other).map(|(cpu, _)| (cpu, Placement::LowestRank))
+    }
+
     /// The nearest idle CPU in `rings`, which are seen from `start`. In each ring an idle core comes first.
     #[inline]
     pub fn nearest_idle(&self, start: CpuId, rings: &[CpuSet]) -> Option<(CpuId, Placement)> {
         let (board, has_threads) = (&self.cpu.sched.board, self.cpu.sched.domains.has_threads);
         if !board.idle.any() {
             return None;
+        }
+        if let Some(found) = self.fastest_idle(start, rings) {
+            return Some(found);
         }
         for (distance, ring) in rings.iter().enumerate() {
             let unless_far = |placement| if distance > 0 { Placement::IdleFar } else { placement };
@@ -165,6 +211,7 @@ impl<M: Machine> Search<'_, M> {
         count(IdleSearch, moved && placement != Placement::IdleFar);
         count(IdleCore, moved && placement == Placement::IdleCore && sched.domains.has_threads);
         count(WideSearch, placement == Placement::IdleFar);
+        count(FastestIdle, placement == Placement::Fastest);
         count(IdleClaim, true);
         count(HaltAware, matches!(sched.machine.presence(cpu), Presence::Halted | Presence::HaltedBusy));
         count(BusyHalt, self.passed_over.get() == Readiness::HostBusy && placement != Placement::LastResort);

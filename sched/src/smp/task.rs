@@ -99,7 +99,8 @@ impl TaskEntry {
     }
 
     pub fn mark_removed(&self) {
-        self.status.store(UNUSED, Release);
+        // An exchange, because loom does not order a plain store against a waker's update.
+        self.status.swap(UNUSED, AcqRel);
     }
 
     #[inline]
@@ -132,8 +133,8 @@ pub(super) struct TaskState {
     pub weight: Weight,
     /// Whether that counts in its group's active weight.
     pub active_in_group: bool,
-    /// The group's active weight when its own was last worked out.
-    pub group_weight_seen: u64,
+    /// A hash of its groups' active weights when its own was last worked out.
+    pub group_weights_seen: u64,
     /// Whether it has ever been woken.
     pub started: bool,
     pub throttled: bool,
@@ -163,7 +164,7 @@ impl TaskState {
             group: spec.group,
             weight: spec.weight,
             active_in_group: false,
-            group_weight_seen: 0,
+            group_weights_seen: 0,
             started: false,
             throttled: false,
             last_waker: None,

@@ -1,7 +1,7 @@
 //! The events that explain a decision, kept out of the text of the decisions themselves.
 
 use super::cpu::Cpu;
-use crate::Mechanism::{DeferredPreemption, TaskSlices, Tickless, WakePreemption};
+use crate::Mechanism::{DeferredPreemption, RtReserve, TaskSlices, Tickless, WakePreemption};
 use crate::{Entity, Event, Machine, Preemption, Reason, Slot, TaskId};
 
 /// The most waiters whose numbers are recorded for one pick, beside the winner's.
@@ -28,10 +28,12 @@ impl<M: Machine> Cpu<'_, M> {
         if sched.machine.explains() {
             self.record(Event::Picking { now: queue.virtual_time(), winner: winner.task(), reason });
             self.record_candidate(winner);
-            let losers = queue.waiters().filter(|task| task.slot() != slot);
+            let losers = queue.all_waiters().filter(|task| task.slot() != slot);
             losers.take(MAX_CANDIDATES).for_each(|task| self.record_candidate(task));
         }
         match (last, reason) {
+            (_, Reason::Reserve) => self.acted(RtReserve, winner.task()),
+            _ if !winner.class().is_fair() => return,
             (Some(last), Reason::SliceEnd) if sched.on(Tickless) => self.acted(Tickless, last),
             (Some(last), _) if last == winner.task() => {}
             (_, Reason::Preempted) => self.acted(WakePreemption, winner.task()),
@@ -57,10 +59,11 @@ impl<M: Machine> Cpu<'_, M> {
         let queue = &self.local.queue;
         self.record(Event::Candidate {
             task: task.task(),
+            class: task.class(),
             vruntime: task.vruntime(),
             deadline: task.deadline(),
             lag: queue.lag(task.slot()),
-            eligible: !queue.virtual_time().is_before(task.vruntime()),
+            eligible: !task.class().is_fair() || !queue.virtual_time().is_before(task.vruntime()),
         });
     }
 }

@@ -7,7 +7,7 @@ use super::search::{Search, Seeker};
 use super::task::Wakeup;
 use crate::Mechanism::*;
 use crate::balance::is_busy;
-use crate::{CpuId, Event, Finding, Machine, Migration, Nanos, Placement, Preemption, Slot, TaskId};
+use crate::{Class, CpuId, Event, Finding, Machine, Migration, Nanos, Placement, Preemption, Slot, TaskId};
 
 /// A wait that is worth less than a move to a busy CPU: that takes a kick and a refill of the caches, a few tens of
 /// microseconds together, and the task then waits there too.
@@ -80,7 +80,8 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     fn select_cpu(&mut self, slot: Slot, waker: Waker) -> (CpuId, Placement) {
         let (sched, here, now) = (self.sched, self.local.id, self.local.now);
-        let (task, state) = (self.local.queue.entity(slot).task(), self.local.task(slot));
+        let (wakee, state) = (self.local.queue.entity(slot), self.local.task(slot));
+        let task = wakee.task();
         if !state.started || !state.mask.contains(here) {
             return self.select_first_cpu(slot);
         }
@@ -104,11 +105,17 @@ impl<M: Machine> Cpu<'_, M> {
             return (cpu, if is_previous { Placement::Previous } else { placement });
         }
 
-        // No CPU is idle. Loads change with every wake-up, and a task that followed them each time would spend more
-        // on cold caches than it saves. So it moves for load only after a long wait, and once in a balance interval.
         search.record(here, Finding::Busy);
-        let may_move = state.waited > MIGRATION_COST && now >= state.stays_until;
-        if !may_move || !(sched.on(LeastLoaded) || sched.on(AvoidSiblings)) {
+        if let Some(found) = search.lowest_rank(here, wakee.rank()) {
+            return found;
+        }
+
+        // It must wait anywhere. Loads change with every wake-up, and a task that followed them each time would spend
+        // more on cold caches than it saves. So it moves for load only after a long wait or from behind a real-time
+        // task, and once in a balance interval.
+        let may_move =
+            (state.waited > MIGRATION_COST || self.local.runs_real_time()) && now >= state.stays_until;
+        if !may_move || !wakee.class().is_fair() || !(sched.on(LeastLoaded) || sched.on(AvoidSiblings)) {
             return (here, Placement::Stayed);
         }
         let (cpu, leaves_sibling) = search.least_loaded(slot, here, &sched.domains.rings(here)[0]);
@@ -138,9 +145,9 @@ impl<M: Machine> Cpu<'_, M> {
     fn enqueue(&mut self, slot: Slot, waker: Waker, placement: Placement) {
         let (task, now) = (self.local.queue.entity(slot).task(), self.local.now);
         let state = self.local.task_mut(slot);
-        (state.started, state.may_be_urgent) = (true, true);
         (state.last_waker, state.usage.runnable_since) = (waker.task, now);
-        state.barely_slept = is_busy(state.ran + state.waited, now - state.woke_at);
+        state.barely_slept = state.started && is_busy(state.ran + state.waited, now - state.woke_at);
+        (state.started, state.may_be_urgent) = (true, true);
         (state.woke_at, state.ran) = (now, Nanos::ZERO);
         if state.group.is_some() {
             self.set_active_in_group(slot, true);
@@ -151,7 +158,7 @@ impl<M: Machine> Cpu<'_, M> {
                 self.update_group_weights();
             }
         }
-        if self.sched.balances {
+        if self.sched.balances && self.local.queue.entity(slot).class().is_fair() {
             self.local.start_sampling(slot);
         }
         self.record(Event::Wake { task, by: waker.task, placement });
@@ -166,6 +173,12 @@ impl<M: Machine> Cpu<'_, M> {
     fn check_preemption(&mut self, slot: Slot) {
         let (sched, queue) = (self.sched, &self.local.queue);
         let (wakee, Some(runner)) = (queue.entity(slot), queue.runner()) else { return };
+        if wakee.class() != Class::Normal || !runner.class().is_fair() {
+            // `turn_end` goes by rank.
+            let verdict =
+                if queue.outranks(wakee, runner) { Preemption::Outranks } else { Preemption::NotByClass };
+            return self.record_verdict(wakee, runner, verdict);
+        }
         let claim = if sched.on(WakePreemption) { self.claim(wakee, runner) } else { None };
         let Some(claim) = claim else {
             return self.record_verdict(wakee, runner, Preemption::No);

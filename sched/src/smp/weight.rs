@@ -5,7 +5,8 @@
 //! shares × its own weight / the weight of the group's active members
 //! ```
 //!
-//! and the balancer may halve that a number of times. A sleeper in debt is active: otherwise a VM could leave its
+//! where a subgroup is a member of its parent, with its shares as its weight. So the fractions of all levels multiply.
+//! The balancer may halve the result a number of times. A sleeper in debt is active: otherwise a VM could leave its
 //! debts with vCPUs that sleep.
 
 use core::sync::atomic::Ordering::Relaxed;
@@ -14,23 +15,32 @@ use super::cpu::Cpu;
 use crate::Mechanism::VmShares;
 use crate::{Event, Machine, Mechanism, Slot, Weight};
 
+/// An odd number with no pattern in its bits: 2⁶⁴ over the golden ratio.
+const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
 impl<M: Machine> Cpu<'_, M> {
     /// A task's weight after its group's shares, and before the balancer.
     #[inline]
     pub fn fair_weight(&self, slot: Slot) -> Weight {
         let state = self.local.task(slot);
-        let Some(group) = state.group.filter(|_| self.sched.on(VmShares)) else {
-            return state.weight;
-        };
-        let (group, own) = (&self.sched.groups[group.index()], state.weight.raw());
-        group
-            .shares
-            .scaled(own, group.active_weight.load(Relaxed) + if state.active_in_group { 0 } else { own })
+        let (mut weight, mut member, mut is_counted) = (state.weight, state.weight, state.active_in_group);
+        for (_, group) in self.sched.ancestry(state.group.filter(|_| self.sched.on(VmShares))) {
+            let active = group.active_weight.load(Relaxed);
+            weight = group.shares.scaled(
+                weight.raw(),
+                if is_counted { active.max(member.raw()) } else { active + member.raw() },
+            );
+            (member, is_counted) = (group.shares, active > 0);
+        }
+        weight
     }
 
     /// Gives a task the weight that it should compete with. A mechanism makes no change of under 1/128.
     pub fn update_weight(&mut self, slot: Slot, cause: Option<Mechanism>) {
         let entity = self.local.queue.entity(slot);
+        if !entity.class().is_fair() {
+            return;
+        }
         let (task, old) = (entity.task(), entity.weight().raw());
         let weight =
             self.fair_weight(slot).halved(self.local.task(slot).account.halvings, self.local.longest_slice);
@@ -45,18 +55,28 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
-    /// Counts a task in or out of its group's active members.
+    /// Counts a fair task in or out of its group's active members. A group is active while any member is.
     #[inline]
     pub fn set_active_in_group(&mut self, slot: Slot, active: bool) {
+        let active = active && self.local.queue.entity(slot).class().is_fair();
         let state = self.local.task_mut(slot);
-        let Some(group) = state.group.filter(|_| state.active_in_group != active) else { return };
-        let (group, weight) = (&self.sched.groups[group.index()], state.weight.raw());
-        (state.active_in_group, state.group_weight_seen) = (active, 0);
+        if state.group.is_none() || state.active_in_group == active {
+            return;
+        }
+        (state.active_in_group, state.group_weights_seen) = (active, 0);
+        let mut weight = state.weight.raw();
+        for (_, group) in self.sched.ancestry(state.group) {
+            let sum = &group.active_weight;
+            let others =
+                if active { sum.fetch_add(weight, Relaxed) } else { sum.fetch_sub(weight, Relaxed) - weight };
+            if others > 0 {
+                break;
+            }
+            weight = group.shares.raw();
+        }
         if active {
-            group.active_weight.fetch_add(weight, Relaxed);
             self.local.grouped.push(slot);
         } else {
-            group.active_weight.fetch_sub(weight, Relaxed);
             self.local.grouped.retain(|&other| other != slot);
         }
     }
@@ -82,9 +102,9 @@ impl<M: Machine> Cpu<'_, M> {
         for index in 0..self.local.grouped.len() {
             let slot = self.local.grouped[index];
             let state = self.local.task_mut(slot);
-            let Some(group) = state.group else { continue };
-            let active = self.sched.groups[group.index()].active_weight.load(Relaxed);
-            if core::mem::replace(&mut state.group_weight_seen, active) != active {
+            let active = self.sched.ancestry(state.group).map(|(_, group)| group.active_weight.load(Relaxed));
+            let hash = active.fold(0u64, |hash, active| hash.wrapping_mul(HASH_FACTOR).wrapping_add(active));
+            if core::mem::replace(&mut state.group_weights_seen, hash) != hash {
                 self.update_weight(slot, Some(VmShares));
             }
         }

@@ -46,14 +46,16 @@ pub struct Host {
 
 impl Host {
     pub fn new(policy: &Policy, cpus: u16, capacity: usize, groups: &[GroupSpec]) -> Self {
-        let sched = Scheduler::with_capacity(
-            Toy::default(),
-            &Topology::regular(1, cpus, 1),
-            policy,
-            capacity,
-            groups,
-        );
-        Self { sched, cpus: vec![(None, false, Nanos::MAX); cpus.into()], ran: vec![Nanos::ZERO; capacity] }
+        Self::on(&Topology::regular(1, cpus, 1), policy, capacity, groups)
+    }
+
+    pub fn on(topology: &Topology, policy: &Policy, capacity: usize, groups: &[GroupSpec]) -> Self {
+        let sched = Scheduler::with_capacity(Toy::default(), topology, policy, capacity, groups);
+        Self {
+            sched,
+            cpus: vec![(None, false, Nanos::MAX); topology.cpu_count()],
+            ran: vec![Nanos::ZERO; capacity],
+        }
     }
 
     pub fn now(&self) -> Nanos {

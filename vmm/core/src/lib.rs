@@ -99,8 +99,7 @@ impl Vmm {
         let finish = Arc::new(Finish::new(plan, platform.clone()));
         let vms: Vec<_> =
             windows.into_iter().zip(&plan.vms).map(|(window, vm)| Vm::new(plan, vm, window)).collect();
-        let groups: Vec<_> = plan.vms.iter().map(|vm| vm.group).collect();
-        let kernel = Kernel::new(&plan.host, &groups, Publisher::wrap(platform, plan, &vms));
+        let kernel = Kernel::new(&plan.host, Publisher::wrap(platform, plan, &vms));
 
         let network = Arc::new(Network::new(plan, &vms));
 

@@ -6,8 +6,13 @@ use lagvisor_images::{Result, status};
 use serde_json::Value;
 use xshell::{Cmd, Shell, cmd};
 
+use crate::shell::target_dir;
+
 /// How often each contender runs, unless `LAGVISOR_BENCH_ROUNDS` says otherwise.
 const ROUNDS: usize = 5;
+
+/// The commit of version 0.1.0.
+const RELEASE: &str = "e53e2d7";
 
 /// A name, and a way to take one measurement.
 pub type Contender<'a> = (String, Box<dyn Fn() -> Result<f64> + 'a>);
@@ -76,6 +81,21 @@ pub struct Lagvisor<'a> {
 impl<'a> Lagvisor<'a> {
     pub fn build(sh: &'a Shell) -> Result<Self> {
         Ok(Self { sh, binary: crate::lagvisor::build(sh)? })
+    }
+
+    /// That of the last release, which is built once from the repository's history.
+    pub fn released(sh: &'a Shell) -> Result<Self> {
+        let binary = target_dir()?.join(format!("lagvisor-{RELEASE}"));
+        if !binary.exists() {
+            let source = sh.create_temp_dir()?;
+            let (folder, archive) = (source.path(), source.path().join("source.tar"));
+            cmd!(sh, "git archive --output {archive} {RELEASE}").run()?;
+            let _inside = sh.push_dir(folder);
+            cmd!(sh, "tar -xf {archive}").run()?;
+            cmd!(sh, "cargo build --release --locked --package lagvisor --target-dir built").run()?;
+            sh.copy_file("built/release/lagvisor", &binary)?;
+        }
+        Ok(Self { sh, binary })
     }
 
     /// `lagvisor run --json LINE`, where the line is split at spaces.

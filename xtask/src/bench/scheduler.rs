@@ -43,10 +43,14 @@ pub fn sched(sh: &Shell) -> Result {
 pub fn sim(sh: &Shell) -> Result {
     let (lagvisor, scenario) = (Lagvisor::build(sh)?, target_dir()?.join("sleepers.toml"));
     fs::write(&scenario, "[[thread]]\nname = 'sleeper'\nsteps = ['run 50us..450us', 'sleep 100us..1500us']")?;
-    let command = |threads: u32, topology: &str, duration: &str| {
-        let size = format!("--set thread.sleeper.count={threads} --set host.topology={topology}");
-        lagvisor.command(&format!("--platform sim --duration {duration} {size}")).arg(&scenario)
+    let released = Lagvisor::released(sh)?;
+    let options = |threads: u32, topology: &str, duration: &str| {
+        format!(
+            "--platform sim --duration {duration} --set thread.sleeper.count={threads} --set host.topology={topology}"
+        )
     };
+    let command =
+        |threads, topology, duration| lagvisor.command(&options(threads, topology, duration)).arg(&scenario);
     let rate = |command: Cmd<'_>| {
         let start = Instant::now();
         let switches = Report::of(&command)?.number("/pools/0/switches")?;
@@ -58,12 +62,17 @@ pub fn sim(sh: &Shell) -> Result {
         contender("1,000 hogs on 240 CPUs", || rate(command(1000, "2x60x2", "20s").args(hogs))),
         contender("100 sleepers on 24 CPUs", || rate(command(100, "1x12x2", "10s"))),
         contender("1,000 sleepers on 240 CPUs", || rate(command(1000, "2x60x2", "1s"))),
+        contender("100 sleepers, in version 0.1.0", || {
+            rate(released.command(&options(100, "1x12x2", "10s")).arg(&scenario))
+        }),
     ];
     let rates = interleave("The simulator, with every promise checked", "million switches a second", &sizes)?;
     for (name, rates) in ["hogs", "sleepers"].into_iter().zip(rates.chunks(2)) {
         ratio(&format!("{name}, to 1 million"), rates[0], Goal::AtLeast(1.0));
         ratio(&format!("{name}: a switch at ten times the size"), rates[0] / rates[1], Goal::AtMost(2.0));
     }
+
+    ratio("sleepers, to version 0.1.0", rates[2] / rates[4], Goal::AtLeast(1.5));
 
     let overlapping = |cpus: usize| {
         let (lagvisor, path) = (&lagvisor, scenario.with_file_name(format!("overlapping-{cpus}.toml")));

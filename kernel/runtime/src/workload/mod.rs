@@ -1,5 +1,6 @@
 //! A scenario's threads: the program that follows their steps, on the host and in guests alike.
 
+mod inheritance;
 mod objects;
 mod random;
 mod timers;
@@ -9,7 +10,7 @@ use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
 use lagvisor_abi::{Entry, KernelPlan, Program, Role, Step};
-use lagvisor_sched::{Nanos, TaskId};
+use lagvisor_sched::{Nanos, Request, TaskId};
 use objects::{Manner, Objects};
 use random::Random;
 use timers::Timer;
@@ -237,7 +238,7 @@ impl<E: Endpoint> Thread<E> {
             Step::Busy(span) => {
                 let until = deadline.min(task.now() + self.random.draw(span));
                 while task.now() < until {
-                    task.spin_until(until - task.now(), until).await;
+                    task.spin_until(Nanos::MAX, until).await;
                 }
             }
             Step::Sleep(span) => sleep_until(task.now() + self.random.draw(span)).await,
@@ -252,7 +253,11 @@ impl<E: Endpoint> Thread<E> {
             Step::Spin(semaphore) => objects.wait(task, semaphore, Manner::Spinning).await,
             Step::Lock(mutex) => objects.lock(task, mutex, Manner::Asleep).await,
             Step::Spinlock(mutex) => objects.lock(task, mutex, Manner::Spinning).await,
-            Step::Unlock(mutex) => objects.unlock(task, mutex),
+            Step::Unlock(mutex) => {
+                if objects.unlock(task, mutex) {
+                    task.ask(Request::HandBack).await;
+                }
+            }
             Step::Await(condition, mutex) => objects.await_signal(task, condition, mutex).await,
             Step::Signal(condition) => objects.signal(task, condition, 1).await,
             Step::Broadcast(condition) => objects.signal(task, condition, usize::MAX).await,

@@ -1,16 +1,18 @@
 //! The semaphores, mutexes, conditions and barriers of one kernel, and the deadlocks that they can make.
 //!
-//! What is released goes straight to a waiter, so nobody starves. A spinner that is on no CPU is passed
-//! over, as with a test-and-set lock, and tries again when it runs.
+//! What is released goes straight to a waiter: real-time ones by priority, as on Linux, and equals in turn. A spinner
+//! that is on no CPU is passed over, as with a test-and-set lock, and tries again when it runs.
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use lagvisor_abi::{BarrierId, ConditionId, Entry, Hypercall, KernelPlan, MutexId, SemaphoreId};
-use lagvisor_sched::{Mechanism, Nanos, Presence, TaskId};
+use lagvisor_sched::{Mechanism, Nanos, Presence, Rank, Request, TaskId};
 
+use super::inheritance::Inheritance;
 use crate::{Mutex, Task};
 
 /// How long a thread spins on a mutex between two looks at what its holder is doing.
@@ -39,6 +41,7 @@ struct Barrier {
 }
 
 struct Thread {
+    rank: Rank,
     granted: AtomicBool,
     /// The mutex that it waits for.
     wants: AtomicU32,
@@ -50,6 +53,7 @@ pub(super) struct Objects {
     conditions: Vec<Mutex<VecDeque<TaskId>>>,
     barriers: Vec<Mutex<Barrier>>,
     threads: Vec<Thread>,
+    inheritance: Option<Inheritance>,
     /// Of the threads that use any object: those that have neither ended nor are waiting for one.
     free: AtomicUsize,
     /// Those that wait, and those of them whose waiting for ever would keep the run from ending.
@@ -70,8 +74,13 @@ impl Objects {
             threads: plan
                 .tasks
                 .iter()
-                .map(|_| Thread { granted: false.into(), wants: NONE.into() })
+                .map(|task| Thread {
+                    rank: task.spec.class.rank(),
+                    granted: false.into(),
+                    wants: NONE.into(),
+                })
                 .collect(),
+            inheritance: plan.config.switches.on(Mechanism::Inheritance).then(|| Inheritance::new(plan)),
             free: users.into(),
             waiting: 0.into(),
             ended: false.into(),
@@ -109,11 +118,17 @@ impl Objects {
         self.acquire(task, &self.mutexes[id.0 as usize].0, Some(id), manner).await;
     }
 
-    pub fn unlock(&self, task: &Task, id: MutexId) {
+    /// Returns whether the thread may be running in a waiter's turn that it must now give back.
+    pub fn unlock(&self, task: &Task, id: MutexId) -> bool {
         let (gate, holder) = &self.mutexes[id.0 as usize];
-        if holder.load(Relaxed) == task.id().0 {
-            self.release(task, gate, Some(id), 0);
+        if holder.load(Relaxed) != task.id().0 {
+            return false;
         }
+        let first_waiter = gate.lock().waiters.front().map(|&(waiter, _)| waiter);
+        self.release(task, gate, Some(id), 0);
+        self.update_donors(task);
+        first_waiter
+            .is_some_and(|waiter| self.inheritance.is_some() || self.rank(waiter) > self.rank(task.id()))
     }
 
     pub async fn meet(&self, task: &Task, id: BarrierId) {
@@ -138,8 +153,9 @@ impl Objects {
     pub async fn await_signal(&self, task: &Task, id: ConditionId, mutex: Option<MutexId>) {
         {
             let mut waiters = self.conditions[id.0 as usize].lock();
-            waiters.push_back(task.id());
-            mutex.inspect(|&mutex| self.unlock(task, mutex));
+            let index = waiters.partition_point(|&other| !self.goes_before(task.id(), other));
+            waiters.insert(index, task.id());
+            mutex.inspect(|&mutex| _ = self.unlock(task, mutex));
             self.begin_wait(task);
         }
         self.sleep_until_granted(task).await;
@@ -177,7 +193,11 @@ impl Objects {
     async fn acquire(&self, task: &Task, gate: &Mutex<Gate>, mutex: Option<MutexId>, manner: Manner) {
         let mut spun = Nanos::ZERO;
         while !self.try_acquire(task, gate, mutex, manner) {
-            if manner == Manner::Asleep {
+            if let (Manner::Asleep, Some(_), Some(inheritance)) = (manner, mutex, &self.inheritance) {
+                inheritance.add(task.id());
+                self.update_donors(task);
+                return inheritance.lend_until(task, || self.take_grant(task)).await;
+            } else if manner == Manner::Asleep {
                 return self.sleep_until_granted(task).await;
             }
             // A spinner is granted only another try.
@@ -186,7 +206,7 @@ impl Objects {
                     Some(mutex) => self.help_holder(task, mutex).await,
                     None => false,
                 };
-                spun += task.spin_until(if looks { LOOK } else { Nanos::MAX }, Nanos::MAX).await;
+                spun += task.timed_spin(if looks { LOOK } else { Nanos::MAX }).await;
             }
             if self.threads[task.id().index()].wants.swap(NONE, Relaxed) == NONE {
                 break;
@@ -205,19 +225,42 @@ impl Objects {
             self.set_holder(mutex, Some(task.id()));
             return true;
         }
-        gate.waiters.push_back((task.id(), manner));
+        let index = gate.waiters.partition_point(|&(other, _)| !self.goes_before(task.id(), other));
+        gate.waiters.insert(index, (task.id(), manner));
         self.threads[task.id().index()].wants.store(mutex.map_or(NONE - 1, |id| id.0), SeqCst);
         self.begin_wait(task);
-        // Follow the holders. A thread that waits releases nothing, so a ring of them is for ever.
-        let holder_of = |mutex: u32| self.mutexes.get(mutex as usize).map(|(_, holder)| holder.load(SeqCst));
-        let next = |&thread: &u32| holder_of(self.threads.get(thread as usize)?.wants.load(SeqCst));
-        let holders = || core::iter::successors(next(&task.id().0), next).take(self.mutexes.len());
-        let ring = || holders().position(|holder| holder == task.id().0);
+        // A thread that waits releases nothing, so a ring of holders is for ever.
+        let ring = || self.holders(task.id()).position(|holder| holder == task.id());
         // Twice, because a chain that other CPUs change under the first walk can look like a ring.
         if let Some(last) = ring().and_then(|_| ring()) {
-            holders().take(last + 1).for_each(|holder| task.declare_deadlock(Some(TaskId(holder))));
+            self.holders(task.id()).take(last + 1).for_each(|holder| task.declare_deadlock(Some(holder)));
         }
         false
+    }
+
+    /// The holder of the mutex that `thread` waits for, the holder of the one which that waits for, and so on.
+    fn holders(&self, thread: TaskId) -> impl Iterator<Item = TaskId> {
+        let next = |thread: &TaskId| {
+            let (_, holder) = self.mutexes.get(self.threads[thread.index()].wants.load(SeqCst) as usize)?;
+            Some(holder.load(SeqCst)).filter(|&holder| holder != NONE).map(TaskId)
+        };
+        core::iter::successors(next(&thread), next).take(self.mutexes.len())
+    }
+
+    fn rank(&self, thread: TaskId) -> Rank {
+        self.threads[thread.index()].rank
+    }
+
+    /// Whether `thread` goes before one that has waited longer.
+    fn goes_before(&self, thread: TaskId, earlier: TaskId) -> bool {
+        self.rank(thread) > self.rank(earlier).max(Rank::FAIR)
+    }
+
+    fn update_donors(&self, task: &Task) {
+        let Some(inheritance) = &self.inheritance else { return };
+        // A holder that waits too is in a ring, and a turn would be of no use to it.
+        let is_free = |holder: &TaskId| self.holders(*holder).next().is_none();
+        inheritance.update(task, |waiter| self.holders(waiter).last().filter(is_free));
     }
 
     /// Gives one unit to a waiter and returns true, or keeps it and `more` others.
@@ -226,7 +269,15 @@ impl Objects {
         let ready = |&(other, manner): &(TaskId, Manner)| {
             manner == Manner::Asleep || matches!(task.running_on(other), Some((_, Presence::Running)))
         };
-        let heir = gate.waiters.iter().position(ready).and_then(|index| gate.waiters.remove(index));
+        let mut candidates = gate.waiters.iter().enumerate().filter(|(_, waiter)| ready(waiter));
+        let first = match self.inheritance.as_ref().filter(|_| mutex.is_some()) {
+            Some(inheritance) => candidates.min_by_key(|&(_, &(thread, _))| {
+                let holds_up = |waiter| self.holders(waiter).any(|holder| holder == thread);
+                Reverse(inheritance.rank_of(thread, holds_up).max(Rank::FAIR))
+            }),
+            None => candidates.next(),
+        };
+        let heir = first.map(|(index, _)| index).and_then(|index| gate.waiters.remove(index));
         let Some((heir, _)) = heir else {
             gate.units = gate.units.saturating_add(1 + more);
             self.set_holder(mutex, None);
@@ -252,13 +303,14 @@ impl Objects {
             (task.config().switches, TaskId(self.mutexes[mutex.0 as usize].1.load(Relaxed)));
         match (holder.0 != NONE).then(|| task.running_on(holder)) {
             Some(None) if switches.on(Mechanism::HandOff) => _ = task.yield_to(holder).await,
+            Some(None) if self.inheritance.is_some() => _ = task.ask(Request::LendToHolder(holder)).await,
             Some(Some((vcpu, Presence::Preempted))) if switches.on(Mechanism::SpinYield) => {
                 task.acted(Mechanism::SpinYield);
                 task.hypercall(Hypercall::Yield { to: Some(vcpu) }).await;
             }
             _ => {}
         }
-        switches.on(Mechanism::HandOff) || switches.on(Mechanism::SpinYield)
+        switches.on(Mechanism::HandOff) || switches.on(Mechanism::SpinYield) || self.inheritance.is_some()
     }
 
     fn set_holder(&self, mutex: Option<MutexId>, holder: Option<TaskId>) {

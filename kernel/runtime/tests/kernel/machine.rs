@@ -28,6 +28,7 @@ pub fn plan(cpus: usize, tasks: usize) -> KernelPlan {
         mutexes: 2,
         conditions: 1,
         timers: 0,
+        groups: Vec::new(),
         barriers: vec![tasks as u32],
     }
 }
@@ -74,11 +75,7 @@ impl Machine {
         let cpus = plan.topology.cpu_count();
         let platform =
             Arc::new(TestPlatform(Mutex::new(State { due: vec![Nanos::ZERO; cpus], ..State::default() })));
-        Self {
-            kernel: Kernel::new(plan, &[], platform.clone()),
-            platform,
-            outcomes: vec![Outcome::Plain; cpus],
-        }
+        Self { kernel: Kernel::new(plan, platform.clone()), platform, outcomes: vec![Outcome::Plain; cpus] }
     }
 
     /// Runs until no CPU has anything to do, or until a second has passed. A call is answered with its words reversed.

@@ -1,8 +1,8 @@
-//! The promises by name, the ways to break them, and the worst breach of each kind by each task or VM.
+//! The promises by name, the ways to break them, and the worst breach of each kind by each task or group.
 
 use std::collections::BTreeMap;
 
-use lagvisor_abi::{KernelPlan, VmPlan};
+use lagvisor_abi::KernelPlan;
 use lagvisor_base::units::{count, time};
 use lagvisor_report::Violation;
 use lagvisor_sched::Mechanism::*;
@@ -74,17 +74,23 @@ pub(super) enum Kind {
     Weight,
     /// One wait.
     Wait,
+    /// How long a real-time task waited beside a CPU that it may use, and that had less urgent work or none.
+    Outranked,
+    /// How long real-time tasks ran on a CPU in one period, when another task still waited there.
+    Reserve,
+    /// How long a CPU ran the idle class beside a fair waiter that may use it.
+    IdleClass,
     /// How long a CPU idled beside a waiter that may use it.
     IdleCpu,
     /// How long a CPU idled while a chain of moves could have run a waiter.
     IdleChain,
-    /// How far a task or a VM was behind (positive) or ahead of its max-min share.
+    /// How far a task or a group was behind (positive) or ahead of its max-min share.
     Share,
     /// How far a task was behind the tasks with the same mask.
     PeerShare,
-    /// What a VM used in one period.
+    /// What a group used in one period.
     OverQuota,
-    /// What was left of a VM's quota when it was throttled.
+    /// What was left of a group's quota when it was throttled.
     EarlyThrottle,
     /// How long a task stayed throttled in a new period.
     LateRelease,
@@ -98,8 +104,8 @@ impl Kind {
     fn promise(self) -> Promise {
         match self {
             Self::Lag | Self::Weight => Promise::BoundedLag,
-            Self::Wait => Promise::BoundedWait,
-            Self::IdleCpu | Self::IdleChain => Promise::NoWaste,
+            Self::Wait | Self::Outranked | Self::Reserve => Promise::BoundedWait,
+            Self::IdleCpu | Self::IdleClass | Self::IdleChain => Promise::NoWaste,
             Self::Share | Self::PeerShare | Self::OverQuota | Self::EarlyThrottle | Self::LateRelease => {
                 Promise::MachineWideFairness
             }
@@ -116,7 +122,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Party {
     Task(usize),
-    Vm(usize),
+    Group(usize),
 }
 
 /// A figure and its bound, which is positive and limits the figure's size.
@@ -145,13 +151,18 @@ impl Breach {
         (self.value.abs() - self.bound) / self.per_lateness
     }
 
-    /// What the task or VM did or suffered, and the bound.
+    /// What the task or group did or suffered, and the bound.
     fn describe(&self) -> (String, String) {
         let [value, bound] = [self.value.abs(), self.bound].map(|nanos| time(Nanos(nanos as u64)));
         let (side, cpu) = (if self.value > 0.0 { "behind" } else { "ahead of" }, self.cpu.0);
         let what = match self.kind {
             Kind::Lag => format!("was {value} {side} its share of its CPU"),
             Kind::Wait => format!("waited for {value}"),
+            Kind::Outranked => format!("waited for {value} while CPU {cpu} had less urgent work"),
+            Kind::Reserve => {
+                format!("and other real-time tasks had {value} of CPU {cpu} in one period, beside a waiter")
+            }
+            Kind::IdleClass => format!("waited for {value} while CPU {cpu} idled or ran the idle class"),
             Kind::IdleCpu => format!("waited for {value} while CPU {cpu} idled"),
             Kind::IdleChain => {
                 format!("or another waited for {value} while moves could have used idle CPU {cpu}")
@@ -215,7 +226,6 @@ impl Breaches {
     pub fn into_violations(
         self,
         plan: &KernelPlan,
-        vms: &[VmPlan],
         lateness: Nanos,
         binding: impl Fn(Promise) -> bool,
     ) -> Vec<Violation> {
@@ -233,7 +243,7 @@ impl Breaches {
         let violation = |&(party, breach): &(Party, Breach)| {
             let task = match party {
                 Party::Task(task) => plan.tasks[task].name.clone(),
-                Party::Vm(vm) => vms[vm].name.clone(),
+                Party::Group(group) => plan.groups[group].name.clone(),
             };
             let (promise, (what, bound)) = (breach.kind.promise(), breach.describe());
             let (value_ns, bound_ns) = if breach.kind.is_time() {

@@ -1,4 +1,4 @@
-//! Promise 3 for chains of moves: a waiter could have a busy CPU, if that CPU's runner moved to another, and so
+//! Promise 3 for chains of moves: a fair waiter could have a busy CPU, if that CPU's runner moved to another, and so
 //! on until one moves to an idle CPU. No CPU stays idle for three balance intervals while such a chain leads to it.
 //!
 //! Looking for chains at every event would cost too much. They are looked for twice in an interval. If there is
@@ -97,7 +97,7 @@ impl Chains {
         }
         let reached = reachable_cpus(state, waste);
         if let Some(Chain { cpus, since, .. }) = &self.watched
-            && state.cpus[cpus[0]].runner.is_none()
+            && waste.idle_cpus().any(|cpu| cpu == cpus[0])
             && let Some(chain) = chain_to(cpus[0], *since, &reached)
         {
             self.watched = Some(chain);
@@ -108,7 +108,7 @@ impl Chains {
     }
 }
 
-/// A breadth-first search from all waiters at once. It does not go on from a CPU that is in a hand-off.
+/// A breadth-first search from all waiters at once. It goes on only from a fair task that is in no hand-off.
 fn reachable_cpus(state: &State, waste: &Waste) -> Vec<Option<Reached>> {
     let waiter = |mask| Some((mask, Reached::ByWaiter(waste.first_waiter(mask)?)));
     let mut pending: VecDeque<_> = (0..state.masks.len()).filter_map(waiter).collect();
@@ -121,7 +121,9 @@ fn reachable_cpus(state: &State, waste: &Waste) -> Vec<Option<Reached>> {
             if reached[cpu].is_none() {
                 reached[cpu] = Some(how);
                 let CpuState { runner, payer, .. } = state.cpus[cpu];
-                if let Some(task) = runner.filter(|_| runner == payer) {
+                if let Some(task) =
+                    runner.filter(|&task| runner == payer && state.tasks[task].class.is_fair())
+                {
                     pending.push_back((state.tasks[task].mask, Reached::ByRunnerOf(cpu)));
                 }
             }

@@ -1,16 +1,17 @@
 //! Promise 4: a busy task stays within `100 ms + 2Q` of its weighted max-min share of what the others leave.
 //!
-//! Time is cut into windows. A task becomes busy once it has been runnable for a whole window, and stays so until
+//! Time is cut into windows. A fair task becomes busy once it has been runnable for a whole window, and stays so until
 //! it sleeps, yields, is throttled, or changes its weight or mask. This module measures what the busy tasks get
 //! in each window and what the others take; [`shares`](super::shares) judges that.
 
-use lagvisor_abi::Plan;
-use lagvisor_sched::Nanos;
+use lagvisor_abi::KernelPlan;
+use lagvisor_sched::{Class, Nanos};
 
 use super::breach::Breaches;
 use super::fluid::Fluid;
+use super::groups::Member;
 use super::shares::{BusyTask, Shares, Usage, Window};
-use super::state::{CpuState, State};
+use super::state::{CpuState, State, TaskState};
 
 const WINDOW: Nanos = Nanos::millis(50);
 
@@ -24,7 +25,7 @@ struct Task {
     busy: Option<usize>,
     /// While it is busy and on a queue: that CPU's totals when the task's usage was last brought up to date.
     seen: Option<Totals>,
-    /// For a VM's task: the time that it had spent on queues when the window began.
+    /// For a task in a group: the time that it had spent on queues when the window began.
     time_queued: Nanos,
 }
 
@@ -40,7 +41,7 @@ struct Totals {
 #[derive(Clone, Copy, Default)]
 struct Cpu {
     totals: Totals,
-    /// The time that was neither idle nor paid for by a busy task, in nanoseconds.
+    /// The time that was neither idle, nor the idle class's, nor paid for by a busy task, in nanoseconds.
     taken: f64,
     as_of: Nanos,
 }
@@ -48,9 +49,10 @@ struct Cpu {
 pub(super) struct Fair {
     tasks: Vec<Task>,
     cpus: Vec<Cpu>,
-    /// The tasks of each VM, and the CPU time of those that are not busy in this window.
-    vm_tasks: Vec<Vec<usize>>,
-    vm_sleeper_time: Vec<f64>,
+    /// The fair tasks that are in groups.
+    grouped: Vec<usize>,
+    /// For each group, the CPU time in this window of the fair tasks in it and below it that are not busy.
+    sleeper_time: Vec<f64>,
     /// Tasks that may become busy.
     candidates: Vec<usize>,
     /// The tasks that were busy when the window began, sorted by mask.
@@ -61,18 +63,14 @@ pub(super) struct Fair {
 }
 
 impl Fair {
-    pub fn new(plan: &Plan, kick: Nanos) -> Self {
-        let mut vm_tasks = vec![Vec::new(); plan.vms.len()];
-        for (index, task) in plan.host.tasks.iter().enumerate() {
-            if let Some(vm) = task.spec.group {
-                vm_tasks[vm.index()].push(index);
-            }
-        }
+    pub fn new(plan: &KernelPlan, kick: Nanos) -> Self {
+        let is_grouped =
+            |&task: &usize| plan.tasks[task].spec.group.is_some() && plan.tasks[task].spec.class.is_fair();
         Self {
-            tasks: vec![Task::default(); plan.host.tasks.len()],
-            cpus: vec![Cpu::default(); plan.host.topology.cpu_count()],
-            vm_tasks,
-            vm_sleeper_time: vec![0.0; plan.vms.len()],
+            tasks: vec![Task::default(); plan.tasks.len()],
+            cpus: vec![Cpu::default(); plan.topology.cpu_count()],
+            grouped: (0..plan.tasks.len()).filter(is_grouped).collect(),
+            sleeper_time: vec![0.0; plan.groups.len()],
             candidates: Vec::new(),
             busy: Vec::new(),
             start: Nanos::ZERO,
@@ -94,7 +92,10 @@ impl Fair {
     }
 
     #[inline]
-    pub fn wake(&mut self, at: Nanos, index: usize) {
+    pub fn wake(&mut self, at: Nanos, index: usize, state: &State) {
+        if !state.tasks[index].class.is_fair() {
+            return;
+        }
         let task = &mut self.tasks[index];
         task.steady_since.get_or_insert(at);
         if task.busy.is_none() && !std::mem::replace(&mut task.is_candidate, true) {
@@ -115,7 +116,7 @@ impl Fair {
     /// The task stays runnable, but must become busy anew.
     pub fn restart(&mut self, at: Nanos, task: usize, state: &State) {
         self.block(at, task, state);
-        self.wake(at, task);
+        self.wake(at, task, state);
     }
 
     #[inline]
@@ -165,11 +166,13 @@ impl Fair {
         if let Some(busy) = self.tasks[payer].busy {
             self.busy[busy].usage.service += time;
             self.cpus[cpu].totals.busy += time;
-        } else {
+        } else if let TaskState { class, group, .. } = state.tasks[payer]
+            && class != Class::Idle
+        {
             self.cpus[cpu].taken += time;
-            if let Some(vm) = state.tasks[payer].vm {
-                self.vm_sleeper_time[vm] += time;
-            }
+            state
+                .ancestry(group.filter(|_| class.is_fair()))
+                .for_each(|group| self.sleeper_time[group] += time);
         }
         if runner != payer
             && let Some(busy) = self.tasks[runner].busy
@@ -191,19 +194,20 @@ impl Fair {
         (0..self.busy.len()).for_each(|busy| self.depart(end, self.busy[busy].task, state));
         (0..self.cpus.len()).for_each(|cpu| self.charge(end, cpu, state));
         let length = (end - self.start).0 as f64;
-        let mut vm_queued_weight = vec![0.0; self.vm_tasks.len()];
-        for vm in self.busy_vms() {
-            for &task in &self.vm_tasks[vm] {
-                let queued = fluid.time_queued(task, end) - self.tasks[task].time_queued;
-                vm_queued_weight[vm] += state.tasks[task].weight * queued.0 as f64 / length;
+        let queued = |&task: &usize| {
+            let time = fluid.time_queued(task, end) - self.tasks[task].time_queued;
+            Member {
+                group: state.tasks[task].group,
+                weight: state.tasks[task].weight,
+                part: time.0 as f64 / length,
             }
-        }
+        };
         let window = Window {
             end,
             length,
             capacities: self.cpus.iter().map(|cpu| (1.0 - cpu.taken / length).clamp(0.0, 1.0)).collect(),
-            vm_queued_weight,
-            vm_sleeper_time: &self.vm_sleeper_time,
+            queued_weight: self.shares.groups.weights(self.grouped.iter().map(queued)),
+            sleeper_time: &self.sleeper_time,
         };
         self.shares.judge(&window, &mut self.busy, &state.masks, breaches);
     }
@@ -230,19 +234,7 @@ impl Fair {
             (task.busy, task.seen) = (Some(index), Some(Totals::default()));
         }
         self.cpus.fill(Cpu { as_of: now, ..Cpu::default() });
-        self.vm_sleeper_time.fill(0.0);
-        for vm in self.busy_vms() {
-            for &task in &self.vm_tasks[vm] {
-                self.tasks[task].time_queued = fluid.time_queued(task, now);
-            }
-        }
-    }
-
-    /// The VMs that have a busy task.
-    fn busy_vms(&self) -> Vec<usize> {
-        let mut vms = Vec::from_iter(self.busy.iter().filter_map(|busy| busy.vm));
-        vms.sort_unstable();
-        vms.dedup();
-        vms
+        self.sleeper_time.fill(0.0);
+        self.grouped.iter().for_each(|&task| self.tasks[task].time_queued = fluid.time_queued(task, now));
     }
 }

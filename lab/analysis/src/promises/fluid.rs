@@ -7,11 +7,11 @@
 //! `Q` is the longest slice. `N` is what the task has lost to offsets since its lag was last at least zero.
 //! `C` is the lag that has been carried into or out of its queue, as far as that can still be owed to anyone.
 
-use lagvisor_abi::{KernelPlan, VmPlan};
-use lagvisor_sched::{CpuId, Event, Mechanism, Nanos};
+use lagvisor_abi::KernelPlan;
+use lagvisor_sched::{CpuId, Event, Mechanism, Nanos, TaskSpec};
 
 use super::breach::{Breach, Breaches, Kind, Party};
-use super::slices;
+use super::longest_slice;
 use super::weights::Weights;
 
 /// A debt of less than this many nanoseconds is no debt.
@@ -57,6 +57,8 @@ struct Wait {
 #[derive(Clone, Default)]
 struct Task {
     weight: f64,
+    /// No other task is ever a member.
+    is_fair: bool,
     /// Its queue and its index there, while it is a member.
     place: Option<(usize, usize)>,
     runnable: bool,
@@ -101,13 +103,17 @@ pub(super) struct Fluid {
 }
 
 impl Fluid {
-    pub fn new(plan: &KernelPlan, vms: &[VmPlan], lateness: Nanos, warmup: Nanos) -> Self {
-        let longest_slice = slices(plan).max().unwrap_or(plan.config.slice).0 as f64;
-        let task = |weight| Task { weight, ..Task::default() };
+    pub fn new(plan: &KernelPlan, lateness: Nanos, warmup: Nanos) -> Self {
+        let longest_slice = longest_slice(plan);
+        let task = |spec: &TaskSpec| Task {
+            weight: spec.weight.to_f64(),
+            is_fair: spec.class.is_fair(),
+            ..Task::default()
+        };
         Self {
-            tasks: plan.tasks.iter().map(|plan| task(plan.spec.weight.to_f64())).collect(),
+            tasks: plan.tasks.iter().map(|plan| task(&plan.spec)).collect(),
             queues: vec![Queue::default(); plan.topology.cpu_count()],
-            weights: Weights::new(plan, vms),
+            weights: Weights::new(plan),
             longest_slice,
             longest_turn: longest_slice + lateness.0 as f64,
             keeps_idle_debt: plan.config.switches.on(Mechanism::IdleDebt),
@@ -145,7 +151,9 @@ impl Fluid {
                     self.tasks[task].wait = None;
                 }
                 // A weight matters only beside another.
-                if let Some(task) = donor.or(next).filter(|_| self.queues[queue].runnable > 1) {
+                if let Some(task) =
+                    donor.or(next).filter(|&task| self.tasks[task].is_fair && self.queues[queue].runnable > 1)
+                {
                     self.weights.judge(at, task, self.tasks[task].weight, breaches);
                 }
             }
@@ -306,7 +314,7 @@ impl Fluid {
     }
 
     fn join(&mut self, index: usize, queue: usize) {
-        if self.tasks[index].place.is_none() {
+        if self.tasks[index].place.is_none() && self.tasks[index].is_fair {
             let (carried, alone) = (self.tasks[index].lag, self.queues[queue].members.is_empty());
             let lag = if alone { 0.0 } else { carried };
             self.offset(queue, -lag);

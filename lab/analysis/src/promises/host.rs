@@ -1,4 +1,5 @@
-//! Hands what the host's tracker reports to the checks that look at the whole machine: promises 3, 4 and 6, and quotas.
+//! Hands what the host's tracker reports to the checks that look at the whole machine: promises 3, 4 and 6, ranks
+//! and quotas.
 //!
 //! Each check is told of a change before [`State`] changes, so it sees the machine as it was until then.
 
@@ -10,16 +11,16 @@ use super::chains::Chains;
 use super::fair::Fair;
 use super::fluid::Fluid;
 use super::quota::Quotas;
-use super::state::{CpuState, State};
+use super::ranks::Ranks;
+use super::state::{CpuState, State, TaskState};
 use super::thrashing::Thrashing;
-use super::waste::Waste;
 use crate::tracker::{Change, TurnEnd, WaitEnd, What};
 
 pub(super) struct Host {
     state: State,
     /// For each VM, the tasks that are its vCPUs.
     vcpus: Vec<Vec<usize>>,
-    waste: Waste,
+    ranks: Ranks,
     chains: Chains,
     fair: Fair,
     quotas: Quotas,
@@ -48,10 +49,10 @@ impl Host {
         }
         Self {
             vcpus,
-            waste: Waste::new(&state, kick),
+            ranks: Ranks::new(&plan.host, &state, kick),
             chains: Chains::new(&plan.host, kick),
-            fair: Fair::new(plan, kick),
-            quotas: Quotas::new(plan, kick),
+            fair: Fair::new(&plan.host, kick),
+            quotas: Quotas::new(&plan.host, kick),
             thrashing: Thrashing::new(&plan.host),
             state,
             now: Nanos::ZERO,
@@ -63,7 +64,10 @@ impl Host {
     #[inline]
     pub fn advance(&mut self, at: Nanos, fluid: &Fluid, breaches: &mut Breaches) {
         if at > self.now {
-            self.chains.advance(self.now, at, &self.state, &self.waste, breaches);
+            if let Some(waste) = self.ranks.fair() {
+                self.chains.advance(self.now, at, &self.state, waste, breaches);
+            }
+            self.ranks.advance(at, &self.state, breaches);
             self.fair.advance(at, &self.state, fluid, breaches);
             self.now = at;
         }
@@ -94,6 +98,7 @@ impl Host {
                 let task = task.index();
                 self.fair.arrive(at, task, cpu, cause == Some(Migration::Rotation), &self.state);
                 self.thrashing.migrate(at, task, from, cpu, &self.state);
+                self.ranks.migrate(at, task, cpu, &self.state, breaches);
                 self.state.tasks[task].cpu = cpu;
             }
             _ => {}
@@ -125,8 +130,8 @@ impl Host {
 
     #[inline]
     fn wake(&mut self, at: Nanos, cpu: usize, task: usize, breaches: &mut Breaches) {
-        self.waste.begin_wait(at, task, &self.state);
-        self.fair.wake(at, task);
+        self.ranks.wake(at, cpu, task, &self.state, breaches);
+        self.fair.wake(at, task, &self.state);
         self.quotas.wake(at, task, breaches);
         self.thrashing.wake();
         (self.state.tasks[task].runnable, self.state.tasks[task].cpu) = (true, cpu);
@@ -134,7 +139,7 @@ impl Host {
 
     #[inline]
     fn block(&mut self, at: Nanos, task: usize, breaches: &mut Breaches) {
-        self.waste.end_wait(at, task, &self.state, breaches);
+        self.ranks.block(at, task, &self.state, breaches);
         self.chains.task_changed(task);
         self.fair.block(at, task, &self.state);
         self.thrashing.block_or_yield();
@@ -145,7 +150,7 @@ impl Host {
     fn switch(&mut self, cpu: usize, next: CpuState, breaches: &mut Breaches) {
         let (state, at) = (&mut self.state, next.since);
         let last = state.cpus[cpu];
-        self.waste.switch(cpu, next, state, breaches);
+        self.ranks.switch(cpu, next, state, breaches);
         self.chains.switch(cpu, next);
         self.fair.charge(at, cpu, state);
         self.quotas.switch(at, last.payer, next.payer, state, breaches);
@@ -167,13 +172,24 @@ impl Host {
     /// The running `task` sets its own mask.
     pub fn set_cpus(&mut self, at: Nanos, task: usize, cpus: &CpuSet) {
         let mask = self.state.mask_index(cpus);
+        self.state.tasks[task].own_mask = mask;
+        self.set_mask(at, task, mask);
+    }
+
+    /// The running `task` takes the mask of the `holder` of a lock, or if that is itself, goes back to its own.
+    pub fn take_cpus_of(&mut self, at: Nanos, task: usize, holder: usize) {
+        let TaskState { mask, own_mask, .. } = self.state.tasks[holder];
+        self.set_mask(at, task, if holder == task { own_mask } else { mask });
+    }
+
+    fn set_mask(&mut self, at: Nanos, task: usize, mask: usize) {
         if self.state.tasks[task].mask != mask {
             self.fair.restart(at, task, &self.state);
             self.chains.task_changed(task);
             self.chains.cpu_changed(self.state.tasks[task].cpu);
             self.thrashing.set_cpus();
             self.state.tasks[task].mask = mask;
-            self.waste.add_masks(&self.state);
+            self.ranks.add_masks(&self.state);
         }
     }
 
@@ -181,7 +197,7 @@ impl Host {
         self.advance(end, fluid, breaches);
         let state = &self.state;
         self.chains.finish(end, breaches);
-        (0..state.tasks.len()).for_each(|task| self.waste.end_wait(end, task, state, breaches));
+        self.ranks.finish(end, state, breaches);
         self.quotas.finish(end, breaches);
         self.thrashing.finish(breaches);
         let turns = state.cpus.iter().filter(|cpu| cpu.payer.is_some());

@@ -8,18 +8,20 @@ mod breach;
 mod chains;
 mod fair;
 mod fluid;
+mod groups;
 mod host;
 mod max_min;
 mod quota;
+mod ranks;
 mod shares;
 mod state;
 mod thrashing;
 mod waste;
 mod weights;
 
-use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step};
+use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step, TaskPlan};
 use lagvisor_report::{Verdict, Violation};
-use lagvisor_sched::{Event, Mechanism, Nanos, Policy, TaskId};
+use lagvisor_sched::{Class, Config, Event, Mechanism, Nanos, Policy, TaskId};
 
 use self::breach::Breaches;
 pub use self::breach::Promise;
@@ -63,7 +65,7 @@ impl<'a> Checker<'a> {
         let kick = if plan.host.clock == Clock::Modelled { plan.host.costs.kick } else { Nanos::ZERO };
         let from = if plan.host.clock == Clock::Real { warmup } else { Nanos::ZERO };
         let follow = |kernel: &KernelPlan, lateness: Nanos| {
-            (Fluid::new(kernel, &plan.vms, lateness, warmup), Breaches::new(from))
+            (Fluid::new(kernel, lateness, warmup), Breaches::new(from))
         };
         let guests = plan.vms.iter().map(|vm| follow(&vm.guest.kernel, kick + GUEST_LATENESS));
         Self {
@@ -97,6 +99,10 @@ impl<'a> Checker<'a> {
                 fluid.observe(at, cpu, event, breaches);
             }
             Entry::Step { task, index } => self.step(source, at, task.index(), index as usize),
+            Entry::CpusOf { task, holder } if source == Source::Host => {
+                self.host.advance(at, fluid, breaches);
+                self.host.take_cpus_of(at, task.index(), holder.index());
+            }
             Entry::Late(late) => {
                 self.lateness[source.index()] = self.lateness[source.index()].max(late.min(at - self.from))
             }
@@ -155,7 +161,7 @@ impl<'a> Checker<'a> {
             let binding = |promise: Promise| index == 0 && host.clock == Clock::Modelled && is_made(promise);
             // When the machine stalls in the middle of a vCPU's turn, only its guest may notice.
             let lateness = self.lateness[index].max(self.lateness[0]);
-            violations.extend(breaches.into_violations(plan, &self.plan.vms, lateness, binding));
+            violations.extend(breaches.into_violations(plan, lateness, binding));
         }
         if self.lost[0] > 0 {
             let unchecked = Some(format!("{} trace records were lost", self.lost[0]));
@@ -179,11 +185,21 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// The slice of each task.
+/// The slice of each task. One of the class `fifo` has none.
 fn slices(kernel: &KernelPlan) -> impl Iterator<Item = Nanos> {
     let config = &kernel.config;
-    let own = |slice: Option<Nanos>| slice.filter(|_| config.switches.on(Mechanism::TaskSlices));
-    kernel.tasks.iter().map(move |task| own(task.spec.slice).unwrap_or(config.slice))
+    kernel.tasks.iter().map(move |TaskPlan { spec, .. }| match spec.class {
+        Class::Fifo(_) => Nanos::MAX,
+        Class::RoundRobin(_) => spec.slice.unwrap_or(Config::ROUND_ROBIN_SLICE),
+        Class::Idle => spec.slice.unwrap_or(config.slice),
+        _ => spec.slice.filter(|_| config.switches.on(Mechanism::TaskSlices)).unwrap_or(config.slice),
+    })
+}
+
+/// The longest slice of a fair task, in nanoseconds.
+fn longest_slice(kernel: &KernelPlan) -> f64 {
+    let fair = slices(kernel).zip(&kernel.tasks).filter(|(_, task)| task.spec.class.is_fair());
+    fair.map(|(slice, _)| slice).max().unwrap_or(kernel.config.slice).0 as f64
 }
 
 #[cfg(test)]

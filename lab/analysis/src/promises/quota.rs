@@ -1,23 +1,23 @@
-//! Quotas, in every period: a VM uses no more than its quota, is throttled only once that is spent, and is
-//! released when the next period begins. A breach counts against promise 4.
+//! Quotas, in every period: a group uses no more than its quota, a task is throttled only once a quota above it is
+//! spent, and it is released when the next period begins. A breach counts against promise 4.
 
-use lagvisor_abi::Plan;
+use lagvisor_abi::KernelPlan;
 use lagvisor_sched::{Config, Mechanism, Nanos};
 
 use super::breach::{Breach, Breaches, Kind, Party};
 use super::state::State;
 
-/// One VM's quota. Times of type `f64` are in nanoseconds.
+/// One group's quota. Times of type `f64` are in nanoseconds.
 struct Account {
-    vm: usize,
+    group: usize,
     quota: f64,
     period: Nanos,
-    /// The number of the VM's tasks on the host.
+    /// The number of tasks in it and below it.
     tasks: f64,
     /// What they may use beyond the quota, since it takes a kick to stop each.
     overrun: f64,
     period_end: Nanos,
-    /// What the VM has used in this period up to `as_of`, and on how many CPUs it has paid since.
+    /// What the group has used in this period up to `as_of`, and on how many CPUs it has paid since.
     used: f64,
     as_of: Nanos,
     running: u32,
@@ -46,12 +46,12 @@ impl Account {
 
     fn judge_period(&self, breaches: &mut Breaches) {
         let breach = Breach::new(Kind::OverQuota, self.as_of, self.used, self.quota + self.overrun);
-        breaches.test(Party::Vm(self.vm), Breach { per_lateness: self.tasks, ..breach });
+        breaches.test(Party::Group(self.group), Breach { per_lateness: self.tasks, ..breach });
     }
 }
 
 pub(super) struct Quotas {
-    /// By VM, or empty if none has a quota.
+    /// By group, or empty if none has a quota.
     accounts: Vec<Option<Account>>,
     /// For each throttled task, when it is to be released.
     release_at: Vec<Option<Nanos>>,
@@ -59,43 +59,53 @@ pub(super) struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(plan: &Plan, kick: Nanos) -> Self {
-        let has_quotas = plan.vms.iter().any(|vm| vm.group.quota.is_some());
-        if !has_quotas || !plan.host.config.switches.on(Mechanism::Quota) {
+    pub fn new(plan: &KernelPlan, kick: Nanos) -> Self {
+        let has_quotas = plan.groups.iter().any(|group| group.spec.quota.is_some());
+        if !has_quotas || !plan.config.switches.on(Mechanism::Quota) {
             return Self { accounts: Vec::new(), release_at: Vec::new(), kick };
         }
-        let mut sizes = vec![0.0; plan.vms.len()];
-        plan.host.tasks.iter().filter_map(|task| task.spec.group).for_each(|vm| sizes[vm.index()] += 1.0);
-        let account = |(vm, tasks): (usize, f64)| {
-            let group = plan.vms[vm].group;
+        let mut sizes = vec![0.0; plan.groups.len()];
+        plan.tasks
+            .iter()
+            .flat_map(|task| plan.ancestry(task.spec.group))
+            .for_each(|it| sizes[it.index()] += 1.0);
+        let account = |(group, tasks): (usize, f64)| {
+            let spec = plan.groups[group].spec;
             Some(Account {
-                vm,
-                quota: group.quota?.0 as f64,
-                period: group.period,
+                group,
+                quota: spec.quota?.0 as f64,
+                period: spec.period,
                 tasks,
                 overrun: tasks * kick.0 as f64,
-                period_end: group.period,
+                period_end: spec.period,
                 used: 0.0,
                 as_of: Nanos::ZERO,
                 running: 0,
             })
         };
         let accounts = sizes.into_iter().enumerate().map(account).collect();
-        Self { accounts, release_at: vec![None; plan.host.tasks.len()], kick }
+        Self { accounts, release_at: vec![None; plan.tasks.len()], kick }
     }
 
-    /// The account that `task` draws on, brought up to `at`.
+    /// Calls `f` with each account that `task` draws on, brought up to `at`. A real-time task draws on none.
     #[inline]
-    fn account(
+    fn each_account(
         &mut self,
         at: Nanos,
-        task: usize,
+        task: Option<usize>,
         state: &State,
         breaches: &mut Breaches,
-    ) -> Option<&mut Account> {
-        let account = self.accounts.get_mut(state.tasks[task].vm?)?.as_mut()?;
-        account.advance(at, breaches);
-        Some(account)
+        mut f: impl FnMut(&mut Account),
+    ) {
+        let Some(task) = task.filter(|_| !self.accounts.is_empty()).map(|task| &state.tasks[task]) else {
+            return;
+        };
+        for group in state.ancestry(task.group.filter(|_| !task.class.is_real_time())) {
+            if let Some(account) = &mut self.accounts[group] {
+                account.advance(at, breaches);
+                f(account);
+            }
+        }
     }
 
     /// The payer of a CPU changes from `last` to `next`.
@@ -108,35 +118,38 @@ impl Quotas {
         state: &State,
         breaches: &mut Breaches,
     ) {
-        if let Some(account) = last.and_then(|task| self.account(at, task, state, breaches)) {
-            account.running -= 1;
-        }
-        if let Some(account) = next.and_then(|task| self.account(at, task, state, breaches)) {
-            account.running += 1;
-        }
+        self.each_account(at, last, state, breaches, |account| account.running -= 1);
+        self.each_account(at, next, state, breaches, |account| account.running += 1);
     }
 
     pub fn stolen(&mut self, at: Nanos, cpu: usize, time: Nanos, state: &State, breaches: &mut Breaches) {
-        if let Some(account) = state.cpus[cpu].payer.and_then(|task| self.account(at, task, state, breaches))
-        {
-            account.used = (account.used - time.0 as f64).max(0.0);
-        }
+        let refund = |account: &mut Account| account.used = (account.used - time.0 as f64).max(0.0);
+        self.each_account(at, state.cpus[cpu].payer, state, breaches, refund);
     }
 
     pub fn throttle(&mut self, at: Nanos, task: usize, state: &State, breaches: &mut Breaches) {
-        let Some(account) = self.account(at, task, state, breaches) else { return };
-        // On the real clock, another CPU's event from the next period may have come first.
-        if at < account.period_end - account.period {
-            return;
-        }
-        // The last period's overrun is repaid from this one. Each task may also hold time that is too short to
-        // share out, and may have been granted a kick that it has not used.
-        let unusable = account.tasks * (Config::SHORTEST * 2).0 as f64 + 2.0 * account.overrun;
-        let breach = Breach::new(Kind::EarlyThrottle, at, (account.quota - account.used).max(0.0), unusable);
-        breaches.test(Party::Vm(account.vm), Breach { per_lateness: 2.0 * account.tasks, ..breach });
-        // Repaying an overrun can take all of a quota that is as small as that.
-        if account.quota > unusable {
-            self.release_at[task] = Some(account.period_end);
+        // The account that is nearest to being spent, and the latest refill of those that are.
+        let (mut nearest, mut release_at) = (None::<(usize, Breach)>, None);
+        self.each_account(at, Some(task), state, breaches, |account| {
+            // The last period's overrun is repaid from this one. Each task may also hold time that is too short to
+            // share out, and may have been granted a kick that it has not used.
+            let unusable = account.tasks * (Config::SHORTEST * 2).0 as f64 + 2.0 * account.overrun;
+            // On the real clock, another CPU's event from the next period may have come first.
+            let is_known = at >= account.period_end - account.period;
+            let left = if is_known { (account.quota - account.used).max(0.0) } else { 0.0 };
+            if nearest.is_none_or(|(_, other)| left - unusable < other.value - other.bound) {
+                let breach = Breach::new(Kind::EarlyThrottle, at, left, unusable);
+                nearest = Some((account.group, Breach { per_lateness: 2.0 * account.tasks, ..breach }));
+            }
+            // Repaying an overrun can take all of a quota that is as small as that.
+            if left <= unusable {
+                let end = if is_known && account.quota > unusable { account.period_end } else { Nanos::MAX };
+                release_at = release_at.max(Some(end));
+            }
+        });
+        if let Some((group, breach)) = nearest {
+            breaches.test(Party::Group(group), breach);
+            self.release_at[task] = release_at;
         }
     }
 

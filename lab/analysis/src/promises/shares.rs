@@ -4,12 +4,13 @@
 //! more than one division of the CPUs is fair, so a part of the difference is excused. An excuse moves an error
 //! towards zero, and is not saved up. docs/scheduler.md gives the reason for each. Times are in nanoseconds.
 
-use lagvisor_abi::Plan;
+use lagvisor_abi::KernelPlan;
 use lagvisor_sched::Nanos;
 
 use super::breach::{Breach, Breaches, Kind, Party};
+use super::groups::{Groups, Member};
+use super::longest_slice;
 use super::max_min::{self, Claim};
-use super::slices;
 use super::state::{Mask, TaskState};
 
 /// The part of the bound that does not depend on the slices.
@@ -33,7 +34,7 @@ pub(super) struct Usage {
 pub(super) struct BusyTask {
     pub task: usize,
     pub mask: usize,
-    pub vm: Option<usize>,
+    group: Option<usize>,
     weight: f64,
     pub usage: Usage,
     /// How far it is behind its share: with nothing excused, and after the excuses.
@@ -44,8 +45,17 @@ pub(super) struct BusyTask {
 }
 
 impl BusyTask {
-    pub fn new(task: usize, &TaskState { mask, vm, weight, .. }: &TaskState) -> Self {
-        Self { task, mask, vm, weight, usage: Usage::default(), raw_error: 0.0, error: 0.0, peer_error: 0.0 }
+    pub fn new(task: usize, &TaskState { mask, group, weight, .. }: &TaskState) -> Self {
+        Self {
+            task,
+            mask,
+            group,
+            weight,
+            usage: Usage::default(),
+            raw_error: 0.0,
+            error: 0.0,
+            peer_error: 0.0,
+        }
     }
 }
 
@@ -55,9 +65,10 @@ pub(super) struct Window<'a> {
     pub length: f64,
     /// The part of each CPU that they left.
     pub capacities: Vec<f64>,
-    /// For each VM: the mean weight of its tasks that were on a queue, and the CPU time of those that are not busy.
-    pub vm_queued_weight: Vec<f64>,
-    pub vm_sleeper_time: &'a [f64],
+    /// For each group: the mean weight of its members that were on a queue, and the CPU time of the tasks in it and
+    /// below it that are not busy.
+    pub queued_weight: Vec<f64>,
+    pub sleeper_time: &'a [f64],
 }
 
 impl Window<'_> {
@@ -67,18 +78,19 @@ impl Window<'_> {
     }
 }
 
-/// The sums over a VM's busy tasks, in one window.
+/// The sums over the busy tasks in a group and below it, in one window.
 #[derive(Clone, Copy, Default)]
-struct VmSums {
+struct GroupSums {
     tasks: f64,
-    weight: f64,
     shortfall: f64,
     excused: f64,
 }
 
 pub(super) struct Shares {
-    vm_shares: Vec<f64>,
-    vm_errors: Vec<f64>,
+    pub groups: Groups,
+    /// For each group: the mean weight of its busy members in this window, and its error.
+    busy_weight: Vec<f64>,
+    group_errors: Vec<f64>,
     longest_slice: f64,
     /// What a move can cost a task that is due a whole CPU: a kick, and a minimum turn on each side.
     move_cost: f64,
@@ -90,12 +102,13 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    pub fn new(plan: &Plan, kick: Nanos) -> Self {
+    pub fn new(plan: &KernelPlan, kick: Nanos) -> Self {
         Self {
-            vm_shares: plan.vms.iter().map(|vm| vm.group.shares.to_f64()).collect(),
-            vm_errors: vec![0.0; plan.vms.len()],
-            longest_slice: slices(&plan.host).max().unwrap_or_default().0 as f64,
-            move_cost: (kick + plan.host.config.min_turn * 2).0 as f64,
+            groups: Groups::new(plan),
+            busy_weight: Vec::new(),
+            group_errors: vec![0.0; plan.groups.len()],
+            longest_slice: longest_slice(plan),
+            move_cost: (kick + plan.config.min_turn * 2).0 as f64,
             claims: Vec::new(),
             capacities: Vec::new(),
             rates: Vec::new(),
@@ -116,16 +129,15 @@ impl Shares {
         masks: &[Mask],
         breaches: &mut Breaches,
     ) {
-        let mut vms = vec![VmSums::default(); self.vm_shares.len()];
-        for task in busy.iter() {
-            if let Some(vm) = task.vm {
-                vms[vm].tasks += 1.0;
-                vms[vm].weight += task.weight * window.time_of(task) / window.length;
-            }
-        }
-        self.solve(window, busy, &vms, masks);
-        let (least_dues, peer_dues) =
-            (self.least_dues(window, busy, &vms, masks), self.peer_dues(window, busy, &vms));
+        let member = |task: &BusyTask| Member {
+            group: task.group,
+            weight: task.weight,
+            part: window.time_of(task) / window.length,
+        };
+        self.busy_weight = self.groups.weights(busy.iter().map(member));
+        self.solve(window, busy, masks);
+        let (least_dues, peer_dues) = (self.least_dues(window, busy, masks), self.peer_dues(window, busy));
+        let mut sums = vec![GroupSums::default(); self.groups.len()];
 
         // What some are excused for not getting, others may get. And a task that stops being busy takes its
         // error along, so the others can no longer make up for their side of it.
@@ -151,20 +163,22 @@ impl Shares {
             if least_dues[index].max(peer_dues[index]) > carried_off {
                 self.judged += task.usage.service;
             }
-            if let Some(vm) = task.vm {
-                vms[vm].shortfall += shortfall;
-                vms[vm].excused += excused;
+            for (group, _) in self.groups.parts(task.group, task.weight, &self.busy_weight) {
+                sums[group].tasks += 1.0;
+                sums[group].shortfall += shortfall;
+                sums[group].excused += excused;
             }
         }
 
-        for (vm, VmSums { tasks, shortfall, excused, .. }) in vms.into_iter().enumerate() {
-            let error = if tasks > 1.0 { self.vm_errors[vm] + shortfall } else { 0.0 };
-            self.vm_errors[vm] = excuse(error, excused + carried_off, all_excused - excused + carried_off);
-            self.test(Kind::Share, Party::Vm(vm), window, self.vm_errors[vm], tasks, breaches);
+        for (group, GroupSums { tasks, shortfall, excused }) in sums.into_iter().enumerate() {
+            let error = if tasks > 1.0 { self.group_errors[group] + shortfall } else { 0.0 };
+            self.group_errors[group] =
+                excuse(error, excused + carried_off, all_excused - excused + carried_off);
+            self.test(Kind::Share, Party::Group(group), window, self.group_errors[group], tasks, breaches);
         }
     }
 
-    /// Each of a VM's `tasks` may lag on its own queue.
+    /// Each of a group's `tasks` may lag on its own queue.
     fn test(
         &self,
         kind: Kind,
@@ -178,14 +192,11 @@ impl Shares {
         breaches.test(party, Breach { per_lateness: 2.0, ..Breach::new(kind, window.end, error, bound) });
     }
 
-    /// Finds the max-min rates, with each VM's shares divided among its busy tasks.
-    fn solve(&mut self, window: &Window<'_>, busy: &[BusyTask], vms: &[VmSums], masks: &[Mask]) {
+    /// Finds the max-min rates, with each group's shares divided among its busy members.
+    fn solve(&mut self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) {
         let claim = |task: &BusyTask| {
             let limit = window.time_of(task) / window.length;
-            let weight = match task.vm {
-                Some(vm) => self.vm_shares[vm] * task.weight / vms[vm].weight.max(task.weight),
-                None => task.weight,
-            };
+            let weight = self.groups.flat_weight(task.group, task.weight, &self.busy_weight);
             Claim { weight: weight * limit, limit, mask: task.mask }
         };
         let claims = Vec::from_iter(busy.iter().map(claim));
@@ -197,21 +208,21 @@ impl Shares {
     }
 
     /// The least that each task should have got of its max-min share.
-    fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], vms: &[VmSums], masks: &[Mask]) -> Vec<f64> {
+    fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
         let (mut dues, mut rates) = (Vec::with_capacity(busy.len()), self.rates.iter());
         for peers in busy.chunk_by(|a, b| a.mask == b.mask) {
             let cpus = &masks[peers[0].mask].cpus;
             let mean_capacity =
                 cpus.iter().map(|&cpu| window.capacities[cpu]).sum::<f64>() / cpus.len() as f64;
-            // However little weight the sleepers of its VM leave it, a task is due what no other busy one can use.
-            let has_vm_tasks = peers.iter().any(|task| task.vm.is_some());
+            // However little weight the sleepers of its group leave it, a task is due what no other busy one can use.
+            let has_groups = peers.iter().any(|task| task.group.is_some());
             let spare =
-                if has_vm_tasks { self.spare_capacity(&masks[peers[0].mask], window, masks) } else { 0.0 };
+                if has_groups { self.spare_capacity(&masks[peers[0].mask], window, masks) } else { 0.0 };
             for (task, rate) in peers.iter().zip(&mut rates) {
                 let available = mean_capacity.min(task.usage.offered / window.time_of(task));
                 let due = self.after_moves(rate * window.length * available, window, task);
                 let uncontested = (spare * window.length + window.time_of(task)) / window.time_of(task);
-                dues.push(after_siblings(due, window, task, vms).max(due * uncontested.clamp(0.0, 1.0)));
+                dues.push(self.after_siblings(due, window, task).max(due * uncontested.clamp(0.0, 1.0)));
             }
         }
         dues
@@ -230,7 +241,7 @@ impl Shares {
 
     /// The least that each task should have got beside the tasks with its mask. However the CPUs are divided,
     /// it is due as much for its weight as those that are at least as heavy.
-    fn peer_dues(&self, window: &Window<'_>, busy: &[BusyTask], vms: &[VmSums]) -> Vec<f64> {
+    fn peer_dues(&self, window: &Window<'_>, busy: &[BusyTask]) -> Vec<f64> {
         let claims = &self.claims;
         let mut order =
             Vec::from_iter((0..busy.len()).filter(|&index| busy[index].usage.left_after.is_none()));
@@ -245,7 +256,7 @@ impl Shares {
                 weight += equals.iter().map(|&index| claims[index].weight).sum::<f64>();
                 for &index in equals {
                     let due = self.after_moves(service * claims[index].weight / weight, window, &busy[index]);
-                    dues[index] = after_siblings(due, window, &busy[index], vms);
+                    dues[index] = self.after_siblings(due, window, &busy[index]);
                 }
             }
         }
@@ -258,15 +269,18 @@ impl Shares {
         let time = window.time_of(task);
         (due * (1.0 - task.usage.moves * self.move_cost / time)).min(time - task.usage.borrowed).max(0.0)
     }
-}
 
-/// What is left of `due` after the sleepers in the task's VM. They take a part of the VM's weight while they are on
-/// a queue, and their CPU time is a part of its share.
-fn after_siblings(due: f64, window: &Window<'_>, task: &BusyTask, vms: &[VmSums]) -> f64 {
-    let Some(vm) = task.vm else { return due };
-    let by_weight = due * (vms[vm].weight / window.vm_queued_weight[vm]).min(1.0);
-    let by_time = due - window.vm_sleeper_time[vm] * (task.weight / vms[vm].weight).min(1.0);
-    by_weight.min(by_time).max(0.0)
+    /// What is left of `due` after the sleepers in the task's groups. At each level, they take a part of the group's
+    /// weight while they are on a queue, and their CPU time is a part of its share.
+    fn after_siblings(&self, due: f64, window: &Window<'_>, task: &BusyTask) -> f64 {
+        let (mut by_weight, mut by_time, mut counted) = (due, due, 0.0);
+        for (group, part) in self.groups.parts(task.group, task.weight, &self.busy_weight) {
+            by_weight *= (self.busy_weight[group] / window.queued_weight[group]).min(1.0);
+            by_time -= (window.sleeper_time[group] - counted) * part;
+            counted = window.sleeper_time[group];
+        }
+        by_weight.min(by_time).max(0.0)
+    }
 }
 
 /// Moves `error` towards zero, by up to `behind` if it is positive and by up to `ahead` if it is negative.

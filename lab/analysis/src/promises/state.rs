@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use lagvisor_abi::{KernelPlan, Role, TaskPlan};
-use lagvisor_sched::{CpuSet, Nanos};
+use lagvisor_sched::{Class, CpuSet, Nanos};
 
 pub(super) struct TaskState {
     pub runnable: bool,
@@ -13,7 +13,10 @@ pub(super) struct TaskState {
     pub weight: f64,
     /// An index into [`State::masks`].
     pub mask: usize,
-    pub vm: Option<usize>,
+    /// The mask that it has when it has not taken a lock holder's.
+    pub own_mask: usize,
+    pub class: Class,
+    pub group: Option<usize>,
     /// Whether it is a vCPU on which its guest runs nothing. On a CPU, it only polls for work.
     pub is_halted: bool,
 }
@@ -41,6 +44,8 @@ pub(super) struct State {
     pub masks: Vec<Mask>,
     /// For each CPU, the masks that contain it.
     pub masks_with: Vec<Vec<usize>>,
+    /// The parent of each group, which comes before it.
+    pub parents: Vec<Option<usize>>,
     mask_indices: BTreeMap<CpuSet, usize>,
 }
 
@@ -52,14 +57,24 @@ impl State {
             cpus: vec![CpuState::default(); cpus],
             masks: Vec::new(),
             masks_with: vec![Vec::new(); cpus],
+            parents: plan.groups.iter().map(|group| group.spec.parent.map(|it| it.index())).collect(),
             mask_indices: BTreeMap::new(),
         };
         let all = CpuSet::first(cpus);
         for TaskPlan { spec, role, .. } in &plan.tasks {
             let is_halted = matches!(role, Role::Vcpu { .. });
             let mask = state.mask_index(spec.cpus.as_ref().unwrap_or(&all));
-            let (weight, vm) = (spec.weight.to_f64(), spec.group.map(|vm| vm.index()));
-            state.tasks.push(TaskState { runnable: false, cpu: 0, weight, mask, vm, is_halted });
+            let (weight, class, group) = (spec.weight.to_f64(), spec.class, spec.group.map(|it| it.index()));
+            state.tasks.push(TaskState {
+                runnable: false,
+                cpu: 0,
+                weight,
+                mask,
+                own_mask: mask,
+                class,
+                group,
+                is_halted,
+            });
         }
         state
     }
@@ -74,6 +89,11 @@ impl State {
         self.masks.push(Mask { set: set.clone(), cpus });
         self.mask_indices.insert(set.clone(), index);
         index
+    }
+
+    /// The group `first`, its parent, and so on.
+    pub fn ancestry(&self, first: Option<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(first, |&group| self.parents[group])
     }
 
     pub fn mask_of(&self, task: usize) -> &Mask {

@@ -129,19 +129,14 @@ fn a_stall_that_a_guest_has_measured_widens_its_bounds_by_no_more_than_that() {
 
 #[test]
 fn a_weight_may_be_lowered_only_so_far_and_never_raised() {
-    let reweighted = |cpus, weight| {
-        let scenario = format!(
-            "host.topology = {cpus}\nthread = [{{ name = 't', weight = 4096, steps = ['run forever'] }}]"
-        );
-        let mut script = Script::new(&scenario);
+    let reweighted = |weight| {
+        let mut script = Script::new("thread = [{ name = 't', weight = 4096, steps = ['run forever'] }]");
         script.wake(0, 0).event(0, Event::Reweight { task: TaskId(0), weight: Weight::new(weight) });
         script
     };
-    reweighted(2, 4).assert_keeps(Promise::BoundedLag);
-    reweighted(2, 2)
-        .assert_breaks(Promise::BoundedLag, "had its weight divided by 2047.00; the bound is 1024");
-    reweighted(2, 8192).assert_breaks(Promise::BoundedLag, "had its weight multiplied by 2.00");
-    reweighted(1, 2048).assert_breaks(Promise::BoundedLag, "had its weight divided by 2.00; the bound is 1");
+    reweighted(4).assert_keeps(Promise::BoundedLag);
+    reweighted(2).assert_breaks(Promise::BoundedLag, "had its weight divided by 2047.00; the bound is 1024");
+    reweighted(8192).assert_breaks(Promise::BoundedLag, "had its weight multiplied by 2.00");
 }
 
 #[test]
@@ -330,4 +325,54 @@ fn a_task_that_keeps_moving_must_gain_by_it() {
     };
     moves(2).assert_keeps(Promise::NoThrashing);
     moves(20).assert_breaks(Promise::NoThrashing, "t2 had the last of 99 needless migrations");
+}
+
+/// Two CPUs, and a thread of each of these classes.
+fn with_classes(classes: &[&str]) -> Script {
+    let thread = |(index, class)| {
+        format!("[[thread]]\nname = 't{index}'\nclass = '{class}'\nsteps = ['run forever']\n")
+    };
+    Script::new(&format!("host.topology = 2\n{}", classes.iter().enumerate().map(thread).collect::<String>()))
+}
+
+#[test]
+fn no_task_waits_beside_a_cpu_that_runs_a_lower_rank() {
+    let waits = |classes: [&str; 3], micros| {
+        let mut script = with_classes(&classes);
+        script.wake(0, 0).run(0, 0).wake(1, 1).run(1, 1).wake(0, 2).pass(micros).migrate(2, 0, 1).run(1, 2);
+        script
+    };
+    waits(["fifo", "normal", "fifo"], 6).assert_keeps(Promise::BoundedWait);
+    waits(["fifo", "fifo", "fifo"], 500).assert_keeps(Promise::BoundedWait);
+    waits(["fifo", "normal", "fifo"], 7)
+        .assert_breaks(Promise::BoundedWait, "while CPU 1 had less urgent work");
+    waits(["normal", "idle", "normal"], 7).assert_breaks(Promise::NoWaste, "or ran the idle class");
+}
+
+#[test]
+fn real_time_tasks_keep_to_their_time_only_beside_a_waiter() {
+    let waits_from = |start, end: u64| {
+        let mut script = with_classes(&["fifo", "normal"]);
+        script.wake(0, 0).run(0, 0).pass(start).wake(0, 1).pass(end - start).run(0, 1);
+        script
+    };
+    waits_from(0, 950_000).assert_keeps(Promise::BoundedWait);
+    waits_from(990_000, 990_002).assert_keeps(Promise::BoundedWait);
+    waits_from(0, 951_000).assert_breaks(Promise::BoundedWait, "had 951 ms of CPU 0 in one period");
+    waits_from(0, 5_000_000).assert_breaks(Promise::BoundedWait, "had 1.000 s of CPU 0 in one period");
+}
+
+#[test]
+fn a_quota_counts_what_the_groups_below_it_use() {
+    let runs_for = |micros| {
+        let mut script = Script::new(
+            "group = [{ name = 'outer', quota = '10ms' }, { name = 'inner', parent = 'outer', quota = '50ms' }]
+             thread = [{ name = 't', group = 'inner', steps = ['run forever'] }]",
+        );
+        script.wake(0, 0).run(0, 0).pass(micros).block(0, 0, Block::Throttle);
+        script
+    };
+    runs_for(10_000).assert_keeps(Promise::MachineWideFairness);
+    runs_for(11_000).assert_breaks(Promise::MachineWideFairness, "outer used 11.0 ms");
+    runs_for(9000).assert_breaks(Promise::MachineWideFairness, "outer was throttled with 1.00 ms");
 }

@@ -3,10 +3,13 @@
 //! Each cause adds to a budget, and each switch or needless migration takes one from it. A budget that is not
 //! used is not saved up, beyond a few for each task. docs/scheduler.md derives the amounts.
 
+use std::collections::BTreeSet;
+
 use lagvisor_abi::{Clock, KernelPlan};
-use lagvisor_sched::{Config, CpuId, Nanos};
+use lagvisor_sched::{Config, CpuId, Nanos, Rank};
 
 use super::breach::{Breach, Breaches, Kind, Party};
+use super::ranks::ranks;
 use super::slices;
 use super::state::{CpuState, State};
 
@@ -81,6 +84,9 @@ impl Budget {
 pub(super) struct Thrashing {
     switches: Budget,
     migrations: Budget,
+    /// How many switches can follow from one: a displaced task displaces one of each lower rank in turn, and an idle
+    /// CPU draws a task from each lower speed.
+    cascade: f64,
     /// For each task, how many turns a nanosecond of its CPU time can end: by its slice, and by preemption.
     turns_per_nano: Vec<f64>,
     /// When each task came to a busy CPU by the scheduler's choice, if it has not run since.
@@ -94,8 +100,21 @@ impl Thrashing {
         let per_nano = |time: Nanos| 1.0 / time.max(Config::SHORTEST).0 as f64;
         let (config, tasks, cpus) = (&plan.config, plan.tasks.len() as f64, plan.topology.cpu_count() as f64);
         let (intervals, outstanding) = (per_nano(config.balance_interval), OUTSTANDING_PER_TASK * tasks);
+        let topology = if plan.clock == Clock::Modelled {
+            plan.topology.clone()
+        } else {
+            plan.topology.at_usual_speeds()
+        };
+        let speeds = BTreeSet::from_iter(
+            topology.cpus().flat_map(|cpu| [false, true].map(|it| topology.speed(cpu, it))),
+        );
+        let (ranks, lower_speeds) = (ranks(plan), speeds.len() - 1);
+        let cascade = (ranks.len().saturating_sub(1) + lower_speeds) as f64;
+        let reserves = if ranks.last() > Some(&Rank::FAIR) { 2.0 * per_nano(config.rt_period) } else { 0.0 };
+        let per_cpu = (SWITCHES_PER_CPU + cascade) * (intervals + reserves);
         Self {
-            switches: Budget::new(Kind::Switches, SWITCHES_PER_CPU * cpus * intervals, outstanding),
+            cascade,
+            switches: Budget::new(Kind::Switches, per_cpu * cpus, outstanding),
             migrations: Budget::new(Kind::Migrations, MIGRATIONS_PER_TASK * tasks * intervals, outstanding),
             turns_per_nano: slices(plan).map(|slice| per_nano(slice) + per_nano(config.min_turn)).collect(),
             moved_at: vec![None; plan.tasks.len()],
@@ -106,16 +125,16 @@ impl Thrashing {
 
     #[inline]
     pub fn wake(&mut self) {
-        self.switches.add(SWITCHES_PER_WAKE);
+        self.switches.add(SWITCHES_PER_WAKE + self.cascade);
     }
 
     #[inline]
     pub fn block_or_yield(&mut self) {
-        self.switches.add(1.0);
+        self.switches.add(1.0 + self.cascade);
     }
 
     pub fn set_cpus(&mut self) {
-        self.switches.add(SWITCHES_PER_MOVE);
+        self.switches.add(SWITCHES_PER_MOVE + self.cascade);
     }
 
     #[inline]

@@ -1,11 +1,11 @@
 //! Promise 3: no CPU idles for longer than two kicks while a task that may use it waits.
 //!
-//! An overlap of an idle period and a wait ends when either does, and is measured then.
+//! [`Ranks`](super::ranks::Ranks) says who waits and which CPUs count as idle. An overlap of an idle period and a wait ends when either does, and is measured then.
 
 use lagvisor_sched::{CpuId, Nanos};
 
 use super::breach::{Breach, Breaches, Kind, Party};
-use super::state::{CpuState, State};
+use super::state::State;
 
 /// Numbered items in several lists, each oldest first. A list is a doubly linked ring with a head.
 struct Lists {
@@ -53,6 +53,7 @@ impl Lists {
 }
 
 pub(super) struct Waste {
+    kind: Kind,
     bound: Nanos,
     /// One list, of the idle CPUs.
     idle: Lists,
@@ -61,11 +62,11 @@ pub(super) struct Waste {
 }
 
 impl Waste {
-    pub fn new(state: &State, kick: Nanos) -> Self {
+    pub fn new(state: &State, kind: Kind, bound: Nanos) -> Self {
         let (mut idle, waiting) = (Lists::new(state.cpus.len()), Lists::new(state.tasks.len()));
         idle.grow(1);
         (0..state.cpus.len()).for_each(|cpu| idle.push(0, cpu, Nanos::ZERO));
-        let mut waste = Self { bound: kick * 2, idle, waiting };
+        let mut waste = Self { kind, bound, idle, waiting };
         waste.add_masks(state);
         waste
     }
@@ -85,22 +86,9 @@ impl Waste {
         self.waiting.iter(mask).next().map(|(task, _)| task)
     }
 
-    /// The donor of a hand-off does not wait: its turn is being used as it asked.
     #[inline]
-    pub fn switch(&mut self, cpu: usize, next: CpuState, state: &State, breaches: &mut Breaches) {
-        let (last, at) = (state.cpus[cpu], next.since);
-        for task in [last.runner, last.payer].into_iter().flatten() {
-            if state.tasks[task].runnable {
-                self.begin_wait(at, task, state);
-            }
-        }
-        match next.runner {
-            Some(_) => self.end_idle(at, cpu, state, breaches),
-            None => self.idle.push(0, cpu, at),
-        }
-        for task in [next.runner, next.payer].into_iter().flatten() {
-            self.end_wait(at, task, state, breaches);
-        }
+    pub fn begin_idle(&mut self, at: Nanos, cpu: usize) {
+        self.idle.push(0, cpu, at);
     }
 
     #[inline]
@@ -121,7 +109,7 @@ impl Waste {
     }
 
     #[inline]
-    fn end_idle(&mut self, at: Nanos, cpu: usize, state: &State, breaches: &mut Breaches) {
+    pub fn end_idle(&mut self, at: Nanos, cpu: usize, state: &State, breaches: &mut Breaches) {
         let Some(idle) = self.idle.remove(cpu).filter(|&since| at - since > self.bound) else { return };
         for &mask in &state.masks_with[cpu] {
             if let Some((task, waiting)) = self.waiting.iter(mask).next() {
@@ -131,7 +119,7 @@ impl Waste {
     }
 
     fn test(&self, at: Nanos, task: usize, cpu: usize, since: Nanos, breaches: &mut Breaches) {
-        let breach = Breach::new(Kind::IdleCpu, at, (at - since).0 as f64, self.bound.0 as f64);
+        let breach = Breach::new(self.kind, at, (at - since).0 as f64, self.bound.0 as f64);
         breaches.test(Party::Task(task), Breach { cpu: CpuId::from_index(cpu), per_lateness: 3.0, ..breach });
     }
 }

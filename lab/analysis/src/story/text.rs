@@ -99,7 +99,7 @@ impl Story {
             sentences.push(format!("The scheduler's verdict: {}.", verdict(preemption)));
         }
         if notes.throttled > Nanos::ZERO {
-            sentences.push(format!("Its VM was out of quota for {}.", time(notes.throttled)));
+            sentences.push(format!("Its VM or group was out of quota for {}.", time(notes.throttled)));
         }
         if notes.lost > 0 {
             let picks = plural(notes.lost as usize, "pick");

@@ -1,12 +1,13 @@
 //! The words for each kind of decision, which all outputs share. The scheduler's enums display its reasons.
 
 use lagvisor_base::units::time;
-use lagvisor_sched::{Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
+use lagvisor_sched::{Class, Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
 
 /// A task's numbers at one decision.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     pub task: TaskId,
+    pub class: Class,
     pub vruntime: VirtualTime,
     pub deadline: VirtualTime,
     pub lag: Lag,
@@ -16,12 +17,15 @@ pub struct Candidate {
 impl Candidate {
     /// The numbers in `event`, if it is an [`Event::Candidate`].
     pub fn of(event: Event) -> Option<Self> {
-        let Event::Candidate { task, vruntime, deadline, lag, eligible } = event else { return None };
-        Some(Self { task, vruntime, deadline, lag, eligible })
+        let Event::Candidate { task, class, vruntime, deadline, lag, eligible } = event else { return None };
+        Some(Self { task, class, vruntime, deadline, lag, eligible })
     }
 
     /// `lag -2.00 ms (not eligible) and deadline 31.000 ms`.
     pub fn summary(&self) -> String {
+        if !self.class.is_fair() {
+            return format!("the class {}", self.class);
+        }
         let eligible = if self.eligible { "eligible" } else { "not eligible" };
         format!("lag {} ({eligible}) and deadline {} ms", lag(self.lag), virtual_ms(self.deadline))
     }
@@ -36,11 +40,22 @@ pub fn winner(policy: &str, candidates: usize) -> &'static str {
     }
 }
 
+/// Why a pick among several tasks went to one of this `class`, unless that is for the policy to say.
+pub fn winner_by_class(class: Class) -> Option<String> {
+    match class {
+        _ if class.is_fair() => None,
+        Class::Idle => Some("it is first in line of the idle class, and no other class may run now".into()),
+        _ => Some(format!("it is first in line at the highest real-time priority here ({class})")),
+    }
+}
+
 /// Whether a task that joined a busy queue preempts, as a clause about that task.
 pub fn verdict(preemption: Preemption) -> String {
     match preemption {
         Preemption::Now => "it preempts at once".into(),
         Preemption::After(delay) => format!("it preempts later, by a timer set for {} from now", time(delay)),
+        Preemption::Outranks => "it preempts at once, since its class or priority goes first".into(),
+        Preemption::NotByClass => "it does not preempt, since its class or priority does not go first".into(),
         Preemption::Ineligible => {
             "it would win but is not yet eligible, and nothing looks again until the runner's turn ends"
                 .into()

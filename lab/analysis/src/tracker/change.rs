@@ -26,7 +26,7 @@ pub enum What {
         by: Option<TaskId>,
         reason: Option<Reason>,
     },
-    /// The task waits because its VM has used its quota. As in Linux, that is a part of its wait.
+    /// The task waits because its group has used its quota. As in Linux, that is a part of its wait.
     Throttled {
         task: TaskId,
     },

@@ -6,6 +6,7 @@
 use toml::{Table, Value, toml};
 
 use super::dice::{Dice, micros};
+use super::production;
 use super::threads::{Pace, Threads};
 
 /// About how many steps and turns an ordinary scenario has.
@@ -53,6 +54,11 @@ pub(super) fn scenario(seed: u64) -> Table {
         let keys = ["switch", "kick", "exit", "cold_core", "cold_cache"];
         let costs = keys.map(|key| (key.to_owned(), Value::from(micros(dice.number(0..=5)))));
         scenario.insert("costs".into(), Table::from_iter(costs).into());
+    }
+    if dice.one_in(2) {
+        // Each period has a few events on every CPU.
+        let shortest_period = (millis / 2).clamp(1000, 100_000);
+        production::add_to(&mut scenario, &mut dice, cpus, shortest_period);
     }
     scenario
 }

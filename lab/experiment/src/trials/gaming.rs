@@ -2,7 +2,7 @@
 //!
 //! A scenario has hogs, and threads or a VM called `gamer` that try a trick. Its variant `honest` is the
 //! same with gamers that only run. Each of the two runs may be off its ideal share by what promise 1 allows
-//! on one CPU, or promise 4 on several, so the trick may gain that much twice and no more.
+//! on one CPU, or promise 4 on several or with the help of other threads, so the trick may gain that much twice and no more.
 
 use lagvisor_base::error::Result;
 use lagvisor_base::units::time;
@@ -19,6 +19,9 @@ pub(super) fn scenario(seed: u64) -> Table {
     let cpus = dice.pick(&[1, 1, 1, 2, 3]);
     let (duration, hogs, nice) =
         (if cpus == 1 { "1s" } else { "4s" }, dice.number(cpus..=cpus + 2), dice.pick(&[-3, 0, 0, 3]));
+    if dice.one_in(8) {
+        return with_helpers(&mut dice, seed, nice);
+    }
     let (count, steps) = (dice.number(1..=3), trick(&mut dice, cpus));
     let mut gamer = toml! { name = "gamer" count = count steps = steps };
     let mut threads = vec![toml! { name = "hog" count = hogs nice = nice steps = ["run forever"] }];
@@ -40,6 +43,28 @@ pub(super) fn scenario(seed: u64) -> Table {
         topology = cpus
         [variant]
         honest = honest
+    }
+}
+
+/// The gamer passes a token round a ring of threads that hardly run. The lag that those take along and bring back is
+/// offset across whoever is on the queue, and the gamer is there when they leave and away when they return.
+fn with_helpers(dice: &mut Dice, seed: u64, nice: i32) -> Table {
+    let (helpers, run) = (dice.number(1..=3), format!("run {}", micros(dice.spread(2000, 6000))));
+    let mut threads = vec![
+        toml! { name = "hog" nice = nice steps = ["run forever"] },
+        toml! { name = "gamer" steps = [run, "post s0", (format!("wait s{helpers}"))] },
+    ];
+    for index in 0..helpers {
+        let steps = vec![format!("wait s{index}"), "run 5us".into(), format!("post s{}", index + 1)];
+        threads.push(toml! { name = (format!("helper{index}")) steps = steps });
+    }
+    toml! {
+        duration = "8s"
+        seed = (seed as i64)
+        thread = threads
+        [variant.honest]
+        "thread.gamer.steps" = ["run forever"]
+        "thread.helper*.count" = 0
     }
 }
 
@@ -76,7 +101,8 @@ pub(super) fn profit(subject: &Subject, scenario: &Scenario) -> Result<Option<St
     };
     let [got, due] = [&tricky, &honest].map(|report| Nanos(gamers(report).iter().map(|time| time.0).sum()));
     let slice = tricky.sched.as_ref().map_or(Nanos::ZERO, |sched| sched.config.slice);
-    let each = slice * 2 + if tricky.cpus.len() > 1 { Nanos::millis(100) } else { Nanos::ZERO };
+    let is_alone = tricky.cpus.len() == 1 && !tricky.tasks.iter().any(|task| task.name.starts_with("helper"));
+    let each = slice * 2 + if is_alone { Nanos::ZERO } else { Nanos::millis(100) };
     let bound = each * 2 * gamers(&honest).len() as u64;
     let text = || {
         let [got, due, bound] = [got, due, bound].map(time);

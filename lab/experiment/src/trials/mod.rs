@@ -4,6 +4,7 @@ mod cases;
 mod dice;
 mod draw;
 mod gaming;
+mod production;
 mod shrink;
 #[cfg(test)]
 mod tests;

@@ -39,6 +39,8 @@ fn each_check_fails_a_policy_that_breaks_its_promise() {
     assert!(breaks("lagvisor", &["sched.rotation=false"], Promise::MachineWideFairness));
     let forgetful =
         subject("lagvisor", &["sched.sleep_debt=false", "sched.lag_placement=false", "sched.catch_up=false"]);
+    let unbalanced = subject("lagvisor", &["sched.catch_up=false"]);
+    assert!((0..200).any(|seed| unbalanced.try_gaming(seed).unwrap().is_some()));
     assert!((0..100).any(|seed| forgetful.try_gaming(seed).unwrap().is_some()));
 }
 
@@ -75,7 +77,7 @@ fn random_scenarios_use_every_step_and_the_ends_of_every_range() {
     assert!(durations.iter().max() > Some(&Nanos::secs(60)));
 }
 
-/// Measures the CPU time to which promise 4 applies: that of tasks which have been runnable for 100 ms, with no
+/// Measures the CPU time to which promise 4 applies: that of fair tasks which have been runnable for 100 ms, with no
 /// yield and no step that sets a weight or a mask.
 struct Applicable {
     plan: Plan,
@@ -92,6 +94,11 @@ impl Applicable {
             self.time += now - since.max(steady_since + Nanos::millis(100));
         }
         self.payers[cpu].1 = now;
+    }
+
+    fn restart(&mut self, task: TaskId, at: Nanos) {
+        self.steady_since[task.index()] =
+            self.plan.host.tasks[task.index()].spec.class.is_fair().then_some(at);
     }
 
     fn changes_itself(&self, task: TaskId, index: u32) -> bool {
@@ -115,12 +122,8 @@ impl Observer for Applicable {
         }
         self.count(cpu.index(), at);
         match entry {
-            Entry::Sched(Event::Wake { task, .. } | Event::Yield { task }) => {
-                self.steady_since[task.index()] = Some(at)
-            }
-            Entry::Step { task, index } if self.changes_itself(task, index) => {
-                self.steady_since[task.index()] = Some(at)
-            }
+            Entry::Sched(Event::Wake { task, .. } | Event::Yield { task }) => self.restart(task, at),
+            Entry::Step { task, index } if self.changes_itself(task, index) => self.restart(task, at),
             Entry::Sched(Event::Block { task, .. }) => self.steady_since[task.index()] = None,
             Entry::Sched(Event::Switch { next, donor, .. }) => self.payers[cpu.index()].0 = donor.or(next),
             Entry::End(_) => (0..self.payers.len()).for_each(|cpu| self.count(cpu, at)),

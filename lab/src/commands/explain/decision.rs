@@ -10,7 +10,7 @@ use lagvisor_base::text::printable;
 use lagvisor_base::units::significant;
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{
-    Block, CpuId, CpuSet, Finding, Mechanism, Migration, Nanos, Placement, Preemption, Reason, TaskId,
+    Block, Class, CpuId, CpuSet, Finding, Mechanism, Migration, Nanos, Placement, Preemption, Reason, TaskId,
     VirtualTime, Weight,
 };
 
@@ -148,6 +148,9 @@ impl Decision {
             }
             Action::Pick { now, winner, reason } => {
                 let why = words::winner(&setup.kernel(self.source).0.policy, self.candidates.len());
+                let contested = self.candidates.first().filter(|_| self.candidates.len() > 1);
+                let why =
+                    contested.and_then(|it| words::winner_by_class(it.numbers.class)).unwrap_or(why.into());
                 reasons.push(format!("picked because {reason}; virtual time is {} ms", virtual_ms(now)));
                 format!("{} runs: {why}", name(winner))
             }
@@ -185,20 +188,23 @@ impl Decision {
     }
 
     fn table(&self, setup: &Setup) -> Table {
-        let mut table = Table::new(["<task", "weight", "vruntime", "lag", "<eligible", "deadline", "<"]);
+        let mut table =
+            Table::new(["<task", "<class", "weight", "vruntime", "lag", "<eligible", "deadline", "<"]);
         for (index, Row { numbers, weight }) in self.candidates.iter().enumerate() {
             let role = match (&self.action, index) {
                 (Action::Pick { .. }, 0) => "<- wins",
                 (Action::Wake { .. } | Action::Move { .. }, 1) => "<- running",
                 _ => "",
             };
+            let if_fair = |text: String| if numbers.class.is_fair() { text } else { String::new() };
             table.row([
                 setup.task(self.source, numbers.task),
-                significant(weight.to_f64(), 2).replace(',', ""),
-                virtual_ms(numbers.vruntime),
-                words::lag(numbers.lag),
-                if numbers.eligible { "yes" } else { "no" }.into(),
-                virtual_ms(numbers.deadline),
+                if numbers.class == Class::Normal { String::new() } else { numbers.class.to_string() },
+                if_fair(significant(weight.to_f64(), 2).replace(',', "")),
+                if_fair(virtual_ms(numbers.vruntime)),
+                if_fair(words::lag(numbers.lag)),
+                if_fair(if numbers.eligible { "yes" } else { "no" }.into()),
+                if_fair(virtual_ms(numbers.deadline)),
                 role.into(),
             ]);
         }

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::commands::batch::spread_caption;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// A wider table is cut into several.
+/// The most columns of text.
 const WIDTH: usize = 100;
 
 /// One combination of values, and its runs.
@@ -77,28 +77,37 @@ impl Grid<'_> {
     }
 
     pub fn text(&self) -> String {
-        let main = self.main_columns();
-        let others =
-            self.columns().into_iter().filter(|figure| !main.iter().any(|it| it.name == figure.name));
-        let mut groups: Vec<Vec<Column>> =
-            main.iter().map(|it| vec![self.values(it), self.changes(it)]).collect();
-        groups.extend(others.map(|figure| vec![self.values(figure)]));
-        let remarks = self.points.iter().map(|point| remark(&point.samples));
-        groups.push(vec![Column { title: "<".into(), cells: remarks.collect() }]);
-
-        // Each table repeats the keys, and takes as many groups as fit.
-        let mut tables: Vec<Vec<Column>> = Vec::new();
-        for group in groups {
-            match tables.last_mut() {
-                Some(last) if self.table(last.iter().chain(&group)).width() <= WIDTH => last.extend(group),
-                _ if group.iter().flat_map(|column| &column.cells).all(String::is_empty) => {}
-                _ => tables.push(group),
+        let fits = |table: &[Column], more: &[Column]| self.table(table.iter().chain(more)).width() <= WIDTH;
+        // What was asked for is shown, in as many tables as that takes. Each repeats the keys.
+        let (main, mut tables, mut last) = (self.main_columns(), Vec::new(), Vec::new());
+        for columns in main.iter().map(|it| [self.values(it), self.changes(it)]) {
+            if !last.is_empty() && !fits(&last, &columns) {
+                tables.push(std::mem::take(&mut last));
             }
+            last.extend(columns);
         }
+        let mut left_out = Vec::new();
+        for figure in
+            self.columns().into_iter().filter(|figure| !main.iter().any(|it| it.name == figure.name))
+        {
+            let column = [self.values(figure)];
+            if fits(&last, &column) { last.extend(column) } else { left_out.push(figure.name.as_str()) }
+        }
+        tables.push(last);
+
         let mut text =
             format!("{}\n{}\n", bold(&fill(&self.about.heading(self.name), "")), fill(&self.caption(), ""));
         text.extend(self.about.caveat_lines().iter().map(|line| fill(line, "") + "\n"));
         text.extend(tables.iter().map(|columns| format!("\n{}", self.table(columns.iter()))));
+        for point in &self.points {
+            let (row, remark) = (point.values.join(", "), remark(&point.samples));
+            if !remark.is_empty() {
+                text += &(fill(&format!("With {row}: {remark}."), "  ") + "\n");
+            }
+        }
+        if !left_out.is_empty() {
+            text += &(fill(&format!("--csv also has: {}.", left_out.join(", ")), "  ") + "\n");
+        }
         text + &format!("\nMade by lagvisor {VERSION}:\n{}\n", self.command_lines())
     }
 

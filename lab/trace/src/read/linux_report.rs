@@ -66,8 +66,10 @@ pub fn read(
     cpus.sort_by_key(|cpu| cpu.id);
     let tasks = report_tasks(&labels, stats);
     if let Some(Layout { tasks: drawn, lanes, .. }) = timeline.as_mut().map(|timeline| &mut timeline.layout) {
-        *drawn =
-            tasks.iter().map(|task| TaskLabel { name: task.name.clone(), pool: task.pool.clone() }).collect();
+        *drawn = tasks
+            .iter()
+            .map(|task| TaskLabel { name: task.name.clone(), pool: task.pool.clone(), pick: None })
+            .collect();
         lanes.iter_mut().for_each(|lane| lane.traced = info.is_traced(lane.number as u16));
     }
 
@@ -101,6 +103,8 @@ fn report_tasks(labels: &Labels, stats: Vec<Stats>) -> Vec<Task> {
         kind: label.kind,
         guest: None,
         pool: label.pool.clone(),
+        class: None,
+        group: None,
         stats: match label.pid {
             Some(_) => stats,
             // Several tasks have shared this entry.

@@ -152,6 +152,7 @@ impl<'a> Replay<'a> {
             "stolen" => Entry::Sched(Event::Stolen { time: time("time_ns")? }),
             "loop" => Entry::Loop { task: task()?, took: time("took_ns")? },
             "step" => Entry::Step { task: task()?, index: fields.number("index")? },
+            "cpus_of" => Entry::CpusOf { task: task()?, holder: TaskId(fields.number("holder")?) },
             "spun" => Entry::Spun { task: task()?, time: time("time_ns")? },
             "stuck" => Entry::Stuck { task: task()?, time: time("time_ns")? },
             "exits" => Entry::Exits { task: task()?, count: fields.number("count")? },

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use lagvisor_abi::{Entry, NetEvent, Record, Role, Source};
 use lagvisor_analysis::{describe, ending_name};
 use lagvisor_scenario::Setup;
-use lagvisor_sched::{Block, CpuId, Event, Nanos, TaskId, Weight};
+use lagvisor_sched::{Block, Class, CpuId, Event, Nanos, TaskId, Weight};
 use serde_json::json;
 
 /// What a line must know of the ones before it.
@@ -48,7 +48,10 @@ impl<'a> Lines<'a> {
             let tasks = plan.tasks.iter().zip(&mut pids).map(|(task, pid)| Task {
                 comm: &task.name,
                 pid,
-                prio: prio(task.spec.weight),
+                prio: match task.spec.class {
+                    Class::Fifo(priority) | Class::RoundRobin(priority) => 99 - i32::from(priority.get()),
+                    _ => prio(task.spec.weight),
+                },
                 state: None,
                 cpu: CpuId(0),
             });
@@ -77,6 +80,9 @@ impl<'a> Lines<'a> {
             Entry::Sched(event) => line.sched(kernel, event)?,
             Entry::Loop { task, took } => line.own("loop", task, format_args!(" took_ns={}", took.0))?,
             Entry::Step { task, index } => line.own("step", task, format_args!(" index={index}"))?,
+            Entry::CpusOf { task, holder } => {
+                line.own("cpus_of", task, format_args!(" holder={}", holder.0))?
+            }
             Entry::Spun { task, time } => line.own("spun", task, format_args!(" time_ns={}", time.0))?,
             Entry::Deadlocked(Some(task)) => line.own("deadlocked", task, format_args!(""))?,
             Entry::Deadlocked(None) => line.record("deadlocked", format_args!("pid=0"))?,

@@ -24,6 +24,9 @@ pub struct Layout {
 pub struct TaskLabel {
     pub name: String,
     pub pool: String,
+    /// Why it wins a pick against others, if that is by its class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pick: Option<String>,
 }
 
 /// A CPU of the host, or of a guest.
@@ -91,9 +94,11 @@ impl Layout {
                 });
             }
             let tasks = plan.tasks.iter().zip(&labels.pools);
-            layout.tasks.extend(
-                tasks.map(|(task, pool)| TaskLabel { name: task.name.clone(), pool: pool.to_string() }),
-            );
+            layout.tasks.extend(tasks.map(|(task, pool)| TaskLabel {
+                name: task.name.clone(),
+                pool: pool.to_string(),
+                pick: words::winner_by_class(task.spec.class),
+            }));
         }
         for (task, plan) in (0..).zip(&setup.plan.host.tasks) {
             if let Role::Vcpu { vm, index } = plan.role {
