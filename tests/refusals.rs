@@ -154,7 +154,7 @@ fn input_past_a_limit_is_refused_within_2_gib() {
         ),
         (
             vm(
-                "net.socket_buffer = \"16m\"\nthread = [{ name = \"t\", count = 200, setup = [\"accept\"], steps = [\"recv 1\"] }]",
+                "net = {}\nthread = [{ name = \"t\", count = 10000, setup = [\"accept\"], steps = [\"echo\"] }]",
             ),
             "guest memory",
         ),

@@ -55,10 +55,11 @@ fn rogue_image(machine: &str) -> PathBuf {
 fn scenario(cpus: u32, pair: &str, tricks: &[&str]) -> String {
     // Together they weigh as much as one VM.
     let shares = 1024 / tricks.len().max(1);
-    let vm = |trick| {
+    let vm = |trick: &&str| {
+        let ring = if trick.starts_with("packed") { "packed" } else { "split" };
         let thread = format!("{{ name = '{trick}', steps = ['run 1s'], repeat = 1 }}");
         format!(
-            "[[vm]]\nname = '{trick}'\nvcpus = 2\nshares = {shares}\nnet = {{ rx_buffer = '1k' }}\nthread = [{thread}]\n"
+            "[[vm]]\nname = '{trick}'\nvcpus = 2\nshares = {shares}\nnet = {{ rx_buffer = '1k', ring = '{ring}' }}\nthread = [{thread}]\n"
         )
     };
     let rogues: String = tricks.iter().map(vm).collect();
@@ -156,9 +157,12 @@ fn a_stalled_receiver_holds_up_only_its_own_frames(machine: &str) {
         .replacen("thread = [", &format!("thread = [{bait}, "), 1)
         .replace(r#""connect rx""#, r#""wait hooked", "sleep 10ms", "connect rx""#);
     let tricks = ["never-receive"];
-    let report = run(machine, "real", &scenario(2, &pair, &tricks), &tricks);
+    // The host takes the pair for deadlocked if the scenario does not say that the rogue may still connect to it.
+    let scenario = scenario(2, &pair, &tricks).replace("run 1s", "connect tx:9 raw");
+    let report = run(machine, "real", &scenario, &tricks);
+    // They fill the socket's buffer of 4 MiB, and at most a ringful has left it.
     let sent = number(&named(&report["tasks"], "tx/bait")["loops"]);
-    assert!((32.0..256.0).contains(&sent), "{sent} frames were sent to a receiver that takes none");
+    assert!((4096.0..=4352.0).contains(&sent), "{sent} messages were sent to a receiver that takes none");
 }
 
 fn a_storm_costs_others_no_more_than_a_hog(machine: &str) {

@@ -33,10 +33,12 @@ pub fn fatal(machine: &str) -> Vec<(&'static str, &'static str)> {
 /// Tricks that must leave their device in need of a reset, each with words of the reason given.
 pub fn breaking() -> Vec<(&'static str, &'static str)> {
     each(&[
-        ("too many descriptors", "chain-loop indirect-long"),
+        ("too many descriptors", "chain-loop indirect-long packed-endless"),
         ("a chain of descriptors", "chain-past-table indirect-loop indirect-nested indirect-outside"),
         ("a buffer leaves", "buffer-wraps buffer-below buffer-past-end buffer-huge receive-past-end"),
-        ("is writable where", "buffer-backwards"),
+        ("is writable where", "buffer-backwards packed-backwards"),
+        ("a buffer leaves", "packed-past-end"),
+        ("a chain of descriptors", "packed-indirect-outside"),
         ("a ring has", "ring-outside"),
         ("more buffers than", "index-jump"),
         ("another's source address", "forge-address"),
@@ -44,13 +46,14 @@ pub fn breaking() -> Vec<(&'static str, &'static str)> {
 }
 
 /// Tricks that go on for ever, and are allowed to.
-pub const LASTING: [&str; 7] = [
+pub const LASTING: [&str; 8] = [
     "stain-registers",
     "snoop-registers",
     "scribble-pages",
     "scribble-ring",
     "forge-records",
     "shift-rings",
+    "shift-segments",
     "reset-in-traffic",
 ];
 

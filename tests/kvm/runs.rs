@@ -161,9 +161,9 @@ fn a_guest_that_misuses_the_hypercall_port_is_stopped_and_the_others_go_on() {
     }
 }
 
-/// The second frame's kick is posted, and nothing else ever takes its sender out of the guest.
+/// The second frame's kick is delayed, and nothing else ever takes its sender out of the guest.
 #[test]
-fn a_posted_kick_arrives_although_its_sender_never_halts() {
+fn a_delayed_kick_arrives_although_its_sender_never_halts() {
     finished(
         r#"
         host.topology = 2
@@ -182,7 +182,7 @@ fn a_posted_kick_arrives_although_its_sender_never_halts() {
 }
 
 #[test]
-fn posted_kicks_save_exits_and_lose_nothing() {
+fn delayed_kicks_save_exits_and_lose_nothing() {
     let exits = |gap| {
         let report = finished(&format!(
             r#"
@@ -202,8 +202,8 @@ fn posted_kicks_save_exits_and_lose_nothing() {
         assert_eq!(report["net"]["verified_bytes"], 100 * 100);
         number(&named(&report["vms"], "tx")["exits"])
     };
-    let [direct, posted] = ["0us", "10s"].map(exits);
-    assert!(posted < direct, "{posted} exits, and {direct} without posting");
+    let [direct, delayed] = ["0us", "10s"].map(exits);
+    assert!(delayed < direct, "{delayed} exits, and {direct} without a gap");
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub const COMPLAINTS: &str = "_ws.malformed || _ws.expert.severity == error || t
 
 #[test]
 fn tshark_finds_every_byte_and_nothing_wrong() {
-    for (protocol, keys, header) in [("tcp", "queues=2 mtu=65535", 0), ("udp", "", 8)] {
+    for (protocol, keys, header) in [("tcp", "queues=2 mtu=65535", 0), ("tcp", "", 0), ("udp", "", 8)] {
         let scratch = Scratch::with("s.toml", EXCHANGE.replace("tcp", protocol));
         let line = format!("run s.toml --platform sim --json --pcap s.pcap {}", everywhere(keys));
         let frames = number(&scratch.lagvisor(&line).json()["net"]["frames"]);
@@ -32,7 +32,16 @@ fn tshark_finds_every_byte_and_nothing_wrong() {
         );
         let field = if protocol == "tcp" { "tcp.len" } else { "udp.length" };
         let lengths = tshark(&scratch.path("s.pcap"), &filter, field);
-        assert_eq!(lengths.len() as f64, frames, "{protocol}");
+        if (protocol, keys) == ("tcp", "") {
+            // The switch has cut large frames into segments for the capture.
+            assert!(
+                lengths.len() as f64 > 5.0 * frames
+                    && lengths.iter().all(|it| it.parse::<u32>().unwrap() <= 1460)
+            );
+        } else {
+            assert_eq!(lengths.len() as f64, frames, "{protocol}");
+        }
+        assert_eq!(tshark(&scratch.path("s.pcap"), COMPLAINTS, "frame.number"), [""; 0]);
         assert_eq!(lengths.iter().map(|it| it.parse::<u64>().unwrap() - header).sum::<u64>(), EXCHANGED);
     }
 }

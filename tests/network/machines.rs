@@ -29,15 +29,20 @@ fn listen() -> TcpListener {
     TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap()
 }
 
-/// Writes `bytes` to a port that is about to be published, and returns all that comes back.
-fn talk(port: u16, bytes: &[u8]) -> Vec<u8> {
+/// Connects to a port that is about to be published.
+fn connect(port: u16) -> TcpStream {
     let patience = Duration::from_secs(120);
     let connect = |_| {
         TcpStream::connect((Ipv4Addr::LOCALHOST, port)).inspect_err(|_| thread::sleep(patience / 1200)).ok()
     };
     let stream = (0..1200).find_map(connect).expect("the port is published");
     stream.set_read_timeout(Some(patience)).unwrap();
-    let mut answer = Vec::new();
+    stream
+}
+
+/// Writes `bytes` to it, and returns all that comes back.
+fn talk(port: u16, bytes: &[u8]) -> Vec<u8> {
+    let (stream, mut answer) = (connect(port), Vec::new());
     thread::scope(|scope| {
         scope.spawn(|| (&stream).write_all(bytes).and_then(|()| stream.shutdown(Shutdown::Write)));
         (&stream).read_to_end(&mut answer).unwrap();
@@ -51,11 +56,20 @@ fn payload(bytes: u64) -> Vec<u8> {
 }
 
 fn the_hosts_sockets_talk_to_guests(arch: &str) {
+    talk_to_guests(arch, "split");
+}
+
+/// The uplink's driver then needs packed rings of QEMU's device, and fails without.
+fn they_do_so_over_packed_rings(arch: &str) {
+    talk_to_guests(arch, "packed");
+}
+
+fn talk_to_guests(arch: &str, ring: &str) {
     let [echo, source] = [listen(), listen()].map(|listener| listener.local_addr().unwrap().port());
     let scratch = Scratch::with("s.toml", SERVERS);
     let line = format!(
         "run s.toml --arch {arch} --clock real --json --publish {echo}:mirror:7 --publish {source}:source:19 \
-         --pcap s.pcap --snaplen 80"
+         --pcap s.pcap --snaplen 80 --set vm.*.net.ring={ring}"
     );
     let (long, short) = (payload(1_000_000), payload(80_000).repeat(3));
     let report = thread::scope(|scope| {
@@ -69,7 +83,27 @@ fn the_hosts_sockets_talk_to_guests(arch: &str) {
     assert_eq!(tshark(&scratch.path("s.pcap"), COMPLAINTS, "frame.number"), [""; 0]);
 }
 
-on_both!(the_hosts_sockets_talk_to_guests);
+on_both!(the_hosts_sockets_talk_to_guests, they_do_so_over_packed_rings);
+
+#[test]
+fn clients_that_never_read_and_then_go_away_keep_no_thread() {
+    let port = listen().local_addr().unwrap().port();
+    let scenario = "duration = '120s'\n[[vm]]\nname = 'server'\nnet = {}\n\
+                    thread = [{ name = 't', steps = ['accept 7', 'echo', 'sleep 200ms'], repeat = 4 }]";
+    let scratch = Scratch::with("s.toml", scenario);
+    thread::scope(|scope| {
+        let line = format!("run s.toml --clock real --json --publish {port}:server:7");
+        let run = scope.spawn(move || scratch.lagvisor(&line));
+        for _ in 0..3 {
+            let mut stream = connect(port);
+            stream.write_all(b"?").and_then(|()| stream.read_exact(&mut [0])).unwrap();
+            stream.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+            while stream.write(&[0; 1 << 16]).is_ok() {}
+        }
+        assert_eq!(talk(port, b"still there"), b"still there");
+        assert_eq!(run.join().unwrap().json()["ending"], "done");
+    });
+}
 
 #[test]
 fn a_port_that_is_taken_is_refused() {

@@ -21,10 +21,8 @@ pub const STAGES: &[Job] = &[
     Job::new("package", "lagvisor-sched builds as it would be published", package),
 ];
 
-const STD: &str = "images/stand-ins/std/Cargo.toml";
-
 fn format(sh: &Shell) -> Result {
-    for manifest in ["Cargo.toml", "images/Cargo.toml", STD, "fuzz/Cargo.toml"] {
+    for manifest in ["Cargo.toml", "images/Cargo.toml", "fuzz/Cargo.toml"] {
         cmd!(sh, "cargo fmt --all --check --manifest-path {manifest}").run()?;
     }
     Ok(())
@@ -34,7 +32,6 @@ fn lint(sh: &Shell) -> Result {
     check_fetch(sh)?;
     let (target, strict) = (target_dir()?, ["--", "-D", "warnings"]);
     images(sh)?.cargo("clippy").arg("--locked").args(strict).run()?;
-    cmd!(sh, "cargo clippy --manifest-path {STD} --target-dir {target} {strict...}").run()?;
     let fuzz = "fuzz/Cargo.toml";
     cmd!(sh, "cargo clippy --manifest-path {fuzz} --no-default-features --target-dir {target} {strict...}")
         .run()?;

@@ -3,7 +3,9 @@
 //! Command blocks are big-endian, except for feature bits. The rings and the device's configuration
 //! are little-endian, as on every transport.
 
-use crate::{Features, Rings, Status, Transport};
+use lagvisor_virtio_wire::{Features, QueueLayout, Status};
+
+use crate::{Transport, Width};
 
 const WRITE_FEATURES: u8 = 0x11;
 const READ_FEATURES: u8 = 0x12;
@@ -75,8 +77,11 @@ impl<S: Subchannel> Transport for Ccw<S> {
         }
     }
 
-    async fn read_config(&self, bytes: &mut [u8]) {
-        self.0.run(READ_CONFIG, bytes);
+    async fn read_config(&self, offset: usize, width: Width) -> u32 {
+        // The command always reads from the start of the configuration.
+        let mut space = [0; 256];
+        self.0.run(READ_CONFIG, &mut space[..offset + width as usize]);
+        u32::from_le_bytes(core::array::from_fn(|index| space[offset + index]))
     }
 
     async fn queue_limit(&self, queue: u16) -> u16 {
@@ -85,9 +90,10 @@ impl<S: Subchannel> Transport for Ccw<S> {
         u16::from_be_bytes(size)
     }
 
-    async fn set_queue(&self, queue: u16, rings: Rings) {
-        let which = u64::from(queue) << 16 | u64::from(rings.size);
-        let mut block = [rings.descriptors, which, rings.available, rings.used].map(u64::to_be_bytes);
+    async fn set_queue(&self, queue: u16, layout: QueueLayout) {
+        let which = u64::from(queue) << 16 | u64::from(layout.size);
+        let mut block =
+            [layout.descriptors, which, layout.driver_area, layout.device_area].map(u64::to_be_bytes);
         self.0.run(SET_QUEUE, block.as_flattened_mut());
     }
 

@@ -1,62 +1,13 @@
-//! Memory that a driver shares with its device. The words of a ring have their byte order in their type.
+//! Memory that a driver shares with its device.
 
-use core::marker::PhantomData;
-use core::ops::{Deref, Range};
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::slice;
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-/// A type that a device may overwrite at any time.
-///
-/// # Safety
-///
-/// It must consist of atomic integers alone, without padding.
-pub(crate) unsafe trait Shareable {}
+use lagvisor_virtio_wire::{Memory, Shareable, Shared};
 
-macro_rules! little_endian {
-    ($name:ident, $atomic:ty, $integer:ty) => {
-        /// A little-endian word that the device may read or write.
-        #[repr(transparent)]
-        pub(crate) struct $name($atomic);
-
-        // SAFETY: it is one atomic integer.
-        unsafe impl Shareable for $name {}
-
-        impl $name {
-            #[inline]
-            pub(crate) fn set(&self, value: $integer) {
-                self.0.store(value.to_le(), Relaxed);
-            }
-        }
-    };
-    ($name:ident, $atomic:ty, $integer:ty, readable) => {
-        little_endian!($name, $atomic, $integer);
-
-        impl $name {
-            #[inline]
-            pub(crate) fn get(&self) -> $integer {
-                <$integer>::from_le(self.0.load(Relaxed))
-            }
-        }
-    };
-}
-
-little_endian!(Le16, AtomicU16, u16, readable);
-little_endian!(Le32, AtomicU32, u32, readable);
-little_endian!(Le64, AtomicU64, u64);
-
-/// An entry of a descriptor table.
-#[repr(C, align(16))]
-pub(crate) struct Descriptor {
-    pub address: Le64,
-    pub length: Le32,
-    pub flags: Le16,
-    pub next: Le16,
-}
-
-// SAFETY: its fields are atomic integers, and fill its 16 bytes.
-unsafe impl Shareable for Descriptor {}
+/// The size of a cache line.
+pub(crate) const LINE: usize = 64;
 
 /// A range of memory that a device can reach.
 pub struct Dma {
@@ -103,11 +54,11 @@ impl Dma {
         taken
     }
 
-    /// Splits off `count` zeroed values.
-    pub(crate) fn take_shared<T: Shareable>(&mut self, count: usize) -> Shared<T> {
-        let mut memory = self.take(count * size_of::<T>(), align_of::<T>());
-        memory.bytes_mut(0..memory.length).fill(0);
-        Shared { memory, of: PhantomData }
+    /// Splits off `length` zeroed bytes from the start of a cache line, for descriptors and rings.
+    pub(crate) fn take_for_rings(&mut self, length: usize) -> RingMemory {
+        let mut memory = self.take(length, LINE);
+        memory.bytes_mut(0..length).fill(0);
+        RingMemory(memory)
     }
 
     /// Bytes that are not lent to the device.
@@ -127,27 +78,22 @@ impl Dma {
     }
 }
 
-/// Values that the driver and the device both use at once.
-pub(crate) struct Shared<T> {
-    memory: Dma,
-    of: PhantomData<T>,
-}
+/// Memory that the driver and the device both use at once, and so only through atomics.
+pub(crate) struct RingMemory(Dma);
 
-impl<T> Shared<T> {
-    /// Where the device sees the value at `index`.
-    pub(crate) fn address(&self, index: usize) -> u64 {
-        self.memory.address(index * size_of::<T>())
+impl RingMemory {
+    /// Where the device sees the byte at `offset`.
+    pub(crate) fn address(&self, offset: usize) -> u64 {
+        self.0.address(offset)
     }
 }
 
-impl<T: Shareable> Deref for Shared<T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        // SAFETY: `take_shared` sized and aligned the memory, and any bits make a `Shareable`.
-        unsafe {
-            slice::from_raw_parts(self.memory.base.cast().as_ptr(), self.memory.length / size_of::<T>())
-        }
+impl Memory for RingMemory {
+    fn map<T: Shareable>(&self, address: u64, count: usize) -> Option<Shared<T>> {
+        let offset = (address - self.0.address) as usize;
+        assert!(offset + count * size_of::<T>() <= self.0.length);
+        // SAFETY: the values are inside the range, which this type never hands out as bytes. Whoever made the
+        // `Dma` keeps it valid for all that is made from it.
+        unsafe { Shared::new(self.0.base.add(offset), count, None) }
     }
 }

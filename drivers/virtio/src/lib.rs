@@ -17,4 +17,4 @@ mod queue;
 mod transport;
 
 pub use dma::Dma;
-pub use transport::{Error, Features, Rings, Status, Transport};
+pub use transport::{Error, Transport, Width};

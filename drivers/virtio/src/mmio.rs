@@ -1,39 +1,15 @@
 //! The MMIO transport, version 2, over any means of reaching its registers.
 
-use crate::{Features, Rings, Status, Transport};
+use lagvisor_virtio_wire::mmio::{MAGIC, VERSION, register};
+use lagvisor_virtio_wire::{Features, QueueLayout, Status};
 
-/// The offsets of the registers. A 64-bit address has its high half four bytes on.
-#[allow(missing_docs, reason = "these are the specification's names")]
-pub mod register {
-    pub const MAGIC: u32 = 0x00;
-    pub const VERSION: u32 = 0x04;
-    pub const DEVICE_ID: u32 = 0x08;
-    pub const DEVICE_FEATURES: u32 = 0x10;
-    pub const DEVICE_FEATURES_SEL: u32 = 0x14;
-    pub const DRIVER_FEATURES: u32 = 0x20;
-    pub const DRIVER_FEATURES_SEL: u32 = 0x24;
-    pub const QUEUE_SEL: u32 = 0x30;
-    pub const QUEUE_NUM_MAX: u32 = 0x34;
-    pub const QUEUE_NUM: u32 = 0x38;
-    pub const QUEUE_READY: u32 = 0x44;
-    pub const QUEUE_NOTIFY: u32 = 0x50;
-    pub const STATUS: u32 = 0x70;
-    pub const QUEUE_DESC: u32 = 0x80;
-    pub const QUEUE_DRIVER: u32 = 0x90;
-    pub const QUEUE_DEVICE: u32 = 0xa0;
-    pub const CONFIG: u32 = 0x100;
-}
+use crate::{Transport, Width};
 
-/// What [`register::MAGIC`] holds.
-pub const MAGIC: u32 = u32::from_le_bytes(*b"virt");
-/// What [`register::VERSION`] holds on a virtio 1.x device.
-pub const VERSION: u32 = 2;
-
-/// A device's 32-bit registers.
+/// A device's registers. Only fields of its configuration are narrower than 32 bits.
 #[allow(async_fn_in_trait, reason = "callers name a concrete type, so they see whether it is `Send`")]
 pub trait Registers {
     /// Reads one.
-    async fn read(&self, offset: u32) -> u32;
+    async fn read(&self, offset: u32, width: Width) -> u32;
     /// Writes one.
     async fn write(&self, offset: u32, value: u32);
 }
@@ -44,15 +20,19 @@ pub struct Mmio<R>(pub R);
 impl<R: Registers> Mmio<R> {
     /// Whether the registers are those of a virtio 1.x device of type `id`.
     pub async fn is_device(&self, id: u32) -> bool {
-        self.0.read(register::MAGIC).await == MAGIC
-            && self.0.read(register::VERSION).await == VERSION
-            && self.0.read(register::DEVICE_ID).await == id
+        self.read(register::MAGIC).await == MAGIC
+            && self.read(register::VERSION).await == VERSION
+            && self.read(register::DEVICE_ID).await == id
+    }
+
+    async fn read(&self, offset: u32) -> u32 {
+        self.0.read(offset, Width::U32).await
     }
 }
 
 impl<R: Registers> Transport for Mmio<R> {
     async fn status(&self) -> Status {
-        Status::from_bits_retain(self.0.read(register::STATUS).await as u8)
+        Status::from_bits_retain(self.read(register::STATUS).await as u8)
     }
 
     async fn set_status(&self, status: Status) {
@@ -63,7 +43,7 @@ impl<R: Registers> Transport for Mmio<R> {
         let mut bits = 0;
         for half in 0..2 {
             self.0.write(register::DEVICE_FEATURES_SEL, half).await;
-            bits |= u64::from(self.0.read(register::DEVICE_FEATURES).await) << (32 * half);
+            bits |= u64::from(self.read(register::DEVICE_FEATURES).await) << (32 * half);
         }
         Features::from_bits_truncate(bits)
     }
@@ -75,24 +55,22 @@ impl<R: Registers> Transport for Mmio<R> {
         }
     }
 
-    async fn read_config(&self, bytes: &mut [u8]) {
-        for (word, offset) in bytes.as_chunks_mut().0.iter_mut().zip((register::CONFIG..).step_by(4)) {
-            *word = self.0.read(offset).await.to_le_bytes();
-        }
+    async fn read_config(&self, offset: usize, width: Width) -> u32 {
+        self.0.read(register::CONFIG + offset as u32, width).await
     }
 
     async fn queue_limit(&self, queue: u16) -> u16 {
         self.0.write(register::QUEUE_SEL, queue.into()).await;
-        self.0.read(register::QUEUE_NUM_MAX).await.try_into().unwrap_or(u16::MAX)
+        self.read(register::QUEUE_NUM_MAX).await.try_into().unwrap_or(u16::MAX)
     }
 
-    async fn set_queue(&self, queue: u16, rings: Rings) {
+    async fn set_queue(&self, queue: u16, layout: QueueLayout) {
         self.0.write(register::QUEUE_SEL, queue.into()).await;
-        self.0.write(register::QUEUE_NUM, rings.size.into()).await;
+        self.0.write(register::QUEUE_NUM, layout.size.into()).await;
         for (offset, address) in [
-            (register::QUEUE_DESC, rings.descriptors),
-            (register::QUEUE_DRIVER, rings.available),
-            (register::QUEUE_DEVICE, rings.used),
+            (register::QUEUE_DESC, layout.descriptors),
+            (register::QUEUE_DRIVER, layout.driver_area),
+            (register::QUEUE_DEVICE, layout.device_area),
         ] {
             self.0.write(offset, address as u32).await;
             self.0.write(offset + 4, (address >> 32) as u32).await;

@@ -2,59 +2,17 @@
 
 use core::fmt;
 
-bitflags::bitflags! {
-    /// The features that this driver knows, of the rings and of the network device.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Features: u64 {
-        /// The device completes partial checksums.
-        const CSUM = 1 << 0;
-        /// The driver takes frames with partial checksums.
-        const GUEST_CSUM = 1 << 1;
-        /// The device reports an MTU.
-        const MTU = 1 << 3;
-        /// The device reports an address.
-        const MAC = 1 << 5;
-        /// A frame may span receive buffers.
-        const MRG_RXBUF = 1 << 15;
-        /// There is a control queue.
-        const CTRL_VQ = 1 << 17;
-        /// There are several queue pairs.
-        const MQ = 1 << 22;
-        /// A descriptor may name a table of descriptors.
-        const INDIRECT_DESC = 1 << 28;
-        /// Each side names the index at which it wants a notification.
-        const EVENT_IDX = 1 << 29;
-        /// Virtio 1.x, which is little-endian.
-        const VERSION_1 = 1 << 32;
-    }
+use lagvisor_virtio_wire::{Features, QueueLayout, Status};
 
-    /// How far a device's set-up has come. Empty is reset.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Status: u8 {
-        /// The driver has found the device.
-        const ACKNOWLEDGE = 1;
-        /// It knows how to drive it.
-        const DRIVER = 2;
-        /// It is ready.
-        const DRIVER_OK = 4;
-        /// The features are agreed.
-        const FEATURES_OK = 8;
-        /// The device has met an error that only a reset clears.
-        const NEEDS_RESET = 64;
-    }
-}
-
-/// Where a device finds the three parts of a split ring.
+/// The size of a field, at which it must be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rings {
-    /// The entries in each.
-    pub size: u16,
-    /// The descriptor table.
-    pub descriptors: u64,
-    /// The ring that the driver writes.
-    pub available: u64,
-    /// The ring that the device writes.
-    pub used: u64,
+pub enum Width {
+    /// One byte.
+    U8 = 1,
+    /// Two.
+    U16 = 2,
+    /// Four.
+    U32 = 4,
 }
 
 /// One device on a bus.
@@ -68,12 +26,12 @@ pub trait Transport {
     async fn offered(&self) -> Features;
     /// Tells it what the driver takes.
     async fn accept(&self, features: Features);
-    /// The start of its configuration space, in a multiple of four bytes.
-    async fn read_config(&self, bytes: &mut [u8]);
+    /// The field at `offset` in its configuration space.
+    async fn read_config(&self, offset: usize, width: Width) -> u32;
     /// The largest size of a queue, or 0 if there is no such queue.
     async fn queue_limit(&self, queue: u16) -> u16;
     /// Gives a queue its rings, and enables it.
-    async fn set_queue(&self, queue: u16, rings: Rings);
+    async fn set_queue(&self, queue: u16, layout: QueueLayout);
     /// Tells the device that a queue has new buffers.
     async fn notify(&self, queue: u16);
 }
@@ -89,7 +47,7 @@ pub enum Error {
     Queue(u16),
     /// It refused the features, the rings or a command.
     Refused,
-    /// It used a buffer that it was not lent, or more of one than there is.
+    /// It used a buffer that it was not lent, or more of one than there is, or wrote a header that makes no sense.
     Used,
 }
 

@@ -71,9 +71,7 @@ impl Images {
 
     /// Every file that went into the embedded images: what cargo read, and the manifests above it.
     pub fn sources(&self) -> Result<BTreeSet<PathBuf>> {
-        let mut sources = BTreeSet::from(
-            ["images/Cargo.lock", "images/stand-ins/std/src"].map(|path| repository().join(path)),
-        );
+        let mut sources = BTreeSet::from([repository().join("images/Cargo.lock")]);
         for (arch, name) in Arch::ALL.into_iter().flat_map(|arch| EMBEDDED.map(|name| (arch, name))) {
             let rule = fs::read_to_string(self.path(arch, name).with_extension("d"))?.replace("\\ ", "\0");
             for file in rule.split_whitespace().skip(1).map(|file| PathBuf::from(file.replace('\0', " "))) {

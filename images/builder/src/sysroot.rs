@@ -1,4 +1,4 @@
-//! The images' private sysroot: `core`, `alloc`, and the stand-in for `std` in `images/stand-ins/std`.
+//! The images' private sysroot: `core` and `alloc`, built from source.
 //!
 //! Cargo does not notice a changed sysroot, so the folder is named after all that goes into it.
 
@@ -16,32 +16,28 @@ const FLAGS: &[&str] = &["-Cembed-bitcode=yes"];
 
 /// The sysroot for this compiler, built in `cache` unless it is there.
 pub fn get(sh: &Shell, cache: &Path) -> Result<PathBuf> {
-    let std = repository().join("images/stand-ins/std");
-    let sysroot = cache.join(format!("sysroot-{:016x}", fingerprint(sh, &std)?));
+    let sysroot = cache.join(format!("sysroot-{:016x}", fingerprint(sh)?));
     let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
     if !sysroot.exists() {
         let scratch = cache.join("scratch");
         let _ = fs::remove_dir_all(&scratch);
-        fs::rename(build(sh, &std, &scratch)?, &sysroot)?;
+        fs::rename(build(sh, &scratch)?, &sysroot)?;
         fs::remove_dir_all(scratch)?;
     }
     Ok(sysroot)
 }
 
-fn fingerprint(sh: &Shell, std: &Path) -> Result<u64> {
-    let sources = fs::read_dir(std.join("src"))?.map(|entry| fs::read(entry?.path()));
-    let mut sources = sources.collect::<std::io::Result<Vec<_>>>()?;
-    sources.sort();
+fn fingerprint(sh: &Shell) -> Result<u64> {
     let mut hasher = DefaultHasher::new();
-    (rustc(sh).arg("-vV").read()?, sources, FLAGS, Arch::ALL.map(Arch::rustflags)).hash(&mut hasher);
+    (rustc(sh).arg("-vV").read()?, FLAGS, Arch::ALL.map(Arch::rustflags)).hash(&mut hasher);
     Ok(hasher.finish())
 }
 
-fn build(sh: &Shell, std: &Path, scratch: &Path) -> Result<PathBuf> {
+fn build(sh: &Shell, scratch: &Path) -> Result<PathBuf> {
     let library = rust_src::get(sh, scratch)?;
     status("Building", "core and alloc for bare metal, once for this compiler");
-    let _inside = sh.push_dir(std);
+    let _inside = sh.push_dir(repository().join("images/sysroot"));
     let build = cross(sh, "build", FLAGS, scratch).arg("-Zbuild-std=core,alloc");
     if let Err(error) = build.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &library).run() {
         let fetch = format!("RUSTC_BOOTSTRAP=1 cargo fetch --manifest-path {:?}", library.join("Cargo.toml"));

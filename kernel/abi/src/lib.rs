@@ -8,6 +8,7 @@
 
 extern crate alloc;
 
+mod backlog;
 pub mod boot;
 mod costs;
 mod hypercall;
@@ -23,9 +24,12 @@ mod timebase;
 mod window;
 pub mod wire;
 
+pub use backlog::BacklogCounters;
 pub use costs::Costs;
 pub use hypercall::Hypercall;
-pub use net::{DeviceFault, Moved, NetEvent, NetPlan, Published, Signal, SwitchPlan, Verify};
+pub use net::{
+    DeviceFault, Moved, NetEvent, NetPlan, Published, RingFormat, Signal, SocketBuffers, SwitchPlan, Verify,
+};
 pub use page::{Poll, VcpuPage};
 pub use plan::{Clock, GroupPlan, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
 pub use record::{Ending, Entry, Fault, Record, Source};

@@ -4,8 +4,9 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use lagvisor_sched::Nanos;
-use lagvisor_virtio::Features;
 use lagvisor_virtio::net::Config;
+use lagvisor_virtio_wire::Features;
+use lagvisor_virtio_wire::net::MAX_FRAME;
 use serde::{Deserialize, Serialize};
 
 use crate::{KernelPlan, Role, Step, VmId};
@@ -27,7 +28,7 @@ pub struct NetPlan {
     pub batch: u16,
     /// How long a worker polls an empty ring before it sleeps.
     pub poll: Nanos,
-    /// How long after one kick a vCPU posts the next, rather than exit for it. `None` for the host's usual.
+    /// How long after one kick a vCPU delays the next, rather than exit for it. `None` for the default.
     pub kick_gap: Option<Nanos>,
     /// How its workers interrupt a guest.
     pub signal: Signal,
@@ -41,9 +42,13 @@ pub struct NetPlan {
     pub indirect: bool,
     /// Whether TCP and UDP checksums are left to the device.
     pub checksum_offload: bool,
+    /// Whether TCP passes frames of up to 64 KiB, whatever the MTU. It takes `checksum_offload`.
+    pub segmentation: bool,
+    /// The layout of its rings.
+    pub ring: RingFormat,
     /// The most bytes in a mergeable receive buffer.
     pub rx_buffer: u32,
-    /// The bytes that a TCP connection buffers in each direction.
+    /// The bytes that a connection may have on their way in each direction.
     pub socket_buffer: u32,
 }
 
@@ -55,6 +60,32 @@ pub enum Verify {
     All,
     /// The first 64 bytes of every 16 KiB of a connection.
     Sample,
+}
+
+/// The layout of a virtqueue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RingFormat {
+    /// A table of descriptors, and a ring for each direction.
+    Split,
+    /// One ring of descriptors.
+    Packed,
+}
+
+/// The buffers of one thread's connections, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct SocketBuffers {
+    /// How much may be on its way in each direction.
+    pub window: usize,
+    /// Whether that payload is stored, as `echo` needs. Otherwise it is made and checked in the device's buffers.
+    pub is_stored: bool,
+    /// How much is kept of segments that arrive out of order.
+    pub reassembly: usize,
+}
+
+impl SocketBuffers {
+    /// The largest window whose bytes are, or may have to be, stored.
+    pub const MAX_STORED: usize = 128 << 10;
 }
 
 /// How a worker interrupts a guest.
@@ -84,8 +115,10 @@ impl Default for NetPlan {
             event_idx: true,
             indirect: false,
             checksum_offload: true,
+            segmentation: true,
+            ring: RingFormat::Split,
             rx_buffer: 16 << 10,
-            socket_buffer: 128 << 10,
+            socket_buffer: 4 << 20,
         }
     }
 }
@@ -127,16 +160,24 @@ impl NetPlan {
         features.set(Features::EVENT_IDX, self.event_idx);
         features.set(Features::INDIRECT_DESC, self.indirect);
         features.set(Features::CSUM | Features::GUEST_CSUM, self.checksum_offload);
+        features.set(Features::RING_PACKED, self.ring == RingFormat::Packed);
         let (pairs, rx_buffer) = (self.queues, self.rx_buffer as usize);
+        if self.segmentation && self.checksum_offload {
+            features |= Features::HOST_TSO4;
+            // For a receiver with a smaller ring, the switch makes segments.
+            let holds_two = !self.mergeable || usize::from(self.queue_size) * rx_buffer >= 2 * MAX_FRAME;
+            features.set(Features::GUEST_TSO4, holds_two);
+        }
         Config { pairs, queue_size: self.queue_size, mtu: self.mtu, rx_buffer, features }
     }
 
-    /// The sizes of the receive and the send buffer of a connection that `steps` use. A direction that
-    /// they never use gets a token one.
-    pub fn socket_buffers(&self, steps: &[Step]) -> [usize; 2] {
-        let receives = steps.iter().any(|step| matches!(step, Step::Recv(_) | Step::Echo));
-        let sends = steps.iter().any(|step| matches!(step, Step::Send(_) | Step::Echo));
-        [receives, sends].map(|used| if used { self.socket_buffer as usize } else { 1 << 10 })
+    /// The buffers of a thread with these `steps`.
+    pub fn socket_buffers(&self, steps: &[Step]) -> SocketBuffers {
+        let is_stored = steps.contains(&Step::Echo);
+        let receives = is_stored || steps.iter().any(|step| matches!(step, Step::Recv(_)));
+        let stored = SocketBuffers::MAX_STORED.min(self.socket_buffer as usize);
+        let window = if is_stored { stored } else { self.socket_buffer as usize };
+        SocketBuffers { window, is_stored, reassembly: if receives { stored } else { 0 } }
     }
 
     /// The heap that the guest's stack takes.
@@ -152,7 +193,8 @@ impl NetPlan {
             // A closed connection lingers while the thread uses its next one.
             let at_once = (opens(&program.steps) + opens(&program.steps[program.setup as usize..]))
                 .min(2 * connections);
-            at_once * (self.socket_buffers(&program.steps).iter().sum::<usize>() + (4 << 10))
+            let SocketBuffers { window, is_stored, reassembly } = self.socket_buffers(&program.steps);
+            at_once * (2 * window * usize::from(is_stored) + reassembly + (4 << 10))
         });
         // An eighth more, for what an allocator loses to rounding.
         sockets.sum::<usize>() / 8 * 9 + usize::from(self.queues) * (256 << 10) + (1 << 20)
@@ -233,7 +275,7 @@ pub struct Moved {
     pub frames: u32,
     /// Their bytes, from the Ethernet header on.
     pub bytes: u32,
-    /// Frames lost: malformed, forged, too long for their receiver, or for a device that has stopped.
+    /// Frames lost: malformed, forged, too long, for a device that has stopped, or from the outside for a full one.
     pub dropped: u32,
     /// Copies of flooded frames that skipped a full port.
     pub skipped: u32,

@@ -1,7 +1,7 @@
 //! The page through which a host tells a guest about one of its vCPUs.
 //!
 //! The guest can write all of it. The host keeps its own copy of whatever it publishes, and reads back
-//! only `kicked`, `posted` and `poll`, with which a guest can do no more than wake itself and its own workers,
+//! only `kicked`, `delayed_kicks` and `poll`, with which a guest can do no more than wake itself and its own workers,
 //! or have itself stopped.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -20,7 +20,7 @@ pub struct VcpuPage {
     /// stands still. Both fit one word, so a reader never sees half of an update.
     steal: AtomicU64,
     /// The queue pairs that the vCPU has kicked without an exit, one bit each.
-    posted: AtomicU64,
+    delayed_kicks: AtomicU64,
     /// A [`Poll`]: its number above its task plus one. Zero for none.
     poll: AtomicU64,
 }
@@ -99,20 +99,20 @@ impl VcpuPage {
     }
 
     /// Has the host kick the worker of a queue pair, below 64, at this vCPU's next exit.
-    pub fn post(&self, queue: u16) {
-        self.posted.fetch_or(1 << queue, Relaxed);
+    pub fn delay_kick(&self, queue: u16) {
+        self.delayed_kicks.fetch_or(1 << queue, Relaxed);
     }
 
-    /// Whether any kick is posted.
+    /// Whether any kick is delayed.
     #[inline]
-    pub fn has_posted(&self) -> bool {
-        self.posted.load(Relaxed) != 0
+    pub fn has_delayed_kicks(&self) -> bool {
+        self.delayed_kicks.load(Relaxed) != 0
     }
 
-    /// Takes the posted kicks, one bit a queue pair.
+    /// Takes the delayed kicks, one bit a queue pair.
     #[inline]
-    pub fn take_posted(&self) -> u64 {
-        if self.has_posted() { self.posted.swap(0, Relaxed) } else { 0 }
+    pub fn take_delayed_kicks(&self) -> u64 {
+        if self.has_delayed_kicks() { self.delayed_kicks.swap(0, Relaxed) } else { 0 }
     }
 
     /// Takes the pending kick, and returns the interrupts raised, one bit a queue pair.

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use lagvisor_sched::{Config, CpuId, GroupId, GroupSpec, Nanos, TaskSpec, Topology};
 use serde::{Deserialize, Serialize};
 
-use crate::{Costs, Layout, NetPlan, Program, Step, SwitchPlan};
+use crate::{Costs, Layout, NetPlan, Program, RingFormat, Step, SwitchPlan};
 
 /// A VM: its index in [`Plan::vms`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -166,6 +166,11 @@ pub struct GuestPlan {
 }
 
 impl Plan {
+    /// Whether any VM has packed rings. Under QEMU, the uplink then has them too.
+    pub fn has_packed_rings(&self) -> bool {
+        self.vms.iter().any(|vm| vm.guest.net.as_ref().is_some_and(|net| net.ring == RingFormat::Packed))
+    }
+
     /// Whether any guest runs a program in Rust, which unlike a list of steps may never yield.
     pub fn has_calls(&self) -> bool {
         let programs = self.vms.iter().flat_map(|vm| &vm.guest.kernel.programs);
@@ -198,8 +203,7 @@ impl KernelPlan {
 impl GuestPlan {
     /// How the memory that it shares with its host is laid out.
     pub fn layout(&self) -> Layout {
-        let dma_bytes = self.net.as_ref().map_or(0, NetPlan::dma_bytes);
-        Layout::new(self.kernel.topology.cpu_count(), self.kernel.tasks.len(), dma_bytes)
+        Layout::new(self.kernel.topology.cpu_count(), self.kernel.tasks.len(), self.net.as_ref())
     }
 
     /// The heap that it needs, apart from that memory.

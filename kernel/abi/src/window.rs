@@ -1,5 +1,5 @@
-//! The memory that a guest shares with its host: a clock, the vCPU pages, a trace ring, and an area for
-//! DMA. The hypervisor touches no other memory of a running guest.
+//! The memory that a guest shares with its host: a clock, the vCPU pages, a trace ring, the counters of its
+//! backlogs, and an area for DMA. The hypervisor touches no other memory of a running guest.
 
 use alloc::sync::Arc;
 use core::any::Any;
@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::AtomicU64;
 
-use crate::{Ring, Timebase, VcpuPage};
+use crate::{BacklogCounters, NetPlan, Ring, Timebase, VcpuPage};
 
 const PAGE: usize = 4096;
 
@@ -18,6 +18,8 @@ pub struct Layout {
     vcpus: usize,
     /// The guest's trace ring.
     pub ring: Range<usize>,
+    /// Where the counters of the first queue pair's backlog are.
+    backlogs: usize,
     /// Virtqueues and their buffers, in whole pages. Its end is the window's size.
     pub dma: Range<usize>,
 }
@@ -31,14 +33,16 @@ impl Layout {
     /// One decision, such as a balancer's, may write a few records about every task, and must fit in a quarter.
     const RING_SLOTS_A_TASK: usize = 16;
 
-    /// The layout for a guest with `vcpus` vCPUs and `tasks` tasks, whose device needs `dma_bytes`.
-    pub fn new(vcpus: usize, tasks: usize, dma_bytes: usize) -> Self {
+    /// The layout for a guest with `vcpus` vCPUs and `tasks` tasks, and perhaps a network device.
+    pub fn new(vcpus: usize, tasks: usize, net: Option<&NetPlan>) -> Self {
         const { assert!(Self::TIMEBASE + size_of::<Timebase>() <= Self::PAGES) };
         let slots = (tasks * Self::RING_SLOTS_A_TASK).next_power_of_two().max(Self::RING_SLOTS);
         let ring = Self::PAGES + vcpus * size_of::<VcpuPage>();
         let ring = ring..ring + Ring::bytes(slots);
-        let dma = ring.end.next_multiple_of(PAGE);
-        Self { vcpus, ring, dma: dma..dma + dma_bytes.next_multiple_of(PAGE) }
+        let (pairs, dma_bytes) = net.map_or((0, 0), |net| (net.queues.into(), net.dma_bytes()));
+        let backlogs = ring.end.next_multiple_of(64);
+        let dma = (backlogs + pairs * BacklogCounters::BYTES).next_multiple_of(PAGE);
+        Self { vcpus, ring, backlogs, dma: dma..dma + dma_bytes.next_multiple_of(PAGE) }
     }
 
     /// The size of the window, in whole pages.
@@ -97,7 +101,7 @@ impl Window {
         &self.words(0..8)[0]
     }
 
-    /// How many nanoseconds an exit takes, if the host has measured that; otherwise 0.
+    /// How many nanoseconds an exit to kick a device takes. It is 0 where time is modelled.
     pub fn exit_cost(&self) -> &AtomicU64 {
         &self.words(8..16)[0]
     }
@@ -119,6 +123,14 @@ impl Window {
         Ring::new(self.words(self.layout.ring.clone()))
     }
 
+    /// What the backlog of a queue pair holds.
+    #[inline]
+    pub fn backlog(&self, pair: u16) -> BacklogCounters<'_> {
+        let start = self.layout.backlogs + usize::from(pair) * BacklogCounters::BYTES;
+        BacklogCounters(self.words(start..start + BacklogCounters::BYTES))
+    }
+
+    #[inline]
     fn words(&self, bytes: Range<usize>) -> &[AtomicU64] {
         assert!(bytes.start.is_multiple_of(8) && bytes.end <= self.layout.bytes());
         // SAFETY: the range is aligned and inside the window, and any bits make an `AtomicU64`.

@@ -2,7 +2,7 @@
 
 use core::net::Ipv4Addr;
 
-use lagvisor_virtio::net::ETHERNET_HEADER;
+use lagvisor_virtio_wire::net::ETHERNET_HEADER;
 
 use crate::{Protocol, VmId};
 
@@ -17,8 +17,6 @@ pub const RAW: u16 = 0x88b5;
 
 /// Guests are on 10.0.0.0 with this prefix length. 10.0.0.0/24 is left to the outside.
 pub const PREFIX: u8 = 16;
-/// The most of a frame that [`Flow::of`] reads: an IP header with every option, and two ports.
-pub const FLOW_BYTES: usize = ETHERNET_HEADER + 60 + 4;
 
 /// Unicast and locally administered; then "LAG".
 const VENDOR: [u8; 4] = [0x02, 0x4c, 0x41, 0x47];
@@ -39,6 +37,16 @@ pub fn owner(mac: Mac) -> Option<VmId> {
 /// A VM's IP address: 10.0.1.1 for the first, and so on.
 pub fn ip(vm: VmId) -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(10, 0, 1, 1).to_bits() + u32::from(vm.0))
+}
+
+/// Completes the partial checksum at `offset` in a TCP segment or a UDP datagram.
+pub fn complete_checksum(segment: &mut [u8], offset: usize) {
+    // To UDP a checksum of 0 means none. 0xffff is the same number.
+    let sum = match !smoltcp::wire::checksum::data(segment) {
+        0 => 0xffff,
+        sum => sum,
+    };
+    segment[offset..][..2].copy_from_slice(&sum.to_be_bytes());
 }
 
 /// What tells one flow between two hosts from another.

@@ -9,8 +9,8 @@
 extern crate alloc;
 
 mod host;
+mod kicks;
 mod net;
-mod posting;
 mod programs;
 mod vcpu;
 
@@ -20,11 +20,11 @@ use alloc::vec::Vec;
 use core::sync::atomic::AtomicBool;
 
 use host::Host;
+use kicks::KickBatcher;
 use lagvisor_abi::{GuestPlan, Window};
 use lagvisor_runtime::{Kernel, Mutex, Workload};
 use lagvisor_sched::{Nanos, TaskId};
 use net::{Endpoint, Stack};
-use posting::Posting;
 use programs::Caller;
 use vcpu::Pending;
 
@@ -42,7 +42,7 @@ pub struct Guest {
     host: Arc<Host>,
     /// The task that each queue pair's interrupt wakes.
     pollers: Vec<TaskId>,
-    pending: Vec<Mutex<(Pending, Posting)>>,
+    pending: Vec<Mutex<(Pending, KickBatcher)>>,
     kick_gap: Option<Nanos>,
     /// Whether the host has yet to be told that the threads with a `repeat` have ended.
     done_unreported: AtomicBool,

@@ -7,7 +7,7 @@ use lagvisor_runtime::{Next, Outcome, Platform};
 use lagvisor_sched::{CpuId, Nanos};
 
 use crate::Guest;
-use crate::posting::{self, Posting};
+use crate::kicks::{self, KickBatcher};
 
 /// What the reply to a vCPU's hypercall will mean to the kernel.
 #[derive(Clone, Copy, Default)]
@@ -23,16 +23,16 @@ pub(crate) enum Pending {
 impl Guest {
     /// Runs `vcpu` up to its next hypercall. `reply` is the host's answer to its last.
     pub fn resume(&self, vcpu: CpuId, reply: u64) -> Hypercall {
-        let (host, (pending, posting)) = (&*self.host, &mut *self.pending[vcpu.index()].lock());
-        let call = self.run(vcpu, reply, pending, posting);
+        let (host, (pending, batcher)) = (&*self.host, &mut *self.pending[vcpu.index()].lock());
+        let call = self.run(vcpu, reply, pending, batcher);
         let gap = || {
-            self.kick_gap.unwrap_or_else(|| posting::usual_gap(Nanos(host.window.exit_cost().load(Relaxed))))
+            self.kick_gap.unwrap_or_else(|| kicks::default_gap(Nanos(host.window.exit_cost().load(Relaxed))))
         };
-        posting.exit(host.page(vcpu), call, || host.now() + gap());
+        batcher.on_exit(host.page(vcpu), call, || host.now() + gap());
         call
     }
 
-    fn run(&self, vcpu: CpuId, reply: u64, pending: &mut Pending, posting: &Posting) -> Hypercall {
+    fn run(&self, vcpu: CpuId, reply: u64, pending: &mut Pending, batcher: &KickBatcher) -> Hypercall {
         let (host, page) = (&*self.host, self.host.page(vcpu));
         host.set_in_hypercall(vcpu, false);
         let (mut next, mut outcome) = match core::mem::take(pending) {
@@ -55,7 +55,7 @@ impl Guest {
                 }
                 let outcome = core::mem::replace(&mut outcome, Outcome::Plain);
                 self.kernel.step(vcpu, outcome, |now| {
-                    page.is_kicked() || host.has_kicks() || must_drain() || now >= posting.due(page)
+                    page.is_kicked() || host.has_kicks() || must_drain() || now >= batcher.deadline(page)
                 })
             });
             if let Some(call) = host.take_kicks().or_else(|| self.status_call()) {
@@ -66,9 +66,9 @@ impl Guest {
                 Next::Again if must_drain() => {
                     return Hypercall::Compute { budget: Nanos::ZERO, until: Nanos::ZERO };
                 }
-                Next::Again if page.has_posted() && host.now() >= posting.due(page) => {
+                Next::Again if page.has_delayed_kicks() && host.now() >= batcher.deadline(page) => {
                     // The host may have preempted us, and taken them, in the meantime.
-                    if let Some(call) = Posting::flush(page) {
+                    if let Some(call) = KickBatcher::flush(page) {
                         return call;
                     }
                 }
@@ -78,10 +78,10 @@ impl Guest {
                     *pending = Pending::TimeUsed;
                     return Hypercall::Compute { budget, until };
                 }
-                Next::Compute { budget, until } => self.burn(vcpu, budget, until.min(posting.due(page))),
+                Next::Compute { budget, until } => self.burn(vcpu, budget, until.min(batcher.deadline(page))),
                 Next::Call { words, .. } => {
                     let call = Hypercall::decode(words).expect("a guest's tasks make only hypercalls");
-                    if posting.post(page, call, || host.now()) {
+                    if batcher.try_delay(page, call, || host.now()) {
                         outcome = Outcome::Answered([0; 4]);
                         continue;
                     }

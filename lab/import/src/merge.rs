@@ -1,7 +1,7 @@
 //! Completes a draft. It adds what no file gave: VMs for uperf's traffic, busy threads for a machine without
 //! work, or a host. It also checks that every pin names CPUs that exist.
 
-use lagvisor_abi::NetPlan;
+use lagvisor_abi::{NetPlan, SocketBuffers};
 use lagvisor_base::error::Result;
 use lagvisor_scenario::limits;
 use lagvisor_sched::CpuSet;
@@ -112,7 +112,8 @@ fn connect<'a>(traffic: Traffic<'a>, vms: &mut [Vm<'a>]) -> bool {
     let usual = u64::from(NetPlan::default().socket_buffer);
     let asked = traffic.window.unwrap_or(usual);
     let room = (BUFFERS / (2 * traffic.sockets.max(1) as u64)) >> 10 << 10;
-    let buffer = asked.min(room).clamp(4 << 10, 16 << 20);
+    let stored = asked.min(SocketBuffers::MAX_STORED as u64);
+    let buffer = if stored <= room { asked } else { room }.clamp(4 << 10, 16 << 20);
     if buffer != asked {
         let (asked, buffer) = (size(asked), size(buffer));
         let severity = if traffic.window.is_some() { Severity::Approximation } else { Severity::Assumption };

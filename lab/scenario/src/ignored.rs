@@ -237,6 +237,11 @@ fn net_key(net: &Node, key: &str, host: &Scheduler) -> Option<Reason> {
         "signal_wait" => needs_helpers(),
         "helper_slice" => needs_helpers().or_else(|| host.needs(&["task_slices"], true)),
         "worker_slice" => host.needs(&["task_slices"], true),
+        "segmentation" => {
+            let has_checksums = !net.get("checksum_offload").is_some_and(is_off);
+            let is_moot = net.get("segmentation").is_some_and(is_off);
+            unless(has_checksums || is_moot, "without `checksum_offload`", "leave one of them out")
+        }
         "rx_buffer" => {
             unless(!net.get("mergeable").is_some_and(is_off), "without `mergeable`", "leave one of them out")
         }

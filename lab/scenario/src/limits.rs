@@ -39,7 +39,7 @@ pub const FIGURES: usize = 64;
 /// Threads that open connections, at either end.
 pub const ENDPOINTS: usize = 16_384;
 /// The memory of all guests, in MiB.
-pub const GUEST_MIB: usize = 1536;
+pub const GUEST_MIB: usize = 3072;
 /// Any time.
 pub const TIME: Nanos = Nanos::secs(366 * 24 * 3600);
 /// The most steps that a thread may take in a row without running, sleeping or waiting.

@@ -1,6 +1,6 @@
 //! The network in a scenario: `[vm.net]`, the steps that use it, and the tasks that serve it.
 
-use lagvisor_abi::{NetPlan, Protocol, Signal, Step, Verify, VmId};
+use lagvisor_abi::{NetPlan, Protocol, RingFormat, Signal, Step, Verify, VmId};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::{CpuSet, Nanos};
 
@@ -12,7 +12,7 @@ use super::{sched, values};
 const DEFAULT_PORT: u16 = 5001;
 const PROTOCOLS: [(&str, Protocol); 3] =
     [("tcp", Protocol::Tcp), ("udp", Protocol::Udp), ("raw", Protocol::Raw)];
-pub(super) const KEYS: [&str; 18] = [
+pub(super) const KEYS: [&str; 20] = [
     "queues",
     "mtu",
     "verify",
@@ -26,6 +26,8 @@ pub(super) const KEYS: [&str; 18] = [
     "event_idx",
     "indirect",
     "checksum_offload",
+    "segmentation",
+    "ring",
     "rx_buffer",
     "socket_buffer",
     "worker_cpus",
@@ -52,6 +54,7 @@ impl Device {
         let mut plan = NetPlan::default();
         let verify = [("all", Verify::All), ("sample", Verify::Sample)];
         let signal = [("direct", Signal::Direct), ("deferred", Signal::Deferred)];
+        let ring = [("split", RingFormat::Split), ("packed", RingFormat::Packed)];
         table.update("queues", &mut plan.queues, values::integer(0..=u16::MAX))?;
         table.update("mtu", &mut plan.mtu, bytes)?;
         table.update("verify", &mut plan.verify, values::choice("way to verify", &verify))?;
@@ -65,6 +68,8 @@ impl Device {
         table.update("event_idx", &mut plan.event_idx, values::switch)?;
         table.update("indirect", &mut plan.indirect, values::switch)?;
         table.update("checksum_offload", &mut plan.checksum_offload, values::switch)?;
+        table.update("segmentation", &mut plan.segmentation, values::switch)?;
+        table.update("ring", &mut plan.ring, values::choice("layout of ring", &ring))?;
         table.update("rx_buffer", &mut plan.rx_buffer, bytes)?;
         table.update("socket_buffer", &mut plan.socket_buffer, bytes)?;
         plan.check().map_err(|(key, rule)| table.error(key, format!("`{key}` {rule}")))?;

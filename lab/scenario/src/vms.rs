@@ -99,7 +99,7 @@ pub fn build<'a>(
         let guest = GuestPlan { id, kernel, net: device.map(|device| device.plan) };
         used.guest_bytes += guest.heap_bytes() + guest.layout().bytes();
         limits::check(used.guest_bytes >> 20, limits::GUEST_MIB, "MiB of guest memory").map_err(|error| {
-            table.locate("name", error).help("use fewer VMs, threads or queues, or a smaller `socket_buffer`")
+            table.locate("name", error).help("use fewer VMs, threads or queues, or a smaller `rx_buffer`")
         })?;
         plans.push(VmPlan { name: vm.name.clone(), group, guest });
         labels.push(guest_labels);

@@ -86,7 +86,7 @@ fn publish(text: &str, setup: &Setup, target: Target) -> Result<Published> {
     if setup.plan.switch.published.iter().any(|other| other.outside == outside) {
         return Err(Error::input(format!("port {outside} is published twice")));
     }
-    // QEMU would only say that it could not set up the rule.
+    // A port that is taken is refused with the other mistakes, before anything runs.
     TcpListener::bind((Ipv4Addr::LOCALHOST, outside))
         .map_err(|error| Error::input(format!("cannot listen on 127.0.0.1:{outside}: {error}")))?;
     Ok(Published { outside, vm: vm.guest.id, port })

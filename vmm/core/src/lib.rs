@@ -134,8 +134,8 @@ impl Vmm {
         let (finish, kernel) = (&*self.finish, &self.kernel);
         if exit.is_some() {
             let (vm, vcpu) = *self.entered[cpu.index()].lock();
-            let posted = self.vms[vm.index()].page(vcpu).take_posted();
-            self.network.posted(vm, posted).for_each(|worker| kernel.wake(cpu, worker));
+            let pairs = self.vms[vm.index()].page(vcpu).take_delayed_kicks();
+            self.network.kick_pairs(vm, pairs, |worker| kernel.wake(cpu, worker));
         }
         let mut outcome = match exit {
             Some(Exit::Hypercall(words)) => Outcome::Answered(words),

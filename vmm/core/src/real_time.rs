@@ -253,7 +253,7 @@ mod tests {
     }
 
     fn started() -> RealTime<Mock> {
-        let guest = Window::allocate(Layout::new(1, 1, 0));
+        let guest = Window::allocate(Layout::new(1, 1, None));
         let ring = (0..Ring::bytes(4) / 8).map(|_| AtomicU64::new(0)).collect();
         let mock = Mock { count: (1 << 50).into(), ring, guest: guest.clone(), readers: Mutex::default() };
         let machine = RealTime::new(mock, 2, vec![guest]);

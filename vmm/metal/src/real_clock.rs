@@ -22,6 +22,8 @@ const MAILBOX_INTERVAL: Nanos = Nanos::millis(20);
 const TLB_FLUSH: [Nanos; 2] = [Nanos::millis(20), Nanos::millis(500)];
 /// A wait shorter than this is spun: QEMU's timers are about this late.
 const SHORTEST_SLEEP: Nanos = Nanos::micros(30);
+/// About what a guest's kick takes under QEMU: an exit, the worker's wake-up, and a switch to it and back.
+const KICK_COST: Nanos = Nanos::micros(25);
 
 struct Machine;
 
@@ -61,10 +63,11 @@ impl RealRun {
     pub fn new(plan: &Plan, vms: &'static [Vm], scale: u64) -> Self {
         let cpus = plan.host.topology.cpu_count();
         let windows: Vec<_> = vms.iter().map(|vm| vm.window.clone()).collect();
+        windows.iter().for_each(|window| window.exit_cost().store(KICK_COST.0, SeqCst));
         let machine = Arc::new(RealTime::new(Machine, cpus, windows.clone()));
         let vmm = Vmm::new(plan, windows, machine.clone());
         if !plan.switch.published.is_empty() {
-            vmm.attach(crate::uplink::open());
+            vmm.attach(crate::uplink::open(plan.has_packed_rings()));
         }
         Self { vmm, vms, machine, scale, started: false.into(), serving: cpus.into() }
     }

@@ -6,10 +6,10 @@ use core::ptr::NonNull;
 use core::task::{Context, Poll, Waker};
 
 use lagvisor_arch::{Bus, device_address, find_device};
-use lagvisor_virtio::net::{
-    Checksum, Config, DEVICE_ID, Net, Receiver, Sender, receive_queue, transmit_queue,
-};
-use lagvisor_virtio::{Dma, Features, Transport};
+use lagvisor_virtio::net::{Config, Net, Receiver, Sender};
+use lagvisor_virtio::{Dma, Transport};
+use lagvisor_virtio_wire::Features;
+use lagvisor_virtio_wire::net::{DEVICE_ID, Header, receive_queue, transmit_queue};
 use lagvisor_vmm::{Delivery, Link};
 
 /// A full frame takes two receive buffers, so that QEMU's merging is put to use.
@@ -36,15 +36,17 @@ struct Uplink {
 /// # Panics
 ///
 /// If it has none, or that one breaks the rules. It is QEMU's, and trusted as QEMU is.
-pub fn open() -> Box<dyn Link> {
+pub fn open(is_packed: bool) -> Box<dyn Link> {
     let bus = block_on(find_device(DEVICE_ID)).expect("the machine has a virtio-net device");
-    let memory = alloc::vec![0u8; CONFIG.dma_bytes()].leak();
+    let packed = if is_packed { Features::RING_PACKED } else { Features::empty() };
+    let config = Config { features: CONFIG.features | packed, ..CONFIG };
+    let memory = alloc::vec![0u8; config.dma_bytes()].leak();
     let base = NonNull::from(memory).cast();
     // SAFETY: the memory is initialised, is never freed, and has no other user.
-    let dma = unsafe { Dma::new(base, CONFIG.dma_bytes(), device_address(base)) };
-    let mut net = or_panic(block_on(Net::open(&bus, &CONFIG, dma)));
+    let dma = unsafe { Dma::new(base, config.dma_bytes(), device_address(base)) };
+    let mut net = or_panic(block_on(Net::open(&bus, &config, dma)));
     let (mut receiver, sender) = net.pairs.remove(0);
-    receiver.disarm();
+    receiver.disable_interrupts();
     Box::new(Uplink { bus, receiver, sender })
 }
 
@@ -54,13 +56,13 @@ impl Link for Uplink {
     }
 
     fn send(&mut self, frame: &[u8]) -> Delivery {
-        or_panic(self.sender.reclaim(drop));
-        if self.sender.free() == 0 {
+        or_panic(self.sender.reclaim());
+        if !self.sender.has_room(frame.len()) {
             return Delivery::Full;
         }
         self.sender.send(frame.len(), |buffer| {
             buffer.copy_from_slice(frame);
-            Checksum::Complete
+            Header::default()
         });
         if self.sender.needs_kick() {
             block_on(self.bus.notify(transmit_queue(0)));

@@ -6,11 +6,16 @@ use xshell::{Shell, cmd};
 use crate::shell::target_dir;
 
 /// Tests that move so many frames that they would take hours. The others reach the same code.
-const TOO_LONG: [&str; 4] = [
+const TOO_LONG: [&str; 9] = [
     "every_transmit_buffer_returns",
     "ring_indices_are_little_endian",
     "frames_of_every_size",
     "random_scripts",
+    "a_receiver_without_buffers",
+    "a_guest_that_follows",
+    "the_outside_loses",
+    "a_sender_that_ignores",
+    "rings_go_on",
 ];
 
 pub fn check(sh: &Shell) -> Result {

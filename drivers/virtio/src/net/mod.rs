@@ -1,39 +1,30 @@
 //! The network device: setting one up gives a [`Receiver`] and a [`Sender`] for each queue pair.
 
-mod header;
 mod receiver;
 mod sender;
 
 use alloc::vec::Vec;
 
-pub use header::{Checksum, Header};
+use lagvisor_virtio_wire::net::{
+    COMMAND_ERROR, COMMAND_OK, ETHERNET_HEADER, Header, MAX_FRAME, SET_PAIRS, config, control_queue,
+    receive_queue, transmit_queue,
+};
+use lagvisor_virtio_wire::{Features, QueueLayout, Status, WRITE};
 pub use receiver::Receiver;
-pub use sender::{Sender, Slot};
+pub use sender::Sender;
 
-use crate::queue::{NEXT, Queue, WRITE};
-use crate::{Dma, Error, Features, Status, Transport};
-
-/// The type of a network device.
-pub const DEVICE_ID: u32 = 1;
-/// The class and the code of the control command that sets the number of queue pairs in use.
-pub const SET_PAIRS: [u8; 2] = [4, 0];
-/// The answer to a control command that was carried out.
-pub const COMMAND_OK: u8 = 0;
-/// The bytes of a frame that its MTU does not count.
-pub const ETHERNET_HEADER: usize = 14;
+use crate::dma::LINE;
+use crate::queue::{self, Element, Queue};
+use crate::{Dma, Error, Transport, Width};
 
 /// Buffers start this far into a cache line, which puts a TCP payload at the start of one.
 const SKEW: usize = 62;
-const LINE: usize = 64;
+const CONTROL_QUEUE_SIZE: u16 = 4;
 
-/// The index of a pair's receive queue.
-pub const fn receive_queue(pair: u16) -> u16 {
-    2 * pair
-}
-
-/// The index of a pair's transmit queue.
-pub const fn transmit_queue(pair: u16) -> u16 {
-    2 * pair + 1
+/// The size of a buffer that holds a frame of `length` bytes and its header, in whole cache lines.
+#[inline]
+fn buffer_bytes(length: usize) -> usize {
+    (Header::BYTES + length).next_multiple_of(LINE)
 }
 
 /// How to drive a device.
@@ -55,13 +46,13 @@ impl Config {
     /// The memory that the rings and buffers take.
     pub fn dma_bytes(&self) -> usize {
         usize::from(self.pairs) * (Receiver::bytes(self) + Sender::bytes(self))
-            + Queue::bytes(self.queue_size)
+            + queue::bytes(CONTROL_QUEUE_SIZE)
             + LINE
     }
 
-    /// The size of a buffer that holds any frame, with its header.
-    fn whole_buffer(&self) -> usize {
-        (Header::BYTES + ETHERNET_HEADER + usize::from(self.mtu)).next_multiple_of(LINE)
+    /// The longest frame in the direction of `offload`, which is `HOST_TSO4` or `GUEST_TSO4`.
+    fn max_frame(&self, offload: Features) -> usize {
+        if self.features.contains(offload) { MAX_FRAME } else { ETHERNET_HEADER + usize::from(self.mtu) }
     }
 }
 
@@ -75,28 +66,40 @@ pub struct Net {
 
 impl Net {
     /// Resets the device and sets it up, with every receive buffer lent to it.
-    pub async fn open(transport: &impl Transport, config: &Config, mut dma: Dma) -> Result<Self, Error> {
+    pub async fn open(transport: &impl Transport, config: &Config, dma: Dma) -> Result<Self, Error> {
         if dma.length() < config.dma_bytes() {
             return Err(Error::Memory(config.dma_bytes()));
         }
+        let opened = Self::set_up(transport, config, dma).await;
+        if opened.is_err() {
+            transport.set_status(transport.status().await | Status::FAILED).await;
+        }
+        opened
+    }
+
+    async fn set_up(transport: &impl Transport, config: &Config, mut dma: Dma) -> Result<Self, Error> {
         let status = negotiate(transport, config.features).await?;
-        let mut space = [0; 12];
+        let mut mac = [0; 6];
+        for (offset, byte) in (config::MAC..).zip(&mut mac) {
+            *byte = transport.read_config(offset, Width::U8).await as u8;
+        }
         let multiqueue = config.features.contains(Features::MQ);
-        transport.read_config(&mut space[..if multiqueue { 12 } else { 8 }]).await;
-        let [mac @ .., _, _, low, high, _, _] = space;
+        let max_pairs =
+            if multiqueue { transport.read_config(config::MAX_PAIRS, Width::U16).await as u16 } else { 1 };
+        if config.pairs > max_pairs {
+            return Err(Error::Queue(receive_queue(max_pairs)));
+        }
 
         let mut pairs = Vec::new();
         for pair in 0..config.pairs {
             let (receiver, sender) = (Receiver::new(&mut dma, config), Sender::new(&mut dma, config));
-            install(transport, receive_queue(pair), &receiver.queue).await?;
-            install(transport, transmit_queue(pair), &sender.queue).await?;
+            install(transport, receive_queue(pair), receiver.queue.layout).await?;
+            install(transport, transmit_queue(pair), sender.queue.layout).await?;
             pairs.push((receiver, sender));
         }
-        let mut control = Queue::new(&mut dma, 4, config.features);
-        // The control queue comes after the last pair that the device has.
-        let control_queue = receive_queue(u16::from_le_bytes([low, high]));
+        let mut control = Queue::new(&mut dma, CONTROL_QUEUE_SIZE, config.features);
         if multiqueue {
-            install(transport, control_queue, &control).await?;
+            install(transport, control_queue(max_pairs), control.layout).await?;
         }
 
         transport.set_status(status | Status::DRIVER_OK).await;
@@ -104,7 +107,8 @@ impl Net {
             return Err(Error::Refused);
         }
         if multiqueue {
-            set_pairs(transport, control_queue, &mut control, dma.take(5, 2), config.pairs).await?;
+            set_pairs(transport, control_queue(max_pairs), &mut control, dma.take(5, 2), config.pairs)
+                .await?;
         }
         for (pair, (receiver, _)) in (0..).zip(&mut pairs) {
             if receiver.needs_kick() {
@@ -118,9 +122,11 @@ impl Net {
 /// Takes the device from reset to agreed features, and returns its status then.
 async fn negotiate(transport: &impl Transport, features: Features) -> Result<Status, Error> {
     let found = Status::ACKNOWLEDGE | Status::DRIVER;
-    for status in [Status::empty(), Status::ACKNOWLEDGE, found] {
-        transport.set_status(status).await;
-    }
+    transport.set_status(Status::empty()).await;
+    // The reset is complete only once the status says so.
+    while !transport.status().await.is_empty() {}
+    transport.set_status(Status::ACKNOWLEDGE).await;
+    transport.set_status(found).await;
     let missing = features - transport.offered().await;
     if !missing.is_empty() {
         return Err(Error::Missing(missing));
@@ -131,12 +137,11 @@ async fn negotiate(transport: &impl Transport, features: Features) -> Result<Sta
     if transport.status().await == agreed { Ok(agreed) } else { Err(Error::Refused) }
 }
 
-async fn install(transport: &impl Transport, index: u16, queue: &Queue) -> Result<(), Error> {
-    let rings = queue.rings();
-    if transport.queue_limit(index).await < rings.size {
+async fn install(transport: &impl Transport, index: u16, layout: QueueLayout) -> Result<(), Error> {
+    if transport.queue_limit(index).await < layout.size {
         return Err(Error::Queue(index));
     }
-    transport.set_queue(index, rings).await;
+    transport.set_queue(index, layout).await;
     Ok(())
 }
 
@@ -144,18 +149,18 @@ async fn install(transport: &impl Transport, index: u16, queue: &Queue) -> Resul
 async fn set_pairs(
     transport: &impl Transport,
     index: u16,
-    queue: &mut Queue,
+    queue: &mut Queue<2>,
     mut buffer: Dma,
     pairs: u16,
 ) -> Result<(), Error> {
     let ([class, code], [low, high]) = (SET_PAIRS, pairs.to_le_bytes());
-    buffer.bytes_mut(0..5).copy_from_slice(&[class, code, low, high, !COMMAND_OK]);
-    queue.descriptors[0].set(buffer.address(0), 4, NEXT, 1);
-    queue.descriptors[1].set(buffer.address(4), 1, WRITE, 0);
-    queue.disarm();
-    queue.offer(0);
+    buffer.bytes_mut(0..5).copy_from_slice(&[class, code, low, high, COMMAND_ERROR]);
+    let command = Element { address: buffer.address(0), length: 4, flags: 0 };
+    let answer = Element { address: buffer.address(4), length: 1, flags: WRITE };
+    queue.disable_interrupts();
+    queue.offer(0, [command, answer]);
     transport.notify(index).await;
-    while queue.waiting() == 0 {
+    while queue.pop_used().is_none() {
         if transport.status().await.contains(Status::NEEDS_RESET) {
             return Err(Error::Refused);
         }

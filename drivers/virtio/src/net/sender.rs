@@ -1,100 +1,139 @@
-//! A transmit queue. A frame is built in place, in a slot that has room for the largest.
+//! A transmit queue. Each frame is built in place, in a circular buffer, and takes only the room that it needs.
 //!
-//! The device may finish with slots in any order. The one that came back last is used next, since it
-//! is the likeliest to be in the cache.
+//! The device may finish with frames in any order, and their room is freed in the order in which they were sent.
+//! When none is left in the queue, the next goes to the start of the buffer, which is likeliest to be in the cache.
 
-use alloc::vec::Vec;
+use alloc::collections::VecDeque;
 
-use super::{Checksum, Config, Header, LINE, SKEW};
-use crate::dma::{Descriptor, Shared};
-use crate::queue::{INDIRECT, NEXT, Queue};
-use crate::{Dma, Error, Features};
+use lagvisor_virtio_wire::Features;
+use lagvisor_virtio_wire::net::Header;
 
-/// With large frames, there are only as many slots as fit in this.
-const SLOT_MEMORY: usize = 4 << 20;
-
-/// A buffer for one frame: an index below [`Sender::slots`].
-pub type Slot = usize;
+use super::{Config, SKEW, buffer_bytes};
+use crate::dma::LINE;
+use crate::queue::{self, Element, IndirectTables, Queue};
+use crate::{Dma, Error};
 
 /// The sending half of a queue pair.
 pub struct Sender {
     pub(super) queue: Queue,
-    buffers: Dma,
-    slot_bytes: usize,
-    /// With indirect descriptors, a table of two for each slot: the header, and the frame.
-    tables: Option<Shared<Descriptor>>,
-    free: Vec<Slot>,
-    lent: Vec<bool>,
+    tables: Option<IndirectTables>,
+    memory: Dma,
+    /// The frames whose room is not yet free, oldest first.
+    in_flight: VecDeque<InFlight>,
+    /// The buffer id of the oldest. The others follow it, modulo the size of the queue.
+    first_id: usize,
+    bytes_in_flight: usize,
+}
+
+struct InFlight {
+    start: usize,
+    end: usize,
+    is_used: bool,
 }
 
 impl Sender {
-    fn slot_count(config: &Config) -> usize {
-        usize::from(config.queue_size).min(SLOT_MEMORY / config.whole_buffer())
+    /// The most bytes that the frames of one queue take at once.
+    pub const MAX_BYTES: usize = 2 << 20;
+
+    fn memory_bytes(config: &Config) -> usize {
+        Self::MAX_BYTES
+            .min(usize::from(config.queue_size) * buffer_bytes(config.max_frame(Features::HOST_TSO4)))
     }
 
     pub(super) fn bytes(config: &Config) -> usize {
-        let slot = config.whole_buffer() + 2 * size_of::<Descriptor>();
-        Queue::bytes(config.queue_size) + Self::slot_count(config) * slot + 3 * LINE
+        let size = config.queue_size;
+        queue::bytes(size) + IndirectTables::bytes(size) + Self::memory_bytes(config) + 2 * LINE
     }
 
     pub(super) fn new(dma: &mut Dma, config: &Config) -> Self {
-        let (slots, slot_bytes) = (Self::slot_count(config), config.whole_buffer());
-        let mut queue = Queue::new(dma, config.queue_size, config.features);
-        queue.disarm();
-        let tables = config.features.contains(Features::INDIRECT_DESC).then(|| dma.take_shared(2 * slots));
+        let &Config { queue_size, features, .. } = config;
+        let mut queue = Queue::new(dma, queue_size, features);
+        queue.disable_interrupts();
+        let is_indirect = features.contains(Features::INDIRECT_DESC);
+        let tables = is_indirect.then(|| IndirectTables::new(dma, queue_size, features));
         dma.take(SKEW, LINE);
-        let buffers = dma.take(slots * slot_bytes, 1);
-        let (free, lent) = ((0..slots).rev().collect(), alloc::vec![false; slots]);
-        Self { queue, buffers, slot_bytes, tables, free, lent }
+        let memory = dma.take(Self::memory_bytes(config), 1);
+        let in_flight = VecDeque::with_capacity(queue_size.into());
+        Self { queue, tables, memory, in_flight, first_id: 0, bytes_in_flight: 0 }
     }
 
-    /// How many frames can be on their way at once.
-    pub fn slots(&self) -> usize {
-        self.lent.len()
-    }
-
-    /// How many more can be sent before some are reclaimed.
+    /// How many frames have been sent and not reclaimed.
     #[inline]
-    pub fn free(&self) -> usize {
-        self.free.len()
+    pub fn frames_in_flight(&self) -> usize {
+        self.in_flight.len()
     }
 
-    /// Sends the frame of `length` bytes that `fill` writes. Panics if no slot is free, or if the frame
-    /// is longer than the MTU allows.
+    /// The room that they take.
     #[inline]
-    pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> Checksum) -> Slot {
-        let total = Header::BYTES + length;
-        assert!(total <= self.slot_bytes, "a frame is longer than the MTU");
-        let slot = self.free.pop().expect("a transmit slot is free");
-        let start = slot * self.slot_bytes;
-        let (header, frame) = self.buffers.bytes_mut(start..start + total).split_at_mut(Header::BYTES);
-        header.copy_from_slice(&Header { checksum: fill(frame), buffers: 0 }.encode());
+    pub fn bytes_in_flight(&self) -> usize {
+        self.bytes_in_flight
+    }
 
-        let (descriptor, address) = (&self.queue.descriptors[slot], self.buffers.address(start));
-        if let Some(tables) = &self.tables {
-            tables[2 * slot].set(address, Header::BYTES, NEXT, 1);
-            tables[2 * slot + 1].set(address + Header::BYTES as u64, length, 0, 0);
-            descriptor.set(tables.address(2 * slot), 2 * size_of::<Descriptor>(), INDIRECT, 0);
+    /// Whether a frame of `length` bytes can be sent.
+    #[inline]
+    pub fn has_room(&self, length: usize) -> bool {
+        self.find_room(buffer_bytes(length)).is_some()
+    }
+
+    #[inline]
+    fn find_room(&self, bytes: usize) -> Option<usize> {
+        let (Some(oldest), Some(newest)) = (self.in_flight.front(), self.in_flight.back()) else {
+            return Some(0);
+        };
+        let has_wrapped = newest.start < oldest.start;
+        let limit = if has_wrapped { oldest.start } else { self.memory.length() };
+        if self.in_flight.len() == self.queue.layout.size.into() {
+            None
+        } else if newest.end + bytes <= limit {
+            Some(newest.end)
+        } else if !has_wrapped && bytes <= oldest.start {
+            Some(0)
         } else {
-            descriptor.set(address, total, 0, 0);
+            None
         }
-        self.lent[slot] = true;
-        self.queue.offer(slot);
-        slot
     }
 
-    /// Frees the slots that the device has finished with, and names each to `freed`.
+    /// Sends the frame of `length` bytes that `fill` writes, with the header that it returns. There must be room.
     #[inline]
-    pub fn reclaim(&mut self, mut freed: impl FnMut(Slot)) -> Result<(), Error> {
-        for _ in 0..self.queue.waiting() {
-            let slot = self.queue.take().id;
-            if !self.lent.get_mut(slot).is_some_and(core::mem::take) {
-                return Err(Error::Used);
+    pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> Header) {
+        let (room, total) = (buffer_bytes(length), Header::BYTES + length);
+        let start = self.find_room(room).expect("there is room for the frame");
+        let (header, frame) = self.memory.bytes_mut(start..start + total).split_at_mut(Header::BYTES);
+        header.copy_from_slice(&fill(frame).encode());
+
+        let id = self.wrap(self.first_id + self.in_flight.len());
+        let address = self.memory.address(start);
+        let element = match &self.tables {
+            Some(tables) => {
+                tables.describe(id, [(address, Header::BYTES), (address + Header::BYTES as u64, length)])
             }
-            self.free.push(slot);
-            freed(slot);
+            None => Element { address, length: total, flags: 0 },
+        };
+        self.queue.offer(id, [element]);
+        self.in_flight.push_back(InFlight { start, end: start + room, is_used: false });
+        self.bytes_in_flight += room;
+    }
+
+    /// Frees the room of the frames that the device has finished with.
+    #[inline]
+    pub fn reclaim(&mut self) -> Result<(), Error> {
+        while let Some(used) = self.queue.pop_used() {
+            let age = self.wrap(used.id.wrapping_sub(self.first_id));
+            match self.in_flight.get_mut(age) {
+                Some(frame) if !frame.is_used => frame.is_used = true,
+                _ => return Err(Error::Used),
+            }
+            while let Some(frame) = self.in_flight.pop_front_if(|frame| frame.is_used) {
+                self.first_id = self.wrap(self.first_id + 1);
+                self.bytes_in_flight -= frame.end - frame.start;
+            }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn wrap(&self, id: usize) -> usize {
+        id & (usize::from(self.queue.layout.size) - 1)
     }
 
     /// Whether the device must be notified of the frames sent since the last call.
@@ -104,20 +143,16 @@ impl Sender {
         self.queue.needs_kick()
     }
 
-    /// Asks for an interrupt when a slot can be reclaimed. False if one can already, and none may come.
+    /// Asks for an interrupt when the device has finished with half of the frames that it holds, though it may come
+    /// sooner. False if it has already, and none may come.
     #[must_use]
-    pub fn arm(&mut self) -> bool {
-        self.arm_for(1)
-    }
-
-    /// The same for `slots` slots at once, though the interrupt may come for fewer.
-    #[must_use]
-    pub fn arm_for(&mut self, slots: usize) -> bool {
-        self.queue.arm(slots.min(self.slots() - self.free()) as u16)
+    pub fn enable_interrupts(&mut self) -> bool {
+        let held = self.in_flight.iter().filter(|frame| !frame.is_used).count();
+        self.queue.enable_interrupts(held.div_ceil(2) as u16)
     }
 
     /// Asks for no interrupts.
-    pub fn disarm(&mut self) {
-        self.queue.disarm();
+    pub fn disable_interrupts(&mut self) {
+        self.queue.disable_interrupts();
     }
 }

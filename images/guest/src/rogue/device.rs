@@ -2,9 +2,9 @@
 
 use lagvisor_abi::wire::{self, Mac};
 use lagvisor_abi::{Hypercall, VmId};
-use lagvisor_virtio::mmio::register;
-use lagvisor_virtio::net::{ETHERNET_HEADER, Header};
-use lagvisor_virtio::{Features, Status};
+use lagvisor_virtio_wire::mmio::register;
+use lagvisor_virtio_wire::net::{ETHERNET_HEADER, Header};
+use lagvisor_virtio_wire::{Features, Status};
 
 use crate::{Rogue, call};
 
@@ -30,14 +30,14 @@ pub struct Device<'a> {
 impl<'a> Device<'a> {
     /// Resets the device, and gives it two empty rings.
     pub fn start(rogue: &'a Rogue) -> Self {
-        Self::start_with(rogue, |_| ())
+        Self::start_with(rogue, Features::empty(), |_| ())
     }
 
-    /// The same, but `tamper` may then change each queue's registers.
-    pub fn start_with(rogue: &'a Rogue, tamper: impl Fn(u32)) -> Self {
+    /// The same, with more `features`. `tamper` may change each queue's registers.
+    pub fn start_with(rogue: &'a Rogue, features: Features, tamper: impl Fn(u32)) -> Self {
         let device = Self { rogue, offered: [0; 2] };
         write(register::STATUS, 0);
-        let features = (Features::VERSION_1 | Features::MRG_RXBUF).bits();
+        let features = (features | Features::VERSION_1 | Features::MRG_RXBUF).bits();
         for half in 0..2 {
             write(register::DRIVER_FEATURES_SEL, half);
             write(register::DRIVER_FEATURES, (features >> (32 * half)) as u32);
@@ -50,8 +50,8 @@ impl<'a> Device<'a> {
             write(register::QUEUE_DESC, table as u32);
             write(register::QUEUE_DRIVER, (table + PAGE) as u32);
             write(register::QUEUE_DEVICE, (table + 2 * PAGE) as u32);
-            write(register::QUEUE_READY, 1);
             tamper(queue);
+            write(register::QUEUE_READY, 1);
             device.poke(table + PAGE, 0u32);
             device.poke(table + 2 * PAGE, 0u32);
         }

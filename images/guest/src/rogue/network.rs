@@ -3,7 +3,8 @@
 use lagvisor_abi::wire::{self, Mac};
 use lagvisor_abi::{Hypercall, VmId};
 use lagvisor_sched::Nanos;
-use lagvisor_virtio::mmio::register;
+use lagvisor_virtio_wire::Features;
+use lagvisor_virtio_wire::mmio::register;
 
 use crate::device::{self, Device, INDIRECT, NEXT, RECEIVE, SIZE, TRANSMIT, WRITE};
 use crate::noise::random;
@@ -36,7 +37,10 @@ pub const TRICKS: &[Trick] = &[
         offer_until_broken(device, 1);
     }),
     ("ring-outside", |rogue| {
-        offer_until_broken(Device::start_with(rogue, |_| device::write(register::QUEUE_DEVICE + 4, 1)), 0);
+        offer_until_broken(
+            Device::start_with(rogue, Features::empty(), |_| device::write(register::QUEUE_DEVICE + 4, 1)),
+            0,
+        );
     }),
     ("index-jump", |rogue| offer_until_broken(Device::start(rogue), SIZE + 1)),
     ("forge-address", |rogue| {
@@ -44,6 +48,11 @@ pub const TRICKS: &[Trick] = &[
         device.frame(PAIR[0], wire::mac(PAIR[1]), 60);
         offer_until_broken(device, 1);
     }),
+    ("packed-endless", |rogue| send_packed(rogue, |device| (device.buffer(), 1, NEXT))),
+    ("packed-past-end", |rogue| send_packed(rogue, |device| (device.end() - 99, 100, 0))),
+    ("packed-backwards", |rogue| send_packed(rogue, |device| (device.buffer(), 100, WRITE))),
+    ("packed-indirect-outside", |rogue| send_packed(rogue, |device| (device.end(), 16, INDIRECT))),
+    ("shift-segments", shift_segments),
     ("shift-rings", shift_rings),
     ("reset-in-traffic", |rogue| {
         persist(|| {
@@ -85,6 +94,18 @@ fn send_indirect(rogue: &Rogue, entries: u16, entry: impl Fn(&Device<'_>, u16) -
     });
 }
 
+/// Fills a packed transmit ring with one descriptor: its address, length and flags.
+fn send_packed(rogue: &Rogue, descriptor: impl Fn(&Device<'_>) -> (u64, u32, u16)) {
+    const AVAILABLE: u16 = 1 << 7;
+    let device = Device::start_with(rogue, Features::RING_PACKED, |_| ());
+    let (address, length, flags) = descriptor(&device);
+    // A packed descriptor has its id where a split one has its flags, and its flags after that.
+    (0..SIZE).for_each(|index| {
+        device.describe(device.table(TRANSMIT), index, (address, length, 0, flags | AVAILABLE))
+    });
+    offer_until_broken(device, 0);
+}
+
 fn offer_until_broken(mut device: Device<'_>, times: u16) {
     device.offer(TRANSMIT, times);
     while !device.needs_reset() {
@@ -94,7 +115,7 @@ fn offer_until_broken(mut device: Device<'_>, times: u16) {
 
 /// A device with a frame for `to` ready to be offered, and with every receive buffer offered.
 fn talking_to(rogue: &Rogue, to: Mac) -> Device<'_> {
-    let mut device = Device::start(rogue);
+    let mut device = Device::start_with(rogue, Features::CSUM | Features::HOST_TSO4, |_| ());
     device.frame(rogue.id, to, LONGEST_FRAME);
     device.describe(device.table(RECEIVE), 0, (device.buffer() + 2048, 2048, WRITE, 0));
     device.fill(RECEIVE);
@@ -108,6 +129,23 @@ fn storm(rogue: &Rogue, to: Mac) {
         device.fill(RECEIVE);
         device.fill(TRANSMIT);
         rogue.sleep(Nanos::micros(100));
+    });
+}
+
+/// Asks for a TCP frame to itself to be cut into segments, and changes its headers while its worker does that.
+fn shift_segments(rogue: &Rogue) {
+    persist(|| {
+        let mut device = talking_to(rogue, wire::mac(rogue.id));
+        let (header, ip) = (device.buffer(), device.payload());
+        device.poke(header, [1u8, 1, 54, 0, 200, 0, 34, 0, 16, 0]);
+        device.poke(ip - 2, [0x08u8, 0x00, 0x45, 0, 0, 0, 0, 0, 0, 0, 64, 6]);
+        device.poke(ip + 32, 0x50u8);
+        device.fill(TRANSMIT);
+        for _ in 0..16 {
+            call(Hypercall::Compute { budget: Nanos::micros(10), until: Nanos::MAX });
+            device.poke([header + random() % 12, ip + random() % 40][random() as usize % 2], random() as u8);
+            device.fill(RECEIVE);
+        }
     });
 }
 

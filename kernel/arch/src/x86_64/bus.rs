@@ -2,6 +2,7 @@
 
 use core::sync::atomic::{Ordering, fence};
 
+use lagvisor_virtio::Width;
 use lagvisor_virtio::mmio::{Mmio, Registers};
 
 /// Where the boot tables map `microvm`'s first transport, which is at 0xfeb0_0000.
@@ -27,21 +28,28 @@ pub async fn find_device(id: u32) -> Option<Bus> {
 }
 
 impl Slot {
-    fn register(&self, offset: u32) -> *mut u32 {
-        assert!(offset.is_multiple_of(4) && (offset as usize) < STRIDE);
+    fn register(&self, offset: u32, width: Width) -> *mut u32 {
+        assert!(offset.is_multiple_of(width as u32) && (offset as usize) < STRIDE);
         core::ptr::with_exposed_provenance_mut(self.0 + offset as usize)
     }
 }
 
 impl Registers for Slot {
-    async fn read(&self, offset: u32) -> u32 {
-        // SAFETY: the register is mapped, and no Rust value lives there.
-        unsafe { self.register(offset).read_volatile() }
+    async fn read(&self, offset: u32, width: Width) -> u32 {
+        let register = self.register(offset, width);
+        // SAFETY: the register is mapped and aligned, and no Rust value lives there.
+        unsafe {
+            match width {
+                Width::U8 => register.cast::<u8>().read_volatile().into(),
+                Width::U16 => register.cast::<u16>().read_volatile().into(),
+                Width::U32 => register.read_volatile(),
+            }
+        }
     }
 
     async fn write(&self, offset: u32, value: u32) {
         fence(Ordering::Release);
         // SAFETY: as for `read`.
-        unsafe { self.register(offset).write_volatile(value) }
+        unsafe { self.register(offset, Width::U32).write_volatile(value) }
     }
 }

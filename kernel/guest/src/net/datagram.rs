@@ -1,122 +1,176 @@
 //! Connections of UDP datagrams or raw frames, which the switch neither loses nor reorders.
 //!
-//! Nothing is buffered. A sender writes its payload in the transmit buffer, the poller checks it in
-//! the receive buffer, and the receiving thread takes only the count. Each side opens with an empty
-//! datagram, and closes with an empty one that is marked.
-//!
-//! A raw frame's header is UDP's, with the mark in place of the checksum. UDP carries the mark in the
-//! IP header's identification.
+//! Each side opens with an empty datagram, and closes with an empty one that is marked. A raw frame's header is
+//! UDP's, with the mark in place of the checksum. UDP carries the mark in the IP header's identification.
 
 use lagvisor_abi::{Protocol, Verify, wire};
-use smoltcp::phy::ChecksumCapabilities;
-use smoltcp::wire::{IPV4_HEADER_LEN, IpProtocol, Ipv4Packet, Ipv4Repr, UDP_HEADER_LEN, UdpPacket};
+use lagvisor_virtio_wire::net::{ETHERNET_HEADER, Header};
+use smoltcp::wire::{IPV4_HEADER_LEN, IpProtocol, UDP_HEADER_LEN, UdpPacket};
 
+use super::connection::Want;
 use super::ethernet::Key;
-use super::outlet::{Outlet, Peer};
 use super::payload::{Stream, Tally};
+use super::tx_queue::TxQueue;
 
-/// On an empty datagram: the connection is closed.
+/// The mark of the empty datagram that closes a connection.
 const CLOSE: u16 = 0xffff;
-/// The bytes of a turn. It takes a switch of threads, so it is about as much as a ring has room for.
-const TURN: usize = 2 << 20;
+/// However short a message is, it takes this much of the send buffer.
+const MIN_MESSAGE_BYTES: u64 = 256;
+/// A reader that wants more than this is woken for this much.
+const READ_BYTES: u64 = 1 << 20;
 
 /// A datagram that has arrived.
+#[derive(Clone, Copy)]
 pub struct Datagram<'a> {
-    mark: u16,
-    payload: &'a [u8],
+    pub mark: u16,
+    pub payload: &'a [u8],
 }
 
-impl<'a> Datagram<'a> {
-    /// The datagram in a raw frame's payload, or in a sound IP packet.
-    pub fn parse(protocol: Protocol, packet: &'a [u8]) -> Option<Self> {
-        if protocol == Protocol::Raw {
-            let header = UdpPacket::new_checked(packet).ok()?;
-            return Some(Self { mark: header.checksum(), payload: header.payload() });
-        }
-        let ip = Ipv4Packet::new_unchecked(packet);
-        Some(Self { mark: ip.ident(), payload: UdpPacket::new_checked(ip.payload()).ok()?.payload() })
+impl Datagram<'_> {
+    /// Whether it opens a connection.
+    pub fn is_open_request(&self) -> bool {
+        self.payload.is_empty() && self.mark != CLOSE
     }
 
-    /// Whether it opens a connection.
-    pub fn is_greeting(&self) -> bool {
-        self.payload.is_empty() && self.mark != CLOSE
+    /// Whether it closes one.
+    pub fn is_close(&self) -> bool {
+        self.payload.is_empty() && self.mark == CLOSE
     }
 }
 
 /// One end of a connection.
-#[derive(Default)]
-pub struct Datagrams {
-    /// Whether the peer's greeting has come.
-    pub is_open: bool,
-    /// Whether its farewell has.
-    pub is_closed: bool,
-    /// What has arrived, and the thread has not taken.
-    pub arrived: Tally,
-    /// What is left of its turn at the outlet, in bytes. Until that is used up, it goes before those in line.
-    pub turn: usize,
+pub struct DatagramSocket {
+    has_peer_opened: bool,
+    has_peer_closed: bool,
+    is_closed: bool,
+    must_send_open: bool,
+    must_send_close: bool,
+    /// The bytes that wait to be sent, all in messages of one size. No datagram spans two messages.
+    unsent: u64,
+    message_bytes: u64,
+    send_buffer: u64,
+    incoming: Stream,
+    outgoing: Stream,
+    /// What has arrived and been checked, and the thread has not taken.
+    arrived: Tally,
 }
 
-impl Datagrams {
+impl DatagramSocket {
+    pub fn new(key: &Key, send_buffer: usize, has_peer_opened: bool) -> Self {
+        let [incoming, outgoing] = key.streams();
+        Self {
+            has_peer_opened,
+            has_peer_closed: false,
+            is_closed: false,
+            must_send_open: true,
+            must_send_close: false,
+            unsent: 0,
+            message_bytes: 0,
+            send_buffer: send_buffer as u64,
+            incoming,
+            outgoing,
+            arrived: Tally::default(),
+        }
+    }
+
     /// Takes a datagram, and returns how many bytes it compared.
-    pub fn input(&mut self, datagram: &Datagram<'_>, stream: &mut Stream, verify: Verify) -> usize {
-        self.is_open = true;
-        self.is_closed |= datagram.payload.is_empty() && !datagram.is_greeting();
-        let tally = stream.check(datagram.payload, verify);
+    #[inline]
+    pub fn input(&mut self, datagram: Datagram<'_>, verify: Verify) -> usize {
+        self.has_peer_opened = true;
+        if datagram.is_close() {
+            (self.has_peer_closed, self.unsent, self.must_send_close) = (true, 0, false);
+        }
+        let tally = self.incoming.check(datagram.payload, verify);
         self.arrived += tally;
         tally.verified as usize
     }
 
-    /// It has come to the head of the line.
-    pub fn take_turn(&mut self) {
-        if self.turn == 0 {
-            self.turn = TURN;
+    pub fn unsent(&self) -> u64 {
+        self.unsent
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.is_closed && !self.has_output()
+    }
+
+    /// Whether `act` would get on, or find that it never can. To be woken, a writer needs half its buffer.
+    #[inline]
+    pub fn is_ready(&self, want: Want, is_asleep: bool) -> bool {
+        self.has_peer_closed
+            || match want {
+                Want::Open => self.has_peer_opened,
+                Want::Send(_) if self.unsent == 0 => true,
+                Want::Send(bytes) => {
+                    let room = self.send_buffer / MIN_MESSAGE_BYTES * bytes.min(MIN_MESSAGE_BYTES);
+                    bytes == self.message_bytes && self.unsent < room >> u8::from(is_asleep)
+                }
+                Want::Receive(bytes) => self.arrived.bytes >= bytes.min(READ_BYTES),
+                Want::Echo | Want::Close => true,
+                Want::Closed => self.is_finished(),
+            }
+    }
+
+    /// As [`super::connection::Connection::act`].
+    #[inline]
+    pub fn act(&mut self, want: Want, taken: &mut Tally) -> Option<u64> {
+        match want {
+            Want::Open | Want::Closed => Some(0),
+            Want::Send(bytes) if !self.has_peer_closed && !self.is_closed => {
+                (self.unsent, self.message_bytes) = (self.unsent + bytes, bytes);
+                Some(bytes)
+            }
+            Want::Receive(bytes) if self.arrived.bytes > 0 => Some(self.arrived.move_to(taken, bytes)),
+            Want::Send(_) | Want::Receive(_) | Want::Echo => None,
+            Want::Close => {
+                self.must_send_close |= !self.is_closed && !self.has_peer_closed;
+                self.is_closed = true;
+                Some(0)
+            }
         }
     }
 
-    /// Hands the thread at most `bytes` of what has arrived.
-    pub fn take(&mut self, bytes: u64) -> Tally {
-        let (all, bytes) = (self.arrived, bytes.min(self.arrived.bytes));
-        let verified = all.verified.min(bytes);
-        self.arrived = Tally { bytes: all.bytes - bytes, verified: all.verified - verified, corrupt: 0 };
-        Tally { bytes, verified, corrupt: all.corrupt }
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        self.must_send_open || self.unsent > 0 || self.must_send_close
     }
-}
 
-/// What a datagram is to say.
-pub enum Message<'a> {
-    Greeting,
-    /// As many of this many bytes of the stream as the MTU allows.
-    Payload(&'a mut Stream, u64, Verify),
-    Farewell,
-}
+    /// Sends the next datagram. False if there is none, or no room.
+    #[inline]
+    pub fn send_next(&mut self, key: &Key, written: Verify, tx: &mut TxQueue) -> bool {
+        let is_raw = key.protocol == Protocol::Raw;
+        let headers = UDP_HEADER_LEN + if is_raw { 0 } else { IPV4_HEADER_LEN };
+        let (length, mark) = match self.unsent {
+            _ if self.must_send_open => (0, 0),
+            0 if self.must_send_close => (0, CLOSE),
+            0 => return false,
+            unsent => (((unsent - 1) % self.message_bytes + 1).min((tx.mtu - headers) as u64) as usize, 0),
+        };
+        if !tx.can_send(key.peer.mac, ETHERNET_HEADER + headers + length) {
+            return false;
+        }
+        self.must_send_open = false;
+        self.must_send_close &= mark != CLOSE;
+        self.unsent -= length as u64;
 
-/// Sends one datagram, for which there must be room, and returns the length of its payload.
-pub fn send(outlet: &mut Outlet, peer: Peer, key: &Key, message: Message<'_>) -> usize {
-    let is_raw = key.protocol == Protocol::Raw;
-    let (kind, ip_header) = if is_raw { (wire::RAW, 0) } else { (wire::IPV4, IPV4_HEADER_LEN) };
-    let most = (outlet.mtu - ip_header - UDP_HEADER_LEN) as u64;
-    let (length, mark) = match message {
-        Message::Greeting => (0, 0),
-        Message::Payload(_, bytes, _) => (bytes.min(most) as usize, 0),
-        Message::Farewell => (0, CLOSE),
-    };
-    let (src_addr, payload_len) = (outlet.me.ip, UDP_HEADER_LEN + length);
-    outlet.send(peer, key.mac, kind, ip_header + payload_len, |packet| {
-        let mut header = UdpPacket::new_unchecked(&mut packet[ip_header..]);
-        header.set_src_port(key.local_port);
-        header.set_dst_port(key.remote_port);
-        header.set_len(payload_len as u16);
-        header.set_checksum(mark);
-        if let Message::Payload(stream, _, how_much) = message {
-            stream.write(header.payload_mut(), how_much);
+        let mut fill = |bytes: &mut [u8]| {
+            let mut datagram = UdpPacket::new_unchecked(bytes);
+            datagram.set_src_port(key.local_port);
+            datagram.set_dst_port(key.remote_port);
+            datagram.set_len((UDP_HEADER_LEN + length) as u16);
+            datagram.set_checksum(mark);
+            self.outgoing.write(datagram.payload_mut(), written);
+        };
+        if is_raw {
+            tx.send(key.peer.mac, wire::RAW, UDP_HEADER_LEN + length, |bytes| {
+                fill(bytes);
+                Header::default()
+            });
+        } else {
+            tx.send_ip(key.peer, IpProtocol::Udp, mark, UDP_HEADER_LEN + length, |bytes| {
+                fill(bytes);
+                None
+            });
         }
-        if !is_raw {
-            let mut ip = Ipv4Packet::new_unchecked(packet);
-            Ipv4Repr { src_addr, dst_addr: key.ip, next_header: IpProtocol::Udp, payload_len, hop_limit: 64 }
-                .emit(&mut ip, &ChecksumCapabilities::ignored());
-            ip.set_ident(mark);
-            ip.fill_checksum();
-        }
-    });
-    length
+        true
+    }
 }

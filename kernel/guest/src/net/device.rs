@@ -2,15 +2,16 @@
 
 use lagvisor_abi::{Hypercall, Window};
 use lagvisor_runtime::{Mutex, Task};
-use lagvisor_virtio::Dma;
 use lagvisor_virtio::mmio::{Mmio, Registers};
 use lagvisor_virtio::net::{Config, Net};
+use lagvisor_virtio::{Dma, Width};
 
 pub struct Hypercalls<'a>(&'a Task);
 
 impl Registers for Hypercalls<'_> {
-    async fn read(&self, offset: u32) -> u32 {
-        self.0.hypercall(Hypercall::ReadDevice { offset }).await as u32
+    async fn read(&self, offset: u32, width: Width) -> u32 {
+        // A hypercall has no width. The device answers with a narrow field in the low bits.
+        self.0.hypercall(Hypercall::ReadDevice { offset }).await as u32 & u32::MAX >> (32 - 8 * width as u32)
     }
 
     async fn write(&self, offset: u32, value: u32) {
@@ -26,7 +27,7 @@ pub fn transport(task: &Task) -> Mmio<Hypercalls<'_>> {
 /// The device's memory. It must outlive the rings that `open` returns, so the stack holds both.
 pub struct Device {
     dma: Mutex<Option<Dma>>,
-    _window: Window,
+    pub window: Window,
 }
 
 impl Device {
@@ -34,7 +35,7 @@ impl Device {
         let area = window.layout().dma.clone();
         // SAFETY: the area is inside the window, which is kept. Nothing else in a guest uses it.
         let dma = unsafe { Dma::new(window.base().add(area.start), area.len(), area.start as u64) };
-        Self { dma: Mutex::new(Some(dma)), _window: window }
+        Self { dma: Mutex::new(Some(dma)), window }
     }
 
     /// Brings the device up, once. A guest cannot go on without it.

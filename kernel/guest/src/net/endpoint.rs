@@ -7,24 +7,24 @@ use core::net::Ipv4Addr;
 use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::Relaxed;
 
-use lagvisor_abi::{Entry, KernelPlan, NetEvent, Protocol, Role, Step, VmId, wire};
+use lagvisor_abi::{Entry, KernelPlan, NetEvent, Protocol, Role, SocketBuffers, Step, VmId, wire};
 use lagvisor_runtime::Task;
 use lagvisor_sched::Nanos;
 
-use super::connection::{PIECE_OVERHEAD, Want};
-use super::ethernet::Key;
-use super::outlet::ConnectionId;
-use super::pair::Outcome;
+use super::connection::{OVERHEAD_BYTES, Want};
+use super::ethernet::{Host, Key};
+use super::listeners::{Port, Request};
 use super::payload::Tally;
-use super::tcp::Socket;
-use super::{Remainder, Stack};
+use super::queue_pair::Outcome;
+use super::tx_queue::ConnectionId;
+use super::{AfterUnlock, Stack};
 
 /// Ports from here up are for outgoing connections.
 const EPHEMERAL: u16 = 1 << 15;
 /// A thread that never waits still reports what it has received this often.
 const REPORT: Nanos = Nanos::millis(1);
-/// It lets the scheduler preempt it after this many bytes.
-const TURN: usize = 128 << 10;
+/// It lets the scheduler preempt it after this much work, in bytes.
+const PAUSE_BYTES: usize = 128 << 10;
 
 /// A connection: its queue pair, and its place there.
 #[derive(Clone, Copy)]
@@ -36,10 +36,10 @@ struct Handle {
 pub struct Endpoint {
     stack: Arc<Stack>,
     task: Task,
-    buffers: [usize; 2],
+    buffers: SocketBuffers,
     /// Whether it does nothing but use one connection. If so its writes are gathered, as with `MSG_MORE`.
     is_corked: bool,
-    /// What it has moved since it last let the scheduler preempt it.
+    /// The work that it has done since it last let the scheduler preempt it.
     unpaused: usize,
     open: Option<Handle>,
     /// The last connection, which stays to answer its peer until the next one closes.
@@ -75,7 +75,7 @@ impl lagvisor_runtime::Endpoint for Endpoint {
     async fn step(&mut self, step: &Step) -> ControlFlow<()> {
         let done = match *step {
             Step::Connect { vm, port, protocol } => self.connect(vm, port, protocol).await,
-            Step::Accept { port, protocol } => self.accept(port, protocol).await,
+            Step::Accept { port, protocol } => self.accept((protocol, port)).await,
             Step::Send(bytes) => self.transfer(bytes, Want::Send).await,
             Step::Recv(bytes) => self.transfer(bytes, Want::Receive).await,
             Step::Echo => self.echo().await,
@@ -84,7 +84,7 @@ impl lagvisor_runtime::Endpoint for Endpoint {
                 Some(())
             }
             Step::Close => {
-                self.hang_up().await;
+                self.disconnect().await;
                 Some(())
             }
             _ => Some(()),
@@ -93,10 +93,10 @@ impl lagvisor_runtime::Endpoint for Endpoint {
     }
 
     async fn close(&mut self) {
-        self.hang_up().await;
+        self.disconnect().await;
         while let Some((_, handles)) = self.others.pop_first() {
             [self.open, self.lingering] = handles;
-            self.hang_up().await;
+            self.disconnect().await;
         }
     }
 }
@@ -108,7 +108,7 @@ impl Endpoint {
     }
 
     /// Closes the connection, if there is one, and waits until the peer has all that was sent.
-    async fn hang_up(&mut self) {
+    async fn disconnect(&mut self) {
         self.meter.report(&self.task, self.task.now());
         if self.open.is_some() {
             self.act(Want::Close).await;
@@ -130,7 +130,7 @@ impl Endpoint {
             stack,
             task: task.clone(),
             buffers,
-            is_corked: steps.iter().all(never_lingers),
+            is_corked: steps.iter().all(is_brief),
             unpaused: 0,
             open: None,
             lingering: None,
@@ -141,42 +141,57 @@ impl Endpoint {
     }
 
     async fn connect(&mut self, vm: VmId, remote_port: u16, protocol: Protocol) -> Option<()> {
-        self.hang_up().await;
+        self.disconnect().await;
         let ip = if protocol == Protocol::Raw { Ipv4Addr::UNSPECIFIED } else { wire::ip(vm) };
         while self.open.is_none() {
             let local_port = self.stack.opened.fetch_add(1, Relaxed) | EPHEMERAL;
-            self.add(Key { remote_port, local_port, protocol, ip, mac: wire::mac(vm) }, None).await;
+            let key = Key { remote_port, local_port, protocol, peer: Host { mac: wire::mac(vm), ip } };
+            self.add(Request { key, syn: None }, false).await;
         }
-        self.shake_hands().await
+        self.act(Want::Open).await.map(drop)
     }
 
-    async fn accept(&mut self, port: u16, protocol: Protocol) -> Option<()> {
+    async fn accept(&mut self, port: Port) -> Option<()> {
         // A request that its sender has given up is passed over.
         loop {
-            self.hang_up().await;
-            let request = self.stack.listeners.lock().take(protocol, port, self.task.id());
-            match request {
-                Some(request) => self.add(request.key, Some(&request.packet)).await,
-                None => self.task.park(Nanos::MAX).await,
-            }
-            if self.shake_hands().await.is_some() {
+            self.disconnect().await;
+            let request = self.next_request(port).await;
+            self.add(request, true).await;
+            if self.act(Want::Open).await.is_some() {
                 return Some(());
             }
         }
     }
 
-    /// Makes `key` the open connection, unless it is taken.
-    async fn add(&mut self, key: Key, request: Option<&[u8]>) {
-        let pair = key.pair(self.stack.plan.queues);
-        let lock = self.stack.pair(&self.task, pair).await;
-        let socket = (key.protocol == Protocol::Tcp).then(|| Socket::new(self.buffers));
-        let id = lock.lock().open(key, socket, request, self.task.now());
-        self.open = id.map(|id| Handle { pair, id });
+    async fn next_request(&self, port: Port) -> Request {
+        /// Takes the thread off the port's list however its wait ends: a `for` block may cancel it.
+        struct Waiting<'a>(&'a Endpoint, Port);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                let Self(Endpoint { stack, task, .. }, port) = self;
+                let other = stack.listeners.lock().leave(*port, task.id());
+                if let Some(other) = other {
+                    task.wake(other);
+                }
+            }
+        }
+
+        let _waiting = Waiting(self, port);
+        loop {
+            let request = self.stack.listeners.lock().take(port, self.task.id());
+            match request {
+                Some(request) => return request,
+                None => self.task.park(Nanos::MAX).await,
+            }
+        }
     }
 
-    async fn shake_hands(&mut self) -> Option<()> {
-        self.act(Want::Greet).await?;
-        self.act(Want::Open).await.map(drop)
+    /// Makes `request` the open connection, unless its key is taken.
+    async fn add(&mut self, request: Request, is_accepted: bool) {
+        let pair = request.key.pair(self.stack.plan.queues);
+        let lock = self.stack.pair(&self.task, pair).await;
+        let id = lock.lock().open(request, is_accepted, self.buffers, self.task.now());
+        self.open = id.map(|id| Handle { pair, id });
     }
 
     async fn transfer(&mut self, mut bytes: u64, want: fn(u64) -> Want) -> Option<()> {
@@ -189,7 +204,7 @@ impl Endpoint {
     async fn echo(&mut self) -> Option<()> {
         self.open?;
         while self.act(Want::Echo).await.is_some() {}
-        self.hang_up().await;
+        self.disconnect().await;
         Some(())
     }
 
@@ -199,13 +214,13 @@ impl Endpoint {
         let lock = self.stack.pair(task, index).await;
         loop {
             let now = task.resumed_at();
-            let (outcome, remainder) = {
+            let (outcome, after) = {
                 let pair = &mut *lock.lock();
                 let outcome = pair.attempt(id, want, task.id(), self.is_corked, &mut meter.received, now);
-                let remainder = Remainder::of(pair, !matches!(outcome, Outcome::Held(_)), now);
-                (outcome, remainder)
+                (outcome, AfterUnlock::take(pair))
             };
-            self.stack.finish(task, index, remainder).await;
+            self.unpaused += after.work.bytes + (after.work.frames + 1) * OVERHEAD_BYTES;
+            self.stack.finish(task, index, after).await;
             if matches!(outcome, Outcome::Wait | Outcome::Gone) || now >= meter.reported_at + REPORT {
                 meter.report(task, now);
             }
@@ -215,9 +230,8 @@ impl Endpoint {
                     task.park(Nanos::MAX).await;
                 }
                 Outcome::Gone => return None,
-                Outcome::Moved(bytes) | Outcome::Held(bytes) => {
-                    self.unpaused += bytes as usize + PIECE_OVERHEAD;
-                    if self.unpaused >= TURN {
+                Outcome::Moved(bytes) => {
+                    if self.unpaused >= PAUSE_BYTES {
                         self.unpaused = 0;
                         task.pause().await;
                     }
@@ -229,7 +243,7 @@ impl Endpoint {
 }
 
 /// Whether a step keeps its thread from its connection for no time to speak of.
-fn never_lingers(step: &Step) -> bool {
+fn is_brief(step: &Step) -> bool {
     use Step::*;
     matches!(
         step,

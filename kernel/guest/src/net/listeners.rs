@@ -8,18 +8,20 @@ use alloc::vec::Vec;
 
 use lagvisor_abi::{KernelPlan, Protocol, Step};
 use lagvisor_sched::TaskId;
+use smoltcp::wire::TcpRepr;
 
 use super::ethernet::Key;
 
 /// The most requests that wait, at all ports together. TCP repeats one that is ignored.
-const BACKLOG: usize = 4096;
-/// The longest first packet: both headers, with every option.
-const LONGEST: usize = 120;
+const MAX_REQUESTS: usize = 4096;
 
-/// The first packet of a connection.
+/// A protocol and a local port.
+pub type Port = (Protocol, u16);
+
 pub struct Request {
     pub key: Key,
-    pub packet: Vec<u8>,
+    /// For TCP, its first segment.
+    pub syn: Option<TcpRepr<'static>>,
 }
 
 #[derive(Default)]
@@ -29,8 +31,8 @@ struct Listener {
 }
 
 pub struct Listeners {
-    ports: BTreeMap<(Protocol, u16), Listener>,
-    waiting: usize,
+    ports: BTreeMap<Port, Listener>,
+    requests: usize,
 }
 
 impl Listeners {
@@ -41,30 +43,51 @@ impl Listeners {
                 Step::Accept { port, protocol } => Some(((protocol, port), Listener::default())),
                 _ => None,
             });
-        Self { ports: ports.collect(), waiting: 0 }
+        Self { ports: ports.collect(), requests: 0 }
     }
 
     /// Keeps a request, and adds a thread that waits for one to `wake`. False if its port is closed.
-    pub fn offer(&mut self, key: Key, packet: &[u8], wake: &mut Vec<TaskId>) -> bool {
-        let Some(listener) = self.ports.get_mut(&(key.protocol, key.local_port)) else { return false };
-        let is_new = listener.requests.iter().all(|request| request.key != key);
-        if is_new && self.waiting < BACKLOG && packet.len() <= LONGEST {
-            listener.requests.push_back(Request { key, packet: packet.to_vec() });
-            self.waiting += 1;
+    pub fn offer(&mut self, request: Request, wake: &mut Vec<TaskId>) -> bool {
+        let Some(listener) = self.ports.get_mut(&(request.key.protocol, request.key.local_port)) else {
+            return false;
+        };
+        if let Some(earlier) = listener.requests.iter_mut().find(|earlier| earlier.key == request.key) {
+            *earlier = request;
+        } else if self.requests < MAX_REQUESTS {
+            listener.requests.push_back(request);
+            self.requests += 1;
             wake.extend(listener.threads.pop_front());
         }
         true
     }
 
-    /// The oldest request at a port. Without one, `thread` is woken for a later one.
-    pub fn take(&mut self, protocol: Protocol, port: u16, thread: TaskId) -> Option<Request> {
-        let listener = self.ports.entry((protocol, port)).or_default();
-        listener.threads.retain(|&other| other != thread);
+    /// Forgets the request of a peer that has given it up.
+    pub fn withdraw(&mut self, key: &Key) {
+        if let Some(listener) = self.ports.get_mut(&(key.protocol, key.local_port))
+            && let Some(index) = listener.requests.iter().position(|request| request.key == *key)
+        {
+            listener.requests.remove(index);
+            self.requests -= 1;
+        }
+    }
+
+    /// The oldest request at a port. Without one, `thread` is woken for a later one, unless it `leave`s.
+    pub fn take(&mut self, port: Port, thread: TaskId) -> Option<Request> {
+        let listener = self.ports.entry(port).or_default();
         let request = listener.requests.pop_front();
         match request {
-            Some(_) => self.waiting -= 1,
-            None => listener.threads.push_back(thread),
+            Some(_) => self.requests -= 1,
+            None if !listener.threads.contains(&thread) => listener.threads.push_back(thread),
+            None => {}
         }
         request
+    }
+
+    /// `thread` no longer waits at a port. If it was woken for a request that it has not taken, returns another
+    /// thread to wake in its place.
+    pub fn leave(&mut self, port: Port, thread: TaskId) -> Option<TaskId> {
+        let listener = self.ports.get_mut(&port)?;
+        listener.threads.retain(|&other| other != thread);
+        if listener.requests.is_empty() { None } else { listener.threads.pop_front() }
     }
 }

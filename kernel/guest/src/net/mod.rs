@@ -1,4 +1,4 @@
-//! The guest's network: our virtio driver, TCP by smoltcp, and the steps that threads take over them.
+//! The guest's network: our virtio driver, TCP and datagrams, and the steps that threads take over them.
 //!
 //! Each queue pair has its own connections, its own lock and its own poller, and a flow stays on one
 //! pair. Work on a pair is synchronous, under its lock. What needs the kernel or the host (a kick, a
@@ -8,15 +8,15 @@ mod connection;
 mod datagram;
 #[allow(unsafe_code)]
 mod device;
-mod doorbell;
 mod endpoint;
 mod ethernet;
 mod listeners;
-mod outlet;
-mod pair;
 mod payload;
 mod poller;
+mod queue_pair;
 mod tcp;
+mod tcp_socket;
+mod tx_queue;
 
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU16;
@@ -26,13 +26,14 @@ use lagvisor_abi::{GuestPlan, NetPlan, Role, VmId, Window};
 use lagvisor_runtime::{Mutex, Task};
 use lagvisor_sched::{Nanos, TaskId};
 use lagvisor_virtio::Transport;
-use lagvisor_virtio::net::{Receiver, transmit_queue};
+use lagvisor_virtio::net::Receiver;
+use lagvisor_virtio_wire::net::transmit_queue;
 use spin::Once;
 
 use self::device::Device;
 use self::listeners::Listeners;
-use self::outlet::Work;
-use self::pair::Pair;
+use self::queue_pair::QueuePair;
+use self::tx_queue::Work;
 
 pub struct Stack {
     vm: VmId,
@@ -49,24 +50,25 @@ pub struct Stack {
 }
 
 struct Queue {
-    pair: Mutex<Pair>,
+    pair: Mutex<QueuePair>,
     /// Until its poller takes it.
     receiver: Mutex<Option<Receiver>>,
 }
 
 /// What is left to do once a pair's lock is released.
 #[must_use]
-struct Remainder {
+struct AfterUnlock {
     work: Work,
     kick: bool,
     wake_poller: bool,
 }
 
-impl Remainder {
-    fn of(pair: &mut Pair, may_kick: bool, now: Nanos) -> Self {
+impl AfterUnlock {
+    #[inline]
+    fn take(pair: &mut QueuePair) -> Self {
         let (work, wake_poller) =
-            (core::mem::take(&mut pair.outlet.work), core::mem::take(&mut pair.needs_poller));
-        Self { work, kick: may_kick && pair.outlet.needs_kick(now), wake_poller }
+            (core::mem::take(&mut pair.tx.work), core::mem::take(&mut pair.needs_poller));
+        Self { work, kick: pair.tx.sender.needs_kick(), wake_poller }
     }
 }
 
@@ -100,17 +102,17 @@ impl Stack {
         }
     }
 
-    async fn pair(&self, task: &Task, index: u16) -> &Mutex<Pair> {
+    async fn pair(&self, task: &Task, index: u16) -> &Mutex<QueuePair> {
         &self.queues(task).await[usize::from(index)].pair
     }
 
-    async fn finish(&self, task: &Task, pair: u16, remainder: Remainder) {
-        let (costs, Work { frames, bytes }) = (task.costs(), remainder.work);
+    async fn finish(&self, task: &Task, pair: u16, after: AfterUnlock) {
+        let (costs, Work { frames, bytes }) = (task.costs(), after.work);
         task.charge(costs.frame * frames as u64 + costs.copy(bytes));
-        if remainder.kick {
+        if after.kick {
             device::transport(task).notify(transmit_queue(pair)).await;
         }
-        if remainder.wake_poller {
+        if after.wake_poller {
             task.wake(self.pollers[usize::from(pair)]);
         }
     }

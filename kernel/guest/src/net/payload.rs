@@ -16,6 +16,11 @@ const PERIOD: usize = 16 << 10;
 /// Words a turn of the loop. An emulator pays for every branch.
 const UNROLL: usize = 32;
 
+/// `STEP`, hidden from the compiler. That would load each of its multiples as a constant, which is slower than to add.
+fn opaque_step() -> u64 {
+    core::hint::black_box(STEP)
+}
+
 /// A place in a stream.
 #[derive(Clone, Copy)]
 pub struct Stream {
@@ -36,6 +41,18 @@ impl core::ops::AddAssign for Tally {
         self.bytes += other.bytes;
         self.verified += other.verified;
         self.corrupt = self.corrupt.saturating_add(other.corrupt);
+    }
+}
+
+impl Tally {
+    /// Moves at most `bytes` of it to `other`, with all that was found corrupt, and returns how many that was.
+    #[inline]
+    pub fn move_to(&mut self, other: &mut Self, bytes: u64) -> u64 {
+        let bytes = bytes.min(self.bytes);
+        let verified = bytes.min(self.verified);
+        *other += Self { bytes, verified, corrupt: self.corrupt };
+        *self = Self { bytes: self.bytes - bytes, verified: self.verified - verified, corrupt: 0 };
+        bytes
     }
 }
 
@@ -66,20 +83,21 @@ impl Stream {
     fn advance(&mut self, length: usize, how_much: Verify, mut visit: impl FnMut(Self, Range<usize>)) {
         let mut at = 0;
         while at < length {
-            let (part, period) = match (how_much, self.plus(at).offset as usize % PERIOD) {
+            let (part, period) = match (how_much, self.plus(at as u64).offset as usize % PERIOD) {
                 (Verify::All, _) => (length, length),
                 (Verify::Sample, past) => (SAMPLE.saturating_sub(past), PERIOD - past),
             };
             if part > 0 {
-                visit(self.plus(at), at..length.min(at + part));
+                visit(self.plus(at as u64), at..length.min(at + part));
             }
             at += period;
         }
-        *self = self.plus(length);
+        *self = self.plus(length as u64);
     }
 
-    fn plus(self, bytes: usize) -> Self {
-        Self { offset: self.offset + bytes as u64, ..self }
+    /// The place `bytes` further on.
+    pub fn plus(self, bytes: u64) -> Self {
+        Self { offset: self.offset + bytes, ..self }
     }
 
     /// The word that holds the next byte.
@@ -102,16 +120,17 @@ impl Stream {
         let (words, tail) = body.as_chunks_mut::<8>();
         let (blocks, words) = words.as_chunks_mut::<UNROLL>();
         let (samples, words) = words.as_chunks_mut::<{ SAMPLE / 8 }>();
-        let mut next = self.plus(head.len()).word();
+        let mut next = self.plus(head.len() as u64).word();
+        let step = opaque_step();
         let mut put = |word: &mut [u8; 8]| {
             *word = next.to_le_bytes();
-            next = next.wrapping_add(STEP);
+            next = next.wrapping_add(step);
         };
         blocks.iter_mut().for_each(|block| block.iter_mut().for_each(&mut put));
         samples.iter_mut().for_each(|sample| sample.iter_mut().for_each(&mut put));
         words.iter_mut().for_each(put);
-        let put_bytes = |at, edge: &mut [u8]| {
-            edge.iter_mut().zip(self.plus(at).bytes()).for_each(|(byte, value)| *byte = value);
+        let put_bytes = |at: usize, edge: &mut [u8]| {
+            edge.iter_mut().zip(self.plus(at as u64).bytes()).for_each(|(byte, value)| *byte = value);
         };
         put_bytes(0, head);
         put_bytes(length - tail.len(), tail);
@@ -122,15 +141,17 @@ impl Stream {
         let (words, tail) = body.as_chunks::<8>();
         let (blocks, words) = words.as_chunks::<UNROLL>();
         let (samples, words) = words.as_chunks::<{ SAMPLE / 8 }>();
-        let (mut next, mut difference) = (self.plus(head.len()).word(), 0);
+        let (mut next, mut difference) = (self.plus(head.len() as u64).word(), 0);
+        let step = opaque_step();
         let mut compare = |word: &[u8; 8]| {
             difference |= u64::from_le_bytes(*word) ^ next;
-            next = next.wrapping_add(STEP);
+            next = next.wrapping_add(step);
         };
         blocks.iter().for_each(|block| block.iter().for_each(&mut compare));
         samples.iter().for_each(|sample| sample.iter().for_each(&mut compare));
         words.iter().for_each(compare);
-        let is_right = |at, edge: &[u8]| edge.iter().zip(self.plus(at).bytes()).all(|(a, b)| *a == b);
+        let is_right =
+            |at: usize, edge: &[u8]| edge.iter().zip(self.plus(at as u64).bytes()).all(|(a, b)| *a == b);
         difference == 0 && is_right(0, head) && is_right(bytes.len() - tail.len(), tail)
     }
 }

@@ -7,15 +7,13 @@ use lagvisor_abi::wire;
 use lagvisor_runtime::{Kernel, Mutex, Task};
 use lagvisor_sched::{Nanos, TaskId};
 use lagvisor_virtio::Transport;
-use lagvisor_virtio::net::{Net, Receiver, receive_queue};
+use lagvisor_virtio::net::{Net, Receiver};
+use lagvisor_virtio_wire::net::{Header, receive_queue};
 
 use super::ethernet::Host;
-use super::outlet::Outlet;
-use super::pair::Pair;
-use super::{Queue, Remainder, Stack, device};
-
-/// Each half of a round, in and out, also ends after this many bytes.
-const BATCH_BYTES: usize = 192 << 10;
+use super::queue_pair::{BATCH_BYTES, QueuePair};
+use super::tx_queue::TxQueue;
+use super::{AfterUnlock, Queue, Stack, device};
 
 impl Stack {
     /// Starts a poller for each queue pair, and returns them.
@@ -35,19 +33,18 @@ impl Stack {
         let mut receiver = queue.receiver.lock().take().expect("a queue pair has one poller");
         let mut wake = Vec::new();
         loop {
-            let (remainder, sleep) = {
+            let (after, sleep_until) = {
                 let pair = &mut *queue.pair.lock();
-                let now = task.resumed_at();
-                let sleep = self.round(pair, &mut receiver, now, &mut wake);
-                pair.outlet.doorbell.is_polling = sleep.is_none();
-                (Remainder { wake_poller: false, ..Remainder::of(pair, true, now) }, sleep)
+                let sleep_until = self.round(pair, &mut receiver, task.resumed_at(), &mut wake);
+                pair.needs_poller = false;
+                (AfterUnlock::take(pair), sleep_until)
             };
-            self.finish(task, index, remainder).await;
+            self.finish(task, index, after).await;
             if receiver.needs_kick() {
                 device::transport(task).notify(receive_queue(index)).await;
             }
             wake.drain(..).for_each(|thread| task.wake(thread));
-            match sleep {
+            match sleep_until {
                 Some(until) => task.park(until).await,
                 None => task.pause().await,
             }
@@ -58,9 +55,11 @@ impl Stack {
         let Net { mac, pairs } = self.device.open(task, &self.plan.driver()).await;
         let me = Host { mac, ip: wire::ip(self.vm) };
         let queues = pairs.into_iter().zip(0..).map(|((receiver, sender), index)| {
-            let outlet = Outlet::new(sender, me, self.plan.mtu, self.plan.checksum_offload);
-            let pair = Pair::new(outlet, self.plan.clone(), u64::from(self.vm.0) << 16 | index);
-            Queue { pair: Mutex::new(pair), receiver: Mutex::new(Some(receiver)) }
+            let tx = TxQueue::new(sender, me, &self.plan, self.device.window.clone(), index);
+            Queue {
+                pair: Mutex::new(QueuePair::new(tx, self.plan.clone())),
+                receiver: Mutex::new(Some(receiver)),
+            }
         });
         self.queues.call_once(|| queues.collect());
         let early = core::mem::take(&mut *self.early.lock());
@@ -70,26 +69,27 @@ impl Stack {
     /// Does a batch of each kind of work. If none is left, turns interrupts on and says how long to sleep.
     fn round(
         &self,
-        pair: &mut Pair,
+        pair: &mut QueuePair,
         receiver: &mut Receiver,
         now: Nanos,
         wake: &mut Vec<TaskId>,
     ) -> Option<Nanos> {
-        receiver.disarm();
-        pair.outlet.sender.disarm();
-        pair.outlet.reclaim();
+        receiver.disable_interrupts();
+        pair.tx.sender.disable_interrupts();
+        pair.tx.reclaim();
         let (mut frames, mut has_more) = (0, true);
-        while has_more && frames < self.plan.batch && pair.outlet.work.bytes < BATCH_BYTES {
-            let input = |checksum, frame: &[u8]| pair.input(frame, checksum, &self.listeners, now, wake);
+        while has_more && frames < self.plan.batch && pair.tx.work.bytes < BATCH_BYTES {
+            let input =
+                |header: Header, frame: &[u8]| pair.input(frame, header.checksum, &self.listeners, now, wake);
             has_more = receiver.receive(input).unwrap_or_else(|error| panic!("{error}")).is_some();
             frames += 1;
         }
-        pair.settle(has_more, now, wake);
-        pair.tick(now);
-        let limit = pair.outlet.work.bytes + BATCH_BYTES;
-        let is_served =
-            (0..self.plan.batch).any(|_| pair.outlet.work.bytes < limit && !pair.serve(now, wake));
-        let is_idle = !has_more && is_served && pair.outlet.arm() && receiver.arm();
-        is_idle.then(|| pair.next_tick.min(pair.outlet.doorbell.deadline(now)))
+        pair.finish_batch(has_more, now, wake);
+        pair.run_timers(now, wake);
+        let (frames, bytes) =
+            (pair.tx.work.frames + usize::from(self.plan.batch), pair.tx.work.bytes + BATCH_BYTES);
+        while pair.tx.work.frames < frames && pair.tx.work.bytes < bytes && pair.serve(now, wake) {}
+        let is_idle = !has_more && pair.tx.enable_interrupts() && receiver.enable_interrupts();
+        is_idle.then_some(pair.next_timer)
     }
 }

@@ -8,6 +8,7 @@ mod job_control;
 mod process;
 #[allow(unsafe_code)]
 mod ram;
+mod relay;
 mod uplink;
 
 use std::thread;
@@ -20,6 +21,7 @@ use lagvisor_scenario::{Arch, Sink};
 
 use self::process::Qemu;
 use self::ram::Ram;
+use self::relay::Relay;
 use super::images;
 use super::merge::Merge;
 use super::panics::Panic;
@@ -39,10 +41,13 @@ pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         return Err(Error::input(cause).help("use --platform sim"));
     }
     let ram = Ram::new(plan, &images::guests(arch, plan)?)?;
-    let mut qemu = Qemu::start(arch, plan, images::host(arch), &ram)?;
+    let relay = Relay::listen(&plan.switch.published)?;
+    let uplink = uplink::arguments(arch, &relay.forwards, plan.has_packed_rings());
+    let mut qemu = Qemu::start(arch, plan, images::host(arch), &ram, &uplink)?;
     let mut merge = Merge::new(ram.ring(), ram.windows().iter().map(Window::ring));
-    let outcome = watch(plan, &mut qemu, ram.mailbox(), &mut merge, sink);
+    let outcome = watch(plan, &mut qemu, ram.mailbox(), &relay, &mut merge, sink);
     drop(qemu);
+    relay.finish();
     merge.finish(sink);
     outcome
 }
@@ -51,6 +56,7 @@ fn watch(
     plan: &Plan,
     qemu: &mut Qemu,
     mailbox: Mailbox<'_>,
+    relay: &Relay,
     merge: &mut Merge<'_>,
     sink: &mut Sink<'_>,
 ) -> Result<()> {
@@ -67,6 +73,9 @@ fn watch(
             return Err(exit_error);
         }
 
+        if heartbeat != 0 {
+            relay.accept();
+        }
         let records = merge.drain();
         if merge.deliver(sink).is_break() || interrupt::requested() {
             mailbox.set(Word::Interrupt, 1);

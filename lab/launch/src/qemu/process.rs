@@ -30,12 +30,12 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    /// Boots `image` on a machine with the CPUs and the uplink of `plan`.
-    pub fn start(arch: Arch, plan: &Plan, image: &[u8], ram: &Ram) -> Result<Self> {
+    /// Boots `image` on a machine with the CPUs of `plan`, and the options of its `uplink`.
+    pub fn start(arch: Arch, plan: &Plan, image: &[u8], ram: &Ram, uplink: &str) -> Result<Self> {
         let program = format!("qemu-system-{}", arch.name());
         let start = || {
             let (mut command, mut boot_files) = (Command::new(&program), Vec::new());
-            command.args(arguments(arch, plan, ram).split(' '));
+            command.args(arguments(arch, plan, ram, uplink).split(' '));
             let firmware = (arch == Arch::S390x).then_some(("-bios", S390X_FIRMWARE));
             for (option, content) in [("-kernel", image)].into_iter().chain(firmware) {
                 let file = BootFile::new(content)?;
@@ -96,8 +96,8 @@ impl Drop for Qemu {
     }
 }
 
-fn arguments(arch: Arch, plan: &Plan, ram: &Ram) -> String {
-    let (host, uplink) = (&plan.host, super::uplink::arguments(arch, &plan.switch.published));
+fn arguments(arch: Arch, plan: &Plan, ram: &Ram, uplink: &str) -> String {
+    let host = &plan.host;
     let machine = match arch {
         Arch::X86_64 => {
             "-cpu max -machine microvm,acpi=off,pic=off,pit=off,rtc=off,isa-serial=off,x-option-roms=off"

@@ -15,7 +15,7 @@ use std::{io, slice};
 
 use lagvisor_abi::boot::{self, Memory, PAGE};
 use lagvisor_abi::machine::{MAILBOX, Mailbox, Manifest, Placement, RING, Word};
-use lagvisor_abi::{Plan, Ring, Window};
+use lagvisor_abi::{BacklogCounters, Plan, Ring, Window};
 use lagvisor_base::error::{Error, Result};
 use memmap2::MmapRaw;
 
@@ -70,7 +70,11 @@ impl<'a> Layout<'a> {
         let memories: Vec<Memory> = plan.vms.iter().map(|vm| Memory::new(&vm.guest)).collect();
         let page_tables: usize = memories.iter().map(|memory| MIB + memory.bytes() / 256).sum();
         let kernel = (plan.host.tasks.len() + plan.host.topology.cpu_count()) * (64 << 10);
-        let heap_bytes = 32 * MIB + 64 * manifest_bytes + kernel + page_tables;
+        // Each queue pair and the uplink have a backlog. The margin is for the allocator, and for a worker's buffers.
+        let pairs: usize =
+            plan.vms.iter().filter_map(|vm| Some(usize::from(vm.guest.net.as_ref()?.queues))).sum();
+        let backlogs = (pairs + 1) * BacklogCounters::CAPACITY / 2 * 3;
+        let heap_bytes = 32 * MIB + 64 * manifest_bytes + kernel + page_tables + backlogs;
         let heap = take(heap_bytes);
 
         let place = |(guest, memory): (&mut Placement, &Memory)| {

@@ -7,7 +7,8 @@ use lagvisor_scenario::Arch;
 ///
 /// Behind the device is QEMU's own TCP stack. It listens on loopback alone, and with `restrict` it lets
 /// no guest open a connection to anywhere.
-pub fn arguments(arch: Arch, published: &[Published]) -> String {
+pub fn arguments(arch: Arch, published: &[Published], is_packed: bool) -> String {
+    let packed = if is_packed { "on" } else { "off" };
     if published.is_empty() {
         return String::new();
     }
@@ -18,7 +19,7 @@ pub fn arguments(arch: Arch, published: &[Published]) -> String {
     let forward =
         |it: &Published| format!(",hostfwd=tcp:127.0.0.1:{}-{}:{}", it.outside, wire::ip(it.vm), it.port);
     format!(
-        " {device},netdev=uplink -netdev user,id=uplink,restrict=on,ipv6=off,net=10.0.0.0/{},host=10.0.0.2{}",
+        " {device},packed={packed},netdev=uplink -netdev user,id=uplink,restrict=on,ipv6=off,net=10.0.0.0/{},host=10.0.0.2{}",
         wire::PREFIX,
         published.iter().map(forward).collect::<String>()
     )

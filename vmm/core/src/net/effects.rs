@@ -1,30 +1,58 @@
-//! What moving frames asks of the kernel. It is gathered under the rings' locks, and done after them.
+//! What moving frames asks of the kernel and of a transport. It is gathered under the rings' locks, and done after.
 
 use alloc::vec::Vec;
 
-use lagvisor_abi::{Moved, NetEvent, VmId};
+use lagvisor_abi::{DeviceFault, Moved, NetEvent};
 use lagvisor_sched::TaskId;
 
-/// The interrupt of one queue pair.
+use super::switch::PortId;
+
+/// One queue pair of one device, and so its interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Line {
-    pub vm: VmId,
+pub struct PairId {
+    pub port: PortId,
     pub pair: u16,
+}
+
+/// Work done, which ends a batch and is paid for on a modelled clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Frames handled, and segments made.
+    pub frames: usize,
+    /// Bytes copied.
+    pub bytes: usize,
 }
 
 #[derive(Default)]
 pub struct Effects {
+    /// Receive queues that have new frames. At the end of a batch, they become `interrupts` if their drivers ask.
+    pub filled: Vec<PairId>,
     /// Interrupts to raise.
-    pub interrupts: Vec<Line>,
+    pub interrupts: Vec<PairId>,
+    /// Devices that have just come to need a reset.
+    pub faults: Vec<(PortId, DeviceFault)>,
     /// Tasks to wake.
     pub wake: Vec<TaskId>,
     /// Events to record.
     pub events: Vec<NetEvent>,
+    /// The work of the current batch.
+    pub work: Work,
     /// Counters since they were last recorded.
     pub moved: Moved,
 }
 
+impl Effects {
+    /// Counts a frame of `bytes` that a port has taken.
+    #[inline]
+    pub fn count_delivery(&mut self, bytes: usize) {
+        self.moved.frames += 1;
+        self.moved.bytes += bytes as u32;
+        self.work.bytes += bytes;
+    }
+}
+
 /// Adds `item` to a short list unless it is there.
+#[inline]
 pub fn include<T: PartialEq>(list: &mut Vec<T>, item: T) {
     if !list.contains(&item) {
         list.push(item);

@@ -1,97 +1,184 @@
-//! The memory that a device may touch: the DMA area of its guest's window, as `vm-memory` sees it.
+//! The guest memory that a device may touch. All of the data path's `unsafe` is here.
+//!
+//! The guest may write any of it at any time. So the host makes no reference to it, except to atomics, and copies
+//! bytes out before it looks at them.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::ptr::{self, NonNull};
 
 use lagvisor_abi::{DeviceFault, Window};
-use vm_memory::{
-    GuestAddress, GuestMemoryBackend, GuestMemoryError, GuestMemoryRegion, GuestMemoryRegionBytes,
-    MemoryRegionAddress, VolatileSlice,
-};
+use lagvisor_virtio_wire::{Memory, Shareable, Shared};
 
-/// One region, whose guest addresses are offsets in the window.
-pub struct Memory {
-    window: Window,
-    start: u64,
-    length: u64,
-}
+/// The most pieces that one frame may be in. It bounds the work that a receiver can cause a sender.
+const MAX_PIECES: usize = 128;
 
-/// Bytes of a guest's memory that a descriptor named.
+/// Bytes of guest memory, as the host has mapped them.
 #[derive(Clone, Copy)]
-pub struct Segment {
-    pub address: u64,
-    pub length: usize,
+struct Piece {
+    start: NonNull<u8>,
+    length: usize,
 }
 
-impl Segment {
+// SAFETY: a piece is only ever copied from and to, as the guest may do at the same time.
+unsafe impl Send for Piece {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Piece {}
+
+impl Piece {
     /// Splits off at most `length` bytes from its front.
-    pub fn take(&mut self, length: usize) -> Self {
-        let front = Self { address: self.address, length: length.min(self.length) };
-        *self = Self { address: self.address + front.length as u64, length: self.length - front.length };
+    #[inline]
+    fn take(&mut self, length: usize) -> Self {
+        let front = Self { start: self.start, length: length.min(self.length) };
+        // SAFETY: the new start is inside the piece, or just past it.
+        *self = Self { start: unsafe { self.start.add(front.length) }, length: self.length - front.length };
         front
     }
 }
 
-impl Memory {
-    pub fn new(window: Window) -> Self {
-        let dma = &window.layout().dma;
-        Self { start: dma.start as u64, length: dma.len() as u64, window }
+/// A table of regions, which keeps them mapped. To change a guest's memory, give its device a new table.
+#[derive(Clone)]
+pub struct GuestMemory {
+    /// Each with the address that descriptors know it by.
+    regions: Arc<[(u64, Piece)]>,
+    owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl GuestMemory {
+    /// The DMA area of `window`, whose addresses are offsets in the window.
+    pub fn of_window(window: &Window) -> Self {
+        let area = &window.layout().dma;
+        // SAFETY: the area is inside the window.
+        let piece = Piece { start: unsafe { window.base().add(area.start) }, length: area.len() };
+        Self { regions: [(area.start as u64, piece)].into(), owner: Arc::new(window.clone()) }
     }
 
-    pub fn window(&self) -> &Window {
-        &self.window
-    }
-
-    /// The bytes of `segment`, if all of them are in the DMA area.
+    /// The bytes from `address` to the end of its region.
     #[inline]
-    pub fn slice(&self, segment: Segment) -> Result<VolatileSlice<'_>, DeviceFault> {
-        let room = segment.address.checked_sub(self.start).and_then(|offset| self.length.checked_sub(offset));
-        if room.is_none_or(|room| segment.length as u64 > room) {
-            return Err(DeviceFault::Address);
-        }
-        // SAFETY: the bytes are inside the window, which lives as long as `self`. The host reaches the
-        // DMA area through volatile slices alone.
-        Ok(unsafe {
-            VolatileSlice::new(self.window.base().add(segment.address as usize).as_ptr(), segment.length)
+    fn find(&self, address: u64) -> Option<Piece> {
+        self.regions.iter().find_map(|&(start, mut region)| {
+            let offset = address.wrapping_sub(start);
+            if offset >= region.length as u64 {
+                return None;
+            }
+            region.take(offset as usize);
+            Some(region)
         })
     }
-}
 
-impl GuestMemoryRegion for Memory {
-    type B = ();
-
+    /// Copies out the `N` bytes at `address`, if they are in one region.
     #[inline]
-    fn len(&self) -> u64 {
-        self.length
-    }
-
-    #[inline]
-    fn start_addr(&self) -> GuestAddress {
-        GuestAddress(self.start)
-    }
-
-    #[inline]
-    fn bitmap(&self) {}
-
-    #[inline]
-    fn get_slice(
-        &self,
-        offset: MemoryRegionAddress,
-        length: usize,
-    ) -> Result<VolatileSlice<'_>, GuestMemoryError> {
-        self.slice(Segment { address: self.start.saturating_add(offset.0), length })
-            .map_err(|_| GuestMemoryError::InvalidBackendAddress)
+    pub fn read<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let piece = self.find(address).filter(|piece| piece.length >= N)?;
+        // SAFETY: the bytes are mapped, and any bits make them.
+        Some(unsafe { piece.start.cast::<[u8; N]>().read_volatile() })
     }
 }
 
-impl GuestMemoryRegionBytes for Memory {}
+impl Memory for GuestMemory {
+    fn map<T: Shareable>(&self, address: u64, count: usize) -> Option<Shared<T>> {
+        let piece = self.find(address).filter(|piece| piece.length / size_of::<T>() >= count)?;
+        // SAFETY: the values are inside a region, which the owner keeps mapped.
+        unsafe { Shared::new(piece.start, count, Some(self.owner.clone())) }
+    }
+}
 
-impl GuestMemoryBackend for Memory {
-    type R = Self;
+/// The buffers of one frame or command, checked to be in guest memory.
+pub struct ScatterList {
+    memory: GuestMemory,
+    pieces: Vec<Piece>,
+}
+
+impl ScatterList {
+    pub fn new(memory: GuestMemory) -> Self {
+        Self { memory, pieces: Vec::with_capacity(MAX_PIECES) }
+    }
+
+    pub fn memory(&self) -> &GuestMemory {
+        &self.memory
+    }
 
     #[inline]
-    fn find_region(&self, address: GuestAddress) -> Option<&Self> {
-        (address.0.wrapping_sub(self.start) < self.length).then_some(self)
+    pub fn clear(&mut self) {
+        self.pieces.clear();
     }
 
-    fn iter(&self) -> impl Iterator<Item = &Self> {
-        core::iter::once(self)
+    /// Adds the `length` bytes at `address`, which may span regions.
+    #[inline]
+    pub fn push(&mut self, mut address: u64, mut length: usize) -> Result<(), DeviceFault> {
+        loop {
+            let piece = self.memory.find(address).ok_or(DeviceFault::Address)?.take(length);
+            if self.pieces.len() == MAX_PIECES {
+                return Err(DeviceFault::Fragmented);
+            }
+            self.pieces.push(piece);
+            length -= piece.length;
+            if length == 0 {
+                return Ok(());
+            }
+            address = address.wrapping_add(piece.length as u64);
+        }
     }
+
+    /// A cursor at its first byte.
+    #[inline]
+    pub fn cursor(&self) -> Cursor<'_> {
+        Cursor { rest: &self.pieces, ..Cursor::EMPTY }
+    }
+}
+
+/// A place in a [`ScatterList`]. Each operation moves it on, and stops early at the list's end.
+#[derive(Clone, Copy)]
+pub struct Cursor<'a> {
+    current: Piece,
+    rest: &'a [Piece],
+}
+
+impl Cursor<'_> {
+    /// A cursor over nothing.
+    pub const EMPTY: Self = Self { current: Piece { start: NonNull::dangling(), length: 0 }, rest: &[] };
+
+    /// Passes the next `length` bytes to `visit`, a piece at a time.
+    #[inline]
+    fn advance(&mut self, mut length: usize, mut visit: impl FnMut(Piece)) {
+        while length > 0 {
+            if self.current.length == 0 {
+                let Some(&next) = self.rest.split_off_first() else { return };
+                self.current = next;
+            }
+            let piece = self.current.take(length);
+            length -= piece.length;
+            visit(piece);
+        }
+    }
+
+    pub fn skip(&mut self, length: usize) {
+        self.advance(length, drop);
+    }
+
+    #[inline]
+    pub fn read(&mut self, bytes: &mut [u8]) {
+        let mut target = Piece { length: bytes.len(), start: NonNull::from(bytes).cast() };
+        self.advance(target.length, |piece| copy(piece, target.take(piece.length)));
+    }
+
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) {
+        let mut source = Piece { length: bytes.len(), start: NonNull::from(bytes).cast() };
+        self.advance(source.length, |piece| copy(source.take(piece.length), piece));
+    }
+
+    /// Writes the next `length` bytes of `source`.
+    #[inline]
+    pub fn copy_from(&mut self, mut source: Cursor<'_>, length: usize) {
+        source.advance(length, |mut from| self.advance(from.length, |to| copy(from.take(to.length), to)));
+    }
+}
+
+#[inline]
+fn copy(from: Piece, to: Piece) {
+    // SAFETY: each piece is either in a list whose memory is borrowed, or a slice that the caller has borrowed as it
+    // is used here. They may overlap: a guest can send to itself.
+    unsafe { ptr::copy(from.start.as_ptr(), to.start.as_ptr(), from.length.min(to.length)) }
 }

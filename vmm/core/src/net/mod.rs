@@ -3,23 +3,28 @@
 //! The worker of a sender's queue pair copies each frame straight into the receiver's buffers. So a
 //! frame is copied once, and its sender's VM pays. Everything that a guest can write is hostile.
 //!
-//! Only this file, `worker` and `signal` know the kernel. The rest is synchronous, and says what it
-//! needs done in an [`Effects`].
+//! There are three layers, and each knows only those below it:
+//!
+//! - This file, `worker` and `signal` are the kernel's tasks, and raise the VMs' interrupts.
+//! - `mmio` is the transport of lagvisor's own guests.
+//! - The rest is the data path. It is synchronous, and says what it needs done in an [`Effects`].
 
 #[cfg(any(test, feature = "checks"))]
 pub mod checks;
 mod device;
 mod effects;
 mod frame;
+mod ingress;
 #[allow(unsafe_code)]
 mod memory;
-mod mover;
-mod registers;
+mod mmio;
+mod offload;
 mod ring;
 mod signal;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod transmit;
 mod uplink;
 mod worker;
 
@@ -28,24 +33,36 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 pub use device::Delivery;
-use lagvisor_abi::{Entry, Plan, Role, VmId};
+use lagvisor_abi::{Entry, NetEvent, Plan, Role, VmId};
 use lagvisor_runtime::Task;
 use lagvisor_sched::TaskId;
-use lagvisor_virtio::mmio::register::QUEUE_NOTIFY;
-use lagvisor_virtio::net::transmit_queue;
+use lagvisor_virtio_wire::mmio::{CONFIG_CHANGE, USED_BUFFER};
+use lagvisor_virtio_wire::net::transmit_queue;
 pub use uplink::Link;
 
-use self::device::Device;
-use self::effects::Effects;
-use self::signal::Helper;
-use self::switch::Switch;
+use self::effects::{Effects, PairId};
+use self::mmio::MmioDevice;
+use self::signal::Helpers;
+use self::switch::{Port, Switch};
+use self::uplink::Uplink;
 use crate::vm::Vm;
 
 pub(crate) struct Network {
+    /// Its ports are the VMs', and then the uplink.
     switch: Switch,
     vms: Vec<Arc<Vm>>,
-    /// By CPU; none unless some VM defers its interrupts.
-    helpers: Vec<Helper>,
+    /// By VM.
+    devices: Vec<Option<MmioDevice>>,
+    uplink: Arc<Uplink>,
+    helpers: Helpers,
+}
+
+/// A switch with a port for each of `devices`, and then one for `uplink`.
+fn connect(devices: &[Option<MmioDevice>], uplink: &Arc<Uplink>, snap_length: usize) -> Switch {
+    let ports = devices
+        .iter()
+        .map(|mmio| mmio.as_ref().map_or(Port::Empty, |mmio| Port::Device(mmio.device.clone())));
+    Switch::new(ports.chain([Port::Uplink(uplink.clone())]).collect(), devices.len(), snap_length)
 }
 
 impl Network {
@@ -56,59 +73,81 @@ impl Network {
             let id = vm.id;
             let workers =
                 tasks().filter(|(_, task)| matches!(task.role, Role::Worker { vm, .. } if vm == id));
-            Some(Device::new(id, plan.guest.net.as_ref()?, vm.window.clone(), workers.map(|(task, _)| task)))
+            Some(MmioDevice::new(
+                id,
+                plan.guest.net.as_ref()?,
+                vm.window.clone(),
+                workers.map(|(task, _)| task),
+            ))
         });
-        let helpers = tasks().filter(|(_, task)| matches!(task.role, Role::Helper { .. }));
-        Self {
-            switch: Switch::new(devices.collect(), plan.switch.capture as usize),
-            vms: vms.to_vec(),
-            helpers: helpers.map(|(task, _)| Helper::new(task)).collect(),
-        }
+        let (devices, uplink): (Vec<_>, _) = (devices.collect(), Arc::default());
+        let switch = connect(&devices, &uplink, plan.switch.capture as usize);
+        Self { switch, vms: vms.to_vec(), devices, uplink, helpers: Helpers::new(plan) }
     }
 
     /// Puts `link` behind the switch's uplink, for the plan's `Role::Uplink` task to poll.
     pub fn attach(&self, link: Box<dyn Link>) {
-        self.switch.uplink.attach(link);
+        self.uplink.attach(link);
     }
 
     /// A guest reads a register of its device. `None` if it has no device.
     pub fn read(&self, vm: VmId, offset: u32) -> Option<u32> {
-        Some(self.switch.device(vm)?.read(offset))
+        Some(self.devices[vm.index()].as_ref()?.read(offset))
     }
 
     /// A guest writes one, in the task of one of its vCPUs. `None` if it has no device.
     pub fn write(&self, task: &Task, vm: VmId, offset: u32, value: u32) -> Option<()> {
-        let device = self.switch.device(vm)?;
-        if let Some(worker) = device.kick(offset, value) {
-            task.wake(worker);
-            return Some(());
+        let mmio = self.devices[vm.index()].as_ref()?;
+        if mmio.is_kick(offset, value) {
+            mmio.device.kick(value as usize, |worker| task.wake(worker));
+        } else {
+            let mut effects = Effects::default();
+            mmio.write(offset, value, &mut effects);
+            self.apply(task, &mut effects);
         }
-        let mut effects = Effects::default();
-        device.write(offset, value, &mut effects);
-        self.apply(task, &mut effects);
         Some(())
     }
 
-    /// The workers of the queue pairs whose kicks a vCPU has `posted`, one bit each.
-    pub fn posted(&self, vm: VmId, posted: u64) -> impl Iterator<Item = TaskId> {
-        let pairs = (0..u64::BITS - posted.leading_zeros()).filter(move |pair| posted & 1 << pair != 0);
-        pairs.filter_map(move |pair| {
-            self.switch.device(vm)?.kick(QUEUE_NOTIFY, transmit_queue(pair as u16).into())
-        })
+    /// Kicks the transmit queues of `pairs`, one bit each, and passes `wake` their workers.
+    pub fn kick_pairs(&self, vm: VmId, mut pairs: u64, mut wake: impl FnMut(TaskId)) {
+        while pairs != 0
+            && let Some(mmio) = &self.devices[vm.index()]
+        {
+            mmio.device.kick(transmit_queue(pairs.trailing_zeros() as u16).into(), &mut wake);
+            pairs &= pairs - 1;
+        }
     }
 
     /// Takes a stopped VM off the switch. Frames for it are dropped from now on.
     pub fn stop(&self, task: &Task, vm: VmId) {
-        let mut effects = Effects::default();
-        self.switch.device(vm).inspect(|device| device.stop(&mut effects));
-        self.apply(task, &mut effects);
+        if let Some(mmio) = &self.devices[vm.index()] {
+            let mut effects = Effects::default();
+            mmio.device.remove(&mut effects);
+            self.apply(task, &mut effects);
+        }
     }
 
     /// Does all that `effects` asks, but record its counters.
     fn apply(&self, task: &Task, effects: &mut Effects) {
         effects.moved.interrupts += effects.interrupts.len() as u32;
-        effects.interrupts.drain(..).for_each(|line| self.vms[line.vm.index()].interrupt(task, line.pair));
+        effects.interrupts.drain(..).for_each(|id| self.interrupt(task, id, USED_BUFFER));
+        for (port, fault) in effects.faults.drain(..) {
+            effects.events.push(NetEvent::Broken { vm: VmId::from_index(port.0), fault });
+            self.interrupt(task, PairId { port, pair: 0 }, CONFIG_CHANGE);
+        }
         effects.wake.drain(..).for_each(|other| task.wake(other));
-        effects.events.drain(..).for_each(|event| task.record(Entry::Net { task: task.id(), event }));
+        record_events(task, effects);
     }
+
+    fn interrupt(&self, task: &Task, id: PairId, cause: u32) {
+        self.mmio(id).interrupt(cause, || self.vms[id.port.0].interrupt(task, id.pair));
+    }
+
+    fn mmio(&self, id: PairId) -> &MmioDevice {
+        self.devices[id.port.0].as_ref().expect("a queue pair is a device's")
+    }
+}
+
+fn record_events(task: &Task, effects: &mut Effects) {
+    effects.events.drain(..).for_each(|event| task.record(Entry::Net { task: task.id(), event }));
 }

@@ -1,10 +1,10 @@
-//! The switch: which port a frame goes to, and what happens when that port is full.
+//! The switch: its ports, and which of them a frame goes to.
 //!
-//! A VM's address is bound to its port, so no other port can claim it. Addresses behind the uplink are
-//! learnt. Known unicast is never dropped for want of room: its sender keeps it, and tries again when
-//! woken. A flooded frame skips a full port.
+//! The address of one of lagvisor's own VMs is bound to its port, so no other port can claim it. Other addresses are
+//! learnt. A frame for an address that is unknown, or a group's, is flooded, and skips any port that is full.
 
-use alloc::collections::BTreeSet;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
@@ -15,142 +15,146 @@ use lagvisor_runtime::Mutex;
 use lagvisor_sched::TaskId;
 
 use super::device::{Delivery, Device};
-use super::effects::Effects;
+use super::effects::{Effects, include};
 use super::frame::Frame;
+use super::offload;
 use super::uplink::Uplink;
 
 /// The most addresses learnt. Past it the switch forgets them all, and learns again.
-const LEARNT: usize = 1024;
+const MAX_LEARNT: usize = 1024;
 
+/// A port's place in the switch. The first ports are the VMs', in their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortId(pub usize);
+
 pub enum Port {
-    Vm(VmId),
-    Uplink,
-}
-
-/// A queue that frames wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exit {
-    pub port: Port,
-    pair: u16,
+    /// A VM's place, if it has no device.
+    Empty,
+    Device(Arc<Device>),
+    Uplink(Arc<Uplink>),
 }
 
 pub struct Switch {
-    /// By VM.
-    devices: Vec<Option<Device>>,
-    pub uplink: Uplink,
-    outside: Mutex<BTreeSet<Mac>>,
+    ports: Vec<Port>,
+    /// How many of them are VMs'.
+    vms: usize,
+    learnt: Mutex<BTreeMap<Mac, PortId>>,
     /// How much of each frame is recorded.
-    capture: usize,
-    /// Numbers the frames that are.
-    crossings: AtomicU64,
+    snap_length: usize,
+    /// How many frames have been.
+    captured: AtomicU64,
 }
 
 impl Switch {
-    pub fn new(devices: Vec<Option<Device>>, capture: usize) -> Self {
-        Self { devices, uplink: Uplink::default(), outside: Mutex::default(), capture, crossings: 0.into() }
+    pub fn new(ports: Vec<Port>, vms: usize, snap_length: usize) -> Self {
+        Self { ports, vms, learnt: Mutex::default(), snap_length, captured: 0.into() }
     }
 
-    pub fn device(&self, vm: VmId) -> Option<&Device> {
-        self.devices.get(vm.index())?.as_ref()
+    #[inline]
+    pub fn device(&self, port: PortId) -> Option<&Device> {
+        match self.ports.get(port.0)? {
+            Port::Device(device) => Some(device),
+            _ => None,
+        }
     }
 
-    /// Whether every VM's driver has started.
-    pub fn is_up(&self) -> bool {
-        self.devices.iter().flatten().all(|device| device.pairs[0].receive.lock().ring.is_some())
+    /// The VM that `port` belongs to.
+    pub fn vm(&self, port: PortId) -> Option<VmId> {
+        (port.0 < self.vms).then(|| VmId::from_index(port.0))
+    }
+
+    /// The port that `address` is bound to.
+    #[inline]
+    fn bound_port(&self, address: Mac) -> Option<PortId> {
+        let port = PortId(wire::owner(address)?.index());
+        (port.0 < self.vms && self.device(port).is_some()).then_some(port)
     }
 
     /// Whether `port` may send from `source`. If so, that is where `source` is from now on.
-    pub fn learn(&self, port: Port, source: Mac) -> bool {
-        let owner = wire::owner(source).filter(|&vm| self.device(vm).is_some());
-        if let Port::Vm(vm) = port {
-            return owner == Some(vm);
+    #[inline]
+    pub fn learn(&self, port: PortId, source: Mac) -> bool {
+        if let Some(bound) = self.bound_port(source) {
+            return bound == port;
         }
         let is_group = source[0] & 1 != 0;
-        if owner.is_some() || is_group {
+        if port.0 < self.vms || is_group {
             return false;
         }
-        let mut outside = self.outside.lock();
-        if outside.len() == LEARNT {
-            outside.clear();
+        let mut learnt = self.learnt.lock();
+        if learnt.len() == MAX_LEARNT {
+            learnt.clear();
         }
-        outside.insert(source);
+        learnt.insert(source, port);
         true
     }
 
-    /// Where `frame` goes; `None` for everywhere.
-    pub fn route(&self, frame: &Frame<'_>) -> Option<Exit> {
-        let destination = frame.destination();
-        match wire::owner(destination).and_then(|vm| self.device(vm)) {
-            Some(device) => Some(Exit { port: Port::Vm(device.vm), pair: device.steer(frame) }),
-            None => {
-                self.outside.lock().contains(&destination).then_some(Exit { port: Port::Uplink, pair: 0 })
-            }
-        }
+    /// Where a frame for `destination` goes; `None` for everywhere.
+    #[inline]
+    pub fn route(&self, destination: Mac) -> Option<PortId> {
+        self.bound_port(destination).or_else(|| self.learnt.lock().get(&destination).copied())
     }
 
-    /// Sends `frame` out by `exit`. False if there is no room; `sender` is then woken when there may be.
-    #[must_use]
-    pub fn forward(&self, exit: Exit, frame: &mut Frame<'_>, sender: TaskId, effects: &mut Effects) -> bool {
-        let number = self.number();
-        match self.deliver(exit, frame, Some(sender), effects) {
-            Delivery::Done => self.capture(number, frame, effects),
-            Delivery::Refused => effects.moved.dropped += 1,
-            Delivery::Full => return false,
-        }
-        true
-    }
-
-    /// Sends `frame` out of every port that has room, but the one that it came from.
-    pub fn flood(&self, from: Port, frame: &mut Frame<'_>, effects: &mut Effects) {
-        let number = self.number();
-        let vms = self.devices.iter().flatten().map(|device| Port::Vm(device.vm));
-        for port in vms.chain(self.uplink.is_attached().then_some(Port::Uplink)).filter(|&port| port != from)
-        {
-            let pair = self.behind(port).map_or(0, |device| device.steer(frame));
-            if self.deliver(Exit { port, pair }, frame, None, effects) != Delivery::Done {
-                effects.moved.skipped += 1;
-            }
-        }
-        self.capture(number, frame, effects);
-    }
-
-    fn behind(&self, port: Port) -> Option<&Device> {
-        if let Port::Vm(vm) = port { self.device(vm) } else { None }
-    }
-
-    fn deliver(
+    /// Sends `frame` out of `port`. If there is no room, `waiter` is woken when there may be.
+    #[inline]
+    pub fn deliver(
         &self,
-        exit: Exit,
+        port: PortId,
         frame: &mut Frame<'_>,
+        scratch: &mut [u8],
         waiter: Option<TaskId>,
         effects: &mut Effects,
     ) -> Delivery {
-        let delivery = match self.behind(exit.port) {
-            Some(device) => device.deliver(exit.pair, frame, waiter, effects),
-            None => self.uplink.deliver(frame, waiter),
-        };
-        if delivery == Delivery::Done {
-            effects.moved.frames += 1;
-            effects.moved.bytes += frame.length() as u32;
+        match &self.ports[port.0] {
+            Port::Empty => Delivery::Refused,
+            Port::Device(device) => device.deliver(frame, scratch, waiter, effects),
+            Port::Uplink(uplink) => uplink.deliver(frame, scratch, waiter, effects),
         }
-        delivery
     }
 
-    /// With a capture, the next frame's place in it. That is settled before anyone can answer the frame.
-    fn number(&self) -> Option<u64> {
-        (self.capture > 0).then(|| self.crossings.fetch_add(1, Relaxed))
+    /// Sends `frame` out of every port that has room, but the one that it came from.
+    pub fn flood(&self, from: PortId, frame: Frame<'_>, scratch: &mut [u8], effects: &mut Effects) {
+        for (index, port) in self.ports.iter().enumerate() {
+            let is_connected = match port {
+                Port::Empty => false,
+                Port::Device(_) => true,
+                Port::Uplink(uplink) => uplink.is_attached(),
+            };
+            if is_connected && index != from.0 {
+                let delivery = self.deliver(PortId(index), &mut { frame }, scratch, None, effects);
+                effects.moved.skipped += u32::from(delivery != Delivery::Done);
+            }
+        }
     }
 
-    fn capture(&self, number: Option<u64>, frame: &mut Frame<'_>, effects: &mut Effects) {
-        let Some(number) = number else { return };
-        let whole = frame.whole();
-        effects.events.push(NetEvent::Crossed { number, length: whole.len() as u32 });
-        let pieces = whole[..whole.len().min(self.capture)].chunks(NetEvent::PIECE);
-        effects.events.extend((0..).zip(pieces).map(|(piece, chunk)| {
-            let mut bytes = [0; NetEvent::PIECE];
-            bytes[..chunk.len()].copy_from_slice(chunk);
-            NetEvent::Captured { of: number as u16, piece, bytes }
-        }));
+    /// Ends a batch: finds out which of the receivers want an interrupt.
+    pub fn finish_batch(&self, effects: &mut Effects) {
+        for id in effects.filled.drain(..) {
+            if self.device(id.port).is_some_and(|device| device.needs_receive_interrupt(id.pair)) {
+                include(&mut effects.interrupts, id);
+            }
+        }
+    }
+
+    /// With a capture, records `frame` as it would be on a wire. This comes before anyone can answer it.
+    #[inline]
+    pub fn capture(&self, mut frame: Frame<'_>, scratch: &mut [u8], effects: &mut Effects) {
+        if self.snap_length == 0 {
+            return;
+        }
+        // A modelled run must take the same course with and without a capture.
+        let work = effects.work;
+        offload::send_segments(&mut frame, scratch, effects, |segment, effects| {
+            let number = self.captured.fetch_add(1, Relaxed);
+            effects.events.push(NetEvent::Crossed { number, length: segment.len() as u32 });
+            for (piece, chunk) in
+                (0..).zip(segment[..segment.len().min(self.snap_length)].chunks(NetEvent::PIECE))
+            {
+                let mut bytes = [0; NetEvent::PIECE];
+                bytes[..chunk.len()].copy_from_slice(chunk);
+                effects.events.push(NetEvent::Captured { of: number as u16, piece, bytes });
+            }
+            Delivery::Done
+        });
+        effects.work = work;
     }
 }

@@ -4,21 +4,19 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use lagvisor_runtime::Mutex;
-use lagvisor_sched::{Nanos, TaskId};
-use lagvisor_virtio::net::ETHERNET_HEADER;
+use lagvisor_sched::TaskId;
+use lagvisor_virtio_wire::net::{ETHERNET_HEADER, Header, MAX_FRAME};
 
 use super::device::Delivery;
 use super::effects::{Effects, include};
 use super::frame::Frame;
-use super::mover::Work;
-use super::switch::{Port, Switch};
+use super::ingress::Ingress;
+use super::offload;
+use super::switch::{PortId, Switch};
 
-/// How long the outside is held back for one full VM. After that the VM's frames are dropped until it
-/// has room, because every other VM's frames are behind them.
-pub const PATIENCE: Nanos = Nanos::millis(500);
 const BATCH: usize = 32;
 
-/// An Ethernet link, which is polled. Frames have complete checksums and no virtio header.
+/// An Ethernet link, which is polled. Frames fit its MTU, and have complete checksums and no virtio header.
 pub trait Link: Send {
     /// The largest IP packet that it sends.
     fn mtu(&self) -> u16;
@@ -47,74 +45,65 @@ impl Uplink {
     }
 
     /// Sends `frame` out. If there is no room, `waiter` is woken at the next poll.
-    pub fn deliver(&self, frame: &mut Frame<'_>, waiter: Option<TaskId>) -> Delivery {
+    pub fn deliver(
+        &self,
+        frame: &mut Frame<'_>,
+        scratch: &mut [u8],
+        waiter: Option<TaskId>,
+        effects: &mut Effects,
+    ) -> Delivery {
         let Some(Attached { link, waiters }) = &mut *self.0.lock() else { return Delivery::Refused };
-        if frame.length() > ETHERNET_HEADER + usize::from(link.mtu()) {
+        if !frame.fits(link.mtu()) {
             return Delivery::Refused;
         }
-        let delivery = link.send(frame.whole());
-        if let (Delivery::Full, Some(waiter)) = (&delivery, waiter) {
+        let delivery = offload::send_segments(frame, scratch, effects, |segment, effects| {
+            let delivery = link.send(segment);
+            if delivery == Delivery::Done {
+                effects.count_delivery(segment.len());
+            }
+            delivery
+        });
+        if let (Delivery::Full, Some(waiter)) = (delivery, waiter) {
             include(waiters, waiter);
         }
         delivery
     }
 }
 
-/// Moves frames from the link through the switch.
-pub struct Inlet<'a> {
-    switch: &'a Switch,
-    task: TaskId,
-    frame: Frame<'static>,
-    /// Since when `frame` has waited for room, if it does.
-    held_since: Option<Nanos>,
-    /// Ports that have been full for too long.
-    stalled: Vec<Port>,
+/// Moves frames from the link into the switch.
+pub struct UplinkPoller<'a> {
+    uplink: &'a Uplink,
+    ingress: Ingress<'a>,
+    buffer: Box<[u8]>,
 }
 
-impl<'a> Inlet<'a> {
-    pub fn new(switch: &'a Switch, task: TaskId) -> Self {
-        Self { switch, task, frame: Frame::new(u16::MAX), held_since: None, stalled: Vec::new() }
+impl<'a> UplinkPoller<'a> {
+    pub fn new(switch: &'a Switch, port: PortId, uplink: &'a Uplink, task: TaskId) -> Self {
+        Self {
+            uplink,
+            ingress: Ingress::new(switch, port, task, BATCH, None),
+            buffer: alloc::vec![0; MAX_FRAME].into(),
+        }
     }
 
-    /// Has waiting senders try again, and moves a batch.
-    pub fn run(&mut self, now: Nanos, effects: &mut Effects) -> Work {
-        if let Some(attached) = &mut *self.switch.uplink.0.lock() {
+    /// Has waiting senders try again, and moves a batch. True if that ended at its limit.
+    pub fn run(&mut self, effects: &mut Effects) -> bool {
+        if let Some(attached) = &mut *self.uplink.0.lock() {
             effects.wake.append(&mut attached.waiters);
         }
-        let before = effects.moved.bytes;
-        let frames = (0..BATCH).take_while(|_| self.next(now, effects)).count();
-        Work { frames, bytes: (effects.moved.bytes - before) as usize, is_full: frames == BATCH }
+        self.ingress.drain_backlog(effects);
+        while !self.ingress.is_batch_full(effects)
+            && let Some(length) = self.receive()
+        {
+            let bytes = self.buffer.get(..length).filter(|bytes| bytes.len() >= ETHERNET_HEADER);
+            // A forged frame has been dropped and counted, and there is no device to blame for it.
+            _ = self.ingress.forward(bytes.map(|bytes| Frame::from_bytes(Header::default(), bytes)), effects);
+        }
+        self.ingress.switch.finish_batch(effects);
+        self.ingress.is_batch_full(effects)
     }
 
-    /// Disposes of one frame, if it can.
-    fn next(&mut self, now: Nanos, effects: &mut Effects) -> bool {
-        let (switch, frame) = (self.switch, &mut self.frame);
-        if self.held_since.is_none() {
-            let receive = |buffer: &mut [u8]| switch.uplink.0.lock().as_mut()?.link.receive(buffer);
-            let Some(is_frame) = frame.load_with(receive) else { return false };
-            if !is_frame || !switch.learn(Port::Uplink, frame.source()) {
-                effects.moved.dropped += 1;
-                return true;
-            }
-        }
-        match switch.route(frame) {
-            None => switch.flood(Port::Uplink, frame, effects),
-            // Both ends are outside.
-            Some(exit) if exit.port == Port::Uplink => {}
-            Some(exit) if switch.forward(exit, frame, self.task, effects) => {
-                self.stalled.retain(|&port| port != exit.port);
-            }
-            Some(exit) => {
-                effects.moved.held += u32::from(self.held_since.is_none());
-                let since = *self.held_since.get_or_insert(now);
-                if now < since + PATIENCE && !self.stalled.contains(&exit.port) {
-                    return false;
-                }
-                include(&mut self.stalled, exit.port);
-                effects.moved.dropped += 1;
-            }
-        }
-        self.held_since = None;
-        true
+    fn receive(&mut self) -> Option<usize> {
+        self.uplink.0.lock().as_mut()?.link.receive(&mut self.buffer)
     }
 }

@@ -1,9 +1,9 @@
 //! Any bytes, read as what a hostile driver does to its rings and registers while frames pass.
 
-use lagvisor_abi::{NetPlan, VmId, wire};
-use lagvisor_virtio::mmio::register;
+use lagvisor_abi::{NetPlan, RingFormat, VmId, wire};
+use lagvisor_virtio_wire::mmio::register;
 
-use super::bench::{Vm, frame, switch};
+use super::harness::{Harness, Vm, frame, large_frame};
 
 const MTU: u16 = 4000;
 
@@ -32,24 +32,32 @@ impl Script<'_> {
 pub fn queues(script: &[u8]) -> bool {
     let mut script = Script(script);
     let [features] = script.bytes();
-    let [mergeable, event_idx, indirect, checksum_offload] = [1, 2, 4, 8].map(|bit| features & bit != 0);
+    let [mergeable, event_idx, indirect, checksum_offload, segmentation, is_packed] =
+        [1, 2, 4, 8, 16, 32].map(|bit| features & bit != 0);
+    let ring = if is_packed { RingFormat::Packed } else { RingFormat::Split };
     let plain = NetPlan { queues: 2, queue_size: 8, mtu: MTU, rx_buffer: 1024, ..NetPlan::default() };
-    let plan = NetPlan { mergeable, event_idx, indirect, checksum_offload, ..plain };
-    let switch = switch(&[plan.clone(), plan, NetPlan { checksum_offload: false, ..plain }]);
-    let [mut hostile, mut peer, mut third] = [0, 1, 2].map(|index| Vm::boot(&switch, index));
+    let plan = NetPlan { mergeable, event_idx, indirect, checksum_offload, segmentation, ring, ..plain };
+    let harness = Harness::new(&[plan.clone(), plan, NetPlan { checksum_offload: false, ..plain }]);
+    let [mut hostile, mut peer, mut third] = harness.boot();
 
     while !script.0.is_empty() {
         match script.below(8) {
             // Our driver trusts its rings, so it is used only while they are new.
             0 => {
                 hostile.reset();
-                (0..script.below(9)).for_each(|_| _ = hostile.send(&frame(0, 1, 0, script.length())));
+                for _ in 0..script.below(9) {
+                    let (header, bytes) = match script.below(2) {
+                        0 => (Default::default(), frame(0, 1, 0, script.length())),
+                        _ => large_frame(0, 1, script.length() - 22, 1 + script.below(2000) as u16),
+                    };
+                    hostile.send_with(header, &bytes[..bytes.len().min(usize::from(MTU))]);
+                }
             }
             1 => _ = peer.send(&frame(1, 0, 0, script.length())),
             2 | 3 => {
                 for vm in [&mut hostile, &mut peer] {
-                    vm.mover.run(&mut vm.effects);
-                    vm.mover.arm(&mut vm.effects);
+                    vm.run_batch();
+                    vm.worker.enable_kicks();
                 }
             }
             action => misbehave(&mut hostile, action, &mut script),
@@ -62,8 +70,10 @@ pub fn queues(script: &[u8]) -> bool {
     }
 
     assert!(!peer.needs_reset() && !third.needs_reset(), "another VM's device was broken");
-    // The peer may have spent all its slots on the hostile VM, as no guest of ours would.
-    if peer.send(&frame(1, 2, 0, 3000)) {
+    peer.work();
+    // The peer may have filled its backlog with frames for the hostile VM, as no guest of ours would.
+    if peer.mmio.window.backlog(0).ring_limit() > usize::from(u16::MAX) {
+        assert!(peer.send(&frame(1, 2, 0, 3000)));
         peer.work();
         assert_eq!(third.receive(), Some(frame(1, 2, 0, 3000)));
     }
@@ -71,22 +81,25 @@ pub fn queues(script: &[u8]) -> bool {
 }
 
 fn misbehave(vm: &mut Vm<'_>, action: usize, script: &mut Script<'_>) {
-    let (rings, area) =
-        (vm.rings[script.below(vm.rings.len())], vm.device.memory.window().layout().dma.clone());
+    let (rings, area) = (vm.rings[script.below(vm.rings.len())], vm.mmio.window.layout().dma.clone());
     match action {
-        4 => vm.poke(rings.available + script.below(14) as u64, &script.bytes::<1>()),
+        4 => vm.poke(rings.driver_area + script.below(14) as u64, &script.bytes::<1>()),
         5 => vm.poke(rings.descriptors + script.below(64) as u64, &script.bytes::<1>()),
-        // Anywhere in the first buffer: its header, its addresses, or an indirect table.
+        // Anywhere in the first buffer: its virtio, Ethernet, IP or TCP header, or an indirect table.
         6 => {
             let address = u64::from_le_bytes(vm.peek(rings.descriptors));
-            let address = address.saturating_add(script.below(64) as u64);
+            let address = address.saturating_add(script.below(72) as u64);
             vm.poke(address.clamp(area.start as u64, area.end as u64 - 2), &script.bytes::<2>());
         }
         _ => {
-            let offset =
-                [register::QUEUE_NOTIFY, register::STATUS, 4 * script.below(70) as u32][script.below(3)];
+            let offset = [
+                register::QUEUE_NOTIFY,
+                register::STATUS,
+                register::QUEUE_READY,
+                4 * script.below(70) as u32,
+            ][script.below(4)];
             let value = [script.below(16), area.start + script.below(area.len())][script.below(2)];
-            vm.device.write(offset, value as u32, &mut vm.effects);
+            vm.write(offset, value as u32);
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Checks of the device and the driver that also run where `cargo test` cannot: in a big-endian guest,
 //! and under a fuzzer. Each panics if it fails.
 
-pub(super) mod bench;
 mod field;
 mod fuzz;
+pub(super) mod harness;
 
 pub use field::FIELD_CASES;
 pub use fuzz::queues;

@@ -1,20 +1,14 @@
-//! Where frames go, and in what shape they arrive.
+//! Where frames go, in what order, and what happens when a receiver is full.
 
-use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use lagvisor_abi::NetPlan;
-use lagvisor_sched::{Nanos, TaskId};
-use lagvisor_virtio::net::Checksum;
+use lagvisor_abi::{BacklogCounters, Layout, NetPlan, VmId, Window};
+use lagvisor_sched::TaskId;
+use lagvisor_virtio::net::Sender;
 
-use crate::net::checks::bench::{Vm, frame, switch};
-use crate::net::effects::Effects;
-use crate::net::uplink::Inlet;
-use crate::net::{Delivery, Link};
-
-fn small() -> NetPlan {
-    NetPlan { queue_size: 8, ..NetPlan::default() }
-}
+use super::{Outside, small};
+use crate::net::checks::harness::{Harness, both_formats, frame};
+use crate::net::memory::GuestMemory;
 
 #[test]
 fn frames_of_every_size_arrive_whole_under_every_set_of_features() {
@@ -22,52 +16,125 @@ fn frames_of_every_size_arrive_whole_under_every_set_of_features() {
         let [mergeable, event_idx, indirect, is_large] = [1, 2, 4, 8].map(|bit| bits & bit != 0);
         let (mtu, rx_buffer) = if is_large { (65535, 5000) } else { (1500, 1024) };
         let plan = NetPlan { mtu, rx_buffer, mergeable, event_idx, indirect, queue_size: 32, ..small() };
-        let switch = switch(&[plan.clone(), plan]);
-        let (mut a, mut b) = (Vm::boot(&switch, 0), Vm::boot(&switch, 1));
+        let harness = Harness::new(&both_formats(plan));
+        let mut vms = harness.boot::<2>();
         let longest = usize::from(mtu) + 14;
-        for (length, number) in
-            (22..140).chain((140..longest).step_by(longest / 50)).chain([longest]).zip(0..)
-        {
-            a.send(&frame(0, 1, number, length));
-            a.work();
-            assert_eq!(b.receive(), Some(frame(0, 1, number, length)));
+        let lengths = (22..220).chain((220..longest).step_by(longest / 50)).chain([longest]);
+        for (length, number) in lengths.zip(0..) {
+            for (from, to) in [(0, 1), (1, 0)] {
+                let frame = frame(from, to, number, length);
+                vms[usize::from(from)].send(&frame);
+                vms[usize::from(from)].work();
+                assert_eq!(vms[usize::from(to)].receive(), Some(frame));
+            }
         }
     }
 }
 
 #[test]
-fn a_stalled_receiver_does_not_hold_up_frames_for_another() {
-    let switch = switch(&[NetPlan::default(), small(), small()]);
-    let [mut a, _stalled, mut c] = [0, 1, 2].map(|index| Vm::boot(&switch, index));
+fn a_stalled_receiver_holds_up_neither_the_ring_nor_frames_for_another() {
+    let harness = Harness::new(&[small(), small(), small()]);
+    let [mut a, mut stalled, mut c] = harness.boot();
+    let is_paused = |vm| harness.vm(0).mmio.window.backlog(0).is_paused(Some(VmId::from_index(vm)));
     for number in 0..100 {
         assert!(a.send(&frame(0, 1, number, 60)) && a.send(&frame(0, 2, number, 60)));
         a.work();
         assert_eq!(c.receive(), Some(frame(0, 2, number, 60)));
+        assert_eq!([is_paused(1), is_paused(2)], [number >= 8, false]);
     }
     assert_eq!((a.effects.moved.held, a.effects.moved.dropped), (92, 0));
+    let used = (0..8).map(|slot| u32::from_le_bytes(a.peek(a.rings[1].device_area + 4 + 8 * slot)));
+    assert!(used.eq(0..8), "buffers are completed in order");
+
+    a.take_interrupts();
+    a.mmio.window.backlog(0).enable_interrupt();
+    for number in 0..100 {
+        assert_eq!(stalled.receive(), Some(frame(0, 1, number, 60)));
+        a.work();
+        assert_eq!(is_paused(1), number < 91);
+        assert_eq!(
+            a.take_interrupts().contains(&0),
+            number == 91,
+            "the end of the pause interrupts the sender"
+        );
+    }
+}
+
+#[test]
+fn a_guest_that_follows_the_counters_gets_past_several_stalled_receivers() {
+    const LENGTH: usize = 60_000;
+    let plan = NetPlan { mtu: 65535, ..small() };
+    let harness =
+        Harness::new(&[&[NetPlan { queue_size: 256, ..plan }][..], &[(); 6].map(|()| plan.clone())].concat());
+    let [mut a, .., mut last] = harness.boot::<7>();
+    let counters = a.mmio.window.backlog(0);
+    let is_allowed = |sender: &mut Sender| {
+        sender.reclaim().unwrap();
+        let frames = sender.frames_in_flight();
+        frames == 0
+            || BacklogCounters::cost(frames + 1, sender.bytes_in_flight() + LENGTH) <= counters.ring_limit()
+    };
+    for to in 1..=5 {
+        while !counters.is_paused(Some(VmId::from_index(to.into()))) {
+            while is_allowed(a.sender()) && a.send(&frame(0, to, 0, LENGTH)) {}
+            a.work();
+        }
+        a.send(&frame(0, 6, to.into(), LENGTH));
+        a.work();
+        assert_eq!(last.receive(), Some(frame(0, 6, to.into(), LENGTH)));
+    }
 }
 
 #[test]
 fn frames_wait_for_a_vm_that_has_not_started_and_not_for_one_that_has_stopped() {
-    let switch = switch(&[small(), small()]);
-    let mut a = Vm::boot(&switch, 0);
-    a.send(&frame(0, 1, 0, 60));
-    a.work();
-    let mut b = Vm::boot(&switch, 1);
-    while a.send(&frame(0, 1, 1, 60)) {
+    let harness = Harness::new(&[small(), small()]);
+    let ([mut a], mut b) = (harness.boot(), harness.vm(1));
+    for number in 0..12 {
+        a.send(&frame(0, 1, number, 60));
         a.work();
     }
-    assert_eq!(b.peek(b.rings[0].used + 2), 8u16.to_le_bytes());
-    b.device.stop(&mut b.effects);
+    b.reset();
+    a.work();
+    b.mmio.device.remove(&mut b.effects);
     assert_eq!(b.effects.wake, [TaskId(0)]);
     a.work();
-    assert_eq!((a.effects.moved.dropped, b.receive()), (8, Some(frame(0, 1, 0, 60))));
+    assert_eq!((a.effects.moved.dropped, b.receive()), (4, Some(frame(0, 1, 0, 60))));
+}
+
+#[test]
+fn rings_go_on_in_new_memory_and_let_go_of_the_old() {
+    for plan in both_formats(small()) {
+        let harness = Harness::new(&[plan.clone(), plan.clone(), plan]);
+        let [mut a, mut b, spare] = harness.boot();
+        a.send(&frame(0, 1, 0, 60));
+        a.work();
+        // The third VM's memory becomes a copy of the second's, and takes its place.
+        let (old, new) = (b.mmio.device.memory(), GuestMemory::of_window(&spare.mmio.window));
+        let pages = b.mmio.window.layout().dma.clone().step_by(4096).map(|page| page as u64);
+        pages.clone().for_each(|page| spare.poke(page, &b.peek::<4096>(page)));
+        b.mmio.device.set_memory(new, &mut b.effects);
+        a.send(&frame(0, 1, 1, 60));
+        a.work();
+        assert_eq!(
+            [b.receive(), b.receive()],
+            [Some(frame(0, 1, 0, 60)), None],
+            "the old memory is not written"
+        );
+
+        let copies: Vec<_> = pages.clone().map(|page| b.peek::<4096>(page)).collect();
+        b.mmio.device.set_memory(old, &mut b.effects);
+        pages.zip(copies).for_each(|(page, copy)| b.poke(page, &copy));
+        assert_eq!(b.receive(), Some(frame(0, 1, 1, 60)));
+        let empty = GuestMemory::of_window(&Window::allocate(Layout::new(1, 1, None)));
+        b.mmio.device.set_memory(empty, &mut b.effects);
+        assert!(b.needs_reset(), "its rings are nowhere in that memory");
+    }
 }
 
 #[test]
 fn a_flooded_frame_skips_a_full_port() {
-    let switch = switch(&[small(), small(), small()]);
-    let [mut a, _full, mut c] = [0, 1, 2].map(|index| Vm::boot(&switch, index));
+    let harness = Harness::new(&[small(), small(), small()]);
+    let [mut a, _full, mut c] = harness.boot();
     for number in 0..10 {
         let mut broadcast = frame(0, 0, number, 60);
         broadcast[..6].fill(0xff);
@@ -80,80 +147,69 @@ fn a_flooded_frame_skips_a_full_port() {
 
 #[test]
 fn both_directions_of_a_flow_use_one_pair_and_flows_spread_over_all() {
-    let switch = switch(&[small(), NetPlan { queues: 3, ..small() }]);
-    let (mut a, mut b) = (Vm::boot(&switch, 0), Vm::boot(&switch, 1));
-    for port in 0..6u16 {
-        for ports in [[port, 5001], [5001, port]] {
-            let mut frame = frame(0, 1, 0, 60);
-            frame[14..18].copy_from_slice(ports.map(u16::to_be_bytes).as_flattened());
-            a.send(&frame);
-            a.work();
-            assert_eq!(b.receive_on(port % 3), Some((Checksum::Complete, frame)));
+    for plan in both_formats(NetPlan { queues: 3, ..small() }) {
+        let harness = Harness::new(&[small(), plan]);
+        let [mut a, mut b] = harness.boot();
+        for port in 0..6u16 {
+            for ports in [[port, 5001], [5001, port]] {
+                let mut frame = frame(0, 1, 0, 60);
+                frame[14..18].copy_from_slice(ports.map(u16::to_be_bytes).as_flattened());
+                a.send(&frame);
+                a.work();
+                assert_eq!(b.receive_on(port % 3).unwrap().1, frame);
+            }
         }
     }
 }
 
 #[test]
-fn a_partial_checksum_is_completed_only_for_a_receiver_that_needs_it() {
-    let switch = switch(&[small(), small(), NetPlan { checksum_offload: false, ..small() }]);
-    let [mut a, mut b, mut c] = [0, 1, 2].map(|index| Vm::boot(&switch, index));
-    // The example of RFC 1071, whose sum is ddf2, after enough zeros that it is not in the frame's head.
-    let example = [0x00, 0x01, 0xf2, 0x03, 0xf4, 0xf5, 0xf6, 0xf7];
-    let to = |vm, field: [u8; 2]| [&frame(0, vm, 0, 34)[..], &field, &[0; 200], &example].concat();
-    let partial = Checksum::Partial { start: 34, offset: 0 };
-    a.send_with(&to(1, [0, 1]), partial);
-    a.send_with(&to(2, [0, 1]), partial);
+fn a_frame_that_the_far_side_refuses_is_delivered_once_and_in_order() {
+    let harness = Harness::new(&[NetPlan::default()]);
+    let ([mut a], mut outside) = (harness.boot(), Outside::attach(&harness));
+    outside.poll([frame(9, 0, 0, 60)]);
+    assert_eq!(a.receive(), Some(frame(9, 0, 0, 60)), "from which the switch learns where 9 is");
+
+    let frames: Vec<_> = (0..5).map(|number| frame(0, 9, number, 1000)).collect();
+    frames.iter().for_each(|frame| assert!(a.send(frame)));
+    for _ in &frames {
+        a.run_batch();
+        outside.poll([]);
+        assert_eq!(core::mem::take(&mut outside.effects.wake), [TaskId(0)]);
+    }
     a.work();
-    assert_eq!(b.receive_on(0), Some((partial, to(1, [0, 1]))));
-    assert_eq!(c.receive_on(0), Some((Checksum::Complete, to(2, (!0xddf3u16).to_be_bytes()))));
+    assert_eq!(outside.wire.lock().sent, frames);
 }
 
-/// A link that has these frames to give, and takes none.
-struct Script(alloc::vec::IntoIter<Vec<u8>>);
+#[test]
+fn the_outside_loses_only_frames_for_a_vm_that_stays_full_and_cannot_pose_as_one() {
+    let harness = Harness::new(&[small(), small()]);
+    let ([mut stalled, mut b], mut outside) = (harness.boot(), Outside::attach(&harness));
+    outside.poll((0..2000).map(|number| frame(9, 0, number, 1500)));
+    let kept = 8 + outside.effects.moved.held;
+    assert_eq!(kept + outside.effects.moved.dropped, 2000);
+    assert_eq!(kept as usize - 8, BacklogCounters::CAPACITY / 2 / BacklogCounters::cost(1, 1500));
 
-impl Link for Script {
-    fn mtu(&self) -> u16 {
-        1500
-    }
-
-    fn send(&mut self, _: &[u8]) -> Delivery {
-        Delivery::Full
-    }
-
-    fn receive(&mut self, buffer: &mut [u8]) -> Option<usize> {
-        self.0.next().inspect(|frame| buffer[..frame.len()].copy_from_slice(frame)).map(|frame| frame.len())
+    outside.poll([frame(0, 1, 0, 60)].into_iter().chain((0..100).map(|number| frame(9, 1, number, 1500))));
+    for (vm, index, frames) in [(&mut b, 1, 100), (&mut stalled, 0, kept)] {
+        for number in 0..frames {
+            assert_eq!(vm.receive(), Some(frame(9, index, number, 1500)));
+            outside.poll([]);
+        }
     }
 }
 
 #[test]
-fn the_outside_waits_for_a_full_vm_only_so_long_and_cannot_pose_as_one() {
-    let switch = switch(&[small(), small()]);
-    let (_stalled, mut b) = (Vm::boot(&switch, 0), Vm::boot(&switch, 1));
-    let frames =
-        (0..12).map(|number| frame(9, 0, number, 60)).chain([frame(0, 1, 0, 60), frame(9, 1, 1, 60)]);
-    switch.uplink.attach(Box::new(Script(frames.collect::<Vec<_>>().into_iter())));
-    let (mut inlet, mut effects) = (Inlet::new(&switch, TaskId(7)), Effects::default());
-    inlet.run(Nanos::ZERO, &mut effects);
-    inlet.run(Nanos::millis(499), &mut effects);
-    assert_eq!((b.receive(), effects.moved.dropped), (None, 0));
-    inlet.run(Nanos::millis(500), &mut effects);
-    assert_eq!((b.receive(), effects.moved.dropped), (Some(frame(9, 1, 1, 60)), 5));
-}
-
-#[test]
-fn a_sender_that_asks_for_several_slots_is_interrupted_once_they_are_back() {
-    let plan = NetPlan { queue_size: 8, batch: 1, ..NetPlan::default() };
-    let switch = switch(&[plan.clone(), plan]);
-    let (mut a, _b) = (Vm::boot(&switch, 0), Vm::boot(&switch, 1));
-    (0..5).for_each(|number| assert!(a.send(&frame(0, 1, number, 60))));
-    let is_interrupted = |a: &mut Vm<'_>| {
-        a.mover.run(&mut a.effects);
-        a.effects.interrupts.drain(..).any(|line| line.vm.index() == 0)
-    };
-    assert!(a.sender().arm_for(3));
-    assert_eq!([(); 3].map(|()| is_interrupted(&mut a)), [false, false, true]);
-    assert!(!a.sender().arm_for(3), "they are there already");
-    a.sender().reclaim(drop).unwrap();
-    assert!(a.sender().arm_for(8), "no more than two can come back");
-    assert_eq!([(); 2].map(|()| is_interrupted(&mut a)), [false, true]);
+fn a_sender_that_waits_for_room_is_interrupted_once_half_of_its_frames_are_back() {
+    for plan in both_formats(NetPlan { batch: 1, ..small() }) {
+        let harness = Harness::new(&[plan, NetPlan::default()]);
+        let [mut a, _b] = harness.boot();
+        // The ring wraps meanwhile.
+        for _ in 0..6 {
+            (0..6).for_each(|number| assert!(a.send(&frame(0, 1, number, 60))));
+            assert!(a.sender().enable_interrupts());
+            let is_interrupted = [(); 6].map(|()| a.run_batch() && a.take_interrupts().contains(&0));
+            assert_eq!(is_interrupted, [false, false, true, false, false, false]);
+            assert!(!a.sender().enable_interrupts(), "they are there already");
+        }
+    }
 }

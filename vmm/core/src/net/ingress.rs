@@ -1,0 +1,185 @@
+//! The way from one queue of a port into the switch, and the backlog of its frames that are waiting for room.
+//!
+//! A frame is finished with as soon as it has been forwarded: if its receiver is full, it is copied to the backlog.
+//! Later frames for that receiver queue behind it, so their order is kept, while frames for others pass.
+//!
+//! The backlog is bounded. One of lagvisor's own guests is told what it holds ([`BacklogCounters`]), and if it fills
+//! up all the same, no more frames are taken from that guest, so none is lost. Any other port's are dropped.
+
+use alloc::boxed::Box;
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use lagvisor_abi::{BacklogCounters, DeviceFault};
+use lagvisor_sched::TaskId;
+use lagvisor_virtio_wire::net::{Header, MAX_FRAME};
+
+use super::device::Delivery;
+use super::effects::Effects;
+use super::frame::Frame;
+use super::switch::{PortId, Switch};
+
+/// A batch also ends after this many bytes, which take some 50 µs.
+const BATCH_BYTES: usize = 192 << 10;
+
+/// The frames that wait for one receiver. There is at least one.
+struct WaitQueue {
+    receiver: PortId,
+    frames: VecDeque<StoredFrame>,
+    cost: usize,
+}
+
+struct StoredFrame {
+    header: Header,
+    bytes: Vec<u8>,
+    segments_sent: usize,
+}
+
+pub struct Ingress<'a> {
+    pub switch: &'a Switch,
+    port: PortId,
+    /// The task that is woken when a receiver may have room.
+    task: TaskId,
+    /// The most frames in a batch.
+    batch: usize,
+    /// If the sender is to lose no frame, where it learns what the backlog holds.
+    counters: Option<BacklogCounters<'a>>,
+    backlog: VecDeque<WaitQueue>,
+    backlog_cost: usize,
+    /// Where segments are built.
+    scratch: Box<[u8]>,
+}
+
+impl<'a> Ingress<'a> {
+    pub fn new(
+        switch: &'a Switch,
+        port: PortId,
+        task: TaskId,
+        batch: usize,
+        counters: Option<BacklogCounters<'a>>,
+    ) -> Self {
+        let scratch = alloc::vec![0; MAX_FRAME].into();
+        Self { switch, port, task, batch, counters, backlog: VecDeque::new(), backlog_cost: 0, scratch }
+    }
+
+    /// Whether the work in `effects` is a whole batch.
+    #[inline]
+    pub fn is_batch_full(&self, effects: &Effects) -> bool {
+        effects.work.frames >= self.batch || effects.work.bytes >= BATCH_BYTES
+    }
+
+    /// Whether the sender must keep its frames until the backlog has room.
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        self.counters.is_some()
+            && self.backlog_cost + BacklogCounters::cost(1, MAX_FRAME) > BacklogCounters::CAPACITY
+    }
+
+    /// Sends `frame` on its way, or drops it if it is `None` for being malformed. It fails if the source is forged.
+    #[inline]
+    pub fn forward(&mut self, frame: Option<Frame<'_>>, effects: &mut Effects) -> Result<(), DeviceFault> {
+        effects.work.frames += 1;
+        let Some(mut frame) = frame else {
+            effects.moved.dropped += 1;
+            return Ok(());
+        };
+        if !self.switch.learn(self.port, frame.source()) {
+            effects.moved.dropped += 1;
+            return Err(DeviceFault::Forged);
+        }
+        self.switch.capture(frame, &mut self.scratch, effects);
+        let Some(receiver) = self.switch.route(frame.destination()) else {
+            self.switch.flood(self.port, frame, &mut self.scratch, effects);
+            return Ok(());
+        };
+        if receiver == self.port && self.switch.vm(receiver).is_none() {
+            // Both ends are behind this port, so the frame has arrived already.
+            return Ok(());
+        }
+        let delivery = if self.backlog.iter().any(|queue| queue.receiver == receiver) {
+            Delivery::Full
+        } else {
+            self.switch.deliver(receiver, &mut frame, &mut self.scratch, Some(self.task), effects)
+        };
+        match delivery {
+            Delivery::Done => {}
+            Delivery::Full => self.store(receiver, frame, effects),
+            Delivery::Refused => effects.moved.dropped += 1,
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn store(&mut self, receiver: PortId, frame: Frame<'_>, effects: &mut Effects) {
+        let cost = BacklogCounters::cost(1, frame.length);
+        let index = self.backlog.iter().position(|queue| queue.receiver == receiver);
+        match self.counters {
+            Some(counters) => counters.add(self.switch.vm(receiver), cost),
+            // A receiver may hold as much as is still free (Choudhury and Hahne's dynamic threshold), so one that
+            // has stalled leaves room for the others.
+            None if index.map_or(0, |index| self.backlog[index].cost) + cost + self.backlog_cost
+                > BacklogCounters::CAPACITY =>
+            {
+                effects.moved.dropped += 1;
+                return;
+            }
+            None => {}
+        }
+        let mut bytes = alloc::vec![0; frame.length];
+        frame.read(0, &mut bytes);
+        let queue = match index {
+            Some(index) => &mut self.backlog[index],
+            None => self.backlog.push_back_mut(WaitQueue { receiver, frames: VecDeque::new(), cost: 0 }),
+        };
+        queue.frames.push_back(StoredFrame {
+            header: frame.header,
+            bytes,
+            segments_sent: frame.segments_sent,
+        });
+        queue.cost += cost;
+        self.backlog_cost += cost;
+        effects.moved.held += 1;
+        effects.work.bytes += frame.length;
+    }
+
+    /// Delivers what it can of the backlog, within the batch. True if the sender is to be interrupted, because it
+    /// waits to send to a receiver again.
+    pub fn drain_backlog(&mut self, effects: &mut Effects) -> bool {
+        let receivers = self.backlog.len();
+        for _ in 0..receivers {
+            if self.is_batch_full(effects) {
+                // Those that are left come first in the next batch.
+                break;
+            }
+            let mut queue = self.backlog.pop_front().expect("it was counted");
+            while !self.is_batch_full(effects) && self.retry_first(&mut queue, effects) {}
+            if !queue.frames.is_empty() {
+                self.backlog.push_back(queue);
+            }
+        }
+        self.backlog.len() < receivers && self.counters.is_some_and(BacklogCounters::needs_interrupt)
+    }
+
+    /// Tries the oldest frame of `queue` again. False if there is none, or still no room.
+    fn retry_first(&mut self, queue: &mut WaitQueue, effects: &mut Effects) -> bool {
+        let Some(stored) = queue.frames.front_mut() else { return false };
+        let mut frame = Frame::from_bytes(stored.header, &stored.bytes);
+        frame.segments_sent = stored.segments_sent;
+        let delivery =
+            self.switch.deliver(queue.receiver, &mut frame, &mut self.scratch, Some(self.task), effects);
+        stored.segments_sent = frame.segments_sent;
+        if delivery == Delivery::Full {
+            return false;
+        }
+        let cost = BacklogCounters::cost(1, frame.length);
+        queue.frames.pop_front();
+        queue.cost -= cost;
+        self.backlog_cost -= cost;
+        if let Some(counters) = self.counters {
+            counters.remove(self.switch.vm(queue.receiver), cost);
+        }
+        effects.work.frames += 1;
+        effects.moved.dropped += u32::from(delivery == Delivery::Refused);
+        true
+    }
+}

@@ -1,0 +1,194 @@
+//! A virtqueue, split or packed, from the device's side.
+//!
+//! Buffers are given back in the order in which they were taken, so one position describes a ring's state.
+//! Each descriptor is read once and then checked, so a driver that changes it afterwards changes nothing.
+
+mod packed;
+mod split;
+
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::fence;
+
+use lagvisor_abi::DeviceFault;
+use lagvisor_virtio_wire::{Features, QueueLayout, WRITE};
+
+use self::packed::Packed;
+use self::split::Split;
+use super::memory::{Cursor, GuestMemory, ScatterList};
+
+const DESCRIPTOR_BYTES: usize = 16;
+
+/// A buffer that the driver has offered: bytes for the device to read, followed by bytes for it to write.
+#[derive(Clone, Copy, Default)]
+pub struct Buffer {
+    id: u16,
+    /// How many entries of the ring it takes.
+    entries: usize,
+    pub readable: usize,
+    pub writable: usize,
+}
+
+impl Buffer {
+    /// Adds a descriptor's bytes to the buffer, and to `list`.
+    #[inline]
+    fn add(
+        &mut self,
+        list: &mut ScatterList,
+        address: u64,
+        length: u32,
+        flags: u16,
+    ) -> Result<(), DeviceFault> {
+        list.push(address, length as usize)?;
+        if flags & WRITE != 0 {
+            self.writable += length as usize;
+        } else if self.writable == 0 {
+            self.readable += length as usize;
+        } else {
+            return Err(DeviceFault::Direction);
+        }
+        Ok(())
+    }
+}
+
+/// A table of descriptors in a guest's buffer. It need not be aligned.
+struct IndirectTable {
+    address: u64,
+    entries: usize,
+}
+
+impl IndirectTable {
+    fn new(address: u64, length: u32) -> Result<Self, DeviceFault> {
+        let length = length as usize;
+        if length == 0 || !length.is_multiple_of(DESCRIPTOR_BYTES) {
+            return Err(DeviceFault::Chain);
+        }
+        Ok(Self { address, entries: length / DESCRIPTOR_BYTES })
+    }
+
+    /// An entry's address and length, and its last two words, whose meaning depends on the ring's format.
+    fn entry(&self, memory: &GuestMemory, index: usize) -> Result<(u64, u32, [u16; 2]), DeviceFault> {
+        let address =
+            self.address.checked_add((index * DESCRIPTOR_BYTES) as u64).filter(|_| index < self.entries);
+        let bits =
+            u128::from_le_bytes(address.and_then(|address| memory.read(address)).ok_or(DeviceFault::Chain)?);
+        Ok((bits as u64, (bits >> 64) as u32, [(bits >> 96) as u16, (bits >> 112) as u16]))
+    }
+}
+
+enum Format {
+    Split(Split),
+    Packed(Packed),
+}
+
+/// Evaluates `$body` with `$ring` bound to either format. They have the same methods.
+macro_rules! with_format {
+    ($format:expr, $ring:ident => $body:expr) => {
+        match $format {
+            Format::Split($ring) => $body,
+            Format::Packed($ring) => $body,
+        }
+    };
+}
+
+pub struct Ring {
+    format: Format,
+    layout: QueueLayout,
+    /// The bytes of the buffers that have been taken and not given back.
+    list: ScatterList,
+    /// The entries of the ring that those buffers take.
+    taken: usize,
+    /// The entries that have been given back since `needs_interrupt` last answered.
+    unsignalled: usize,
+    wants_kicks: bool,
+}
+
+impl Ring {
+    /// The ring that a driver has described, if it is valid.
+    pub fn new(memory: GuestMemory, layout: QueueLayout, features: Features) -> Result<Self, DeviceFault> {
+        let event_idx = features.contains(Features::EVENT_IDX);
+        let format = if features.contains(Features::RING_PACKED) {
+            Format::Packed(Packed::new(&memory, layout, event_idx)?)
+        } else {
+            Format::Split(Split::new(&memory, layout, event_idx)?)
+        };
+        Ok(Self {
+            format,
+            layout,
+            list: ScatterList::new(memory),
+            taken: 0,
+            unsignalled: 0,
+            wants_kicks: true,
+        })
+    }
+
+    /// Goes on from where it is, in other memory.
+    pub fn set_memory(&mut self, memory: GuestMemory) -> Result<(), DeviceFault> {
+        self.put_back();
+        with_format!(&mut self.format, ring => ring.remap(&memory, self.layout))?;
+        self.list = ScatterList::new(memory);
+        Ok(())
+    }
+
+    /// Takes the next buffer.
+    #[inline]
+    pub fn pop(&mut self) -> Result<Option<Buffer>, DeviceFault> {
+        let buffer = with_format!(&mut self.format, ring => ring.pop(&mut self.list))?;
+        self.taken += buffer.map_or(0, |buffer| buffer.entries);
+        if self.taken > self.layout.size.into() { Err(DeviceFault::Index) } else { Ok(buffer) }
+    }
+
+    /// Whether every buffer that the driver can offer has been taken.
+    pub fn is_exhausted(&self) -> bool {
+        self.taken == self.layout.size.into()
+    }
+
+    /// The bytes of the buffers that have been taken, end to end.
+    #[inline]
+    pub fn cursor(&self) -> Cursor<'_> {
+        self.list.cursor()
+    }
+
+    /// Leaves the buffers that have been taken in the ring after all.
+    pub fn put_back(&mut self) {
+        with_format!(&mut self.format, ring => ring.put_back());
+        self.list.clear();
+        self.taken = 0;
+    }
+
+    /// Gives back all the buffers that have been taken, each with the bytes written to it. They appear together.
+    #[inline]
+    pub fn complete(&mut self, buffers: &[(Buffer, usize)]) {
+        debug_assert_eq!(buffers.iter().map(|(buffer, _)| buffer.entries).sum::<usize>(), self.taken);
+        with_format!(&mut self.format, ring => ring.complete(buffers));
+        self.list.clear();
+        self.unsignalled += core::mem::take(&mut self.taken);
+    }
+
+    /// Whether the driver wants an interrupt for what was given back since the last call.
+    pub fn needs_interrupt(&mut self) -> bool {
+        let count = core::mem::take(&mut self.unsignalled);
+        if count == 0 {
+            return false;
+        }
+        fence(SeqCst);
+        with_format!(&self.format, ring => ring.wants_interrupt(count))
+    }
+
+    /// Asks for a kick at the next buffer. False if one is there already, and none may come.
+    pub fn enable_kicks(&mut self) -> bool {
+        self.wants_kicks = true;
+        with_format!(&self.format, ring => {
+            ring.enable_kicks();
+            fence(SeqCst);
+            !ring.has_available()
+        })
+    }
+
+    /// Asks for no kicks.
+    #[inline]
+    pub fn disable_kicks(&mut self) {
+        if core::mem::take(&mut self.wants_kicks) {
+            with_format!(&self.format, ring => ring.disable_kicks());
+        }
+    }
+}

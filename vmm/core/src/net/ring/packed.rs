@@ -1,0 +1,99 @@
+//! The device's side of a packed ring.
+
+use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::fence;
+
+use lagvisor_abi::DeviceFault;
+use lagvisor_virtio_wire::packed::{self, Position};
+use lagvisor_virtio_wire::{INDIRECT, NEXT, QueueLayout, WRITE};
+
+use super::{Buffer, IndirectTable};
+use crate::net::memory::{GuestMemory, ScatterList};
+
+pub struct Packed {
+    ring: packed::Ring,
+    event_idx: bool,
+    next_available: Position,
+    next_used: Position,
+}
+
+impl Packed {
+    pub fn new(memory: &GuestMemory, layout: QueueLayout, event_idx: bool) -> Result<Self, DeviceFault> {
+        let ring = packed::Ring::map(memory, layout).ok_or(DeviceFault::Ring)?;
+        Ok(Self { ring, event_idx, next_available: Position::START, next_used: Position::START })
+    }
+
+    pub fn remap(&mut self, memory: &GuestMemory, layout: QueueLayout) -> Result<(), DeviceFault> {
+        self.ring = packed::Ring::map(memory, layout).ok_or(DeviceFault::Ring)?;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn has_available(&self) -> bool {
+        self.ring.is_available(self.next_available)
+    }
+
+    #[inline]
+    pub fn pop(&mut self, list: &mut ScatterList) -> Result<Option<Buffer>, DeviceFault> {
+        if !self.has_available() {
+            return Ok(None);
+        }
+        fence(Acquire);
+        let mut buffer = Buffer::default();
+        while buffer.entries < self.ring.descriptors.len() {
+            let descriptor = &self.ring.descriptors[self.next_available.index];
+            let (address, length, flags) =
+                (descriptor.address.get(), descriptor.length.get(), descriptor.flags.get());
+            self.next_available = self.ring.advance(self.next_available, 1);
+            buffer.entries += 1;
+            if flags & INDIRECT == 0 {
+                buffer.add(list, address, length, flags)?;
+            } else {
+                // Every entry of the table belongs to the buffer, and only its WRITE flag has a meaning.
+                let table = IndirectTable::new(address, length)?;
+                for index in 0..table.entries {
+                    let (address, length, [_, flags]) = table.entry(list.memory(), index)?;
+                    buffer.add(list, address, length, flags)?;
+                }
+            }
+            if flags & NEXT == 0 {
+                // A chain's id is in its last descriptor.
+                return Ok(Some(Buffer { id: descriptor.id.get(), ..buffer }));
+            }
+        }
+        Err(DeviceFault::Chain)
+    }
+
+    pub fn put_back(&mut self) {
+        self.next_available = self.next_used;
+    }
+
+    #[inline]
+    pub fn complete(&mut self, buffers: &[(Buffer, usize)]) {
+        // The driver stops at the first buffer until its flags are written, so that one comes last.
+        let mut offset = buffers.iter().map(|(buffer, _)| buffer.entries).sum();
+        let end = self.ring.advance(self.next_used, offset);
+        for &(buffer, written) in buffers.iter().rev() {
+            offset -= buffer.entries;
+            let position = self.ring.advance(self.next_used, offset);
+            let descriptor = &self.ring.descriptors[position.index];
+            descriptor.id.set(buffer.id);
+            descriptor.length.set(written as u32);
+            fence(Release);
+            descriptor.flags.set(position.used_flags() | if written > 0 { WRITE } else { 0 });
+        }
+        self.next_used = end;
+    }
+
+    pub fn wants_interrupt(&self, count: usize) -> bool {
+        self.ring.driver.wants_notification(self.next_used, count, self.ring.descriptors.len())
+    }
+
+    pub fn enable_kicks(&self) {
+        self.ring.device.enable_notifications(self.event_idx, self.next_available);
+    }
+
+    pub fn disable_kicks(&self) {
+        self.ring.device.disable_notifications();
+    }
+}

@@ -1,0 +1,80 @@
+//! Moves frames from one transmit queue into the switch, a batch at a time, and completes them in order.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use lagvisor_abi::{BacklogCounters, DeviceFault};
+use lagvisor_virtio_wire::Features;
+
+use super::device::{Device, Queue, QueuePair};
+use super::effects::{Effects, PairId, include};
+use super::frame::{Frame, Head};
+use super::ingress::Ingress;
+use super::switch::Switch;
+
+pub struct Transmitter<'a> {
+    id: PairId,
+    device: &'a Device,
+    pair: &'a QueuePair,
+    ingress: Ingress<'a>,
+    head: Head,
+}
+
+impl<'a> Transmitter<'a> {
+    /// With `counters`, the queue loses no frame to a full receiver.
+    pub fn new(switch: &'a Switch, id: PairId, batch: usize, counters: Option<BacklogCounters<'a>>) -> Self {
+        let device = switch.device(id.port).expect("a worker's port has a device");
+        let pair = &device.pairs[usize::from(id.pair)];
+        let ingress = Ingress::new(switch, id.port, pair.worker, batch, counters);
+        Self { id, device, pair, ingress, head: [0; _] }
+    }
+
+    /// Moves a batch, with kicks turned off. True if it ended at its limit, rather than for want of frames or room.
+    pub fn run(&mut self, effects: &mut Effects) -> bool {
+        if self.pair.kicks.load(Relaxed) > 0 {
+            effects.moved.kicks = effects.moved.kicks.saturating_add(self.pair.kicks.swap(0, Relaxed));
+        }
+        if self.ingress.drain_backlog(effects) {
+            include(&mut effects.interrupts, self.id);
+        }
+        let mut queue = self.pair.transmit.lock();
+        if !self.device.is_dead()
+            && let Err(fault) = self.drain_ring(&mut queue, effects)
+        {
+            self.device.fail(fault, effects);
+            self.device.wake_senders(effects);
+        }
+        self.ingress.switch.finish_batch(effects);
+        self.ingress.is_batch_full(effects)
+    }
+
+    fn drain_ring(&mut self, queue: &mut Queue, effects: &mut Effects) -> Result<(), DeviceFault> {
+        let Some(ring) = &mut queue.ring else { return Ok(()) };
+        let may_segment = queue.features.contains(Features::HOST_TSO4);
+        ring.disable_kicks();
+        while !self.ingress.is_batch_full(effects)
+            && !self.ingress.is_blocked()
+            && let Some(buffer) = ring.pop()?
+        {
+            if buffer.writable > 0 {
+                return Err(DeviceFault::Direction);
+            }
+            let frame = Frame::from_guest(ring.cursor(), buffer.readable, self.device.mtu, &mut self.head);
+            let frame = frame.filter(|frame| may_segment || frame.header.segmentation.is_none());
+            self.ingress.forward(frame, effects)?;
+            ring.complete(&[(buffer, 0)]);
+        }
+        if ring.needs_interrupt() {
+            include(&mut effects.interrupts, self.id);
+        }
+        Ok(())
+    }
+
+    /// Turns kicks on, before its worker sleeps. False if there are new frames already, and no kick may come for them.
+    pub fn enable_kicks(&mut self) -> bool {
+        match &mut self.pair.transmit.lock().ring {
+            // If it is blocked, the receiver that makes room wakes the worker.
+            Some(ring) if !self.device.is_dead() && !self.ingress.is_blocked() => ring.enable_kicks(),
+            _ => true,
+        }
+    }
+}
