@@ -1,7 +1,7 @@
 //! Debian's Linux on the same QEMU as lagvisor, running one script from an initramfs.
 //!
-//! The kernel and busybox are unpacked under target/, never installed. Other programs are this
-//! machine's own, copied in with their libraries. So this needs Debian on x86_64.
+//! The kernel and busybox are unpacked under target/, never installed. On x86_64 other programs are this
+//! machine's own, copied in with their libraries. On s390x there is only iperf3, from its packages. So this needs Debian on x86_64.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -15,6 +15,8 @@ use crate::tools;
 
 /// Debian 12's name for its 6.12 kernel, and then Debian 13's.
 const KERNELS: [&str; 2] = ["linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"];
+/// The packages of iperf3 and its libraries. Debian 13 has renamed one.
+const IPERF3: &str = "^(iperf3|libiperf0|libc6|libsctp1|libssl3(t64)?)$";
 /// With `rep movsb`, which QEMU runs a byte at a time, Linux would copy three times slower.
 const CPU: &str = "max,-erms,-fsrm";
 /// Linux is spared its defences against speculation, and zeroing what it allocates: lagvisor has neither.
@@ -25,6 +27,7 @@ const TIME_LIMIT: &str = "600";
 /// The files of an initramfs, while they are being gathered.
 pub struct Initramfs<'a> {
     sh: &'a Shell,
+    arch: Arch,
     folder: PathBuf,
     pub kernel: PathBuf,
 }
@@ -32,37 +35,56 @@ pub struct Initramfs<'a> {
 /// A kernel and a packed initramfs.
 pub struct Linux<'a> {
     sh: &'a Shell,
+    arch: Arch,
     kernel: PathBuf,
     pub initramfs: PathBuf,
 }
 
 impl<'a> Initramfs<'a> {
-    /// One with busybox, the kernel's modules, and this machine's `programs`.
+    /// One for x86_64, with busybox, the kernel's modules, and this machine's `programs`.
     pub fn new(sh: &'a Shell, name: &str, programs: &[&str]) -> Result<Self> {
-        tools::qemu(sh, &[Arch::X86_64])?;
-        let (packages, folder) = (unpacked(sh)?, target_dir()?.join("bench").join(name));
-        sh.remove_path(&folder)?;
-        sh.create_dir(folder.join("lib"))?;
-        // Debian 13 has moved these into /usr.
-        let [busybox, modules] = ["bin/busybox", "lib/modules"].map(|path| match packages.join(path) {
-            old if old.exists() => old,
-            _ => packages.join("usr").join(path),
-        });
-        cmd!(sh, "cp -r {modules} {folder}/lib").quiet().run()?;
-        // This unpacks every module, which would take an emulated machine many seconds at each boot.
-        for version in sh.read_dir(modules)?.iter().filter_map(|folder| folder.file_name()) {
-            cmd!(sh, "{busybox} depmod -b {folder} {version}").quiet().run()?;
-        }
-
-        let mut boot_files = sh.read_dir(packages.join("boot"))?.into_iter();
-        let kernel = boot_files.find(|path| path.to_string_lossy().contains("vmlinuz"));
-        let root = Self { sh, folder, kernel: kernel.ok_or("the kernel's package has no kernel")? };
-        root.add(&busybox, "bin/busybox")?;
+        let root = Self::basic(sh, Arch::X86_64, name)?;
         for program in programs {
             tools::require(sh, program)?;
             let path = tools::find(sh, program).expect("it has just been installed");
             root.add_with_libraries(&path, &format!("bin/{program}"))?;
         }
+        Ok(root)
+    }
+
+    /// One for either architecture, with busybox, the kernel's modules and iperf3.
+    pub fn with_iperf3(sh: &'a Shell, arch: Arch, name: &str) -> Result<Self> {
+        if arch == Arch::X86_64 {
+            return Self::new(sh, name, &["iperf3"]);
+        }
+        let (root, packages) = (Self::basic(sh, arch, name)?, unpacked(sh, arch)?);
+        root.add(&packages.join("usr/bin/iperf3"), "bin/iperf3")?;
+        for folder in ["lib/s390x-linux-gnu", "usr/lib/s390x-linux-gnu"] {
+            for library in
+                sh.read_dir(packages.join(folder)).unwrap_or_default().iter().filter(|it| it.is_file())
+            {
+                root.add(library, &format!("lib/{}", library.file_name().unwrap_or_default().display()))?;
+            }
+        }
+        Ok(root)
+    }
+
+    fn basic(sh: &'a Shell, arch: Arch, name: &str) -> Result<Self> {
+        tools::qemu(sh, &[arch])?;
+        let (packages, folder) = (unpacked(sh, arch)?, target_dir()?.join("bench").join(name));
+        sh.remove_path(&folder)?;
+        sh.create_dir(folder.join("lib"))?;
+        let (modules, own_busybox) = (in_usr(&packages, "lib/modules"), own_busybox(sh)?);
+        cmd!(sh, "cp -r {modules} {folder}/lib").quiet().run()?;
+        // This unpacks every module, which would take an emulated machine many seconds at each boot.
+        for version in sh.read_dir(modules)?.iter().filter_map(|folder| folder.file_name()) {
+            cmd!(sh, "{own_busybox} depmod -b {folder} {version}").quiet().run()?;
+        }
+
+        let mut boot_files = sh.read_dir(packages.join("boot"))?.into_iter();
+        let kernel = boot_files.find(|path| path.to_string_lossy().contains("vmlinuz"));
+        let root = Self { sh, arch, folder, kernel: kernel.ok_or("the kernel's package has no kernel")? };
+        root.add(&in_usr(&packages, "bin/busybox"), "bin/busybox")?;
         Ok(root)
     }
 
@@ -83,7 +105,7 @@ impl<'a> Initramfs<'a> {
 
     /// Adds an init that loads `modules`, runs `script` and powers off, and packs the files.
     pub fn pack(self, modules: &str, script: &str) -> Result<Linux<'a>> {
-        let Self { sh, folder, kernel } = self;
+        let Self { sh, arch, folder, kernel } = self;
         let init = format!(
             "#!/bin/busybox sh
             export PATH=/bin
@@ -98,9 +120,10 @@ impl<'a> Initramfs<'a> {
         fs::set_permissions(folder.join("init"), Permissions::from_mode(0o755))?;
         let (initramfs, _inside) = (folder.with_extension("cpio"), sh.push_dir(&folder));
         let files = cmd!(sh, "find .").read()?;
-        let archive = cmd!(sh, "{folder}/bin/busybox cpio -o -H newc").stdin(files).output()?;
+        let busybox = own_busybox(sh)?;
+        let archive = cmd!(sh, "{busybox} cpio -o -H newc").stdin(files).output()?;
         sh.write_file(&initramfs, archive.stdout)?;
-        Ok(Linux { sh, kernel, initramfs })
+        Ok(Linux { sh, arch, kernel, initramfs })
     }
 }
 
@@ -112,35 +135,61 @@ impl Linux<'_> {
 
     /// Likewise, with these options for QEMU, and this command line for the kernel.
     pub fn boot_with(&self, cpus: usize, options: &str, command_line: &str) -> Result<String> {
-        let (Self { sh, kernel, initramfs }, cpus, options) = (self, cpus.to_string(), options.split(' '));
+        let (Self { sh, arch, kernel, initramfs }, cpus, options) =
+            (self, cpus.to_string(), options.split(' '));
+        let machine = if *arch == Arch::X86_64 { ["-cpu", CPU] } else { ["-machine", "s390-ccw-virtio"] };
+        let arch = arch.name();
         let qemu = cmd!(
             sh,
-            "timeout --foreground {TIME_LIMIT} qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot
-             -serial file:/dev/stdout {options...} -cpu {CPU} -smp {cpus} -m 2G
+            "timeout --foreground {TIME_LIMIT} qemu-system-{arch} -nodefaults -nic none -display none -no-reboot
+             -serial file:/dev/stdout {options...} {machine...} -smp {cpus} -m 2G
              -kernel {kernel} -initrd {initramfs} -append {command_line}"
         );
         Ok(qemu.read()?)
     }
 }
 
-/// The folder in which the kernel and busybox are unpacked.
-fn unpacked(sh: &Shell) -> Result<PathBuf> {
-    let (folder, partial) = (target_dir()?.join("bench/debian"), target_dir()?.join("bench/debian.partial"));
+/// Where `path` is among unpacked `packages`. Debian 13 has moved it into /usr.
+fn in_usr(packages: &Path, path: &str) -> PathBuf {
+    if packages.join(path).exists() { packages.join(path) } else { packages.join("usr").join(path) }
+}
+
+/// A busybox that runs on this machine.
+fn own_busybox(sh: &Shell) -> Result<PathBuf> {
+    Ok(in_usr(&unpacked(sh, Arch::X86_64)?, "bin/busybox"))
+}
+
+/// The folder in which the packages for `arch` are unpacked.
+fn unpacked(sh: &Shell, arch: Arch) -> Result<PathBuf> {
+    let folder = target_dir()?.join(format!("bench/debian-{}", arch.name()));
+    let partial = folder.with_extension("partial");
     if folder.exists() {
         return Ok(folder);
     }
     if tools::find(sh, "apt-get").is_none() || std::env::consts::ARCH != "x86_64" {
         return Err("Linux under QEMU comes from Debian's packages, so this needs Debian on x86_64".into());
     }
-    let listing = cmd!(sh, "apt-cache depends {KERNELS...}").read()?;
-    let mut names = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-    let kernel = names.find(|name| name.contains("6.12"));
-    let kernel = kernel.ok_or("apt knows of no Linux 6.12: run `apt-get update`")?;
-    status("Downloading", &format!("{kernel} and busybox-static"));
     sh.remove_path(&partial)?;
     let _inside = sh.push_dir(sh.create_dir(&partial)?);
-    cmd!(sh, "apt-get download -qq {kernel} busybox-static").quiet().run()?;
-    for package in sh.read_dir(".")? {
+    let (apt, kernels, version, programs): (&[&str], &[&str], _, _) = match arch {
+        Arch::X86_64 => (&[], &KERNELS, "6.12", None),
+        Arch::S390x => {
+            // Its package lists are kept apart from the machine's own.
+            let settings = r#"Dir::State "./"; Dir::State::status "/dev/null"; Dir::Cache "./"; APT::Sandbox::User "root";
+                APT::Architecture "s390x"; APT::Architectures "s390x"; #clear APT::Update;"#;
+            sh.write_file("apt.conf", settings)?;
+            sh.create_dir("lists/partial")?;
+            cmd!(sh, "apt-get -c apt.conf -qq update").quiet().run()?;
+            (&["-c", "apt.conf"], &["linux-image-s390x"], "6.", Some(IPERF3))
+        }
+    };
+    let listing = cmd!(sh, "apt-cache {apt...} depends {kernels...}").read()?;
+    let mut names = listing.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+    let kernel = names.find(|name| name.contains(version));
+    let kernel = kernel.ok_or_else(|| format!("apt knows of no Linux {version}: run `apt-get update`"))?;
+    status("Downloading", &format!("{kernel} and busybox-static"));
+    cmd!(sh, "apt-get {apt...} download -qq {kernel} busybox-static {programs...}").quiet().run()?;
+    for package in sh.read_dir(".")?.iter().filter(|file| file.extension().is_some_and(|it| it == "deb")) {
         cmd!(sh, "dpkg-deb --extract {package} .").quiet().run()?;
     }
     fs::rename(partial, &folder)?;

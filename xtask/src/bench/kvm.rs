@@ -45,7 +45,7 @@ pub fn tcp(sh: &Shell) -> Result {
         contender("lagvisor on KVM, two guests, every byte verified", ours),
     ];
     let gbps = interleave("TCP at native speed", "Gb/s", &contenders)?;
-    ratio("lagvisor to Linux", gbps[1] / gbps[0], Goal::AtLeast(1.0));
+    ratio("lagvisor to Linux", gbps[1] / gbps[0], Goal::AtLeast(2.0));
     Ok(())
 }
 

@@ -17,6 +17,7 @@ pub const GROUPS: &[Job] = &[
     Job::new("tcp", "TCP between guests, against Linux with no VMs", network::tcp),
     Job::new("vhost", "TCP between guests, against KVM and vhost-net", network::vhost),
     Job::new("frames", "raw frames, against a bare copy loop", network::frames),
+    Job::new("rings", "small frames, on packed rings against split ones", network::rings),
     Job::new("latency", "request and response beside hog VMs, against alone", network::latency),
     Job::new("scaling", "TCP with other connections, queues and MTUs", network::scaling),
     Job::new("waker", "hogs and a periodic waker, against Linux and rt-app", waker::run),

@@ -11,12 +11,6 @@ use crate::tools;
 /// As for iperf3, the first second is left out.
 const REAL: &str = "--clock real --duration 3s --set warmup=1s";
 
-const STREAMS: [(&str, &str); 3] = [
-    ("as built in, all verified", "stream"),
-    ("tuned, all verified", "stream --variant tuned --set vm.*.net.verify=all"),
-    ("tuned, a sample verified", "stream --variant tuned"),
-];
-
 fn build(sh: &Shell) -> Result<Lagvisor<'_>> {
     tools::qemu(sh, &Arch::ALL)?;
     Lagvisor::build(sh)
@@ -27,22 +21,49 @@ fn ours<'a>(lagvisor: &'a Lagvisor, name: &str, arch: Arch, line: &str) -> Conte
     contender(format!("lagvisor {}, {name}", arch.name()), move || lagvisor.score(&line))
 }
 
-/// Against Linux with no VMs at all.
+/// Against Linux with no VMs at all, on each architecture, at the scenario's MTU and at the usual one.
 pub fn tcp(sh: &Shell) -> Result {
-    let (lagvisor, linux) = (build(sh)?, Iperf::namespaces(sh, 50, 32768)?);
-    let mut contenders = vec![contender("Linux x86_64, two namespaces", || linux.measure())];
-    for arch in Arch::ALL {
-        contenders.extend(STREAMS.map(|(name, line)| ours(&lagvisor, name, arch, line)));
+    let lagvisor = build(sh)?;
+    for mtu in [32768, 1500] {
+        let mut contenders = Vec::new();
+        for arch in Arch::ALL {
+            let linux = Iperf::namespaces(sh, arch, 50, mtu)?;
+            contenders
+                .push(contender(format!("Linux {}, two namespaces", arch.name()), move || linux.measure()));
+            contenders.push(ours(&lagvisor, "two guests", arch, &format!("stream --set vm.*.net.mtu={mtu}")));
+        }
+        let gbps = interleave(&format!("TCP at MTU {mtu}"), "Gb/s", &contenders)?;
+        ratio("x86_64, to Linux", gbps[1] / gbps[0], Goal::AtLeast(3.0));
+        ratio("s390x, to Linux", gbps[3] / gbps[2], Goal::AtLeast(3.0));
+        ratio("s390x, to x86_64's Linux", gbps[3] / gbps[0], Goal::AtLeast(3.0));
     }
-    against_first("TCP", &contenders, 3.0)
+    Ok(())
 }
 
 /// Against Linux as the hypervisor of two Linux guests.
 pub fn vhost(sh: &Shell) -> Result {
     let (lagvisor, linux) = (build(sh)?, Iperf::guests(sh, 50, 32768)?);
-    let mut contenders = vec![contender("Linux x86_64, two KVM guests on vhost-net", || linux.measure())];
-    contenders.extend(STREAMS.map(|(name, line)| ours(&lagvisor, name, Arch::X86_64, line)));
+    let contenders = [
+        contender("Linux x86_64, two KVM guests on vhost-net", || linux.measure()),
+        ours(&lagvisor, "two guests", Arch::X86_64, "stream"),
+    ];
     against_first("TCP between guests", &contenders, 20.0)
+}
+
+/// Datagrams of 64 bytes, on each format of ring.
+pub fn rings(sh: &Shell) -> Result {
+    let lagvisor = &build(sh)?;
+    for arch in Arch::ALL.map(Arch::name) {
+        let contenders = ["split", "packed"].map(|ring| {
+            let line = format!("small-packets --arch {arch} {REAL} --set vm.*.net.ring={ring}");
+            contender(ring, move || {
+                Ok(Report::of(&lagvisor.command(&line))?.number("/net/frames_per_second")? / 1e6)
+            })
+        });
+        let rates = interleave(&format!("Small frames on {arch}"), "million a second", &contenders)?;
+        ratio("packed to split", rates[1] / rates[0], Goal::None);
+    }
+    Ok(())
 }
 
 /// Measures rates, each of which should be `goal` times the first.
@@ -100,12 +121,18 @@ pub fn latency(sh: &Shell) -> Result {
 
 /// What a byte costs with other numbers of connections and queues, and with small frames.
 pub fn scaling(sh: &Shell) -> Result {
-    const CHANGES: [(&str, &str); 5] = [
+    const CHANGES: [(&str, &str); 7] = [
         ("50 connections", ""),
-        ("1 connection", "--set vm.*.thread.*.count=1"),
-        ("500 connections", "--set vm.*.thread.*.count=500"),
+        ("1 connection", "--set params.streams=1"),
+        ("500 connections", "--set params.streams=500"),
         ("50 connections on 4 queues", "--set vm.*.net.queues=4"),
         ("50 connections, MTU 1500", "--set vm.*.net.mtu=1500"),
+        ("windows of 128 KiB", "--set vm.*.net.socket_buffer=128k"),
+        // A thread with an `echo` step keeps its bytes in socket buffers, as smoltcp would. These never reach it.
+        (
+            "the same, through socket buffers",
+            r#"--set vm.server.thread.send.steps=[{repeat=1000000000,steps=["send\u002030k"]},"echo"] --set vm.client.thread.recv.steps=[{repeat=1000000000,steps=["recv\u002030k"]},"echo"]"#,
+        ),
     ];
     let lagvisor = build(sh)?;
     for arch in Arch::ALL.map(Arch::name) {
@@ -118,7 +145,10 @@ pub fn scaling(sh: &Shell) -> Result {
                 costs[index].1.push(report.number("/net/cpu_ns_per_byte")?);
             }
         }
-        table(&format!("TCP on {arch}"), "Gb/s", rates);
+        let rates = table(&format!("TCP on {arch}"), "Gb/s", rates);
+        ratio("1 connection to 50", rates[1] / rates[0], Goal::AtLeast(0.6));
+        ratio("MTU 1500 to MTU 32768", rates[4] / rates[0], Goal::AtLeast(0.8));
+        ratio("with socket buffers to without", rates[6] / rates[5], Goal::None);
         let costs = table("CPU time", "ns a byte", costs);
         ratio("500 connections to 50", costs[2] / costs[0], Goal::None);
         ratio("4 queues to 1", costs[3] / costs[0], Goal::None);

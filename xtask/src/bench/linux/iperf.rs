@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lagvisor_images::{Result, status};
+use lagvisor_images::{Arch, Result, status};
 use xshell::Shell;
 
 use crate::linux::{COMMAND_LINE, Initramfs, Linux};
@@ -23,9 +23,10 @@ fn client(streams: u32) -> String {
 }
 
 impl<'a> Iperf<'a> {
-    /// Two namespaces on a bridge, each end on a CPU of its own, and no VM.
-    pub fn namespaces(sh: &'a Shell, streams: u32, mtu: u32) -> Result<Self> {
-        let root = Initramfs::new(sh, &format!("namespaces-{streams}-{mtu}"), &["iperf3"])?;
+    /// Two namespaces on a bridge, each end on a CPU of its own, and no VM. A veth has its offloads on, so
+    /// at any MTU it passes segments of 64 KiB with no checksum.
+    pub fn namespaces(sh: &'a Shell, arch: Arch, streams: u32, mtu: u32) -> Result<Self> {
+        let root = Initramfs::with_iperf3(sh, arch, &format!("namespaces-{}-{streams}-{mtu}", arch.name()))?;
         let script = format!(
             "brctl addbr br0; ip link set br0 up
             for n in 1 2; do
