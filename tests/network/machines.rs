@@ -106,6 +106,21 @@ fn clients_that_never_read_and_then_go_away_keep_no_thread() {
 }
 
 #[test]
+fn clients_that_come_at_once_are_all_served() {
+    let port = listen().local_addr().unwrap().port();
+    let scenario = "duration = '120s'\n[[vm]]\nname = 'server'\nnet = {}\n\
+                    thread = [{ name = 't', count = 12, steps = ['accept 7', 'echo', 'sleep 200ms'], repeat = 1 }]";
+    let (scratch, bytes) = (Scratch::with("s.toml", scenario), &payload(200_000));
+    thread::scope(|scope| {
+        let run = scope
+            .spawn(|| scratch.lagvisor(&format!("run s.toml --clock real --json --publish {port}:server:7")));
+        let clients = [(); 12].map(|()| scope.spawn(move || talk(port, bytes) == *bytes));
+        assert!(clients.into_iter().all(|client| client.join().unwrap()));
+        assert_eq!(run.join().unwrap().json()["ending"], "done");
+    });
+}
+
+#[test]
 fn a_port_that_is_taken_is_refused() {
     let listener = listen();
     let port = listener.local_addr().unwrap().port();

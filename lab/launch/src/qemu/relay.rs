@@ -6,6 +6,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -75,9 +76,17 @@ impl Relay {
     }
 }
 
+/// libslirp listens with a backlog of one. Linux answers handshakes that overlap there with SYN cookies, and resets
+/// some of them later. So they are made one at a time.
+fn connect(port: u16) -> io::Result<TcpStream> {
+    static HANDSHAKE: Mutex<()> = Mutex::new(());
+    let _turn = HANDSHAKE.lock();
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+}
+
 /// Copies both ways until both sides have closed.
 fn relay(client: &TcpStream, port: u16, unflushed: Sender<()>) -> io::Result<()> {
-    let (qemu, uploaded) = (&TcpStream::connect((Ipv4Addr::LOCALHOST, port))?, AtomicUsize::new(0));
+    let (qemu, uploaded) = (&connect(port)?, AtomicUsize::new(0));
     // On macOS, an accepted socket is non-blocking if its listener is.
     client.set_nonblocking(false)?;
     client.set_nodelay(true)?;
