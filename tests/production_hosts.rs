@@ -101,6 +101,19 @@ fn the_reserve_gives_the_others_a_twentieth_and_only_if_they_want_it() {
 }
 
 #[test]
+fn a_thread_is_not_sent_from_cpu_to_cpu_as_their_reserves_begin_together() {
+    let pools = [
+        hog("high", "count = 2, class = 'rr', priority = 50, start = '5ms'"),
+        hog("low", "count = 6, class = 'rr'"),
+        hog("fair", "count = 6"),
+    ];
+    let keys = "host.topology = 6\nsched = { rt_period = '1ms', rt_runtime = '750us' }\n";
+    let report = simulate(&(keys.to_owned() + &threads(&pools)), "--duration 100ms");
+    let moves = figure(&report, "high", "/migrations");
+    assert!(moves < 20.0, "{moves}");
+}
+
+#[test]
 fn fair_threads_leave_a_cpu_that_a_real_time_one_fills() {
     let scenario = threads(&[hog("hog", "count = 6"), hog("rt", "class = 'fifo', cpus = 0, start = '10ms'")]);
     let report = simulate(&scenario, "--set host.topology=3 --duration 10s --set warmup=0");

@@ -106,6 +106,33 @@ fn a_cpu_that_only_a_chain_of_moves_can_use_does_not_idle() {
 }
 
 #[test]
+fn a_cpu_that_the_balancer_cleared_for_a_short_burst_does_not_idle_after_it() {
+    let scenario = "host.topology = 2
+    thread = [
+        { name = 'bursts', cpus = 0, steps = ['run 1255us', 'sleep 5ms..21ms'] },
+        { name = 'pinned', cpus = 1, steps = ['run forever'] },
+        { name = 'heavy', weight = 42685, steps = ['run forever'] },
+    ]";
+    let ran = number(&named(&simulate(scenario, "--duration 2s")["pools"], "pinned")["run_ns"]);
+    assert!(ran > 0.9 * 2e9, "{ran}");
+}
+
+#[test]
+fn a_pinned_hog_may_share_its_cpu_while_a_burst_elsewhere_displaces_others() {
+    let scenario = "host.topology = 4
+    thread = [
+        { name = 'pinned', cpus = 3, steps = ['run forever'] },
+        { name = 'light', count = 2, weight = 108, steps = ['run forever'] },
+        { name = 'three', count = 3, cpus = '0-1', steps = ['run forever'] },
+    ]
+    vm = [{ name = 'vm', quota = '26ms', thread = [{ name = 't', steps = ['run forever'] }] }]";
+    let report = simulate(scenario, "--duration 8s");
+    // While the VM runs, for three tenths of the time, its share is 2 × 1024 / 2264 of a CPU.
+    let ran = number(&named(&report["pools"], "pinned")["run_ns"]);
+    assert!(ran > 0.97 * 8e9, "{ran}");
+}
+
+#[test]
 fn a_sleeper_elsewhere_does_not_hide_unfair_shares() {
     let scenario = "host.topology = 3
     sched = { rotation = false, catch_up = false }

@@ -284,10 +284,9 @@ fn a_vm_pays_for_the_helpers_that_it_keeps_busy() {
 }
 
 #[test]
-#[ignore = "a known fault: tasks that wake each other in a ring gain lag at a hog's expense, which gets 26%"]
-fn vms_that_answer_each_other_leave_a_hog_half() {
+fn vms_that_answer_each_other_get_no_more_than_if_they_always_ran() {
     let scenario = r#"
-        duration = "300ms"
+        duration = "2s"
         host.topology = 1
         vm = [
           { name = "a", net = {}, thread = [{ name = "t", setup = ["connect b udp"], steps = ["send 1", "recv 1"] }] },
@@ -297,9 +296,9 @@ fn vms_that_answer_each_other_leave_a_hog_half() {
     let deferred =
         ["a", "b"].map(|vm| format!("--set vm.{vm}.net.signal=deferred --set vm.{vm}.net.signal_wait=0"));
     let report = simulate(scenario, &deferred.join(" "));
-    let share = |name| number(&named(&report["tasks"], name)["run_ns"]) / 300e6;
-    // Only one of the pair is awake at a time, so the hog is due half.
-    assert!(share("helper/0") > 0.1 && share("hog/vcpu0") > 0.48, "{}", report["tasks"]);
+    let share = |name| number(&named(&report["tasks"], name)["run_ns"]) / 2e9;
+    // The helper's time is the pair's too, so the hog is due a third. The balancer lets it lack some 20 ms of that.
+    assert!(share("helper/0") > 0.1 && share("hog/vcpu0") > 0.32, "{}", report["tasks"]);
 }
 
 #[test]

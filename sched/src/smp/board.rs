@@ -87,6 +87,8 @@ pub(super) struct QueueHints {
     /// of a waiter that could run elsewhere.
     pub rank: AtomicRank,
     pub waiting: AtomicRank,
+    /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
+    pub rank_expires: AtomicU64,
 }
 
 pub(super) struct Board {
@@ -104,7 +106,8 @@ pub(super) struct Board {
 impl Board {
     pub fn new(cpus: usize) -> Self {
         let flags = || AtomicCpuSet::new(cpus);
-        let queues = (0..cpus).map(|_| QueueHints::default()).collect();
+        let hints = |_| QueueHints { rank_expires: AtomicU64::new(u64::MAX), ..QueueHints::default() };
+        let queues = (0..cpus).map(hints).collect();
         Self { idle: flags(), idle_cores: flags(), polling: flags(), overloaded: flags(), queues }
     }
 

@@ -271,7 +271,7 @@ impl<M: Machine> Cpu<'_, M> {
         let overloaded = self.local.is_overloaded();
         sched.board.overloaded.set(*id, overloaded);
         if sched.has_classes() {
-            self.local.publish_ranks(&sched.board);
+            self.local.publish_ranks(&sched.board, &sched.config);
         }
         overloaded
     }

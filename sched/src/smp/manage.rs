@@ -127,7 +127,7 @@ impl<M: Machine> Scheduler<M> {
         let state = TaskState::new(spec, mask);
         self.ancestry(spec.group).for_each(|(_, group)| _ = group.size.fetch_add(1, Relaxed));
         if !spec.class.is_fair() && !self.has_classes.swap(true, Relaxed) {
-            self.cpus.iter().for_each(|cpu| cpu.with(|local| local.publish_ranks(&self.board)));
+            self.cpus.iter().for_each(|cpu| cpu.with(|local| local.publish_ranks(&self.board, &self.config)));
         }
         self.cpus[cpu.index()].with(|local| {
             entry.set_location(cpu, local.insert(entity, state));

@@ -46,6 +46,17 @@ impl<M: Machine> Scheduler<M> {
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
     }
 
+    /// Asks for `task` back, if it shares the CPU that the balancer sent it to. The task that it made room for has
+    /// stopped, and whoever it keeps waiting may be unable to come to `cpu`, which is idle.
+    pub(super) fn recall(&self, cpu: CpuId, task: TaskId) {
+        self.with_task(task, |other, _| {
+            if other.local.id != cpu && other.local.queue.len() > 1 {
+                other.request_eviction(task, Eviction::To(cpu, Migration::Rotation));
+                other.kick_if_needed(cpu);
+            }
+        });
+    }
+
     /// Brings `cpu` the most urgent waiter of the machine that may use it, if that goes before a task of this `rank`,
     /// which has waited since `ticket` if it waits. Of fair waiters it takes the nearest. Returns whether there was one.
     pub(super) fn pull_by_rank(&self, cpu: CpuId, rank: Rank, ticket: Option<VirtualTime>) -> bool {
@@ -123,7 +134,10 @@ impl<M: Machine> Cpu<'_, M> {
         match cause {
             Migration::Pull => self.acted(Pull, task),
             Migration::Push => self.acted(Push, task),
-            Migration::Rotation => self.acted(Rotation, task),
+            Migration::Rotation => {
+                self.local.displaced = (self.local.queue.len() > 1).then_some(task);
+                self.acted(Rotation, task);
+            }
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
             Migration::MoveUp => self.acted(MoveUp, task),

@@ -68,14 +68,19 @@ impl<M: Machine> Scheduler<M> {
         }
         let mut outgoing = None;
         loop {
-            let (decision, follow_up) = self.with_cpu(cpu, |cpu| {
+            let (decision, follow_up, displaced) = self.with_cpu(cpu, |cpu| {
                 cpu.decide(request);
                 let follow_up = cpu.find_follow_up(&mut outgoing);
                 let time = cpu.time_until_decision();
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
                 let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
-                (Decision { task: cpu.local.current.0, time, polling: cpu.local.polling }, follow_up)
+                let displaced = cpu.local.displaced.take_if(|_| is_final && cpu.local.current.0.is_none());
+                (
+                    Decision { task: cpu.local.current.0, time, polling: cpu.local.polling },
+                    follow_up,
+                    displaced,
+                )
             });
             match follow_up {
                 Some(FollowUp::Deliver) => self.deliver(cpu, outgoing.take()),
@@ -84,6 +89,9 @@ impl<M: Machine> Scheduler<M> {
                 Some(FollowUp::Pull) if self.pull(cpu) => {}
                 Some(FollowUp::PullAbove(rank)) if self.pull_by_rank(cpu, rank, None) => {}
                 Some(FollowUp::Pull | FollowUp::PullAbove(_)) | None => {
+                    if let Some(task) = displaced {
+                        self.recall(cpu, task);
+                    }
                     if decision.task.is_none() && self.moves_up() {
                         self.offer_to_slower(cpu);
                     }

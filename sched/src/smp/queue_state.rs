@@ -67,6 +67,8 @@ pub(super) struct QueueState {
     pub next_move: Option<Move>,
     /// A task that the balancer has brought since the last decision. Until the next, no other CPU may take it.
     pub newcomer: Option<TaskId>,
+    /// A task that the balancer's last plan has taken from here, to make room for another.
+    pub displaced: Option<TaskId>,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
     pub to_sample: Vec<Slot>,
@@ -103,6 +105,7 @@ impl QueueState {
             visitors: Vec::new(),
             next_move: None,
             newcomer: None,
+            displaced: None,
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,
             idle_time: Nanos::ZERO,

@@ -3,6 +3,8 @@
 //! The *reserve* keeps real-time tasks from starving the rest. Once they have had `rt_runtime` of a CPU in a period,
 //! they rank last there until the next. They still get the time that nobody else wants.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::board::Board;
 use super::queue_state::QueueState;
 use crate::Mechanism::RtReserve;
@@ -38,10 +40,11 @@ impl QueueState {
         waiters.filter(move |task| Some(task.slot()) != next && !self.task(task.slot()).mask.is_pinned())
     }
 
-    pub fn publish_ranks(&self, board: &Board) {
+    pub fn publish_ranks(&self, board: &Board, config: &Config) {
         let hints = &board.queues[self.id.index()];
         hints.rank.set(self.rank());
         hints.waiting.set(self.movable_waiters().next().map_or(Rank::NONE, Entity::rank));
+        hints.rank_expires.store((self.now + self.time_until_reserve_event(config)).0, Relaxed);
     }
 
     pub fn runs_real_time(&self) -> bool {

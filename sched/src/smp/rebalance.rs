@@ -77,7 +77,7 @@ impl<M: Machine> Cpu<'_, M> {
         sample.capacity = core::mem::take(&mut self.local.busy_time);
         sample.idle = core::mem::take(&mut self.local.idle_time);
         sample.is_closed = is_busy(core::mem::take(&mut self.local.real_time), snapshot.period);
-        self.local.next_move = None;
+        (self.local.next_move, self.local.displaced) = (None, None);
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);
             let state = self.local.task_mut(slot);

@@ -3,7 +3,7 @@
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::board::AtomicCpuSet;
+use super::board::{AtomicCpuSet, QueueHints};
 use super::cpu::Cpu;
 use crate::Mechanism::*;
 use crate::cpuset::Mask;
@@ -120,7 +120,11 @@ impl<M: Machine> Search<'_, M> {
         }
         let rings = sched.domains.rings(start).iter();
         let cpus = rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word)));
-        let ranks = cpus.map(|cpu| (cpu, sched.board.queues[cpu.index()].rank.get()));
+        // CPUs often begin their reserves together, and a task would be sent on from each to the next.
+        let is_current = |hints: &&QueueHints| hints.rank_expires.load(Relaxed) > self.cpu.local.now.0;
+        let rank_of =
+            |cpu: CpuId| Some(&sched.board.queues[cpu.index()]).filter(is_current).map(|it| it.rank.get());
+        let ranks = cpus.filter_map(|cpu| Some((cpu, rank_of(cpu)?)));
         // Only a real-time task may have an idle CPU that the switches keep from the search for one.
         let lower = ranks.filter(|&(_, other)| other < rank && (other > Rank::NONE || rank > Rank::FAIR));
         lower.min_by_key(|&(_, other)| other).map(|(cpu, _)| (cpu, Placement::LowestRank))

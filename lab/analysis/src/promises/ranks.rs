@@ -16,9 +16,9 @@ struct Cpu {
     /// What real-time tasks have had of it, up to `as_of`.
     used: Nanos,
     as_of: Nanos,
-    /// The number of its runnable tasks that are not real-time, and since when any has waited.
+    /// The number of its runnable tasks that are not real-time, and what `used` was when one last began to wait.
     others: usize,
-    others_since: Nanos,
+    used_before: Nanos,
 }
 
 pub(super) struct Ranks {
@@ -26,12 +26,16 @@ pub(super) struct Ranks {
     levels: Vec<(Rank, Waste)>,
     /// The index of each task's level.
     level_of: Vec<usize>,
+    /// The task that last joined each CPU's queue.
+    last_joined: Vec<usize>,
     /// Empty without a reserve, or without real-time tasks.
     cpus: Vec<Cpu>,
     runtime: Nanos,
     period: Nanos,
     period_end: Nanos,
     kick: Nanos,
+    /// The longest that a turn is lent at a time.
+    loan: Nanos,
 }
 
 impl Ranks {
@@ -52,11 +56,13 @@ impl Ranks {
                 .iter()
                 .map(|task| ranks.partition_point(|&rank| rank < task.class.rank()))
                 .collect(),
+            last_joined: vec![usize::MAX; state.cpus.len()],
             cpus: vec![Cpu::default(); if has_reserve { state.cpus.len() } else { 0 }],
             runtime: plan.config.rt_runtime,
             period: plan.config.rt_period,
             period_end: if has_reserve { plan.config.rt_period } else { Nanos::MAX },
             kick,
+            loan: plan.config.slice,
         }
     }
 
@@ -77,7 +83,7 @@ impl Ranks {
             let end = self.period_end;
             for cpu in 0..self.cpus.len() {
                 self.charge(end, cpu, state, breaches);
-                self.cpus[cpu].used = Nanos::ZERO;
+                (self.cpus[cpu].used, self.cpus[cpu].used_before) = (Nanos::ZERO, Nanos::ZERO);
                 self.set_rank(end, cpu, state.cpus[cpu], state, breaches);
             }
             // Every other period that ends by `at` is like a whole one that had no event.
@@ -91,6 +97,7 @@ impl Ranks {
     pub fn wake(&mut self, at: Nanos, cpu: usize, task: usize, state: &State, breaches: &mut Breaches) {
         self.levels[self.level_of[task]].1.begin_wait(at, task, state);
         self.count(at, cpu, task, true, state, breaches);
+        self.last_joined[cpu] = task;
     }
 
     #[inline]
@@ -102,8 +109,18 @@ impl Ranks {
     #[inline]
     pub fn migrate(&mut self, at: Nanos, task: usize, to: usize, state: &State, breaches: &mut Breaches) {
         if state.tasks[task].runnable {
-            self.count(at, state.tasks[task].cpu, task, false, state, breaches);
+            let from = state.tasks[task].cpu;
+            self.count(at, from, task, false, state, breaches);
             self.count(at, to, task, true, state, breaches);
+            // Another task has taken the idle CPU that it was waiting for, so it needs the kick of a second one.
+            if self.last_joined[from] != task
+                && [from, to].iter().all(|&cpu| state.cpus[cpu].runner.is_none())
+            {
+                let waste = &mut self.levels[self.level_of[task]].1;
+                waste.end_wait(at, task, state, breaches);
+                waste.begin_wait(at, task, state);
+            }
+            self.last_joined[to] = task;
         }
     }
 
@@ -133,8 +150,10 @@ impl Ranks {
     /// Tells each level whether `cpu` is idle to it, now that it has this `turn`.
     #[inline]
     fn set_rank(&mut self, at: Nanos, cpu: usize, turn: CpuState, state: &State, breaches: &mut Breaches) {
+        // A switch marks the start of the reserve, unless a borrower is the only task that it is for.
+        let ahead = if turn.runner == turn.payer { self.kick } else { self.kick + self.loan };
         let is_reserved =
-            self.cpus.get(cpu).is_some_and(|cpu| cpu.others > 0 && cpu.used + self.kick >= self.runtime);
+            self.cpus.get(cpu).is_some_and(|cpu| cpu.others > 0 && cpu.used + ahead >= self.runtime);
         let payer = turn.payer.map(|payer| self.level_of[payer]);
         for (level, (_, waste)) in self.levels.iter_mut().enumerate() {
             if payer < Some(level) && !is_reserved {
@@ -160,10 +179,7 @@ impl Ranks {
             return;
         }
         self.charge(at, cpu, state, breaches);
-        let Cpu { others, others_since, .. } = &mut self.cpus[cpu];
-        if *others == 0 {
-            *others_since = at;
-        }
+        let others = &mut self.cpus[cpu].others;
         *others = if joins { *others + 1 } else { others.saturating_sub(1) };
         self.set_rank(at, cpu, state.cpus[cpu], state, breaches);
     }
@@ -175,6 +191,7 @@ impl Ranks {
         let time = at - std::mem::replace(&mut cpu.as_of, at);
         let Some(payer) = state.cpus[index].payer.filter(|&payer| state.tasks[payer].class.is_real_time())
         else {
+            cpu.used_before = cpu.used;
             return;
         };
         cpu.used += time;
@@ -182,9 +199,9 @@ impl Ranks {
         let is_lent =
             state.cpus[index].runner.is_some_and(|runner| !state.tasks[runner].class.is_real_time());
         if cpu.others <= usize::from(is_lent) {
-            cpu.others_since = at;
+            cpu.used_before = cpu.used;
         } else {
-            let bound = self.runtime.max(cpu.used - (at - cpu.others_since)) + self.kick * 2;
+            let bound = self.runtime.max(cpu.used_before) + self.kick * 2;
             let breach = Breach::new(Kind::Reserve, at, cpu.used.0 as f64, bound.0 as f64);
             breaches.test(
                 Party::Task(payer),

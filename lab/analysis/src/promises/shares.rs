@@ -210,10 +210,17 @@ impl Shares {
     /// The least that each task should have got of its max-min share.
     fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
         let (mut dues, mut rates) = (Vec::with_capacity(busy.len()), self.rates.iter());
+        // For each CPU, the least mean capacity of the masks that have it. A burst on any CPU of a mask sends its tasks
+        // to the rest.
+        let mut least_means = vec![1.0f64; window.capacities.len()];
         for peers in busy.chunk_by(|a, b| a.mask == b.mask) {
             let cpus = &masks[peers[0].mask].cpus;
-            let mean_capacity =
-                cpus.iter().map(|&cpu| window.capacities[cpu]).sum::<f64>() / cpus.len() as f64;
+            let mean = cpus.iter().map(|&cpu| window.capacities[cpu]).sum::<f64>() / cpus.len() as f64;
+            cpus.iter().for_each(|&cpu| least_means[cpu] = least_means[cpu].min(mean));
+        }
+        for peers in busy.chunk_by(|a, b| a.mask == b.mask) {
+            let cpus = &masks[peers[0].mask].cpus;
+            let mean_capacity = cpus.iter().map(|&cpu| least_means[cpu]).sum::<f64>() / cpus.len() as f64;
             // However little weight the sleepers of its group leave it, a task is due what no other busy one can use.
             let has_groups = peers.iter().any(|task| task.group.is_some());
             let spare =

@@ -164,6 +164,21 @@ fn a_cpu_may_idle_beside_a_waiter_for_two_kicks() {
     idled(5).assert_breaks(Promise::NoWaste, "t1 waited for 5.00 us while CPU 1 idled");
 }
 
+#[test]
+fn a_waiter_has_its_kicks_anew_only_if_another_task_takes_its_cpu() {
+    let moved_on = |is_displaced| {
+        let mut script = Script::with_threads(3, &["0-2", "0"]);
+        script.wake(0, 0).pass(3);
+        if is_displaced {
+            script.wake(0, 1);
+        }
+        script.migrate(0, 0, 1).pass(3).run(1, 0);
+        script
+    };
+    moved_on(true).assert_keeps(Promise::NoWaste);
+    moved_on(false).assert_breaks(Promise::NoWaste, "t0 waited for 6.00 us");
+}
+
 /// Two tasks take turns on CPU 0. One could have CPU 1, if its runner moved to the idle CPU 2.
 fn chain(millis: u32, runner_mask: &str) -> Script {
     let mut script = Script::with_threads(3, &["0-1", "0-1", runner_mask]);
