@@ -133,6 +133,31 @@ fn a_pinned_hog_may_share_its_cpu_while_a_burst_elsewhere_displaces_others() {
 }
 
 #[test]
+fn hogs_take_turns_beside_heavy_tasks_whose_bursts_last_a_balance_interval() {
+    let scenario = "host.topology = 6
+    thread = [
+        { name = 'heavy', count = 2, weight = 19044, steps = ['lock m', 'run 10389us', 'unlock m'] },
+        { name = 'hog', count = 6, steps = ['run forever'] },
+    ]";
+    assert_eq!(fairness(&simulate(scenario, "--duration 1s"))["kept"], true);
+}
+
+#[test]
+fn equal_tasks_stay_equal_when_all_are_owed_more_than_can_be_repaid() {
+    let scenario = "host.topology = 4
+    thread = [
+        { name = 'spinner', count = 3, steps = ['spinlock m', 'run 22748us', 'unlock m'] },
+        { name = 'light', steps = ['run 5544us', 'weight 2'] },
+    ]
+    [[vm]]
+    name = 'vm'
+    vcpus = 2
+    pin = ['3', '0-1']
+    thread = [{ name = 'naps', steps = ['run 1694us..6776us', 'sleep 2028us'] }, { name = 'hog', steps = ['run 18166us'] }]";
+    assert_eq!(fairness(&simulate(scenario, "--duration 4s"))["kept"], true);
+}
+
+#[test]
 fn a_sleeper_elsewhere_does_not_hide_unfair_shares() {
     let scenario = "host.topology = 3
     sched = { rotation = false, catch_up = false }

@@ -32,7 +32,7 @@ pub(crate) struct Balancer {
     matcher: Matcher,
     /// For each CPU, the largest deficit of its busy tasks.
     largest: Vec<i64>,
-    /// For each mask: how many busy tasks have it, and their least and largest deficit.
+    /// For each mask, of its busy tasks that are far ahead and of those far behind: how many, and the least and most.
     peers: Vec<(u32, i64, i64)>,
 }
 
@@ -42,7 +42,7 @@ impl Balancer {
         self.shares.reserve(tasks, cpus);
         self.matcher.reserve(tasks, cpus);
         self.largest.reserve(cpus);
-        self.peers.reserve(tasks);
+        self.peers.reserve(2 * tasks);
     }
 
     /// Overwrites `plan`.
@@ -88,19 +88,27 @@ impl Balancer {
             }
         }
 
-        // What the tasks of one mask owe those of another may be impossible to repay without idling a CPU.
+        // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks of a mask that
+        // are past half of a limit are moved back together, once one of them is past three quarters.
         let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy);
+        let set_of = |index: usize, behind: i64| {
+            (behind.abs() >= MAX_DEFICIT / 2)
+                .then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
+        };
         self.peers.clear();
-        self.peers.resize(snapshot.tasks.len(), (0, i64::MAX, i64::MIN));
+        self.peers.resize(2 * snapshot.tasks.len(), (0, i64::MAX, 0));
         for (index, task) in busy() {
-            let ((count, least, largest), behind) =
-                (&mut self.peers[self.shares.mask_index(index)], accounts[index].behind(task));
-            (*count, *least, *largest) = (*count + 1, behind.min(*least), behind.max(*largest));
+            let behind = accounts[index].behind(task);
+            if let Some((count, least, largest)) = set_of(index, behind).map(|set| &mut self.peers[set]) {
+                (*count, *least, *largest) =
+                    (*count + 1, behind.abs().min(*least), behind.abs().max(*largest));
+            }
         }
-        for (index, _) in busy() {
-            if let (2.., least, largest) = self.peers[self.shares.mask_index(index)] {
-                accounts[index].deficit -=
-                    (least - MAX_DEFICIT / 2).max(0) + (largest + MAX_DEFICIT / 2).min(0);
+        for (index, task) in busy() {
+            let behind = accounts[index].behind(task);
+            if let Some((2.., least, largest)) = set_of(index, behind).map(|set| self.peers[set]) {
+                let drift = (least - MAX_DEFICIT / 2).min(largest - MAX_DEFICIT * 3 / 4).max(0);
+                accounts[index].deficit -= drift * behind.signum();
             }
         }
     }

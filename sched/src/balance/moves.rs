@@ -124,6 +124,7 @@ impl Matcher {
         for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy && !task.runnable)
         {
             let node = &mut self.cpus[task.cpu.index()];
+            node.taken += task.service;
             if node.holder.is_some_and(|holder| weight(index) > weight(holder)) {
                 node.price = behind(index);
             }
