@@ -24,7 +24,7 @@ pub const fn config() -> Config {
     config
 }
 
-/// The queue keeps the books, so a rule needs no state of its own. It can ask
+/// This rule needs no state of its own; `decay.rs` has some. A rule can ask
 ///
 /// - a task for its `vruntime()`, `deadline()`, `ticket()` (its order of arrival), `weight()`, `slice()`
 ///   and `slice_left()`;
@@ -33,7 +33,7 @@ pub const fn config() -> Config {
 struct LeastServed;
 
 impl Rule for LeastServed {
-    /// A task's place in line, earliest first. It is asked once, as the task begins to wait.
+    /// A task's place in line, earliest first. It is asked as the task begins to wait.
     ///
     /// `task.ticket()` would make this round robin. `VirtualTime::from_nanos` makes a key of any number.
     fn order(&self, task: &Entity) -> VirtualTime {

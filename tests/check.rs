@@ -75,3 +75,19 @@ fn what_cannot_be_graded_is_refused() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn a_scripts_miss_is_named_by_its_stem_and_shrinks_to_the_same_error() {
+    let scratch = Scratch::with(
+        "my policy.rhai",
+        "fn pick(cpu) {\n if cpu.waiters.len() > 2 { throw \"crowded\"; }\n cpu.waiters[0]\n}",
+    );
+    let output =
+        scratch.shell("lagvisor check --policy \"$PWD/my policy.rhai\" --promises --trials 5 --json");
+    let grades: Value = serde_json::from_str(&output.stdout).unwrap();
+    assert_eq!(grades["breakdown"]["file"], "misses/my-policy-breakdown.toml");
+    let miss = scratch.read("misses/my-policy-breakdown.toml");
+    let options = miss.lines().next().unwrap().trim_start_matches("# It fails with ").trim_end_matches('.');
+    let again = scratch.shell(&format!("lagvisor run misses/my-policy-breakdown.toml {options}"));
+    assert!(again.status == Some(1) && again.stderr.contains("crowded"), "{again:?}");
+}

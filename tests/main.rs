@@ -1,5 +1,6 @@
 //! End-to-end tests: the `lagvisor` binary, run as users run it. One module a topic.
 
+mod assignments;
 mod check;
 mod comparisons;
 mod docs;
@@ -22,6 +23,7 @@ mod refusals;
 mod reports;
 mod scenarios;
 mod scheduler;
+mod scripts;
 mod settings;
 mod setup_phase;
 mod steps;

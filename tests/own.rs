@@ -24,6 +24,25 @@ fn examples_run(platform: &str) {
     assert_eq!(report["vms"][0]["sched"]["policy"], "example");
 }
 
+/// A policy with state and a timer keeps its values, in the host and in a guest.
+fn a_policy_has_state(platform: &str) {
+    let scenario = r#"
+        duration = "400ms"
+        host.topology = 1
+        thread = [{ name = "hog", steps = ["run forever"] }]
+        vm = [{ name = "app", vcpus = 1, thread = [{ name = "hog", count = 2, steps = ["run forever"] }] }]"#;
+    let scratch = Scratch::with("s.toml", scenario);
+    scratch.lagvisor(&format!("run s.toml {platform} --policy decay --trace t.txt")).text();
+    let trace = scratch.read("t.txt");
+    for start in ["lagvisor_value: comm=hog ", "lagvisor_value: guest=app comm=app/hog/0 "] {
+        let values =
+            trace.lines().filter(|line| line.contains(start)).filter_map(|line| line.split_once("value="));
+        let usage: Vec<u64> = values.map(|(_, value)| value.parse().unwrap()).collect();
+        // Only the timer lowers it.
+        assert!(usage.iter().any(|&us| us > 4000) && !usage.is_sorted(), "{start}: {usage:?}");
+    }
+}
+
 fn a_greedy_thread_is_named(platform: &str) {
     let output = run(&calling("greedy"), platform);
     assert_eq!(output.status, Some(1));
@@ -33,6 +52,7 @@ fn a_greedy_thread_is_named(platform: &str) {
 #[test]
 fn in_the_simulator() {
     examples_run("--platform sim");
+    a_policy_has_state("--platform sim");
     a_greedy_thread_is_named("--platform sim");
 }
 
@@ -41,6 +61,7 @@ fn in_the_simulator() {
 fn under_qemu() {
     for platform in ["--arch x86_64 --clock real", "--arch s390x --clock virtual"] {
         examples_run(platform);
+        a_policy_has_state(platform);
         a_greedy_thread_is_named(platform);
     }
 }
@@ -50,6 +71,7 @@ mod kvm {
     #[test]
     fn the_examples_and_the_watchdog_work() {
         super::examples_run("--platform kvm");
+        super::a_policy_has_state("--platform kvm");
         super::a_greedy_thread_is_named("--platform kvm");
     }
 }

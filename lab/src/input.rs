@@ -41,8 +41,8 @@ pub fn open(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// The text of a scenario or of a file to import, as it would be if it had been saved plainly.
-fn read(path: &Path) -> Result<String> {
+/// The text of a scenario, a script or a file to import, as it would be if it had been saved plainly.
+pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     open(path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|it| cannot_read(path, &it))?;
     let name = path.to_string_lossy();

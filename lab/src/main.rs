@@ -7,6 +7,7 @@ mod files;
 mod input;
 mod output;
 mod running;
+mod scripts;
 
 use std::process::ExitCode;
 
@@ -15,6 +16,8 @@ use clap::Parser;
 fn main() -> ExitCode {
     output::describe_terminal();
     lagvisor_scenario::Machine::set_auto(lagvisor_launch::host_cpus);
+    lagvisor_scenario::Script::set_loader(scripts::load);
+    lagvisor_launch::serve_if_child();
     match commands::Command::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

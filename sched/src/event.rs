@@ -130,8 +130,47 @@ pub enum Event {
         /// The task.
         task: TaskId,
     },
-    /// The policy's pick could not run, so the first waiter takes its place.
+    /// The policy gave a wrong answer.
     PolicyFault(PolicyFault),
+    /// One of the policy's own numbers for a task: for the winner of each pick, and after each `Candidate`.
+    Value {
+        /// The task.
+        task: TaskId,
+        /// What the policy calls it.
+        name: Label,
+        /// The number.
+        value: i64,
+    },
+    /// A part of what the policy has printed.
+    Text {
+        /// Bytes of UTF-8, padded with zeros.
+        bytes: [u8; 24],
+        /// Whether it is of the message of a [`PolicyFault::Failed`].
+        is_error: bool,
+    },
+}
+
+/// The name of a policy's value: up to 16 letters, digits and underscores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Label([u8; 16]);
+
+impl Label {
+    /// As much of `name` as fits.
+    pub fn new(name: &str) -> Self {
+        let mut bytes = name.bytes();
+        Self(core::array::from_fn(|_| bytes.next().unwrap_or(0)))
+    }
+}
+
+/// Any other character shows as an underscore.
+impl core::fmt::Display for Label {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let mut bytes = self.0.into_iter().take_while(|&byte| byte != 0);
+        bytes.try_for_each(|byte| {
+            write!(f, "{}", if byte.is_ascii_alphanumeric() { byte.into() } else { '_' })
+        })
+    }
 }
 
 macro_rules! reasons {
@@ -174,6 +213,7 @@ reasons! {
         Moved "the running task had to change CPUs",
         Outranked "a task of a higher class or priority was runnable",
         Reserve "real-time tasks had used their time in this period",
+        Timer "the policy's timer fired",
     }
 }
 
@@ -191,6 +231,7 @@ reasons! {
         Stayed "no better CPU was found, so it stayed",
         Fastest "the fastest idle CPU",
         LowestRank "no CPU was idle, and this ran the least urgent work",
+        Policy "the policy chose it",
     }
 }
 
@@ -219,6 +260,7 @@ reasons! {
         Affinity "its affinity changed",
         Rank "sent to a CPU with less urgent work",
         MoveUp "a faster CPU was idle",
+        Policy "moved by the policy",
     }
 }
 
@@ -235,6 +277,8 @@ pub enum Preemption {
     Ineligible,
     /// No: the runner comes first.
     No,
+    /// No: the switch `wake_preemption` is off.
+    Off,
     /// At once, because its class or priority is higher.
     Outranks,
     /// No: its class or priority is not higher, it is of the batch class, or the CPU is reserved.

@@ -19,6 +19,7 @@ impl Policy {
                 .with(Inheritance, false),
         ),
         rule: &Eevdf,
+        seed: 0,
     };
 
     /// A policy of one's own.
@@ -28,7 +29,7 @@ impl Policy {
         rule: &'static dyn Rule,
         config: Config,
     ) -> Self {
-        Self { name, summary, config, rule }
+        Self { name, summary, config, rule, seed: 0 }
     }
 
     /// The built-in policy called `name`.
@@ -60,6 +61,7 @@ const EEVDF_6_6: Policy = Policy {
     summary: "EEVDF as first merged in Linux: driven by the tick, with idle-sibling wake-ups",
     config: Config::new(LINUX.with(LagPlacement, true).with(LagClamp, true)),
     rule: &Eevdf,
+    seed: 0,
 };
 
 const CFS: Policy = Policy {
@@ -67,6 +69,7 @@ const CFS: Policy = Policy {
     summary: "least virtual runtime first, with credit for sleepers and millisecond granularity",
     config: Config { min_turn: Nanos::millis(1), ..Config::new(LINUX.with(MinTurn, true)) },
     rule: &Cfs,
+    seed: 0,
 };
 
 /// What the textbook's schedulers take for granted: exact timers, and that an idle CPU is an idle CPU.
@@ -82,6 +85,7 @@ const GLOBAL_RR: Policy = Policy {
         ..Config::new(PLAIN.with(Push, true).with(GlobalQueue, true))
     },
     rule: &RoundRobin,
+    seed: 0,
 };
 
 const STICKY_RR: Policy = Policy {
@@ -93,6 +97,7 @@ const STICKY_RR: Policy = Policy {
         ..Config::new(PLAIN.with(IdleCore, true).with(PeriodicBalance, true))
     },
     rule: &RoundRobin,
+    seed: 0,
 };
 
 const FIFO: Policy = Policy {
@@ -100,4 +105,5 @@ const FIFO: Policy = Policy {
     summary: "first come, first served: a task runs until it sleeps or yields",
     config: Config::new(PLAIN.with(Push, true)),
     rule: &Fifo,
+    seed: 0,
 };

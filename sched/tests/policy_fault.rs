@@ -1,4 +1,4 @@
-//! A rule that picks wrongly is reported, and the scheduler goes on.
+//! A rule that answers wrongly is reported, and the scheduler goes on.
 
 #![cfg(not(loom))]
 
@@ -53,4 +53,34 @@ fn a_wrong_pick_is_reported_and_the_first_waiter_runs() {
     assert_eq!(faults(&Picks(|_| None)), [PolicyFault::PickedNothing]);
     let sleeper = faults(&Picks(|queue| Some(queue.entity(Slot::default()))));
     assert_eq!(sleeper, [PolicyFault::PickedNotRunnable(TaskId(0))]);
+}
+
+/// Lagvisor's rule, but every wakee is sent to this CPU.
+struct SendsTo(u16);
+
+impl Rule for SendsTo {
+    fn base(&self) -> Option<&dyn Rule> {
+        Some(Policy::LAGVISOR.rule)
+    }
+
+    fn select_cpu(&self, _: &Entity, _: Waking, _: &RunQueue, _: &dyn Cpus) -> Option<CpuId> {
+        Some(CpuId(self.0))
+    }
+}
+
+#[test]
+fn a_cpu_outside_the_mask_is_reported_and_the_usual_one_is_taken() {
+    let wake = |rule: &'static SendsTo| {
+        let policy = Policy::new("own", "", rule, Policy::LAGVISOR.config);
+        let tasks = [TaskSpec::new(Weight::NORMAL)];
+        let sched = Scheduler::new(Faults::default(), &Topology::regular(1, 2, 1), &policy, &tasks, &[]);
+        sched.wake(CpuId(0), TaskId(0), None);
+        // CPU 1 is asked first, and would steal nothing from a CPU with one task.
+        let cpu =
+            [1, 0].into_iter().find(|&cpu| sched.schedule(CpuId(cpu), Request::Continue).task.is_some());
+        (cpu, sched.machine().0.take())
+    };
+    assert_eq!(wake(&SendsTo(1)), (Some(1), vec![]));
+    assert_eq!(wake(&SendsTo(9999)), (Some(0), vec![PolicyFault::OutsideMask(TaskId(0), CpuId(9999))]));
+    assert_eq!(SendsTo(0).criterion(), Policy::LAGVISOR.rule.criterion());
 }

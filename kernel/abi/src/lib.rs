@@ -31,7 +31,7 @@ pub use net::{
     DeviceFault, Moved, NetEvent, NetPlan, Published, RingFormat, Signal, SocketBuffers, SwitchPlan, Verify,
 };
 pub use page::{Poll, VcpuPage};
-pub use plan::{Clock, GroupPlan, GuestPlan, KernelPlan, Plan, Role, TaskPlan, VmId, VmPlan};
+pub use plan::{Clock, GroupPlan, GuestPlan, KernelPlan, Plan, Role, ScriptRule, TaskPlan, VmId, VmPlan};
 pub use record::{Ending, Entry, Fault, Record, Source};
 pub use ring::{Ring, RingReader};
 pub use step::{

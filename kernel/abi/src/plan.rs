@@ -3,7 +3,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use lagvisor_sched::{Config, CpuId, GroupId, GroupSpec, Nanos, TaskSpec, Topology};
+use lagvisor_sched::{Config, CpuId, GroupId, GroupSpec, Nanos, Rule, TaskSpec, Topology};
 use serde::{Deserialize, Serialize};
 
 use crate::{Costs, Layout, NetPlan, Program, RingFormat, Step, SwitchPlan};
@@ -61,8 +61,11 @@ pub struct KernelPlan {
     pub explain: bool,
     /// Its CPUs or vCPUs.
     pub topology: Topology,
-    /// The name of its policy, which gives the pick rule.
+    /// The name of its policy, which gives the rule; or the path of a script.
     pub policy: String,
+    /// The rule itself, if the policy is a script.
+    #[serde(skip)]
+    pub script: ScriptRule,
     /// The policy's preset, after the scenario's changes.
     pub config: Config,
     /// Its tasks, by `TaskId`.
@@ -81,6 +84,22 @@ pub struct KernelPlan {
     pub timers: u32,
     /// For each barrier, the number of threads that name it.
     pub barriers: Vec<u32>,
+}
+
+/// A rule that is not built in. It exists in one process only, and so runs only in the simulator.
+#[derive(Clone, Copy, Default)]
+pub struct ScriptRule(pub Option<&'static dyn Rule>);
+
+impl PartialEq for ScriptRule {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.map(core::ptr::from_ref) == other.0.map(core::ptr::from_ref)
+    }
+}
+
+impl core::fmt::Debug for ScriptRule {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_tuple("ScriptRule").field(&self.0.is_some()).finish()
+    }
 }
 
 /// One task of a kernel.
@@ -166,6 +185,24 @@ pub struct GuestPlan {
 }
 
 impl Plan {
+    /// The host's kernel, and then each guest's.
+    pub fn kernels(&self) -> impl Iterator<Item = &KernelPlan> {
+        [&self.host].into_iter().chain(self.vms.iter().map(|vm| &vm.guest.kernel))
+    }
+
+    /// One of them.
+    pub fn kernel(&self, source: crate::Source) -> &KernelPlan {
+        match source {
+            crate::Source::Host => &self.host,
+            crate::Source::Guest(vm) => &self.vms[vm.index()].guest.kernel,
+        }
+    }
+
+    /// The first policy that is a script, if any is.
+    pub fn script(&self) -> Option<&str> {
+        self.kernels().find(|kernel| kernel.script.0.is_some()).map(|kernel| kernel.policy.as_str())
+    }
+
     /// Whether any VM has packed rings. Under QEMU, the uplink then has them too.
     pub fn has_packed_rings(&self) -> bool {
         self.vms.iter().any(|vm| vm.guest.net.as_ref().is_some_and(|net| net.ring == RingFormat::Packed))
@@ -192,6 +229,21 @@ impl KernelPlan {
     /// The group `first`, its parent, and so on up to the top level.
     pub fn ancestry(&self, first: Option<GroupId>) -> impl Iterator<Item = GroupId> + Clone {
         core::iter::successors(first, |group| self.groups[group.index()].spec.parent)
+    }
+
+    /// A policy's `text`, with the task's name for each `task#N`. A policy knows no names.
+    pub fn with_names(&self, text: &str) -> String {
+        let mut parts = text.split("task#");
+        let mut named = String::from(parts.next().unwrap_or_default());
+        for part in parts {
+            let rest = part.trim_start_matches(|c: char| c.is_ascii_digit());
+            match part[..part.len() - rest.len()].parse().ok().and_then(|index: usize| self.tasks.get(index))
+            {
+                Some(task) => named.extend([&task.name, rest]),
+                None => named.extend(["task#", part]),
+            }
+        }
+        named
     }
 
     /// The number of threads that have a `repeat`, and so an end.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{NetEvent, VmId};
 
 /// The kernel that made a record. A guest's records are as untrusted as the guest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Source {
     /// The hypervisor.
     Host,

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use lagvisor_abi::{Clock, Costs, KernelPlan, Role};
-use lagvisor_sched::{Config, CpuId, Machine, Nanos, Scheduler, TaskId, Topology};
+use lagvisor_sched::{Config, CpuId, Machine, Nanos, Policy, Random, Scheduler, TaskId, Topology};
 
 use crate::executor::{Coroutine, CpuState};
 use crate::platform::SchedMachine;
@@ -75,8 +75,11 @@ impl Kernel {
     ///
     /// If the plan names a policy that does not exist.
     pub fn new(plan: &KernelPlan, platform: Arc<dyn Platform>) -> Self {
-        let mut policy = lagvisor_policies::named(&plan.policy).expect("the plan names a policy");
-        policy.config = plan.config;
+        let rule = plan.script.0.or_else(|| Some(lagvisor_policies::named(&plan.policy)?.rule));
+        let mut policy = Policy::new("", "", rule.expect("the plan names a policy"), plan.config);
+        // Its first task's name tells this kernel's streams from the others'.
+        let name = plan.tasks.first().map_or("", |task| &task.name);
+        policy.seed = Random::new(!plan.seed, name.as_bytes()).up_to(u64::MAX);
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
         let groups: Vec<_> = plan.groups.iter().map(|group| group.spec).collect();
         let topology = if plan.clock == Clock::Modelled {

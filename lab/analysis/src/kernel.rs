@@ -93,6 +93,7 @@ impl Kernel {
                     | Event::Acted { task: id, .. }
                     | Event::Picking { winner: id, .. }
                     | Event::Candidate { task: id, .. }
+                    | Event::Value { task: id, .. }
                     | Event::Verdict { task: id, .. },
                 )
                 | Entry::Loop { task: id, .. }

@@ -13,6 +13,7 @@ mod focus;
 mod incidents;
 mod kernel;
 mod net;
+mod printed;
 pub mod promises;
 mod run;
 mod run_clock;
@@ -26,6 +27,7 @@ use lagvisor_base::error::Result;
 
 pub use self::focus::{Focus, Selection};
 pub use self::incidents::describe;
+pub use self::printed::PrintedLines;
 pub use self::run::{Analysis, ending_name};
 pub use self::statistics::Statistics;
 use self::tracker::Change;

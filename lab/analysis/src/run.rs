@@ -89,12 +89,14 @@ impl<'a> Analysis<'a> {
             self.kernels[index].lose_records(self.now);
             return false;
         }
-        // Only some runs are asked to explain themselves, and that must change no figure.
+        // Only some runs are asked to explain themselves, and that must change no figure. Nor may what a policy says.
         if let Entry::Sched(
             Event::Picking { .. }
             | Event::Candidate { .. }
             | Event::Considered { .. }
-            | Event::Verdict { .. },
+            | Event::Verdict { .. }
+            | Event::Value { .. }
+            | Event::Text { .. },
         ) = entry
         {
             return true;

@@ -17,17 +17,35 @@ struct Details {
     cause: String,
     place: Option<Place>,
     help: Option<String>,
+    kind: Option<Kind>,
+}
+
+/// The failures that a command which makes many runs treats differently from the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// This machine refused something, so the failure says nothing of the scenario or the policy.
+    System,
+    /// A policy never returned.
+    Hang,
+    /// A policy sent a task to a CPU that it may not use.
+    OutsideMask,
 }
 
 impl Error {
     /// Bad input or usage: exit status 2.
     pub fn input(cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { status: 2, cause: abridged(cause.into()), place: None, help: None }))
+        Self(Box::new(Details {
+            status: 2,
+            cause: abridged(cause.into()),
+            place: None,
+            help: None,
+            kind: None,
+        }))
     }
 
     /// The run failed: exit status 1.
     pub fn failed(cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { status: 1, cause: cause.into(), place: None, help: None }))
+        Self(Box::new(Details { status: 1, cause: cause.into(), place: None, help: None, kind: None }))
     }
 
     /// A write to an output failed: exit status 1. The output's own error names it.
@@ -46,6 +64,13 @@ impl Error {
     #[must_use]
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(abridged(help.into()));
+        self
+    }
+
+    /// Says which kind of failure it is.
+    #[must_use]
+    pub fn of_kind(mut self, kind: Kind) -> Self {
+        self.0.kind = Some(kind);
         self
     }
 
@@ -71,6 +96,16 @@ impl Error {
     /// What went wrong, and what to do about it.
     pub fn cause_and_help(&self) -> (&str, Option<&str>) {
         (&self.0.cause, self.0.help.as_deref())
+    }
+
+    /// Where the cause is, if that is known.
+    pub fn place(&self) -> Option<&Place> {
+        self.0.place.as_ref()
+    }
+
+    /// Its kind, if it has been given one.
+    pub fn kind(&self) -> Option<Kind> {
+        self.0.kind
     }
 
     /// The process's exit status.

@@ -2,6 +2,7 @@
 
 #![expect(missing_docs, reason = "only the lab uses this crate")]
 
+pub mod marking;
 pub mod sample;
 pub mod trials;
 

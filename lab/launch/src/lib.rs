@@ -1,5 +1,6 @@
 //! Starts a plan on a platform. Every launcher feeds the same kind of sink, and nothing else leaves it.
 
+mod child;
 mod host_cpus;
 #[cfg(feature = "images")]
 mod images;
@@ -18,9 +19,10 @@ mod sim;
 use std::ops::ControlFlow;
 
 use lagvisor_abi::Plan;
-use lagvisor_base::error::Result;
+use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::{Sink, Target};
 
+pub use self::child::serve_if_child;
 pub use self::host_cpus::host_cpus;
 
 /// Runs `plan` to its end. After an error, what the sink has taken is still reported.
@@ -28,6 +30,19 @@ pub use self::host_cpus::host_cpus;
 /// Ctrl-C ends the run at its next record. A launcher that can go long without one also watches
 /// [`interrupt::requested`].
 pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
+    launch(target, plan, sink, child::is_needed(plan))
+}
+
+/// The same, but the simulator has a process of its own whatever the policy. This needs [`serve_if_child`].
+pub fn run_isolated(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
+    launch(target, plan, sink, true)
+}
+
+fn launch(target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -> Result<()> {
+    if let Some(script) = plan.script().filter(|_| target != Target::Sim) {
+        return Err(Error::input(format!("{script} is a script, and a script runs only in the simulator"))
+            .help("use --platform sim, or write the policy in Rust: see docs/policies.md"));
+    }
     let sink: &mut Sink<'_> = &mut |source, record| {
         sink(source, record)?;
         if interrupt::requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -36,11 +51,11 @@ pub fn run(target: Target, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
         Target::Kvm => panics::Panic::catch_in_threads(|| kvm::run(plan, sink), &plan.host),
+        Target::Sim if is_isolated => child::run(plan, sink),
         Target::Sim => sim::run(plan, sink),
         #[cfg(not(feature = "images"))]
         Target::Qemu { .. } => {
-            Err(lagvisor_base::error::Error::input(format!("this build cannot run on {target}"))
-                .help("use --platform sim"))
+            Err(Error::input(format!("this build cannot run on {target}")).help("use --platform sim"))
         }
     })
 }

@@ -2,14 +2,14 @@
 
 use std::io;
 
-use lagvisor_base::error::Error;
+use lagvisor_base::error::{Error, Kind};
 
 /// The same number on Linux and macOS. `io::ErrorKind` has no name for it.
 const EMFILE: i32 = 24;
 
 /// The error that the system refused to let us do `what`.
 pub fn cannot(what: &str, error: &io::Error) -> Error {
-    with_help(Error::failed(format!("cannot {what}: {error}")), error)
+    with_help(Error::failed(format!("cannot {what}: {error}")).of_kind(Kind::System), error)
 }
 
 /// Adds the limit to raise, if `cause` comes from one.

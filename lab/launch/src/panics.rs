@@ -66,6 +66,7 @@ impl Panic {
         let (Self { place, message }, policy) = (self, format!("the policy `{}`", kernel.policy));
         let (culprit, place) = match place.rfind("policies/") {
             Some(start) => (&*policy, &place[start..]),
+            None if place.contains("/rhai-") => (&*policy, &**place),
             None if place.contains("src/programs/") => ("a guest program", &**place),
             None => ("the hypervisor", &**place),
         };

@@ -1,11 +1,15 @@
-//! Makes an error of the first wrong pick that a kernel's scheduler reports of its policy.
+//! Makes an error of the first fault that a kernel's scheduler reports of its policy.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use lagvisor_abi::{Entry, KernelPlan, Plan, Source};
-use lagvisor_base::error::{Error, Result};
+use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_scenario::{Sink, Target};
 use lagvisor_sched::{Event, PolicyFault};
+
+/// The most that is kept of a policy's own message.
+const MESSAGE_BYTES: usize = 8 << 10;
 
 /// Passes the records of `launch` on to `sink`, and ends the run at a fault.
 ///
@@ -16,30 +20,39 @@ pub fn watch(
     sink: &mut Sink<'_>,
     launch: impl FnOnce(&mut Sink<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (mut first, mut has_ended) = (None, false);
+    let (mut first, mut has_ended, mut messages) = (None, false, HashMap::<_, Vec<u8>>::new());
     let outcome = launch(&mut |source, record| {
-        if let Entry::Sched(Event::PolicyFault(fault)) = record.entry {
-            first.get_or_insert((source, fault));
-            has_ended |= source == Source::Host || target == Target::Sim;
+        match record.entry {
+            Entry::Sched(Event::Text { bytes, is_error: true }) => {
+                let message = messages.entry(source).or_default();
+                message.extend(bytes.into_iter().filter(|&byte| byte != 0));
+                message.truncate(MESSAGE_BYTES);
+            }
+            Entry::Sched(Event::PolicyFault(fault)) => {
+                first.get_or_insert_with(|| {
+                    let message = messages.remove(&source).unwrap_or_default();
+                    describe(fault, &String::from_utf8_lossy(&message), plan.kernel(source))
+                });
+                has_ended |= source == Source::Host || target == Target::Sim;
+            }
+            _ => {}
         }
         if has_ended { ControlFlow::Break(()) } else { sink(source, record) }
     });
-    match first {
-        Some((Source::Host, fault)) => Err(describe(fault, &plan.host)),
-        Some((Source::Guest(vm), fault)) => Err(describe(fault, &plan.vms[vm.index()].guest.kernel)),
-        None => outcome,
-    }
+    first.map_or(outcome, Err)
 }
 
-fn describe(fault: PolicyFault, kernel: &KernelPlan) -> Error {
-    let what = match fault {
-        PolicyFault::PickedNotRunnable(task) if task.index() < kernel.tasks.len() => {
-            format!("picked {}, which is not runnable", kernel.tasks[task.index()].name)
+/// `message` is what the policy has said of its own failure.
+fn describe(fault: PolicyFault, message: &str, kernel: &KernelPlan) -> Error {
+    let error =
+        |what: &str| Error::failed(format!("the policy `{}` {}", kernel.policy, kernel.with_names(what)));
+    match fault {
+        PolicyFault::Failed => error(&format!("failed: {message}")),
+        PolicyFault::OutsideMask(..) => {
+            error(&fault.to_string()).of_kind(Kind::OutsideMask).help("ask `cpus.allows(task, cpu)` first")
         }
-        _ => fault.to_string(),
-    };
-    Error::failed(format!("the policy `{}` {what}", kernel.policy))
-        .help("`pick` must return one of `queue.waiters()`")
+        _ => error(&fault.to_string()).help("`pick` and `steal` must return one of the queue's `waiters()`"),
+    }
 }
 
 #[cfg(test)]
@@ -74,6 +87,6 @@ mod tests {
         let picked = |task| format!("the policy `lagvisor` picked {task}, which is not runnable");
         assert_eq!(fail(Target::Kvm, Source::Host, 0), (picked("server/vcpu0"), false));
         assert_eq!(fail(Target::Sim, guest, 1), (picked("client/recv/1"), false));
-        assert_eq!(fail(Target::Kvm, guest, 9999), (picked("task 9999"), true));
+        assert_eq!(fail(Target::Kvm, guest, 9999), (picked("task#9999"), true));
     }
 }

@@ -1,18 +1,18 @@
 //! Runs a plan in the simulator, on a thread of its own, while this one takes its records. Users' own policies and
 //! guest programs run there too, so one that panics or never returns must be caught here.
 
-use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::Duration;
 
-use lagvisor_abi::{Plan, Source, Window};
-use lagvisor_base::error::{Error, Result};
-use lagvisor_sim::{Batch, Watchdog};
+use lagvisor_abi::{Plan, Window};
+use lagvisor_base::error::{Error, Kind, Result};
+use lagvisor_base::units::time;
+use lagvisor_scenario::Script;
+use lagvisor_sched::Policy;
+use lagvisor_sim::{Batch, Progress, Watchdog};
 
 use super::Sink;
 use super::panics::Panic;
@@ -22,22 +22,36 @@ use crate::interrupt;
 const BATCH: usize = 2048;
 const BATCHES: usize = 8;
 
+/// A policy has hung if this many of the watchdog's samples in a row find the simulator in the same step. It is given
+/// up sooner once the user has asked to stop.
+const HUNG_AFTER: u64 = 100;
+const HUNG_AFTER_INTERRUPT: u64 = 10;
+
 pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
-    let ((sender, batches), stop) = (mpsc::sync_channel(BATCHES), Arc::new(AtomicBool::new(false)));
-    let own = (plan.clone(), windows.clone(), Arc::clone(&stop));
-    // It is left behind if a guest program never returns.
-    let simulator = thread::Builder::new().spawn(move || simulate(&own.0, &own.1, &sender, &own.2));
+    let ((sender, batches), progress) = (mpsc::sync_channel(BATCHES), Arc::new(Progress::default()));
+    let own = (plan.clone(), windows.clone(), Arc::clone(&progress));
+    let builder = plan
+        .script()
+        .map_or_else(thread::Builder::new, |_| thread::Builder::new().stack_size(Script::STACK_BYTES));
+    // It is left behind if a policy or a guest program never returns.
+    let simulator = builder.spawn(move || simulate(&own.0, &own.1, &sender, &own.2));
     let simulator = simulator.map_err(|error| crate::limits::cannot("start a thread", &error))?;
 
-    let pages =
-        plan.vms.iter().zip(&windows).flat_map(|(vm, it)| it.pages().iter().map(move |page| (vm, page)));
+    // Only a guest program can fail to await. Any other long poll is the policy's doing.
+    let vms = plan.vms.iter().zip(&windows).filter(|_| plan.has_calls());
+    let pages = vms.flat_map(|(vm, window)| window.pages().iter().map(move |page| (vm, page)));
     let mut watches: Vec<_> = pages.map(|(vm, page)| (vm, page, Watchdog::default())).collect();
+    let (mut steps, mut repeats) = (0, 0);
     loop {
+        if interrupt::requested() {
+            progress.stop();
+        }
         match batches.recv_timeout(Duration::from_nanos(Watchdog::INTERVAL.0)) {
             Ok(batch) => {
-                let stops = batch.into_iter().filter(|&(source, record)| sink(source, record).is_break());
-                stop.fetch_or(stops.count() > 0 || interrupt::requested(), Relaxed);
+                if batch.into_iter().filter(|&(source, record)| sink(source, record).is_break()).count() > 0 {
+                    progress.stop();
+                }
             }
             Err(RecvTimeoutError::Disconnected) => return simulator.join().expect("its panics are caught"),
             Err(RecvTimeoutError::Timeout) => {
@@ -48,37 +62,66 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
                         return Err(error.help("call `task.pause().await` about every 50 us of work"));
                     }
                 }
+                repeats =
+                    if std::mem::replace(&mut steps, progress.steps()) == steps { repeats + 1 } else { 0 };
+                check_for_hang(plan, &progress, repeats)?;
             }
         }
     }
 }
 
-/// Runs the simulator until it ends or is told to `stop`, and makes an error of a panic.
-fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, stop: &AtomicBool) -> Result<()> {
+/// Fails if a user's policy is running, and the simulator has been found in the same step too often.
+fn check_for_hang(plan: &Plan, progress: &Progress, repeats: u64) -> Result<()> {
+    let policy = &plan.kernel(progress.kernel()).policy;
+    let limit = if interrupt::requested() { HUNG_AFTER_INTERRUPT } else { HUNG_AFTER };
+    if repeats < limit || Policy::named(policy).is_some() {
+        return Ok(());
+    }
+    let (now, waited) = (time(progress.now()), time(Watchdog::INTERVAL * repeats));
+    let cause = format!("the policy `{policy}` has not returned for {waited}, at {now} of simulated time");
+    Err(Error::failed(cause).help("look for a loop that never ends").of_kind(Kind::Hang))
+}
+
+/// Runs the simulator until it ends or is stopped, and makes an error of a panic.
+fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, progress: &Progress) -> Result<()> {
     // What came before a guest program that never returns must not be lost with the thread.
-    let (inside, size) = (Cell::new(Source::Host), if plan.has_calls() { 1 } else { BATCH });
-    let mut send = |batch| match sender.send(batch) {
-        Ok(()) if !stop.load(Relaxed) => ControlFlow::Continue(()),
-        _ => ControlFlow::Break(()),
-    };
-    Panic::catch(|| lagvisor_sim::run(plan, windows, &inside, size, &mut send)).map_err(|panic| {
-        panic.blame(match inside.get() {
-            Source::Host => &plan.host,
-            Source::Guest(vm) => &plan.vms[vm.index()].guest.kernel,
-        })
-    })
+    let size = if plan.has_calls() { 1 } else { BATCH };
+    let mut send = |batch| sender.send(batch).map_or(ControlFlow::Break(()), ControlFlow::Continue);
+    Panic::catch(|| lagvisor_sim::run(plan, windows, progress, size, &mut send))
+        .map_err(|panic| panic.blame(plan.kernel(progress.kernel())))
 }
 
 #[cfg(test)]
 mod tests {
     use lagvisor_scenario::{Changes, Scenario};
 
+    use lagvisor_sched::{Entity, Nanos, Rule, RunQueue};
+
     use super::*;
+
+    struct Hangs;
+
+    impl Rule for Hangs {
+        fn ran(&self, _: &Entity, _: Nanos, _: &RunQueue) {
+            loop {
+                thread::park();
+            }
+        }
+    }
+
+    #[test]
+    fn a_policy_that_never_returns_is_named() {
+        let mut plan = Scenario::builtin("three-hogs").unwrap().resolve(&Changes::default()).unwrap().plan;
+        (plan.host.policy, plan.host.script.0) = ("mine".into(), Some(&Hangs));
+        let error = run(&plan, &mut |_, _| ControlFlow::Continue(())).unwrap_err();
+        let cause = "the policy `mine` has not returned for 5.00 s, at 30.0 ms of simulated time";
+        assert_eq!((error.status(), error.cause_and_help().0), (1, cause));
+    }
 
     #[test]
     fn batches_hold_the_records_that_come_one_at_a_time_in_the_same_order() {
         let mut plan = Scenario::builtin("ping-pong").unwrap().resolve(&Changes::default()).unwrap().plan;
-        plan.duration = lagvisor_sched::Nanos::millis(20);
+        plan.duration = Nanos::millis(20);
         let (mut batched, mut single) = (Vec::new(), Vec::new());
         let mut keep = |source, record| {
             batched.push((source, record));
@@ -86,7 +129,7 @@ mod tests {
         };
         run(&plan, &mut keep).unwrap();
         let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
-        lagvisor_sim::run(&plan, &windows, &Cell::new(Source::Host), 1, &mut |batch| {
+        lagvisor_sim::run(&plan, &windows, &Progress::default(), 1, &mut |batch| {
             single.extend(batch);
             ControlFlow::Continue(())
         });

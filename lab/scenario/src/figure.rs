@@ -85,7 +85,7 @@ pub struct Figure {
     pub name: String,
     pub metric: Metric,
     /// Patterns for tasks or their tables. If there are none, each metric has a default.
-    tasks: Vec<String>,
+    pub tasks: Vec<String>,
 }
 
 impl Figure {

@@ -151,8 +151,7 @@ pub(super) fn find(root: &Node, plan: &Plan) -> Result<Vec<Ignored>> {
     scan.kernel(root, &host);
     scan.table(root.get("host"), |key, _| host_key(key, &plan.host));
     for group in items(root, "group") {
-        let kernels = plan.vms.iter().map(|vm| &vm.guest.kernel).chain([&plan.host]);
-        scan.group(group, kernels.collect(), &host);
+        scan.group(group, plan.kernels().collect(), &host);
     }
     scan.table(root.get("costs"), |_, _| {
         let help = "use --platform sim or --clock virtual";

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use lagvisor_abi::{Clock, Costs, KernelPlan, Role, Step, TaskPlan};
+use lagvisor_abi::{Clock, Costs, KernelPlan, Role, ScriptRule, Step, TaskPlan};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::{Nanos, TaskSpec, Weight};
 
@@ -211,6 +211,7 @@ impl<'a> KernelBuilder<'a> {
             explain: false,
             topology: self.machine.topology,
             policy,
+            script: ScriptRule::default(),
             config,
             tasks: self.tasks,
             groups: self.groups.into_plans(),

@@ -5,6 +5,7 @@
 
 #![expect(missing_docs, reason = "only the lab uses this crate")]
 
+pub mod assignment;
 pub mod builtin;
 mod classes;
 mod fields;
@@ -20,6 +21,7 @@ mod overrides;
 mod params;
 pub mod resources;
 pub mod sched;
+mod scripts;
 mod setup;
 mod steps;
 mod target;
@@ -36,6 +38,7 @@ use self::ignored::Ignored;
 pub use self::ignored::IgnoredSettings;
 pub use self::machine::{Machine, list as cpu_list};
 pub use self::overrides::Override;
+pub use self::scripts::Script;
 pub use self::setup::{About, Post, Resolved, Setup};
 pub use self::target::{Arch, Launcher, Sink, Target};
 use self::tree::{Node, same_word};
@@ -166,7 +169,9 @@ impl Scenario {
         changes.metrics.iter().try_for_each(|metric| figure::add(&mut root, metric))?;
         fit_warmup(&mut root)?;
         let may_lack_tasks = overrides.iter().chain(&changes.keys).any(Override::may_remove_tasks);
+        let rules = scripts::load(&mut root)?;
         let mut setup = Setup::read(&self.name, root, &self.variants(), may_lack_tasks)?;
+        setup.kernels_mut().for_each(|kernel| kernel.script.0 = rules.get(&kernel.policy).copied());
         (setup.baseline, setup.variants) = (baseline, changes.variants.clone());
         // What a built-in scenario says is not the user's setting.
         setup.ignored.retain(|ignored| !(self.is_built_in && ignored.is_in_file()));

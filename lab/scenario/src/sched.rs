@@ -5,6 +5,7 @@ use lagvisor_base::error::Result;
 use lagvisor_sched::{Config, Mechanism, Nanos, Policy};
 
 use super::fields::Fields;
+use super::scripts::Script;
 use super::tree::Node;
 use super::values;
 
@@ -35,10 +36,13 @@ pub const COSTS: [Time<Costs>; 9] = [
     ("signal", |costs| &mut costs.signal),
 ];
 
-/// The policy that a word names.
-pub fn policy(text: &str) -> Result<Policy> {
+/// The name and the preset of the policy that a word names. A script begins with lagvisor's.
+pub fn policy(text: &str) -> Result<(String, Config)> {
+    if Script::is_named(text) {
+        return Ok((text.to_owned(), Policy::LAGVISOR.config));
+    }
     let choices: Vec<_> = lagvisor_policies::all().map(|policy| (policy.name, policy)).collect();
-    values::choice("policy", &choices)(text)
+    values::choice("policy", &choices)(text).map(|policy| (policy.name.to_owned(), policy.config))
 }
 
 /// A slice, a tick or a period.
@@ -55,7 +59,8 @@ pub(super) fn keys() -> Vec<&'static str> {
 /// A policy's name, and its preset after the changes in the table `node`.
 pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
     let table = Fields::new(node, "[sched]", &keys())?;
-    let Policy { name, mut config, .. } = table.read("policy", policy)?.unwrap_or(Policy::LAGVISOR);
+    let (name, mut config) =
+        table.read("policy", policy)?.map_or_else(|| policy(Policy::LAGVISOR.name), Ok)?;
     for (key, field) in TIMES {
         let least = if matches!(key, "min_turn_time" | "halt_poll") { Nanos::ZERO } else { Config::SHORTEST };
         table.update(key, field(&mut config), values::time_in(least..=Config::LONGEST_SLICE))?;
@@ -82,7 +87,7 @@ pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
             .error(key, cause)
             .help("make it shorter than the period, or set rt_reserve = false"));
     }
-    Ok((name.to_owned(), config))
+    Ok((name, config))
 }
 
 /// The default costs after the changes in the table `node`. Its `jitter` scales each by a draw from `seed`.

@@ -6,10 +6,12 @@ mod compare;
 mod doctor;
 mod explain;
 mod focus;
+mod grade;
 mod import;
 mod list;
 mod manual;
 mod network;
+mod new;
 mod options;
 mod parallel;
 mod report;
@@ -42,6 +44,10 @@ pub enum Command {
     Explain(explain::Explain),
     /// Grade a policy against the six promises and the six cases
     Check(check::Check),
+    /// Write an assignment for students: its handout, a policy to fill in, and its tests
+    New(new::New),
+    /// Mark policies against an assignment
+    Grade(grade::Grade),
     /// Give the same tables and page for a trace, lagvisor's own or Linux's
     Report(report::Report),
     /// List the built-in scenarios, policies and switches
@@ -66,6 +72,8 @@ impl Command {
             Self::Sweep(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Check(command) => command.run(),
+            Self::New(command) => command.run(),
+            Self::Grade(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),

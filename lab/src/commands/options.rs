@@ -78,7 +78,7 @@ enum ClockName {
 #[derive(Args)]
 #[command(next_help_heading = "Where to run")]
 pub struct PlatformOptions {
-    /// Default: qemu for `run`, or with --arch or --clock; otherwise sim
+    /// Default: qemu for `run` without a script, or with --arch or --clock; otherwise sim
     #[arg(long, ignore_case = true)]
     platform: Option<Platform>,
     /// For qemu. Default: x86_64

@@ -24,7 +24,7 @@ pub struct Run {
     /// A built-in scenario, a file, or - for standard input
     #[arg(default_value = "stream")]
     scenario: String,
-    /// The policy of the host and every guest, or `baseline` for the scenario's [baseline]
+    /// The policy of the host and every guest: a name, a FILE.rhai, or `baseline` for the scenario's [baseline]
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
     #[command(flatten)]
@@ -48,7 +48,8 @@ impl Run {
             .changes
             .scenario(&self.scenario, &[])?
             .resolve(&self.changes.changes(self.policy.as_deref())?)?;
-        let target = self.platform.target(Platform::Qemu, setup.plan.host.topology.cpu_count())?;
+        let usual = if setup.plan.script().is_some() { Platform::Sim } else { Platform::Qemu };
+        let target = self.platform.target(usual, setup.plan.host.topology.cpu_count())?;
         setup.warnings = IgnoredSettings::of(&setup).check(target.clock())?;
         self.network.apply(&mut setup, target)?;
         let mut experiment = Experiment::new(setup, target);
@@ -62,7 +63,8 @@ impl Run {
         let mut pcap =
             pcap.map(|file| PcapWriter::new(file, experiment.setup.plan.switch.capture)).transpose()?;
         let mut progress = running::progress(&experiment);
-        let mut observers: Vec<&mut dyn Observer> = vec![&mut progress];
+        let mut prints = running::prints(&experiment.setup);
+        let mut observers: Vec<&mut dyn Observer> = vec![&mut progress, &mut prints];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
         observers.extend(pcap.as_mut().map(|pcap| pcap as &mut dyn Observer));
         let mut outcome = views.run(&experiment, lagvisor_launch::run, observers)?;

@@ -26,6 +26,9 @@ export interface RunData {
   /** When the events do not say what a lane did. */
   unknown: [lane: number, times: [from: number, to: number]][];
   rates: Rate[];
+  /** The policy's own numbers for each task, and the time from which they are not known. */
+  values: { task: number; name: string; changes: [at: number, value: string][] }[];
+  values_end: number | null;
   pools: Waits[];
 }
 

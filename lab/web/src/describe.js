@@ -63,6 +63,7 @@ function turn(run, mark) {
       ["The switch", `${prev} → ${run.name(task)}, at ${when(run, from)}.`],
       ["Why then", reason],
       ["Why this task", choice],
+      ["The policy's values", donor >= 0 ? "" : valuesAt(run, task, from)],
       ["Passed over", waitersAt(run, lane, from)],
       ["It had waited", waited < 0 ? "" : `${duration(from - run.from[waited])}. ${beginning(run, waited)}`],
       ["Its lag", lagOf(run, mark)],
@@ -146,6 +147,21 @@ function beginning(run, mark) {
   const waker = task < 0 ? "A timer or an interrupt" : `${run.name(task)}${unsure ? " or an interrupt" : ""}`;
   const isStart = why !== "" && previous(run, mark) < 0;
   return `${isStart ? "It started" : `${waker} woke it`}.${why && ` It was queued here: ${why}.`}`;
+}
+
+/**
+ * The policy's own numbers for `task` when it was picked at `time`.
+ * @param {Run} run
+ * @param {number} task
+ * @param {number} time
+ */
+function valuesAt(run, task, time) {
+  if (time >= (run.data.values_end ?? Infinity)) return "They change too often for one page to hold.";
+  const values = run.data.values.flatMap(({ task: owner, name, changes }) => {
+    const next = owner === task ? bisect(0, changes.length, (index) => changes[index][0] > time) : 0;
+    return next > 0 ? [`${name} ${changes[next - 1][1]}`] : [];
+  });
+  return values.length > 0 ? `${values.join(", ")}.` : "";
 }
 
 /**

@@ -77,6 +77,19 @@ testPage(
 );
 
 testPage(
+  "a turn shows the policy's own values as they were at its pick",
+  "run input --platform sim --policy decay",
+  HOGS,
+  async (page) => {
+    await page.keyboard.press("0");
+    const { x, y } = placeOf(await probe(page, 26), /^hog\/\d ran for 4.00 ms on CPU 0$/);
+    await page.mouse.click(x, y);
+    await settle(page);
+    assert.match(await page.innerText("#details"), /run least of late[^]*usage_us 800\d\./);
+  },
+);
+
+testPage(
   "the wheel zooms about the pointer, a drag pans, and turns are drawn where they were",
   "run input --platform sim",
   HOGS,

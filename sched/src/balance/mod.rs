@@ -23,7 +23,8 @@ use alloc::vec::Vec;
 
 use moves::Matcher;
 use shares::Shares;
-pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, TaskSample, is_busy};
+pub use snapshot::TaskSample;
+pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
 use snapshot::{MAX_DEFICIT, MOVE_THRESHOLD};
 
 #[derive(Default)]

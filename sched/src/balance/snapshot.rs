@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::cpuset::Mask;
-use crate::{CpuId, GroupId, GroupSpec, Lag, Nanos, TaskId, Weight};
+use crate::{CpuId, CpuSet, GroupId, GroupSpec, Lag, Nanos, TaskId, Weight};
 
 /// How much further behind than another a task must be to take its CPU. This trades fairness for moves: of nine
 /// threads on eight CPUs, the two that share one lose half a millisecond a millisecond to the rest, so a thread
@@ -49,27 +49,37 @@ impl Account {
     }
 }
 
-/// A fair task that was runnable in the period, or is still ahead.
-pub(crate) struct TaskSample {
+/// A fair task that was runnable since the balancer last ran, or is still ahead.
+pub struct TaskSample {
+    /// Which task it is.
     pub id: TaskId,
+    /// Where it is.
     pub cpu: CpuId,
-    pub mask: Arc<Mask>,
+    pub(crate) mask: Arc<Mask>,
     /// Its own weight, and the group whose shares it has a part of.
-    pub weight: Weight,
-    pub group: Option<GroupId>,
+    pub(crate) weight: Weight,
+    pub(crate) group: Option<GroupId>,
     /// The weight that it has on its queue, before any halving.
     pub fair_weight: Weight,
-    /// Whether it runs or waits now, and whether it waits.
+    /// Whether it runs or waits now.
     pub runnable: bool,
+    /// Whether it waits.
     pub waiting: bool,
     /// Whether it wanted a CPU for nearly all of the period. Any other task is a *sleeper*.
-    pub busy: bool,
+    pub(crate) busy: bool,
     /// For how long it wanted one.
     pub wanted: Nanos,
     /// The CPU time that it paid for in the period.
     pub service: Nanos,
-    pub lag: Lag,
-    pub account: Account,
+    pub(crate) lag: Lag,
+    pub(crate) account: Account,
+}
+
+impl TaskSample {
+    /// The CPUs that it may use.
+    pub fn cpus(&self) -> &CpuSet {
+        &self.mask.cpus
+    }
 }
 
 #[derive(Clone, Copy, Default)]

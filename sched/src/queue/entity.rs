@@ -1,6 +1,7 @@
 //! One task, as its runqueue knows it.
 
 use super::fluid::{Point, Service, service};
+use super::services::Data;
 use crate::{Class, Nanos, Rank, TaskId, VirtualTime, Weight};
 
 /// A task's place in one [`RunQueue`](super::RunQueue), from when it is added until it is removed.
@@ -52,6 +53,9 @@ pub struct Entity {
     pub(super) key: VirtualTime,
     /// The lag that it left with, while it is no member.
     pub(super) carried: Service,
+    /// Whether it has never been on a queue.
+    pub(super) is_new: bool,
+    pub(super) data: Data,
 }
 
 impl Entity {
@@ -71,6 +75,8 @@ impl Entity {
             ticket: origin,
             key: origin,
             carried: 0,
+            is_new: true,
+            data: Data::default(),
         }
     }
 
@@ -139,8 +145,14 @@ impl Entity {
         self.class.rank()
     }
 
+    /// What [`Rule::order`](crate::Rule::order) gave for it, while it waits.
+    pub fn order(&self) -> VirtualTime {
+        self.key
+    }
+
+    /// Whether it is runnable, and not on a CPU.
     #[inline]
-    pub(crate) fn is_waiting(&self) -> bool {
+    pub fn is_waiting(&self) -> bool {
         matches!(self.state, State::Woken | State::Waiting)
     }
 

@@ -13,6 +13,7 @@ impl RunQueue {
         let slot = self.free.pop().unwrap_or(Slot(self.entities.len() as u32));
         let state = core::mem::replace(&mut entity.state, State::Asleep);
         entity.slot = slot;
+        let is_new = core::mem::take(&mut entity.is_new) && entity.class.is_fair();
         // Whoever begins to wait here from now on stands behind it.
         if state != State::Asleep && self.ticket.is_before(entity.ticket) {
             self.ticket = entity.ticket;
@@ -25,6 +26,8 @@ impl RunQueue {
         if state != State::Asleep {
             self.join(slot);
             self.enqueue(slot, state);
+        } else if is_new {
+            self.rule.added(self.entity(slot), self);
         }
         slot
     }
@@ -55,7 +58,8 @@ impl RunQueue {
         entity.state = State::Removed;
         // Each queue has its own virtual time, so only the distance from it travels.
         let vruntime = Point::new(VirtualTime(entity.vruntime().since(self.fluid.now())));
-        Some(Entity { state, vruntime, ..entity.clone() })
+        let data = core::mem::take(&mut entity.data);
+        Some(Entity { state, vruntime, data, ..entity.clone() })
     }
 
     /// Makes a sleeping task runnable, with a whole slice. Nothing happens to one that is runnable.
@@ -68,6 +72,9 @@ impl RunQueue {
         let entity = &mut self.entities[slot.index()];
         entity.left = entity.slice;
         self.take_ticket(slot);
+        if self.entity(slot).class.is_fair() {
+            self.rule.woke(self.entity(slot), self);
+        }
         self.enqueue(slot, State::Woken);
     }
 
@@ -199,8 +206,7 @@ impl RunQueue {
     /// The reverse. Returns the state that it had.
     fn dequeue(&mut self, slot: Slot) -> State {
         if self.runner == Some(slot) {
-            self.end_loan();
-            self.runner = None;
+            self.end_turn();
         }
         self.borrower.take_if(|borrower| *borrower == slot);
         let Entity { weight, class, .. } = *self.entity(slot);

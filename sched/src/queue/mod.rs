@@ -1,6 +1,6 @@
 //! One CPU's runqueue: who is runnable, what each is owed, and whose turn it is.
 //!
-//! It has no clock. Time passes when the runner is charged. The queue asks a [`Rule`] for the order of its tasks,
+//! It reads no clock. Service passes when the runner is charged. The queue asks a [`Rule`] for the order of its tasks,
 //! and the rule reads the queue, so the two are defined together.
 
 mod entity;
@@ -8,6 +8,8 @@ mod fluid;
 mod membership;
 mod node;
 mod ranked;
+mod rule;
+mod services;
 mod timeline;
 mod view;
 
@@ -17,81 +19,11 @@ use alloc::vec::Vec;
 use entity::State;
 pub use entity::{Entity, Slot};
 use fluid::{Fluid, Service, service};
+pub use rule::{CpuStatus, Cpus, Policy, PolicyFault, Rule, Waking};
+use services::Services;
 use timeline::Timeline;
 
-use crate::{Class, Config, Mechanism, Nanos, Switches, TaskId, VirtualTime, Weight};
-
-/// How a CPU chooses among its own fair tasks. The queue does the accounting, and a rule only reads it.
-///
-/// Only `order` is needed. With `task.ticket()` for that, the defaults make round robin.
-pub trait Rule: Sync {
-    /// A task's place in line, earliest first. It is asked once, as the task begins to wait.
-    fn order(&self, task: &Entity) -> VirtualTime;
-
-    /// Which waiter runs next. There is at least one, and the last runner is among them if it is runnable.
-    fn pick<'q>(&self, queue: &'q RunQueue) -> Option<&'q Entity> {
-        queue.first()
-    }
-
-    /// Why the task that `pick` returns wins, for those who ask to have a run explained.
-    fn criterion(&self) -> &'static str {
-        "it is first in line"
-    }
-
-    /// How much longer the runner may go on while others wait.
-    fn turn(&self, runner: &Entity, _queue: &RunQueue) -> Nanos {
-        runner.slice_left()
-    }
-
-    /// Whether a wakee should end the runner's turn: at once, after the runner has run this much longer,
-    /// or not at all.
-    fn preempts(&self, _wakee: &Entity, _runner: &Entity, _queue: &RunQueue) -> Option<Nanos> {
-        None
-    }
-
-    /// The virtual runtime at which a task joins, if not the one that its lag gives it.
-    fn place(&self, _task: &Entity, _queue: &RunQueue) -> Option<VirtualTime> {
-        None
-    }
-
-    /// What a task of this weight counts for when CPUs are compared.
-    fn load(&self, weight: Weight) -> Weight {
-        weight
-    }
-}
-
-/// A wrong answer from [`Rule::pick`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub enum PolicyFault {
-    /// It picked no task, though one is waiting.
-    PickedNothing,
-    /// It picked a task that is not waiting.
-    PickedNotRunnable(TaskId),
-}
-
-impl core::fmt::Display for PolicyFault {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        match self {
-            Self::PickedNothing => f.write_str("picked no task, though one is waiting"),
-            Self::PickedNotRunnable(task) => write!(f, "picked task {}, which is not runnable", task.0),
-        }
-    }
-}
-
-/// A way to schedule, known by name.
-#[derive(Clone, Copy)]
-#[non_exhaustive]
-pub struct Policy {
-    /// What users call it.
-    pub name: &'static str,
-    /// What it is, in a line.
-    pub summary: &'static str,
-    /// Its preset.
-    pub config: Config,
-    /// How each CPU chooses among its own tasks.
-    pub rule: &'static dyn Rule,
-}
+use crate::{Class, CpuId, Mechanism, Nanos, Switches, VirtualTime};
 
 /// The tasks of one CPU.
 ///
@@ -141,12 +73,17 @@ pub struct RunQueue {
     ticket: VirtualTime,
     /// The mechanisms that acted since they were last taken.
     acted: Switches,
+    services: Services,
 }
 
 impl RunQueue {
     /// An empty queue. Lag that a task carries is limited to `longest_slice`.
     pub fn new(policy: &Policy, longest_slice: Nanos) -> Self {
-        Self {
+        Self::of_cpu(CpuId(0), policy, longest_slice)
+    }
+
+    pub(crate) fn of_cpu(cpu: CpuId, policy: &Policy, longest_slice: Nanos) -> Self {
+        let queue = Self {
             rule: policy.rule,
             switches: policy.config.switches,
             limit: service(longest_slice),
@@ -169,7 +106,10 @@ impl RunQueue {
             load: 0,
             ticket: VirtualTime::default(),
             acted: Switches::default(),
-        }
+            services: Services::new(cpu, policy.seed),
+        };
+        queue.rule.init(&queue);
+        queue
     }
 
     /// Makes room for `tasks` tasks, so that nothing allocates while there are no more than that.
@@ -250,8 +190,7 @@ impl RunQueue {
     /// Ends the turn. The runner waits again, with a new slice if it has used its last.
     #[inline]
     pub(crate) fn requeue(&mut self) {
-        self.end_loan();
-        let Some(slot) = self.runner.take() else { return };
+        let Some(slot) = self.end_turn() else { return };
         let runner = &mut self.entities[slot.index()];
         let keeps_place = match runner.class {
             Class::Normal | Class::Batch => false,
@@ -266,6 +205,16 @@ impl RunQueue {
         }
         // Of two tasks that are owed exactly nothing, the one that has just run must not be eligible first.
         self.link(slot, State::Waiting, 1);
+    }
+
+    /// Takes the CPU from the runner, and returns its slot.
+    #[inline]
+    fn end_turn(&mut self) -> Option<Slot> {
+        self.end_loan();
+        if let Some(runner) = self.runner().filter(|runner| runner.class.is_fair()) {
+            self.rule.ran(runner, self.ran, self);
+        }
+        self.runner.take()
     }
 
     /// The waiter of the highest rank, and among the fair ones the rule's pick. If the rule picks wrongly, `on_fault`
@@ -304,9 +253,10 @@ impl RunQueue {
         }
     }
 
-    /// Makes later tickets no earlier than `now`, so that those of different queues can be compared.
+    /// Sets the clock. Later tickets are no earlier than `now`, so that those of different queues can be compared.
     #[inline]
-    pub(crate) fn sync_tickets(&mut self, now: Nanos) {
+    pub(crate) fn set_time(&mut self, now: Nanos) {
+        self.services.now = now;
         let now = VirtualTime::from_nanos(now);
         if self.ticket.is_before(now) {
             self.ticket = now;
@@ -352,10 +302,11 @@ impl RunQueue {
             State::Woken | State::Waiting if !entity.class.is_fair() => self.link_ranked(slot),
             State::Woken | State::Waiting => {
                 let mark = entity.vruntime().plus(handicap);
-                entity.key = self.rule.order(entity);
-                self.waiters.insert(entity.key, mark, slot);
+                let key = self.rule.order_on(self.entity(slot), self);
+                self.entities[slot.index()].key = key;
+                self.waiters.insert(key, mark, slot);
                 if state == State::Woken {
-                    self.wakees.insert(entity.key, mark, slot);
+                    self.wakees.insert(key, mark, slot);
                 }
             }
             State::Indebted => {

@@ -23,9 +23,26 @@ impl RunQueue {
         self.runnable
     }
 
+    /// The same with the real-time and idle tasks, which a rule does not see.
+    pub fn runnable_of_any_class(&self) -> usize {
+        self.len
+    }
+
     /// The fair waiters, in the rule's order.
     pub fn waiters(&self) -> impl Iterator<Item = &Entity> {
         self.waiters.iter().map(|slot| self.entity(slot))
+    }
+
+    /// The first waiter. Of several with the same `order`, it is the one that has waited longest.
+    pub fn first_to_arrive(&self) -> Option<&Entity> {
+        let first = self.first()?;
+        let equals = self.waiters().take_while(|task| task.key == first.key);
+        equals.min_by_key(|task| task.ticket.since(first.ticket))
+    }
+
+    /// The fair tasks that run or wait here, and those that went to sleep here or have ended.
+    pub fn tasks(&self) -> impl Iterator<Item = &Entity> {
+        self.entities.iter().filter(|task| task.state != State::Removed && task.class.is_fair())
     }
 
     /// The first waiter that is not ahead of its share, in O(log n). If only the runner is behind, it is

@@ -16,8 +16,16 @@ impl Rule for Cfs {
         task.vruntime()
     }
 
+    fn pick<'q>(&self, queue: &'q RunQueue) -> Option<&'q Entity> {
+        queue.first()
+    }
+
     fn criterion(&self) -> &'static str {
         "it has the least vruntime"
+    }
+
+    fn why_no_preemption(&self) -> &'static str {
+        "its vruntime is not far enough below the runner's"
     }
 
     fn turn(&self, runner: &Entity, queue: &RunQueue) -> Nanos {

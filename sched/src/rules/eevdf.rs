@@ -20,6 +20,10 @@ impl Rule for Eevdf {
         "it has the earliest deadline of those that are eligible"
     }
 
+    fn why_no_preemption(&self) -> &'static str {
+        "its deadline is not earlier than the runner's"
+    }
+
     fn preempts(&self, wakee: &Entity, runner: &Entity, queue: &RunQueue) -> Option<Nanos> {
         wakee.deadline().is_before(runner.deadline()).then(|| queue.time_until_eligible(wakee))
     }

@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI64, AtomicU64};
+use core::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
 
 use super::atomics;
 use super::domains::Domains;
@@ -79,6 +79,8 @@ impl AtomicRank {
 pub(super) struct QueueHints {
     /// The weight of its runnable tasks.
     pub load: AtomicU64,
+    /// Their number.
+    pub runnable: AtomicUsize,
     /// The groups with a runnable task there, one bit for each number modulo 64.
     pub groups: AtomicU64,
     /// The ticket of its first waiter, where `global_queue` is on.

@@ -17,8 +17,8 @@ use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
 use crate::balance::{Balancer, Plan, Snapshot};
 use crate::cpuset::Mask;
 use crate::{
-    Block, Class, Config, CpuId, CpuSet, Entity, Event, GroupId, Lock, Machine, Mechanism, Nanos, Rule, Slot,
-    TaskId,
+    Block, Class, Config, CpuId, CpuSet, CpuStatus, Cpus, Entity, Event, GroupId, Lock, Machine, Mechanism,
+    Nanos, PolicyFault, Rule, Slot, TaskId, Topology, Weight,
 };
 
 /// Decides what every CPU of a machine runs. It is shared by reference among them.
@@ -29,6 +29,7 @@ pub struct Scheduler<M: Machine> {
     pub(super) machine: M,
     pub(super) config: Config,
     pub(super) rule: &'static dyn Rule,
+    pub(super) topology: Topology,
     pub(super) domains: Domains,
     pub(super) board: Board,
     pub(super) cpus: Vec<M::Lock<QueueState>>,
@@ -105,7 +106,11 @@ impl<M: Machine> Scheduler<M> {
         self.cpus[cpu.index()].with(|local| {
             let mut cpu = Cpu { sched: self, local };
             cpu.update_clock();
-            f(&mut cpu)
+            let result = f(&mut cpu);
+            if let Some(output) = cpu.local.queue.take_output() {
+                cpu.record_output(&output.printed, output.error.as_deref());
+            }
+            result
         })
     }
 
@@ -136,6 +141,19 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn record(&self, event: Event) {
         self.sched.machine.record(self.local.clock, self.local.id, event);
+    }
+
+    #[cold]
+    fn record_output(&self, printed: &str, error: Option<&str>) {
+        for (text, is_error) in [(printed, false), (error.unwrap_or_default(), true)] {
+            for chunk in text.as_bytes().chunks(24) {
+                let bytes = core::array::from_fn(|index| chunk.get(index).copied().unwrap_or(0));
+                self.record(Event::Text { bytes, is_error });
+            }
+        }
+        if error.is_some() {
+            self.record(Event::PolicyFault(PolicyFault::Failed));
+        }
     }
 
     /// Counts a mechanism that has acted on `task`.
@@ -179,7 +197,7 @@ impl<M: Machine> Cpu<'_, M> {
     fn charge(&mut self, time: Nanos, clock: Nanos) {
         let (sched, local) = (self.sched, &mut *self.local);
         (local.clock, local.now) = (clock, local.now + time);
-        local.queue.sync_tickets(local.now);
+        local.queue.set_time(local.now);
         let total = if sched.on(StealTime) { sched.machine.stolen(local.id, clock) } else { Nanos::ZERO };
         let stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
         let service = time - stolen;
@@ -216,8 +234,14 @@ impl<M: Machine> Cpu<'_, M> {
         self.record(Event::Block { task, cause });
         self.count_runnable(slot, false);
         self.local.queue.sleep(slot);
-        if !self.local.queue.entity(slot).is_member() {
-            self.record_carried_lag(self.local.queue.entity(slot));
+        let (queue, entity) = (&self.local.queue, self.local.queue.entity(slot));
+        if !entity.is_member() {
+            self.record_carried_lag(entity);
+        }
+        match cause {
+            _ if !entity.class().is_fair() => {}
+            Block::Exit => self.sched.rule.ended(entity, queue),
+            _ => self.sched.rule.blocked(entity, queue),
         }
         let state = self.local.task_mut(slot);
         state.waited = now - state.woke_at - state.ran;
@@ -256,6 +280,7 @@ impl<M: Machine> Cpu<'_, M> {
         let (sched, QueueState { id, queue, .. }) = (self.sched, &*self.local);
         let hints = &sched.board.queues[id.index()];
         hints.load.store(queue.load(), Relaxed);
+        hints.runnable.store(queue.len(), Relaxed);
         if sched.on(GlobalQueue)
             && let Some(first) = queue.first()
         {
@@ -274,5 +299,25 @@ impl<M: Machine> Cpu<'_, M> {
             self.local.publish_ranks(&sched.board, &sched.config);
         }
         overloaded
+    }
+}
+
+impl<M: Machine> Cpus for Cpu<'_, M> {
+    fn topology(&self) -> &Topology {
+        &self.sched.topology
+    }
+
+    fn status(&self, cpu: CpuId) -> CpuStatus {
+        let (board, hints) = (&self.sched.board, &self.sched.board.queues[cpu.index()]);
+        CpuStatus {
+            is_idle: board.idle.get(cpu),
+            runnable: hints.runnable.load(Relaxed),
+            load: hints.load.load(Relaxed) / Weight::new(1).raw(),
+            presence: self.sched.machine.presence(cpu),
+        }
+    }
+
+    fn allows(&self, task: &Entity, cpu: CpuId) -> bool {
+        self.local.task(task.slot()).mask.contains(cpu)
     }
 }

@@ -73,12 +73,12 @@ impl<M: Machine> Scheduler<M> {
         let board = Board::new(topology.cpu_count());
         topology.cpus().for_each(|cpu| _ = board.set_idle(&domains, cpu, true));
         let clock = machine.now();
-        let queue = |cpu| Lock::new(QueueState::new(cpu, RunQueue::new(policy, Nanos::ZERO), clock, depth));
+        let queue =
+            |cpu| Lock::new(QueueState::new(cpu, RunQueue::of_cpu(cpu, policy, Nanos::ZERO), clock, depth));
         let sample = |cpu| CpuSample { cache: topology.position(cpu).cache, ..CpuSample::default() };
         let snapshot = Snapshot {
             cpus: topology.cpus().map(sample).collect(),
             groups: groups.to_vec(),
-            may_move: on(Rotation),
             may_lower: on(CatchUp),
             ..Snapshot::default()
         };
@@ -87,6 +87,7 @@ impl<M: Machine> Scheduler<M> {
             machine,
             config,
             rule: policy.rule,
+            topology: topology.clone(),
             domains,
             board,
             cpus: topology.cpus().map(queue).collect(),

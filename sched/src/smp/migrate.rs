@@ -9,7 +9,10 @@ use super::queue_state::Eviction;
 use super::search::Seeker;
 use super::task::{TaskState, Transfer};
 use crate::Mechanism::{GlobalQueue, MoveUp, PeriodicBalance, Pull, Push, Rotation};
-use crate::{Block, CpuId, Entity, Event, Lock, Machine, Migration, Rank, Reason, Slot, TaskId, VirtualTime};
+use crate::{
+    Block, CpuId, Entity, Event, Lock, Machine, Migration, PolicyFault, Rank, Reason, Slot, TaskId,
+    VirtualTime,
+};
 use core::sync::atomic::Ordering::Relaxed;
 
 impl<M: Machine> Scheduler<M> {
@@ -32,14 +35,16 @@ impl<M: Machine> Scheduler<M> {
         }
     }
 
-    /// Brings `cpu` the nearest waiter that may use it, and returns whether there was one.
+    /// Brings `cpu` a fair waiter of the rule's choice, from the nearest queue where it finds one.
+    /// Returns whether there was one.
     #[inline]
     pub(super) fn pull(&self, cpu: CpuId) -> bool {
         self.board.fence();
         if !self.board.overloaded.any() {
             return false;
         }
-        let steal = |victim| victim != cpu && self.steal(cpu, victim, Migration::Pull, |_, _| true);
+        let steal =
+            |victim| victim != cpu && self.take_from(cpu, victim, Migration::Pull, |it| it.ask_to_steal(cpu));
         self.domains
             .rings(cpu)
             .iter()
@@ -58,7 +63,8 @@ impl<M: Machine> Scheduler<M> {
     }
 
     /// Brings `cpu` the most urgent waiter of the machine that may use it, if that goes before a task of this `rank`,
-    /// which has waited since `ticket` if it waits. Of fair waiters it takes the nearest. Returns whether there was one.
+    /// which has waited since `ticket` if it waits. The rule chooses among fair waiters.
+    /// Returns whether there was one.
     pub(super) fn pull_by_rank(&self, cpu: CpuId, rank: Rank, ticket: Option<VirtualTime>) -> bool {
         self.board.fence();
         let (mut best, mut found) = ((rank, ticket), None);
@@ -83,6 +89,9 @@ impl<M: Machine> Scheduler<M> {
             });
         }
         let Some((victim, task)) = found else { return false };
+        if best.0 == Rank::FAIR {
+            return self.pull(cpu);
+        }
         // If the waiter has gone meanwhile, the next best is still to be found.
         self.steal(cpu, victim, Migration::Rank, |waiter, _| waiter.task() == task);
         true
@@ -96,14 +105,28 @@ impl<M: Machine> Scheduler<M> {
         cause: Migration,
         wanted: impl Fn(&Entity, &TaskState) -> bool,
     ) -> bool {
+        self.take_from(thief, victim, cause, |Cpu { local, .. }| {
+            let fits =
+                |waiter: &&Entity| local.may_give(waiter, thief) && wanted(waiter, local.task(waiter.slot()));
+            local.queue.all_waiters().find(fits).map(Entity::slot)
+        })
+    }
+
+    /// The same for the waiter that `choose` gives.
+    #[inline]
+    fn take_from(
+        &self,
+        thief: CpuId,
+        victim: CpuId,
+        cause: Migration,
+        choose: impl Fn(&Cpu<'_, M>) -> Option<Slot>,
+    ) -> bool {
         let transfer = self.with_cpu(victim, |cpu| {
             let local = &*cpu.local;
             if !local.is_overloaded() || !local.waiting_masks().any(|mask| mask.contains(thief)) {
                 return None;
             }
-            let fits =
-                |waiter: &&Entity| local.may_give(waiter, thief) && wanted(waiter, local.task(waiter.slot()));
-            let slot = local.queue.all_waiters().find(fits)?.slot();
+            let slot = choose(cpu)?;
             let transfer = cpu.detach(slot, thief, cause);
             cpu.publish();
             cpu.kick_if_needed(thief);
@@ -126,6 +149,24 @@ fn goes_before(waiter: &Entity, (rank, ticket): (Rank, Option<VirtualTime>)) -> 
 }
 
 impl<M: Machine> Cpu<'_, M> {
+    /// The waiter that the rule would have `thief` take from here.
+    #[inline]
+    fn ask_to_steal(&self, thief: CpuId) -> Option<Slot> {
+        let (queue, chosen) = (&self.local.queue, self.sched.rule.steal(&self.local.queue, thief, self)?);
+        let fault = if !chosen.is_waiting() {
+            PolicyFault::PickedNotRunnable(chosen.task())
+        } else if !self.local.task(chosen.slot()).mask.contains(thief) {
+            PolicyFault::OutsideMask(chosen.task(), thief)
+        } else if self.local.may_give(chosen, thief) {
+            return Some(chosen.slot());
+        } else {
+            // The balancer has only just brought it.
+            return queue.waiters().find(|other| self.local.may_give(other, thief)).map(Entity::slot);
+        };
+        self.record(Event::PolicyFault(fault));
+        None
+    }
+
     /// Takes out a task that is not on the CPU.
     #[inline]
     pub fn detach(&mut self, slot: Slot, to: CpuId, cause: Migration) -> Transfer {
@@ -141,7 +182,11 @@ impl<M: Machine> Cpu<'_, M> {
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
             Migration::MoveUp => self.acted(MoveUp, task),
-            Migration::Wake | Migration::HandOff | Migration::Affinity | Migration::Rank => {}
+            Migration::Wake
+            | Migration::HandOff
+            | Migration::Affinity
+            | Migration::Rank
+            | Migration::Policy => {}
         }
         if was_runnable {
             self.count_runnable(slot, false);

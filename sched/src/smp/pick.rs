@@ -139,7 +139,8 @@ impl<M: Machine> Cpu<'_, M> {
         if !self.local.evictions.is_empty() && self.evict() {
             turn_over = turn_over.or(Some(Reason::Moved));
         }
-        if let Some(reason) = turn_over {
+        let is_timer_due = self.local.queue.time_until_timer() == Nanos::ZERO;
+        if let Some(reason) = turn_over.or(is_timer_due.then_some(Reason::Timer)) {
             return self.pick(reason);
         }
         if self.local.queue.runner().is_none() {
@@ -240,6 +241,9 @@ impl<M: Machine> Cpu<'_, M> {
     fn pick(&mut self, reason: Reason) {
         let last = self.local.queue.runner().map(Entity::task);
         self.local.queue.requeue();
+        if self.local.queue.time_until_timer() == Nanos::ZERO {
+            self.local.queue.fire_timer();
+        }
         self.return_visitors(reason);
         self.settle_quota();
         (self.local.preempt_at, self.local.tick) = (None, None);

@@ -158,6 +158,7 @@ impl<M: Machine> Cpu<'_, M> {
             Nanos::MAX
         };
         turn.min(reserve)
+            .min(self.local.queue.time_until_timer())
             .min(self.time_until_quota_event())
             .min(self.time_until_debt_repaid())
             .min(self.time_until_balance())

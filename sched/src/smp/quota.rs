@@ -31,6 +31,14 @@ impl<M: Machine> Cpu<'_, M> {
     /// Reserves time for a task that is about to run. If it is out of quota, the error says until when.
     #[inline]
     pub fn reserve_quota(&mut self, slot: Slot) -> Result<(), Nanos> {
+        if self.local.grants.is_empty() && self.local.task(slot).group.is_none() {
+            return Ok(());
+        }
+        self.reserve_from_pools(slot)
+    }
+
+    #[inline(never)]
+    fn reserve_from_pools(&mut self, slot: Slot) -> Result<(), Nanos> {
         self.settle_quota();
         let (sched, now) = (self.sched, self.local.now);
         for (group, pool) in sched.pools(self.local.queue.entity(slot), self.local.task(slot)) {

@@ -9,7 +9,7 @@ use super::queue_state::Eviction;
 use super::task::Usage;
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation, VmShares};
 use crate::balance::{Account, Snapshot, TaskSample, is_busy};
-use crate::{CpuId, Event, Lag, Lock, Machine, Migration, Nanos, Slot};
+use crate::{CpuId, Event, Lag, Lock, Machine, Migration, Nanos, PolicyFault, Slot};
 
 /// With many tasks a CPU, the interval is this long for each. The balancer takes about 0.3 µs a task, so it never
 /// costs the machine as much as 1%.
@@ -26,12 +26,16 @@ impl<M: Machine> Scheduler<M> {
                 self.with_cpu(cpu, |cpu| cpu.sample(snapshot, now));
             }
 
+            let has_own_moves =
+                (self.on(Rotation) || self.on(PeriodicBalance)) && self.ask_to_balance(from, now, snapshot);
+            snapshot.may_move = self.on(Rotation) && !has_own_moves;
             plan.accounts.clear();
+            plan.moves.clear();
             if snapshot.may_move || snapshot.may_lower {
                 balancer.balance(snapshot, plan);
             }
             let mut cause = Migration::Rotation;
-            if self.on(PeriodicBalance) && !self.on(Rotation) {
+            if self.on(PeriodicBalance) && !self.on(Rotation) && !has_own_moves {
                 periodic.balance(snapshot, self.rule, &mut plan.moves);
                 cause = Migration::Balance;
             }
@@ -56,6 +60,20 @@ impl<M: Machine> Scheduler<M> {
         });
         let interval = self.config.balance_interval.max(INTERVAL_PER_TASK * (tasks / self.cpus.len()) as u64);
         self.next_balance.store((now + interval).0, Release);
+    }
+
+    /// Has the rule make its own moves, and returns whether it does that.
+    fn ask_to_balance(&self, from: CpuId, now: Nanos, snapshot: &Snapshot) -> bool {
+        self.rule.balance(now, &snapshot.tasks, &self.topology, &mut |task, to| {
+            self.with_task(task, |cpu, slot| {
+                if !cpu.local.task(slot).mask.contains(to) {
+                    cpu.record(Event::PolicyFault(PolicyFault::OutsideMask(task, to)));
+                } else if to != cpu.local.id {
+                    cpu.request_eviction(task, Eviction::To(to, Migration::Policy));
+                    cpu.kick_if_needed(from);
+                }
+            });
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::cpu::Cpu;
 use crate::Mechanism::{DeferredPreemption, RtReserve, TaskSlices, Tickless, WakePreemption};
-use crate::{Entity, Event, Machine, Preemption, Reason, Slot, TaskId};
+use crate::{Entity, Event, Label, Machine, Preemption, Reason, Slot, TaskId};
 
 /// The most waiters whose numbers are recorded for one pick, beside the winner's.
 const MAX_CANDIDATES: usize = 32;
@@ -30,6 +30,8 @@ impl<M: Machine> Cpu<'_, M> {
             self.record_candidate(winner);
             let losers = queue.all_waiters().filter(|task| task.slot() != slot);
             losers.take(MAX_CANDIDATES).for_each(|task| self.record_candidate(task));
+        } else {
+            self.record_values(winner);
         }
         match (last, reason) {
             (_, Reason::Reserve) => self.acted(RtReserve, winner.task()),
@@ -65,5 +67,16 @@ impl<M: Machine> Cpu<'_, M> {
             lag: queue.lag(task.slot()),
             eligible: !task.class().is_fair() || !queue.virtual_time().is_before(task.vruntime()),
         });
+        self.record_values(task);
+    }
+
+    #[inline]
+    fn record_values(&self, task: &Entity) {
+        if task.class().is_fair() {
+            let record = &mut |name: &str, value| {
+                self.record(Event::Value { task: task.task(), name: Label::new(name), value })
+            };
+            self.sched.rule.values(task, &self.local.queue, record);
+        }
     }
 }

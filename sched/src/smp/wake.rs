@@ -7,7 +7,10 @@ use super::search::{Search, Seeker};
 use super::task::Wakeup;
 use crate::Mechanism::*;
 use crate::balance::is_busy;
-use crate::{Class, CpuId, Event, Finding, Machine, Migration, Nanos, Placement, Preemption, Slot, TaskId};
+use crate::{
+    Class, CpuId, Event, Finding, Machine, Migration, Nanos, Placement, PolicyFault, Preemption, Slot,
+    TaskId, Waking,
+};
 
 /// A wait that is worth less than a move to a busy CPU: that takes a kick and a refill of the caches, a few tens of
 /// microseconds together, and the task then waits there too.
@@ -82,6 +85,14 @@ impl<M: Machine> Cpu<'_, M> {
         let (sched, here, now) = (self.sched, self.local.id, self.local.now);
         let (wakee, state) = (self.local.queue.entity(slot), self.local.task(slot));
         let task = wakee.task();
+        if wakee.class().is_fair() {
+            let waking = Waking { is_first: !state.started, by: waker.task.map(|task| (task, waker.cpu)) };
+            match sched.rule.select_cpu(wakee, waking, &self.local.queue, self) {
+                Some(cpu) if state.mask.contains(cpu) => return (cpu, Placement::Policy),
+                Some(cpu) => self.record(Event::PolicyFault(PolicyFault::OutsideMask(task, cpu))),
+                None => {}
+            }
+        }
         if !state.started || !state.mask.contains(here) {
             return self.select_first_cpu(slot);
         }
@@ -179,8 +190,10 @@ impl<M: Machine> Cpu<'_, M> {
                 if queue.outranks(wakee, runner) { Preemption::Outranks } else { Preemption::NotByClass };
             return self.record_verdict(wakee, runner, verdict);
         }
-        let claim = if sched.on(WakePreemption) { self.claim(wakee, runner) } else { None };
-        let Some(claim) = claim else {
+        if !sched.on(WakePreemption) {
+            return self.record_verdict(wakee, runner, Preemption::Off);
+        }
+        let Some(claim) = self.claim(wakee, runner) else {
             return self.record_verdict(wakee, runner, Preemption::No);
         };
         if claim.wins_in > Nanos::ZERO && !sched.on(DeferredPreemption) {

@@ -3,14 +3,13 @@
 //! It is a platform, not a second implementation. Only `run` steps and the plan's stated costs take time,
 //! and it uses no threads, so a run is a pure function of its plan.
 
-use std::cell::Cell;
 use std::mem;
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use lagvisor_abi::{Plan, Record, RingReader, Source, Window};
+use lagvisor_abi::{Plan, Record, RingReader, Source, VmId, Window};
 use lagvisor_guest::Guest;
 use lagvisor_runtime::{Mutex, Platform};
 use lagvisor_sched::{CpuId, Nanos};
@@ -19,6 +18,45 @@ use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 
 /// Records in the order of events.
 pub type Batch = Vec<(Source, Record)>;
+
+/// How far a run has come. Another thread may watch it, and stop it.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Progress {
+    steps: AtomicU64,
+    now: AtomicU64,
+    kernel: AtomicUsize,
+    is_stopping: AtomicBool,
+}
+
+impl Progress {
+    /// How often a CPU has stepped. This stands still while a policy or a guest program does not return.
+    pub fn steps(&self) -> u64 {
+        self.steps.load(Relaxed)
+    }
+
+    /// The simulated time.
+    pub fn now(&self) -> Nanos {
+        Nanos(self.now.load(Relaxed))
+    }
+
+    /// The kernel that is running, or was at a panic.
+    pub fn kernel(&self) -> Source {
+        self.kernel
+            .load(Relaxed)
+            .checked_sub(1)
+            .map_or(Source::Host, |vm| Source::Guest(VmId::from_index(vm)))
+    }
+
+    /// Interrupts the run at its next step.
+    pub fn stop(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
+    fn enter(&self, kernel: Source) {
+        self.kernel.store(kernel.index(), Relaxed);
+    }
+}
 
 /// What the hypervisor has asked of the machine.
 #[derive(Default)]
@@ -62,28 +100,33 @@ impl Drop for Delivery<'_> {
 /// Runs `plan`, whose clock must be modelled, and gives `sink` every record, about `size` at a time. In a quiet
 /// spell it gets fewer, or none, so that it can always interrupt the run with `Break`.
 ///
-/// Each VM has one of `windows`. After a panic, `inside` says which kernel was running.
+/// Each VM has one of `windows`.
 pub fn run(
     plan: &Plan,
     windows: &[Window],
-    inside: &Cell<Source>,
+    progress: &Progress,
     size: usize,
     sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
 ) {
     let machine = Arc::new(Machine::default());
     let delivery = Delivery { machine: &machine, sink };
-    let boot = |(vm, window): (&lagvisor_abi::VmPlan, &Window)| Guest::new(&vm.guest, window.clone(), None);
-    let guests: Vec<_> = plan.vms.iter().zip(windows).map(boot).collect();
+    let boot = |vm: usize| {
+        progress.enter(Source::Guest(VmId::from_index(vm)));
+        Guest::new(&plan.vms[vm].guest, windows[vm].clone(), None)
+    };
+    let guests: Vec<_> = (0..plan.vms.len()).map(boot).collect();
+    progress.enter(Source::Host);
     let mut readers: Vec<_> = guests.iter().map(|_| RingReader::default()).collect();
     let vmm = Vmm::new(plan, windows.to_vec(), machine.clone());
     let mut events = EventQueue::new(plan.host.topology.cpu_count(), plan.host.costs.kick);
 
-    let (mut interrupted, mut steps) = (false, 0u16);
+    let (mut interrupted, mut steps) = (false, 0u64);
     while let Some(cpu) = events.next() {
         machine.now.store(events.now().0, Relaxed);
+        progress.now.store(events.now().0, Relaxed);
         let mut exit = None;
         let until = loop {
-            if interrupted {
+            if interrupted || progress.is_stopping.load(Relaxed) {
                 vmm.interrupt();
             }
             let action = vmm.step(cpu, exit);
@@ -91,8 +134,9 @@ pub fn run(
             while let Some(cpu) = kicks.pop() {
                 events.kick(cpu);
             }
-            steps = steps.wrapping_add(1);
-            if records.len() >= size || steps == 0 {
+            steps += 1;
+            progress.steps.store(steps, Relaxed);
+            if records.len() >= size || steps.is_multiple_of(1 << 16) {
                 let full = mem::replace(records, Batch::with_capacity(size + size / 8));
                 interrupted |= (delivery.sink)(full).is_break();
             }
@@ -100,10 +144,10 @@ pub fn run(
                 Action::Compute { until } | Action::Idle { until } => break until,
                 Action::Stop => return,
                 Action::Run { vm, vcpu, reply, .. } => {
-                    inside.set(Source::Guest(vm));
+                    progress.enter(Source::Guest(vm));
                     exit =
                         Some(Exit::Hypercall(guests[vm.index()].resume(vcpu, reply.unwrap_or(0)).encode()));
-                    inside.set(Source::Host);
+                    progress.enter(Source::Host);
                     let take = |record| records.push((Source::Guest(vm), record));
                     readers[vm.index()].drain(windows[vm.index()].ring(), take);
                 }

@@ -2,17 +2,15 @@
 
 mod inheritance;
 mod objects;
-mod random;
 mod timers;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use lagvisor_abi::{Entry, KernelPlan, Program, Role, Step};
-use lagvisor_sched::{Nanos, Request, TaskId};
+use lagvisor_abi::{Entry, KernelPlan, Program, Role, Span, Step};
+use lagvisor_sched::{Nanos, Random, Request, TaskId};
 use objects::{Manner, Objects};
-use random::Random;
 use timers::Timer;
 
 use crate::{Kernel, Task};
@@ -85,7 +83,8 @@ impl Workload {
                 workload.objects.expect_end();
             }
             kernel.spawn(TaskId::from_index(index), start, |task| {
-                let random = Random::new(plan.seed, &plan.tasks[index].name);
+                // Each has a stream of its own, so adding a thread changes no other's draws.
+                let random = Random::new(plan.seed, plan.tasks[index].name.as_bytes());
                 let mut thread = Thread {
                     endpoint: endpoint(&task),
                     task,
@@ -106,6 +105,10 @@ impl Workload {
             });
         }
     }
+}
+
+fn draw(random: &Random, Span { min, max }: Span) -> Nanos {
+    if max > min { min + Nanos(random.up_to((max - min).0)) } else { min }
 }
 
 fn uses_object(step: &Step) -> bool {
@@ -223,7 +226,7 @@ impl<E: Endpoint> Thread<E> {
             self.announce(index);
         }
         if let Step::Run(span) = step
-            && let time @ Nanos(1..) = self.random.draw(*span)
+            && let time @ Nanos(1..) = draw(&self.random, *span)
         {
             self.pay();
             self.task.run(time).await;
@@ -236,13 +239,13 @@ impl<E: Endpoint> Thread<E> {
         match *step {
             Step::Run(_) | Step::Repeat(_) | Step::For(_) | Step::End => {}
             Step::Busy(span) => {
-                let until = deadline.min(task.now() + self.random.draw(span));
+                let until = deadline.min(task.now() + draw(&self.random, span));
                 while task.now() < until {
                     task.spin_until(Nanos::MAX, until).await;
                 }
             }
-            Step::Sleep(span) => sleep_until(task.now() + self.random.draw(span)).await,
-            Step::Every(span) => sleep_until(task.now().next_multiple(self.random.draw(span))).await,
+            Step::Sleep(span) => sleep_until(task.now() + draw(&self.random, span)).await,
+            Step::Every(span) => sleep_until(task.now().next_multiple(draw(&self.random, span))).await,
             Step::Timer(period, id, overrun) => {
                 let timer = id.map_or(&self.timer, |id| &shared.timers[id.0 as usize]);
                 sleep_until(timer.advance(self.start, period, overrun, task.now())).await;

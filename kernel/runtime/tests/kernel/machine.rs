@@ -28,6 +28,7 @@ pub fn plan(cpus: usize, tasks: usize) -> KernelPlan {
         mutexes: 2,
         conditions: 1,
         timers: 0,
+        script: Default::default(),
         groups: Vec::new(),
         barriers: vec![tasks as u32],
     }

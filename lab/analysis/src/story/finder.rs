@@ -108,6 +108,10 @@ impl StoryFinder {
 
     /// Takes the numbers that lagvisor's scheduler gives when it is asked to explain itself.
     pub(super) fn note_reasons(&mut self, source: Source, cpu: CpuId, event: Event) {
+        // These come between the candidates of a pick.
+        if matches!(event, Event::Value { .. }) {
+            return;
+        }
         let picking = self.cpu(source, cpu).picking.take();
         match event {
             Event::Considered {

@@ -11,7 +11,7 @@ pub mod words;
 
 use std::sync::Arc;
 
-use lagvisor_abi::Source;
+use lagvisor_abi::{KernelPlan, Source};
 use lagvisor_sched::{CpuId, CpuSet, Finding, Migration, Nanos, Preemption, Reason, TaskId};
 
 pub use self::finder::StoryFinder;
@@ -26,6 +26,10 @@ pub trait Names {
     fn task(&self, source: Source, task: TaskId) -> String;
     /// As in `CPU 3`, or `db/vcpu0`.
     fn cpu(&self, source: Source, cpu: CpuId) -> String;
+    /// The plan of a kernel, unless that is Linux.
+    fn plan(&self, _source: Source) -> Option<&KernelPlan> {
+        None
+    }
     /// As in `1200.035 ms`.
     fn instant(&self, at: Nanos) -> String {
         words::instant(at)

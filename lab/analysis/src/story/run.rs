@@ -70,6 +70,10 @@ fn step(plan: &KernelPlan, task: TaskId, index: u32) -> Option<&Step> {
 }
 
 impl Names for Setup {
+    fn plan(&self, source: Source) -> Option<&KernelPlan> {
+        Some(self.kernel(source).0)
+    }
+
     fn task(&self, source: Source, task: TaskId) -> String {
         self.kernel(source).0.tasks[task.index()].name.clone()
     }

@@ -96,7 +96,8 @@ impl Story {
         if let Some((preemption, [own, runner])) = notes.verdict {
             let name = names.task(self.source, runner.task);
             sentences.push(format!("It had {}; {name} had {}.", own.summary(), runner.summary()));
-            sentences.push(format!("The scheduler's verdict: {}.", verdict(preemption)));
+            sentences
+                .push(format!("The scheduler's verdict: {}.", verdict(preemption, names.plan(self.source))));
         }
         if notes.throttled > Nanos::ZERO {
             sentences.push(format!("Its VM or group was out of quota for {}.", time(notes.throttled)));

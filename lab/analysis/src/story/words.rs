@@ -1,7 +1,8 @@
 //! The words for each kind of decision, which all outputs share. The scheduler's enums display its reasons.
 
+use lagvisor_abi::KernelPlan;
 use lagvisor_base::units::time;
-use lagvisor_sched::{Class, Event, Lag, Nanos, Preemption, TaskId, VirtualTime};
+use lagvisor_sched::{Class, Event, Lag, Nanos, Preemption, Rule, TaskId, VirtualTime};
 
 /// A task's numbers at one decision.
 #[derive(Clone, Copy, Debug)]
@@ -31,11 +32,16 @@ impl Candidate {
     }
 }
 
-/// Why a pick under `policy`, among this many tasks, went to its winner.
-pub fn winner(policy: &str, candidates: usize) -> &'static str {
-    match lagvisor_policies::named(policy) {
+/// The rule of `kernel`. A trace may name a script or a policy that is not at hand.
+fn rule(kernel: &KernelPlan) -> Option<&'static dyn Rule> {
+    kernel.script.0.or_else(|| Some(lagvisor_policies::named(&kernel.policy)?.rule))
+}
+
+/// Why a pick in `kernel`, among this many tasks, went to its winner.
+pub fn winner(kernel: &KernelPlan, candidates: usize) -> &'static str {
+    match rule(kernel) {
         _ if candidates <= 1 => "no other task is runnable here",
-        Some(policy) => policy.rule.criterion(),
+        Some(rule) => rule.criterion(),
         None => "the policy chose it",
     }
 }
@@ -50,7 +56,7 @@ pub fn winner_by_class(class: Class) -> Option<String> {
 }
 
 /// Whether a task that joined a busy queue preempts, as a clause about that task.
-pub fn verdict(preemption: Preemption) -> String {
+pub fn verdict(preemption: Preemption, kernel: Option<&KernelPlan>) -> String {
     match preemption {
         Preemption::Now => "it preempts at once".into(),
         Preemption::After(delay) => format!("it preempts later, by a timer set for {} from now", time(delay)),
@@ -60,7 +66,11 @@ pub fn verdict(preemption: Preemption) -> String {
             "it would win but is not yet eligible, and nothing looks again until the runner's turn ends"
                 .into()
         }
-        _ => "it does not preempt, since the policy lets the runner finish its turn".into(),
+        Preemption::Off => "it does not preempt, since `wake_preemption` is off".into(),
+        _ => {
+            let why = kernel.and_then(rule).map_or("the policy says no", Rule::why_no_preemption);
+            format!("it does not preempt, since {why}")
+        }
     }
 }
 

@@ -11,7 +11,7 @@ mod tests;
 mod threads;
 
 pub use lagvisor_analysis::promises::Promise;
-use lagvisor_base::error::{Error, Result};
+use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_report::Report;
 use lagvisor_scenario::{Changes, Launcher, Scenario, Target};
 
@@ -79,14 +79,21 @@ impl Subject {
 
     /// The scenario of `seed` that cannot be run to its end, as when the policy panics; shrunk, if that is quick.
     pub fn breakdown(&self, seed: u64) -> Option<Miss> {
-        let fails = |scenario: &toml::Table| {
-            let error = self.run(&parse(scenario).ok()?, None).err()?;
-            (error.status() == 1).then(|| error.to_string())
+        let error_in = |scenario: &toml::Table| {
+            self.run(&parse(scenario).ok()?, None).err().filter(|error| error.status() == 1)
         };
         let drawn = [draw::scenario(seed), gaming::scenario(seed)];
-        let (text, scenario) = drawn.into_iter().find_map(|scenario| Some((fails(&scenario)?, scenario)))?;
-        let (scenario, text) =
-            if self.target == Target::Sim { shrink::shrink(scenario, text, fails) } else { (scenario, text) };
+        let (first, scenario) =
+            drawn.into_iter().find_map(|scenario| Some((error_in(&scenario)?, scenario)))?;
+        // A cut can cause a failure of its own, such as a deadlock.
+        let fails = |scenario: &toml::Table| {
+            error_in(scenario).filter(|error| signature(error) == signature(&first)).map(|it| it.to_string())
+        };
+        let (scenario, text) = if self.target == Target::Sim && first.kind() != Some(Kind::Hang) {
+            shrink::shrink(scenario, first.to_string(), fails)
+        } else {
+            (scenario, first.to_string())
+        };
         Some(Miss { seed, text, scenario })
     }
 
@@ -120,6 +127,16 @@ impl Subject {
 
 fn parse(scenario: &toml::Table) -> Result<Scenario> {
     Scenario::parse("a random scenario", &scenario.to_string())
+}
+
+/// What two failures of one kind have in common: their place in the source, or else their words. Those with a digit
+/// are left out, as they are the names and numbers of tasks and CPUs.
+fn signature(error: &Error) -> String {
+    let text = error.to_string();
+    match text.lines().find(|line| line.trim_start().starts_with("--> ")) {
+        Some(place) => place.into(),
+        None => text.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect(),
+    }
 }
 
 /// The host's worst breach of `promise`.

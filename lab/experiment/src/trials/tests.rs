@@ -52,6 +52,17 @@ fn a_miss_shrinks_to_two_threads_on_one_cpu() {
     assert_eq!((setup.plan.host.topology.cpu_count(), setup.plan.host.tasks.len()), (1, 2), "{miss:?}");
 }
 
+#[test]
+fn a_breakdown_shrinks_only_to_a_failure_of_its_own_kind() {
+    // Every cut fails too, but those to one thread fail in another way.
+    let launch: Launcher = |_, plan, _| match plan.kernels().map(|kernel| kernel.tasks.len()).sum() {
+        1 => Err(Error::failed("the run ended as deadlock")),
+        tasks => Err(Error::failed(format!("it panicked among {tasks} tasks")).at("policies/mine.rs:4:2")),
+    };
+    let miss = Subject { launch, ..subject("lagvisor", &[]) }.breakdown(0).unwrap();
+    assert!(miss.text.starts_with("it panicked among 2 tasks"), "{miss:?}");
+}
+
 fn plan_of(seed: u64) -> Plan {
     parse(&draw::scenario(seed)).unwrap().resolve(&Changes::default()).unwrap().plan
 }

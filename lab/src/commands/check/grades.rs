@@ -83,7 +83,11 @@ impl Grades {
     /// The options that make a run like the check's, for a shell.
     pub fn options(&self) -> String {
         let quoted = |set: &String| format!(" --set {}", shell_word(&one_line(set)));
-        format!("--policy {}{}", self.policy, self.set.iter().map(quoted).collect::<String>())
+        format!(
+            "--policy {}{}",
+            shell_word(&one_line(&self.policy)),
+            self.set.iter().map(quoted).collect::<String>()
+        )
     }
 
     /// Each miss, and the name of what was missed.

@@ -3,14 +3,14 @@
 mod grades;
 mod runner;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::trials::{Case, Subject};
 use lagvisor_launch::interrupt;
-use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, values};
+use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, Script, values};
 
 use self::grades::{Counterexample, Grades};
 use self::runner::Runner;
@@ -85,7 +85,7 @@ impl Check {
         }
         runner.measure_cases(&cases, self.baseline, &mut grades)?;
         let options = grades.options();
-        let (policy, mut saved) = (grades.policy.clone(), Ok(()));
+        let (policy, mut saved) = (file_stem(&grades.policy), Ok(()));
         for (name, example) in grades.examples_mut() {
             saved = saved.and(self.save(&format!("{policy}-{}", name.replace(' ', "-")), example, &options));
         }
@@ -132,4 +132,11 @@ impl Check {
         example.file = Some(self.out.join(name).display().to_string());
         Ok(())
     }
+}
+
+/// What the names of a policy's misses start with: its name, or that of its script without folder and extension.
+fn file_stem(policy: &str) -> String {
+    let stem = Path::new(policy).file_stem().filter(|_| Script::is_named(policy));
+    let name = stem.map_or(policy.into(), |stem| stem.to_string_lossy());
+    name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-")
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use lagvisor_base::error::{Error, Result};
+use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_experiment::trials::{Case, Miss, NO_GAMING, Promise, Subject};
 use lagvisor_launch::interrupt;
 use lagvisor_scenario::Scenario;
@@ -106,7 +106,8 @@ fn in_parallel(count: u64, what: &str, job: impl Fn(u64) -> Result<()> + Sync) -
     })
 }
 
-/// `error`, if it is a run that failed. Bad input and Ctrl-C end the check instead.
+/// `error`, if it is a run that failed. Bad input, a limit of this machine and Ctrl-C end the check instead.
 fn failure(error: Error) -> Result<Error> {
-    if error.status() == 1 && !interrupt::requested() { Ok(error) } else { Err(error) }
+    let is_of_run = error.status() == 1 && error.kind() != Some(Kind::System);
+    if is_of_run && !interrupt::requested() { Ok(error) } else { Err(error) }
 }

@@ -6,16 +6,18 @@ use lagvisor_analysis::story::Names;
 use lagvisor_analysis::story::words::{self, Candidate, instant, virtual_ms};
 use lagvisor_base::table::Table;
 use lagvisor_base::terminal::bold;
-use lagvisor_base::text::printable;
+use lagvisor_base::text::one_line;
 use lagvisor_base::units::significant;
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{
-    Block, Class, CpuId, CpuSet, Finding, Mechanism, Migration, Nanos, Placement, Preemption, Reason, TaskId,
-    VirtualTime, Weight,
+    Block, Class, CpuId, CpuSet, Finding, Label, Mechanism, Migration, Nanos, Placement, Preemption, Reason,
+    TaskId, VirtualTime, Weight,
 };
 
 /// The most candidates that the scheduler records for one pick: the winner, and the first in line.
 const MOST_CANDIDATES: usize = 33;
+/// The most values of a policy's that are shown for one task.
+const MOST_VALUES: usize = 8;
 /// The width of the column of times.
 const MARGIN: usize = 12;
 
@@ -57,11 +59,15 @@ pub enum Action {
         prev: TaskId,
         next: TaskId,
     },
+    /// A line that the policy has printed.
+    Print(String),
 }
 
 pub struct Row {
     pub numbers: Candidate,
     pub weight: Weight,
+    /// The policy's own.
+    pub values: Vec<(Label, i64)>,
 }
 
 pub struct Decision {
@@ -86,6 +92,17 @@ impl Decision {
         }
     }
 
+    /// Adds one of the policy's values to the last candidate, if that is `task`.
+    pub fn add_value(&mut self, task: TaskId, name: Label, value: i64) {
+        if let Some(row) = self
+            .candidates
+            .last_mut()
+            .filter(|row| row.numbers.task == task && row.values.len() < MOST_VALUES)
+        {
+            row.values.push((name, value));
+        }
+    }
+
     /// Notes that `mechanism` acted on `task`, if this decision is that task's going to sleep.
     pub fn note_lag(&mut self, task: TaskId, mechanism: Mechanism) {
         if matches!(self.action, Action::Stop { task: sleeper, cause: Block::Sleep } if sleeper == task) {
@@ -104,6 +121,7 @@ impl Decision {
             Action::Lend { next, donor: other } | Action::Return { next, prev: other } => {
                 ([next, other], None)
             }
+            Action::Print(_) => return focus.has_cpu(self.source, self.cpu),
         };
         let mut tasks = tasks.into_iter().chain(self.candidates.iter().map(|it| it.numbers.task));
         from.into_iter().chain([self.cpu]).any(|cpu| focus.has_cpu(self.source, cpu))
@@ -114,7 +132,7 @@ impl Decision {
     pub fn text(&self, setup: &Setup) -> String {
         let (at, cpu) = (instant(self.at), setup.cpu(self.source, self.cpu));
         let (what, reasons) = self.words(setup);
-        let first = format!("{at:>MARGIN$}  {cpu}  {}\n", bold(&printable(&what)));
+        let first = format!("{at:>MARGIN$}  {cpu}  {}\n", bold(&one_line(&what)));
         let lines = reasons.iter().flat_map(|reason| reason.lines());
         lines.fold(first, |text, line| format!("{text}{:MARGIN$}    {line}\n", ""))
     }
@@ -147,7 +165,7 @@ impl Decision {
                 format!("{} stops: {cause}", name(task))
             }
             Action::Pick { now, winner, reason } => {
-                let why = words::winner(&setup.kernel(self.source).0.policy, self.candidates.len());
+                let why = words::winner(setup.kernel(self.source).0, self.candidates.len());
                 let contested = self.candidates.first().filter(|_| self.candidates.len() > 1);
                 let why =
                     contested.and_then(|it| words::winner_by_class(it.numbers.class)).unwrap_or(why.into());
@@ -161,14 +179,19 @@ impl Decision {
             Action::Return { prev, next } => {
                 format!("{} runs: {} hands the turn back", name(next), name(prev))
             }
+            Action::Print(ref line) => format!("the policy prints: {line}"),
         };
         if self.candidates.len() > 1 {
             reasons.push(self.table(setup).to_string());
+        } else if let Some(Row { values, .. }) = self.candidates.first().filter(|row| !row.values.is_empty())
+        {
+            let values: Vec<_> = values.iter().map(|(name, value)| format!("{name} {value}")).collect();
+            reasons.push(format!("it has {}", values.join(", ")));
         }
         if self.candidates.len() == MOST_CANDIDATES {
             reasons.push("any further waiters were not recorded".into());
         }
-        reasons.extend(self.verdict.map(words::verdict));
+        reasons.extend(self.verdict.map(|verdict| words::verdict(verdict, setup.plan(self.source))));
         (what, reasons)
     }
 
@@ -188,16 +211,24 @@ impl Decision {
     }
 
     fn table(&self, setup: &Setup) -> Table {
+        let mut names = Vec::new();
+        for &(name, _) in self.candidates.iter().flat_map(|row| &row.values) {
+            if !names.contains(&name) && names.len() < MOST_VALUES {
+                names.push(name);
+            }
+        }
+        let usual =
+            ["<task", "<class", "weight", "vruntime", "lag", "<eligible", "deadline"].map(String::from);
         let mut table =
-            Table::new(["<task", "<class", "weight", "vruntime", "lag", "<eligible", "deadline", "<"]);
-        for (index, Row { numbers, weight }) in self.candidates.iter().enumerate() {
+            Table::new(usual.into_iter().chain(names.iter().map(Label::to_string)).chain(["<".into()]));
+        for (index, Row { numbers, weight, values }) in self.candidates.iter().enumerate() {
             let role = match (&self.action, index) {
                 (Action::Pick { .. }, 0) => "<- wins",
                 (Action::Wake { .. } | Action::Move { .. }, 1) => "<- running",
                 _ => "",
             };
             let if_fair = |text: String| if numbers.class.is_fair() { text } else { String::new() };
-            table.row([
+            let usual = [
                 setup.task(self.source, numbers.task),
                 if numbers.class == Class::Normal { String::new() } else { numbers.class.to_string() },
                 if_fair(significant(weight.to_f64(), 2).replace(',', "")),
@@ -205,8 +236,11 @@ impl Decision {
                 if_fair(words::lag(numbers.lag)),
                 if_fair(if numbers.eligible { "yes" } else { "no" }.into()),
                 if_fair(virtual_ms(numbers.deadline)),
-                role.into(),
-            ]);
+            ];
+            let value = |name: &Label| {
+                values.iter().find(|it| it.0 == *name).map_or(String::new(), |it| it.1.to_string())
+            };
+            table.row(usual.into_iter().chain(names.iter().map(value)).chain([role.into()]));
         }
         table
     }

@@ -23,7 +23,7 @@ use crate::{output, running};
 pub struct Explain {
     /// A built-in scenario, a file, or - for standard input
     scenario: String,
-    /// The policy of the host and every guest, or `baseline` for the scenario's [baseline]
+    /// The policy of the host and every guest: a name, a FILE.rhai, or `baseline` for the scenario's [baseline]
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
     /// Find the longest wait, and tell its story

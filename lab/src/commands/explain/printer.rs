@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use lagvisor_abi::{Entry, Record, Source};
 use lagvisor_analysis::story::words::Candidate;
-use lagvisor_analysis::{Analysis, Focus, Observer};
+use lagvisor_analysis::{Analysis, Focus, Observer, PrintedLines};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{CpuId, Event, Finding, Mechanism, Migration, Nanos, Reason, TaskId, Weight};
@@ -42,6 +42,7 @@ pub struct Printer<'a> {
     /// For each kernel.
     tasks: Vec<Vec<Task>>,
     searches: HashMap<(Source, TaskId), CpuSearch>,
+    lines: PrintedLines,
     held: BTreeMap<Key, Decision>,
     open: HashMap<(Source, CpuId), Key>,
     made: u64,
@@ -62,7 +63,7 @@ impl<'a> Printer<'a> {
     pub fn new(setup: &'a Setup, focus: &'a Focus, limit: u64, heading: String) -> Self {
         let task = |task: &lagvisor_abi::TaskPlan| Task { weight: task.spec.weight, started: false };
         let tasks = setup.kernels().map(|(_, plan, _)| plan.tasks.iter().map(task).collect()).collect();
-        let (searches, held, open, printed) = Default::default();
+        let (searches, lines, held, open, printed) = Default::default();
         let (out, heading) = (BufWriter::new(io::stdout().lock()), Some(heading));
         Self {
             setup,
@@ -71,6 +72,7 @@ impl<'a> Printer<'a> {
             heading,
             tasks,
             searches,
+            lines,
             held,
             open,
             made: 0,
@@ -127,12 +129,19 @@ impl<'a> Printer<'a> {
             Event::Verdict { preemption, .. } => {
                 return open.into_iter().for_each(|it| it.verdict = Some(preemption));
             }
+            Event::Value { task, name, value } => {
+                return open.into_iter().for_each(|decision| decision.add_value(task, name, value));
+            }
             Event::Acted { mechanism: mechanism @ (Mechanism::SleepDebt | Mechanism::LagClamp), task } => {
                 return open.into_iter().for_each(|decision| decision.note_lag(task, mechanism));
             }
             _ => {
                 if let Some((decision, numbers)) = open.zip(Candidate::of(event)) {
-                    decision.add(Row { numbers, weight: tasks[numbers.task.index()].weight });
+                    decision.add(Row {
+                        numbers,
+                        weight: tasks[numbers.task.index()].weight,
+                        values: Vec::new(),
+                    });
                 }
                 return;
             }
@@ -181,6 +190,13 @@ impl Observer for Printer<'_> {
     fn observe(&mut self, source: Source, record: &Record, _: &Analysis<'_>) -> Result<()> {
         if let Entry::Sched(event) = record.entry {
             self.take(record.at, source, record.cpu, event);
+            for line in self.lines.take(source, record, self.setup.plan.kernel(source)) {
+                if self.focus.window.contains(&record.at) {
+                    self.made += 1;
+                    let print = Decision::new(record.at, source, record.cpu, Action::Print(line));
+                    self.held.insert((record.at, self.made), print);
+                }
+            }
             self.print_all_but(HELD)?;
         }
         // An observer's error is what ends a run. This one is never shown.

@@ -108,7 +108,7 @@ impl Grid<'_> {
         if !left_out.is_empty() {
             text += &(fill(&format!("--csv also has: {}.", left_out.join(", ")), "  ") + "\n");
         }
-        text + &format!("\nMade by lagvisor {VERSION}:\n{}\n", self.command_lines())
+        format!("{text}\nMade by lagvisor {VERSION}:\n{}\n", self.command_lines())
     }
 
     fn values(&self, figure: &Figure) -> Column {

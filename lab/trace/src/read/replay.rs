@@ -9,7 +9,7 @@ use lagvisor_abi::{Ending, Entry, NetEvent, Record, Role, Source, VmId};
 use lagvisor_analysis::ending_name;
 use lagvisor_report::TraceFacts;
 use lagvisor_scenario::{Setup, Sink};
-use lagvisor_sched::{CpuId, Event, Mechanism, Nanos, TaskId};
+use lagvisor_sched::{CpuId, Event, Label, Mechanism, Nanos, TaskId};
 use serde::de::value::{Error as BadValue, MapDeserializer, StrDeserializer};
 use serde::de::{Deserialize, DeserializeOwned};
 
@@ -148,6 +148,11 @@ impl<'a> Replay<'a> {
             "mechanism" => Entry::Sched(Event::Acted {
                 task: task()?,
                 mechanism: Mechanism::named(fields.text("name")?)?,
+            }),
+            "value" => Entry::Sched(Event::Value {
+                task: task()?,
+                name: Label::new(fields.text("name")?),
+                value: fields.json("value")?,
             }),
             "stolen" => Entry::Sched(Event::Stolen { time: time("time_ns")? }),
             "loop" => Entry::Loop { task: task()?, took: time("took_ns")? },

@@ -248,6 +248,9 @@ impl<W: Write> Line<'_, W> {
             Event::Acted { mechanism, task } => {
                 self.own("mechanism", task, format_args!(" name={}", mechanism.name()))
             }
+            Event::Value { task, name, value } => {
+                self.own("value", task, format_args!(" name={name} value={value}"))
+            }
             Event::Stolen { time } => self.record("stolen", format_args!("time_ns={}", time.0)),
             _ => Ok(()),
         }

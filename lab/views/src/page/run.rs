@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use lagvisor_report::{Report, Stats};
-use lagvisor_sched::Nanos;
+use lagvisor_sched::{Label, Nanos};
 use serde::Serialize;
 
 use super::marks::Marks;
@@ -33,6 +33,9 @@ pub struct Run {
     gaps: Vec<[Nanos; 2]>,
     unknown: Vec<(u32, [Nanos; 2])>,
     rates: Vec<Rate>,
+    values: Vec<Value>,
+    /// The time from which they are not known.
+    values_end: Option<Nanos>,
     /// Those with the longest waits first.
     pub pools: Vec<Waits>,
 }
@@ -45,6 +48,15 @@ struct Rate {
     start: i64,
     width: Nanos,
     values: Vec<f32>,
+}
+
+/// One of the policy's own numbers for one task.
+#[derive(Serialize)]
+struct Value {
+    task: u32,
+    name: String,
+    /// When it changed, and to what. That is text, since a script's floating point would round it.
+    changes: Vec<(Nanos, String)>,
 }
 
 /// The waits of one pool.
@@ -69,7 +81,7 @@ pub fn origin(report: &Report) -> Nanos {
 }
 
 impl Run {
-    pub fn new(report: &Report, Recording { layout, mut buffer, rates }: Recording) -> Self {
+    pub fn new(report: &Report, Recording { layout, mut buffer, rates, values }: Recording) -> Self {
         let unknown = std::mem::take(&mut buffer.unknown);
         let (origin, (marks, gaps)) = (origin(report), buffer.into_parts());
         let rates = rates.each(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
@@ -79,6 +91,11 @@ impl Run {
             width: series.width(),
             values: series.bins.iter().map(|sum| (sum / series.width().0 as f64 * scale) as f32).collect(),
         });
+        let value = |((task, name), changes): ((u32, Label), Vec<(Nanos, i64)>)| Value {
+            task,
+            name: name.to_string(),
+            changes: changes.into_iter().map(|(at, value)| (at - origin, value.to_string())).collect(),
+        };
         let start = report.start() - origin;
         Self {
             name: report.policy.clone().unwrap_or_default(),
@@ -94,6 +111,8 @@ impl Run {
             gaps: gaps.into_iter().map(|gap| gap.map(|at| at - origin)).collect(),
             unknown: unknown.into_iter().map(|(lane, times)| (lane, times.map(|at| at - origin))).collect(),
             rates: rates.collect(),
+            values: values.changes.into_iter().map(value).collect(),
+            values_end: values.known_until.map(|at| at - origin),
             pools: pools(report, origin),
         }
     }

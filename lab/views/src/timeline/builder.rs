@@ -8,13 +8,14 @@ use lagvisor_analysis::tracker::{Change, TurnEnd, WaitEnd, Waker, What};
 use lagvisor_base::error::Result;
 use lagvisor_sched::{Block, CpuId, Nanos, Reason, TaskId};
 
-use super::{Kind, Layout, Mark, MarkBuffer, Perfetto, Rates, Recording, Why};
+use super::{Kind, Layout, Mark, MarkBuffer, Perfetto, Rates, Recording, Values, Why};
 
 /// One run's timeline, as it grows.
 pub struct Timeline<'a> {
     /// It may grow too, but holds each task and lane before a change names it.
     pub layout: Layout,
     pub rates: Rates,
+    pub values: Values,
     /// Nothing before this time is drawn.
     pub start: Nanos,
     /// Kept only for a page.
@@ -32,8 +33,8 @@ impl<'a> Timeline<'a> {
         buffer: Option<MarkBuffer>,
         perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>,
     ) -> Self {
-        let (rates, start, open, waiters) = Default::default();
-        Self { layout, rates, start, buffer, perfetto, open, waiters }
+        let (rates, values, start, open, waiters) = Default::default();
+        Self { layout, rates, values, start, buffer, perfetto, open, waiters }
     }
 
     /// Takes a change in the kernel `source`. `lags` gives a task's lag just after it, if that is known.
@@ -118,7 +119,7 @@ impl<'a> Timeline<'a> {
         if let Some(perfetto) = self.perfetto {
             perfetto.end_run(name, &self.layout, &self.rates);
         }
-        Some(Recording { layout: self.layout, buffer: self.buffer?, rates: self.rates })
+        Some(Recording { layout: self.layout, buffer: self.buffer?, rates: self.rates, values: self.values })
     }
 
     fn open(&mut self, mut mark: Mark, lag: Option<Standing>) {

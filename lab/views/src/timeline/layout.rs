@@ -76,7 +76,7 @@ impl Layout {
                 Source::Host => domains(&positions),
                 Source::Guest(vm) => vec![format!("VM {}", setup.plan.vms[vm.index()].name); positions.len()],
             };
-            let picks = Some([1, 2].map(|candidates| words::winner(&plan.policy, candidates)));
+            let picks = Some([1, 2].map(|candidates| words::winner(plan, candidates)));
             let mut groups = HashMap::new();
             for (cpu, name) in names.into_iter().enumerate() {
                 let group = *groups.entry(name.clone()).or_insert_with(|| {

@@ -9,6 +9,7 @@ mod layout;
 mod perfetto;
 mod run;
 mod series;
+mod values;
 
 use std::fmt;
 
@@ -20,6 +21,7 @@ pub use self::layout::{Lane, Layout, TaskLabel};
 pub use self::perfetto::Perfetto;
 pub use self::run::RunTimeline;
 pub use self::series::Rates;
+pub use self::values::Values;
 
 /// One task's turn on one lane, wait for it, or move to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -94,4 +96,5 @@ pub struct Recording {
     pub layout: Layout,
     pub buffer: MarkBuffer,
     pub rates: Rates,
+    pub values: Values,
 }

@@ -5,7 +5,7 @@ use lagvisor_analysis::tracker::Change;
 use lagvisor_analysis::{Analysis, Observer};
 use lagvisor_base::error::Result;
 use lagvisor_scenario::{Metric, Setup};
-use lagvisor_sched::TaskId;
+use lagvisor_sched::{Event, TaskId};
 
 use super::Timeline;
 
@@ -55,6 +55,9 @@ impl Observer for RunTimeline<'_> {
             Entry::Net { task, event: NetEvent::Received { bytes, .. } } => {
                 let before = std::mem::replace(&mut self.tasks[number(task) as usize].received, bytes);
                 timeline.rates.bytes.add(at, bytes.saturating_sub(before) as f64);
+            }
+            Entry::Sched(Event::Value { task, name, value }) => {
+                timeline.values.note(at, number(task), name, value)
             }
             _ => {}
         }
