@@ -112,7 +112,8 @@ mod tests {
     #[test]
     fn a_policy_that_never_returns_is_named() {
         let mut plan = Scenario::builtin("three-hogs").unwrap().resolve(&Changes::default()).unwrap().plan;
-        (plan.host.policy, plan.host.script.0) = ("mine".into(), Some(&Hangs));
+        plan.host.policy = "mine".into();
+        plan.host.script.0 = Some(&Hangs);
         let error = run(&plan, &mut |_, _| ControlFlow::Continue(())).unwrap_err();
         let cause = "the policy `mine` has not returned for 5.00 s, at 30.0 ms of simulated time";
         assert_eq!((error.status(), error.cause_and_help().0), (1, cause));
