@@ -1,24 +1,55 @@
-//! The `lagvisor` command. Its interface is the command line and the files that it reads and writes.
-//!
-//! Data flows one way: scenario, checked plan, platform, records, analysis, report.
+//! The `lagvisor` program: the commands of `lab/cli`, on a system that has files, processes and a terminal.
 
-mod commands;
+mod doctor;
 mod files;
-mod input;
-mod output;
-mod running;
-mod scripts;
+mod manual;
+mod terminal;
+mod unix;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use lagvisor_base::error::Result;
+use lagvisor_cli::{commands, output, system};
+
+const EXAMPLES: &str = "\
+Examples:
+  lagvisor list                              the built-in scenarios, policies and switches
+  lagvisor run --arch s390x                  two real guests stream over virtio-net under QEMU
+  lagvisor compare nine-on-eight             a known scheduler failure beside its cure
+  lagvisor show three-hogs > mine.toml       start a scenario of your own";
+
+/// A small hypervisor for studying schedulers.
+#[derive(Parser)]
+#[command(name = "lagvisor", version, after_help = EXAMPLES, args_override_self = true)]
+enum Command {
+    #[command(flatten)]
+    Portable(Box<commands::Command>),
+    /// Try each platform on this machine, and say how to get those that do not work
+    Doctor(doctor::Doctor),
+    /// Print a shell's completions for lagvisor
+    Completions(manual::Completions),
+    /// Write lagvisor's manual pages into a folder
+    Man(manual::Man),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Portable(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
+        }
+    }
+}
 
 fn main() -> ExitCode {
-    output::describe_terminal();
+    system::start(&unix::Unix);
+    terminal::describe();
     lagvisor_scenario::Machine::set_auto(lagvisor_launch::host_cpus);
-    lagvisor_scenario::Script::set_loader(scripts::load);
     lagvisor_launch::serve_if_child();
-    match commands::Command::parse().run() {
+    match Command::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::say("error", &error);

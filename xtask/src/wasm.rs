@@ -7,9 +7,20 @@ use crate::shell::target_dir;
 
 const TARGET: &str = "wasm32-unknown-unknown";
 
-/// All of the lab but `launch` and the command.
-const CRATES: &[&str] =
-    &["analysis", "base", "experiment", "import", "report", "scenario", "script", "sim", "trace", "views"];
+/// All of the lab but `launch` and the program.
+const CRATES: &[&str] = &[
+    "analysis",
+    "base",
+    "cli",
+    "experiment",
+    "import",
+    "report",
+    "scenario",
+    "script",
+    "sim",
+    "trace",
+    "views",
+];
 
 pub fn build(sh: &Shell) -> Result {
     // In a folder of its own, since it is not optimised and the other builds are.

@@ -3,6 +3,7 @@
 #![expect(missing_docs, reason = "only the lab uses this crate")]
 
 pub mod marking;
+mod policy_faults;
 pub mod sample;
 pub mod trials;
 
@@ -36,7 +37,10 @@ impl Experiment {
 
     /// Runs it. An error means that there is nothing at all to report.
     pub fn run(&self, launch: Launcher, observers: &mut [&mut dyn Observer]) -> Result<Outcome> {
-        self.analyse(&Focus::all(&self.setup), observers, |sink| launch(self.target, &self.setup.plan, sink))
+        let (target, plan) = (self.target, &self.setup.plan);
+        self.analyse(&Focus::all(&self.setup), observers, |sink| {
+            policy_faults::watch(target, plan, sink, |sink| launch(target, plan, sink))
+        })
     }
 
     /// Likewise, with the records that `source` gives its sink in place of a launch.

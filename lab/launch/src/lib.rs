@@ -11,7 +11,6 @@ mod limits;
 #[cfg(feature = "images")]
 mod merge;
 mod panics;
-mod policy_faults;
 #[cfg(feature = "images")]
 mod qemu;
 mod sim;
@@ -47,7 +46,7 @@ fn launch(target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -
         sink(source, record)?;
         if interrupt::requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
-    policy_faults::watch(target, plan, sink, |sink| match target {
+    match target {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
         Target::Kvm => panics::Panic::catch_in_threads(|| kvm::run(plan, sink), &plan.host),
@@ -57,5 +56,5 @@ fn launch(target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -
         Target::Qemu { .. } => {
             Err(Error::input(format!("this build cannot run on {target}")).help("use --platform sim"))
         }
-    })
+    }
 }

@@ -1,5 +1,6 @@
 //! How large a scenario may be. Each limit is checked before the memory that it guards is taken.
 
+use lagvisor_abi::Plan;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::Nanos;
 
@@ -44,6 +45,14 @@ pub const GUEST_MIB: usize = 3072;
 pub const TIME: Nanos = Nanos::secs(366 * 24 * 3600);
 /// The most steps that a thread may take in a row without running, sleeping or waiting.
 pub const ZERO_TIME_STEPS: u64 = 10_000_000;
+
+/// Roughly the bytes that a run of `plan` takes.
+pub fn memory(plan: &Plan) -> usize {
+    /// One of the host's tasks, with its statistics.
+    const TASK_BYTES: usize = 8 << 10;
+    let guests = plan.vms.iter().map(|vm| vm.guest.heap_bytes() + vm.guest.layout().bytes());
+    guests.fold(plan.host.tasks.len() * TASK_BYTES, usize::saturating_add)
+}
 
 /// Refuses a `count` of `what` that is over `limit`.
 pub fn check(count: usize, limit: usize, what: &str) -> Result<()> {

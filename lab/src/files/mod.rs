@@ -1,9 +1,6 @@
-//! Output files. An output replaces only an earlier output of its kind, and only once it is whole.
-//!
-//! Until then it has no name, so the system removes it however the process ends.
+//! Real files. An output has no name until it is whole, so the system removes it however the process ends.
 
 mod identity;
-mod kind;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Seek, Write};
@@ -12,14 +9,38 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use lagvisor_base::error::{Error, Result};
+use lagvisor_cli::files::{Kind, Output};
+use lagvisor_cli::{input, output};
 use rustix::fs::{AtFlags, CWD, linkat};
 
-pub use self::identity::{Access, Identity};
-pub use self::kind::{Kind, with_checksum};
-use crate::output;
+use self::identity::{Access, Identity};
+
+/// The file at `path`, or standard input for `-`. From now on, no output may be that file.
+pub fn open(path: &Path) -> Result<File> {
+    let (file, role) = match path.to_str() {
+        Some("-") => (io::stdin().as_fd().try_clone_to_owned().map(File::from), "standard input".into()),
+        _ => (File::open(path), format!("the input {}", path.display())),
+    };
+    let file = file.map_err(|error| input::cannot_read(path, &error))?;
+    if let Some(identity) = Identity::of_open(file.as_fd()) {
+        identity.claim(Access::Read, role)?;
+    }
+    Ok(file)
+}
+
+/// Writes all of the `files`, each a name and a text, or else none: half would stand in the way of the next try.
+pub fn add_all(folder: &Path, files: &[(&str, &str)]) -> Result<()> {
+    let mut made = Vec::new();
+    let written = files.iter().try_for_each(|(name, text)| {
+        let path = folder.join(name);
+        let file = File::create_new(&path).inspect(|_| made.push(path.clone()));
+        file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| cannot_write(&path, &error))
+    });
+    written.inspect_err(|_| made.iter().for_each(|path| _ = fs::remove_file(path)))
+}
 
 /// A file that is being written. Its errors name it.
-pub struct OutputFile {
+pub struct UnnamedFile {
     writer: BufWriter<File>,
     kind: Kind,
     /// What the user called it.
@@ -30,12 +51,8 @@ pub struct OutputFile {
     failure: Option<Error>,
 }
 
-impl OutputFile {
-    /// Starts the file `name`. Call this before a run, so that a wrong name costs no time.
+impl UnnamedFile {
     pub fn create(name: &Path, kind: Kind) -> Result<Self> {
-        if name == Path::new("-") {
-            return Err(Error::input("cannot write -: standard output is for the report").help("name a file"));
-        }
         let failed = |error| cannot_write(name, &error);
         let start = |file, target| {
             let writer = BufWriter::with_capacity(1 << 16, file);
@@ -61,29 +78,6 @@ impl OutputFile {
         Ok(start(file.map_err(failed)?, (!in_place).then_some(path)))
     }
 
-    /// Writes all of the file `name` in `folder`, which is made if need be.
-    pub fn save(folder: &Path, name: &str, kind: Kind, content: &[u8]) -> Result<()> {
-        fs::create_dir_all(folder).map_err(|error| cannot_write(folder, &error))?;
-        let mut file = Self::create(&folder.join(name), kind)?;
-        file.write_all(content).map_err(Error::output)?;
-        file.finish(false)
-    }
-
-    /// Gives it its name. If the run was `cut_short`, it replaces no whole file, and gets `.partial` added.
-    pub fn finish(mut self, cut_short: bool) -> Result<()> {
-        self.flush().map_err(Error::output)?;
-        let Some(mut target) = self.target else { return Ok(()) };
-        // Another program may have written the file during the run.
-        if cut_short && target.exists() || !self.kind.may_replace(&target) {
-            target = partial_name(&target, self.kind).ok_or_else(|| {
-                Error::failed(format!("cannot write {}: no `.partial` name is free", self.name.display()))
-            })?;
-            let (name, partial) = (self.name.display(), target.display());
-            output::say("note", format_args!("{name} is unchanged; this run's is {partial}"));
-        }
-        give_name(self.writer.get_ref(), &target).map_err(|error| cannot_write(&self.name, &error))
-    }
-
     /// Does one write. A pipe whose reader has gone takes anything.
     fn attempt(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> io::Result<()> {
         if self.failure.is_none() {
@@ -94,7 +88,24 @@ impl OutputFile {
     }
 }
 
-impl Write for OutputFile {
+impl Output for UnnamedFile {
+    /// A file that may not have its name gets `.partial` added.
+    fn finish(mut self: Box<Self>, cut_short: bool) -> Result<()> {
+        self.flush().map_err(Error::output)?;
+        let Some(mut target) = self.target.take() else { return Ok(()) };
+        // Another program may have written the file during the run.
+        if cut_short && target.exists() || !self.kind.may_replace(&target) {
+            target = partial_name(&target, self.kind).ok_or_else(|| {
+                Error::failed(format!("cannot write {}: no `.partial` name is free", self.name.display()))
+            })?;
+            let (name, partial) = (self.name.display(), target.display());
+            output::say("note", format_args!("{name} is unchanged; this run's is {partial}"));
+        }
+        give_name(self.writer.get_ref(), &target).map_err(|error| cannot_write(&self.name, &error))
+    }
+}
+
+impl Write for UnnamedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.attempt(|out| out.write_all(bytes)).map(|()| bytes.len())
     }
@@ -179,6 +190,6 @@ fn give_name(mut file: &File, target: &Path) -> io::Result<()> {
     Ok(staged.persist(target)?)
 }
 
-fn cannot_write(name: &Path, error: &io::Error) -> Error {
+pub fn cannot_write(name: &Path, error: &io::Error) -> Error {
     Error::failed(format!("cannot write {}: {error}", name.display()))
 }

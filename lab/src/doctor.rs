@@ -7,11 +7,10 @@ use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::text::printable;
 use lagvisor_base::units::plural;
+use lagvisor_cli::output;
 use lagvisor_experiment::Experiment;
 use lagvisor_scenario::{Arch, Changes, Scenario, Target};
 use serde_json::json;
-
-use crate::output;
 
 /// A guest that computes, sleeps and ends, and so needs the platform's timer and its hypercalls.
 const PROBE: &str = r#"

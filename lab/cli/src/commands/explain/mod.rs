@@ -10,13 +10,13 @@ use lagvisor_base::error::{Error, Result};
 use lagvisor_base::terminal::bold;
 use lagvisor_base::units::{plural, time};
 use lagvisor_experiment::Experiment;
-use lagvisor_launch::interrupt;
 use lagvisor_scenario::{IgnoredSettings, Setup, values};
 use lagvisor_sched::Nanos;
 
 use self::printer::Printer;
 use super::focus::FocusOptions;
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use crate::system::{self, interrupt};
 use crate::{output, running};
 
 #[derive(Args)]
@@ -86,7 +86,7 @@ impl Explain {
     fn print_decisions(&self, experiment: &Experiment, focus: &Focus, heading: String) -> Result<()> {
         let limit = if self.limit == 0 { u64::MAX } else { self.limit };
         let mut printer = Printer::new(&experiment.setup, focus, limit, heading);
-        let outcome = experiment.run(lagvisor_launch::run, &mut [&mut printer])?;
+        let outcome = experiment.run(system::launch, &mut [&mut printer])?;
         let stopped_it = printer.has_stopped();
         let printed = printer.finish()?;
         if let Some(next) = printed.next {
@@ -103,8 +103,7 @@ impl Explain {
 fn worst(experiment: &Experiment, focus: &Focus, heading: &str) -> Result<()> {
     let setup = &experiment.setup;
     let mut waits = LongestWaits::new(setup, focus.clone());
-    let outcome =
-        experiment.run(lagvisor_launch::run, &mut [&mut running::progress(experiment), &mut waits])?;
+    let outcome = experiment.run(system::launch, &mut [&mut running::progress(experiment), &mut waits])?;
     let stories: Vec<_> = waits.finish().iter().map(|it| it.text(setup)).collect();
     let text = if stories.is_empty() { "No task waited for a CPU.\n".into() } else { stories.join("\n") };
     output::print(format_args!("{heading}{text}"))?;

@@ -14,6 +14,7 @@ use lagvisor_scenario::{Figure, Metric, Setup, Target};
 
 use super::Column;
 use crate::running;
+use crate::system;
 
 /// Explaining lists a whole queue at each pick, which is slow with more tasks than this.
 const MOST_TASKS: usize = 512;
@@ -47,7 +48,7 @@ impl LongestWait {
         }
         let mut waits = LongestWaits::new(setup, focus);
         let outcome =
-            experiment.run(lagvisor_launch::run, &mut [&mut running::progress(&experiment), &mut waits])?;
+            experiment.run(system::launch, &mut [&mut running::progress(&experiment), &mut waits])?;
         let stories = waits.finish();
         Ok(stories.first().filter(|_| !outcome.was_cut_short()).map(|story| Self {
             headline: format!("Under {}, {}", first.policy, story.headline(setup)),

@@ -7,21 +7,19 @@ use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::Experiment;
 use lagvisor_experiment::sample::Sample;
-use lagvisor_launch::interrupt;
 use lagvisor_report::Report;
-use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, values};
+use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, limits, values};
 use lagvisor_views::Views;
 
 use super::parallel;
 use crate::files::OutputFile;
 use crate::output;
+use crate::system::{self, interrupt};
 
 /// The most runs of one command.
 pub const MOST_RUNS: usize = 100_000;
 /// The memory that runs may take together. One that needs more runs alone.
 const BYTES_AT_ONCE: usize = 1 << 30;
-/// Roughly the memory that one of the host's tasks takes, with its statistics.
-const TASK_BYTES: usize = 8 << 10;
 
 /// How far each cost may be from its stated value, in the runs of a point after the first.
 ///
@@ -96,8 +94,7 @@ impl<'a> Batch<'a> {
         }
         let setup = self.scenario.resolve(&changes)?;
         self.cpus = self.cpus.max(setup.plan.host.topology.cpu_count());
-        let guests = setup.plan.vms.iter().map(|vm| vm.guest.heap_bytes() + vm.guest.layout().bytes());
-        self.bytes = self.bytes.max(setup.plan.host.tasks.len() * TASK_BYTES + guests.sum::<usize>());
+        self.bytes = self.bytes.max(limits::memory(&setup.plan));
         let (seed, has_jitter) = (setup.plan.host.seed, setup.resolved.has_jitter());
         self.points.push(Point { label, changes, seed, keep_report, has_jitter });
         self.ignored.add(&setup);
@@ -173,7 +170,7 @@ impl<'a> Batch<'a> {
         IgnoredSettings::attach(&self.warnings, &mut experiment.setup);
         experiment.setup.compared = true;
         views.prepare(&mut experiment);
-        let outcome = views.run(&experiment, lagvisor_launch::run, Vec::new())?;
+        let outcome = views.run(&experiment, system::launch, Vec::new())?;
         match outcome.error {
             _ if interrupt::requested() => {
                 Err(Error::failed("interrupted; the runs that had not ended are left out"))

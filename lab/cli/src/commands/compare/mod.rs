@@ -9,7 +9,6 @@ use std::mem;
 use clap::Args;
 use lagvisor_base::error::Result;
 use lagvisor_experiment::sample::{Sample, Spread};
-use lagvisor_launch::interrupt;
 use lagvisor_report::Report;
 use lagvisor_scenario::{About, BASELINE, Post, Scenario};
 use lagvisor_sched::Policy;
@@ -21,6 +20,7 @@ use super::batch::{Batch, Results, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use super::timelines::TimelineOptions;
 use crate::output;
+use crate::system::interrupt;
 
 /// The policy to compare with, for a scenario without a `[baseline]`.
 const DEFAULT_BASELINE: &str = "eevdf-6.6";

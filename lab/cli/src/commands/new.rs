@@ -1,7 +1,5 @@
 //! `lagvisor new`: writes one of the assignments that the binary carries, without its solution.
 
-use std::fs::{self, File};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -11,6 +9,7 @@ use lagvisor_base::text::{one_line, shell_word};
 use lagvisor_scenario::values;
 
 use crate::output;
+use crate::system::system;
 
 /// Each file's name and text.
 type Files = &'static [(&'static str, &'static str)];
@@ -20,7 +19,7 @@ macro_rules! embed {
         embed!(@files $name: "README.md" "policy.rhai" "assignment.toml" $($scenario)*)
     };
     (@files $name:literal: $($file:literal)*) => {
-        ($name, &[$(($file, include_str!(concat!("../../../assignments/", $name, "/", $file)))),*])
+        ($name, &[$(($file, include_str!(concat!("../../../../assignments/", $name, "/", $file)))),*])
     };
 }
 
@@ -45,17 +44,12 @@ impl New {
         let (name, files) = values::choice("assignment", &choices)(&self.name)?;
         let folder = self.folder.unwrap_or(name.into());
         if let Some(taken) =
-            files.iter().map(|(file, _)| folder.join(file)).find(|it| it.symlink_metadata().is_ok())
+            files.iter().map(|(file, _)| folder.join(file)).find(|it| system().find(it).is_some())
         {
             let error = Error::input(format!("{} exists, so nothing was written", taken.display()));
             return Err(error.help(format!("name another folder, as in `lagvisor new {name} FOLDER`")));
         }
-        let mut made = Vec::new();
-        if let Err(error) = write(&folder, files, &mut made) {
-            // Half an assignment would stand in the way of the next try.
-            made.iter().for_each(|path| _ = fs::remove_file(path));
-            return Err(error);
-        }
+        system().add_files(&folder, files)?;
 
         let dot = if folder.to_string_lossy().starts_with('-') { Path::new(".") } else { Path::new("") };
         let show = |path: &Path| shell_word(&one_line(&dot.join(path).to_string_lossy())).into_owned();
@@ -66,18 +60,4 @@ impl New {
             files.len()
         ))
     }
-}
-
-/// Adds each file to `made` as it is created.
-fn write(folder: &Path, files: Files, made: &mut Vec<PathBuf>) -> Result<()> {
-    let cannot_write =
-        |path: &Path, error| Error::failed(format!("cannot write {}: {error}", path.display()));
-    fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
-    for (name, text) in files {
-        let path = folder.join(name);
-        let file = File::create_new(&path).inspect(|_| made.push(path.clone()));
-        file.and_then(|mut file| file.write_all(text.as_bytes()))
-            .map_err(|error| cannot_write(&path, error))?;
-    }
-    Ok(())
 }

@@ -9,7 +9,6 @@ use clap::Args;
 use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::trials::{Case, Subject};
-use lagvisor_launch::interrupt;
 use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, Script, values};
 
 use self::grades::{Counterexample, Grades};
@@ -17,6 +16,7 @@ use self::runner::Runner;
 use super::options::PlatformOptions;
 use crate::files::{Kind, OutputFile, with_checksum};
 use crate::output;
+use crate::system::{self, interrupt};
 
 #[derive(Args)]
 pub struct Check {
@@ -70,11 +70,7 @@ impl Check {
             .to_owned();
         self.check_settings(&changes)?;
         let runner = Runner {
-            subject: Subject {
-                changes,
-                target: self.platform.modelled_target()?,
-                launch: lagvisor_launch::run,
-            },
+            subject: Subject { changes, target: self.platform.modelled_target()?, launch: system::launch },
         };
         let cases = self.chosen_cases()?;
 

@@ -7,7 +7,6 @@ use lagvisor_analysis::Observer;
 use lagvisor_base::error::Result;
 use lagvisor_base::text::shell_word;
 use lagvisor_experiment::Experiment;
-use lagvisor_launch::interrupt;
 use lagvisor_report::Summary;
 use lagvisor_scenario::IgnoredSettings;
 use lagvisor_trace::TraceWriter;
@@ -18,6 +17,7 @@ use super::options::{Platform, PlatformOptions, ReportOptions, ScenarioOptions};
 use super::timelines::TimelineOptions;
 use crate::files::{Kind, OutputFile};
 use crate::running;
+use crate::system::{self, interrupt};
 
 #[derive(Args)]
 pub struct Run {
@@ -67,7 +67,7 @@ impl Run {
         let mut observers: Vec<&mut dyn Observer> = vec![&mut progress, &mut prints];
         observers.extend(trace.as_mut().map(|trace| trace as &mut dyn Observer));
         observers.extend(pcap.as_mut().map(|pcap| pcap as &mut dyn Observer));
-        let mut outcome = views.run(&experiment, lagvisor_launch::run, observers)?;
+        let mut outcome = views.run(&experiment, system::launch, observers)?;
 
         let written = trace.map_or(Ok(()), |trace| trace.finish()?.finish(outcome.was_cut_short()));
         let written = written.and(pcap.map_or(Ok(()), |pcap| pcap.finish()?.finish(outcome.was_cut_short())));

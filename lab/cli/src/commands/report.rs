@@ -1,19 +1,18 @@
 //! `lagvisor report`: the tables, the page and the longest wait of a trace.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_base::error::Result;
-use lagvisor_launch::interrupt;
 use lagvisor_report::Summary;
 use lagvisor_trace::read::{self, TraceReport};
 
 use super::focus::FocusOptions;
 use super::options::ReportOptions;
 use super::timelines::TimelineOptions;
-use crate::{input, output};
+use crate::output;
+use crate::system::{Input, interrupt, system};
 
 #[derive(Args)]
 pub struct Report {
@@ -30,8 +29,7 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Result<()> {
         let selection = self.focus.selection(read::instant)?;
-        let source = input::open(&self.trace)?;
-        let size = source.metadata().ok().filter(|it| it.is_file()).map(|it| it.len());
+        let Input { reader: source, size } = system().open(&self.trace)?;
         let name = self.trace.to_string_lossy();
         let name = if name == "-" { "standard input" } else { &name };
         interrupt::catch();
@@ -53,7 +51,7 @@ impl Report {
 
 /// Reads a trace, shows how much has been read, and stops at Ctrl-C.
 struct ProgressReader {
-    source: File,
+    source: Box<dyn Read>,
     /// The size of the whole, if that is known.
     size: Option<u64>,
     read: u64,

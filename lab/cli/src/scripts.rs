@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
-use std::thread;
 
-use lagvisor_base::error::{Error, Kind, Result};
+use lagvisor_base::error::Result;
 use lagvisor_base::place::File;
 use lagvisor_scenario::Script;
 
 use crate::input;
+use crate::system::system;
 
 static LOADED: Mutex<BTreeMap<String, Result<Script>>> = Mutex::new(BTreeMap::new());
 
@@ -21,10 +21,5 @@ pub fn load(path: &str) -> Result<Script> {
 fn compile(path: &str) -> Result<Script> {
     let file = File { name: path.to_owned(), text: input::read(Path::new(path))? };
     // The statements outside its functions run now.
-    let compiler =
-        thread::Builder::new().stack_size(Script::STACK_BYTES).spawn(|| lagvisor_script::compile(file));
-    let compiler = compiler.map_err(|error| {
-        Error::failed(format!("cannot start a thread for {path}: {error}")).of_kind(Kind::System)
-    })?;
-    compiler.join().unwrap_or_else(|_| Err(Error::input(format!("{path} made the interpreter panic"))))
+    system().on_script_stack(Box::new(|| lagvisor_script::compile(file)))
 }

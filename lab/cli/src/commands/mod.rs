@@ -3,36 +3,25 @@
 mod batch;
 mod check;
 mod compare;
-mod doctor;
 mod explain;
 mod focus;
 mod grade;
 mod import;
 mod list;
-mod manual;
-mod network;
+pub mod network;
 mod new;
-mod options;
+pub mod options;
 mod parallel;
 mod report;
 mod run;
 mod show;
 mod sweep;
-mod timelines;
+pub mod timelines;
 
-use clap::Parser;
+use clap::Subcommand;
 use lagvisor_base::error::Result;
 
-const EXAMPLES: &str = "\
-Examples:
-  lagvisor list                              the built-in scenarios, policies and switches
-  lagvisor run --arch s390x                  two real guests stream over virtio-net under QEMU
-  lagvisor compare nine-on-eight             a known scheduler failure beside its cure
-  lagvisor show three-hogs > mine.toml       start a scenario of your own";
-
-/// A small hypervisor for studying schedulers.
-#[derive(Parser)]
-#[command(name = "lagvisor", version, after_help = EXAMPLES, args_override_self = true)]
+#[derive(Subcommand)]
 pub enum Command {
     /// Run one scenario and report on it
     Run(run::Run),
@@ -56,12 +45,6 @@ pub enum Command {
     Show(show::Show),
     /// Turn files of uperf, rt-app, libvirt, lscpu and hwloc into one scenario
     Import(import::Import),
-    /// Try each platform on this machine, and say how to get those that do not work
-    Doctor(doctor::Doctor),
-    /// Print a shell's completions for lagvisor
-    Completions(manual::Completions),
-    /// Write lagvisor's manual pages into a folder
-    Man(manual::Man),
 }
 
 impl Command {
@@ -78,9 +61,6 @@ impl Command {
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
             Self::Import(command) => command.run(),
-            Self::Doctor(command) => command.run(),
-            Self::Completions(command) => command.run(),
-            Self::Man(command) => command.run(),
         }
     }
 }

@@ -16,6 +16,7 @@ use super::batch::{Batch, MOST_RUNS, runs};
 use super::options::{Platform, PlatformOptions, ScenarioOptions};
 use crate::files::{Kind, OutputFile};
 use crate::output;
+use crate::system::system;
 
 #[derive(Args)]
 pub struct Sweep {
@@ -137,8 +138,8 @@ fn point(axes: &[Vec<Override>], mut index: usize) -> Vec<&Override> {
     point
 }
 
-/// This process's command line, as it would be typed.
+/// This command line, as it would be typed.
 fn command_line() -> Vec<String> {
-    let words = std::env::args_os().skip(1).map(|word| shell_word(&word.to_string_lossy()).to_string());
+    let words = system().arguments().into_iter().map(|word| shell_word(&word).to_string());
     ["lagvisor".into()].into_iter().chain(words).collect()
 }

@@ -1,12 +1,13 @@
 //! The options of `run` that reach into the network: `--publish`, `--tap` and `--pcap`.
 
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use lagvisor_abi::{Clock, Protocol, Published, Step};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::{Setup, Target, values};
+
+use crate::system::system;
 
 #[derive(Args)]
 #[command(next_help_heading = "The network")]
@@ -87,7 +88,8 @@ fn publish(text: &str, setup: &Setup, target: Target) -> Result<Published> {
         return Err(Error::input(format!("port {outside} is published twice")));
     }
     // A port that is taken is refused with the other mistakes, before anything runs.
-    TcpListener::bind((Ipv4Addr::LOCALHOST, outside))
+    system()
+        .check_port(outside)
         .map_err(|error| Error::input(format!("cannot listen on 127.0.0.1:{outside}: {error}")))?;
     Ok(Published { outside, vm: vm.guest.id, port })
 }

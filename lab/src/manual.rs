@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use lagvisor_base::error::{Error, Result};
+use lagvisor_cli::files::{Kind, OutputFile};
+use lagvisor_cli::output;
 
-use super::Command;
-use crate::files::{Kind, OutputFile};
-use crate::output;
+use crate::Command;
 
 #[derive(Args)]
 pub struct Completions {

@@ -1,6 +1,5 @@
 //! Runs numbered jobs on several threads, with a progress bar.
 
-use std::num::NonZero;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -8,10 +7,11 @@ use std::thread;
 use lagvisor_base::error::{Error, Result};
 
 use crate::output;
+use crate::system::system;
 
 /// How many threads can run at once on this machine.
 pub fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZero::get)
+    system().cores()
 }
 
 /// Starts the jobs from 0 to `count` in order, until one fails. Returns the failure with the lowest number,

@@ -1,8 +1,6 @@
 //! Everything that the command reads: files, standard input, and the scenarios in them.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -11,8 +9,8 @@ use lagvisor_base::text;
 use lagvisor_import::{Cgroup, Severity, Source};
 use lagvisor_scenario::{Override, Scenario, builtin, limits};
 
-use crate::files::{Access, Identity};
 use crate::output;
+use crate::system::system;
 
 /// How to read other tools' files.
 #[derive(Args)]
@@ -28,23 +26,15 @@ pub struct ImportOptions {
     cgroup: Option<Cgroup>,
 }
 
-/// The file at `path`, or standard input for `-`. From now on, no output may be that file.
-pub fn open(path: &Path) -> Result<File> {
-    let (file, role) = match path.to_str() {
-        Some("-") => (io::stdin().as_fd().try_clone_to_owned().map(File::from), "standard input".into()),
-        _ => (File::open(path), format!("the input {}", path.display())),
-    };
-    let file = file.map_err(|error| cannot_read(path, &error))?;
-    if let Some(identity) = Identity::of_open(file.as_fd()) {
-        identity.claim(Access::Read, role)?;
-    }
-    Ok(file)
-}
-
 /// The text of a scenario, a script or a file to import, as it would be if it had been saved plainly.
 pub fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
-    open(path)?.take(limits::FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|it| cannot_read(path, &it))?;
+    system()
+        .open(path)?
+        .reader
+        .take(limits::FILE_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|it| cannot_read(path, &it))?;
     let name = path.to_string_lossy();
     let text = text::without_colours(&text::normalise(&auto_encoder::auto_encode_bytes(&bytes)));
     if bytes.len() as u64 > limits::FILE_BYTES {
@@ -58,7 +48,7 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(text)
 }
 
-fn cannot_read(path: &Path, error: &io::Error) -> Error {
+pub fn cannot_read(path: &Path, error: &io::Error) -> Error {
     Error::input(format!("cannot read {}: {error}", path.display()))
 }
 
@@ -70,8 +60,9 @@ pub fn scenario(name: &str, options: &ImportOptions, keys: &[Override]) -> Resul
         return Scenario::builtin(name);
     }
     let path = Path::new(name);
-    if name != "-" && !name.contains('/') && !path.exists() {
-        let with_extension = Some(format!("{name}.toml")).filter(|file| Path::new(file).exists());
+    if name != "-" && !name.contains('/') && system().find(path).is_none() {
+        let with_extension =
+            Some(format!("{name}.toml")).filter(|file| system().find(Path::new(file)).is_some());
         let known = builtin::ALL.iter().map(|(name, _)| name.to_string()).chain(with_extension);
         return Err(Error::input(format!("there is no scenario or file `{name}`")).suggest(name, known));
     }
@@ -101,7 +92,7 @@ fn import_sources(sources: &[Source], options: &ImportOptions, keys: &[Override]
     const MOST_SHOWN: usize = 40;
     let environment = |name: &str| {
         let given = keys.iter().find(|key| key.key().eq_ignore_ascii_case(&format!("params.{name}")));
-        given.map(Override::value).or_else(|| std::env::var(name).ok())
+        given.map(Override::value).or_else(|| system().variable(name))
     };
     let imported = lagvisor_import::import(sources, &environment, options.cgroup)
         .map_err(|error| sources.iter().find_map(|it| wrong_kind(it.name(), it.text())).unwrap_or(error))?;

@@ -10,6 +10,7 @@ use lagvisor_scenario::{Arch, Changes, Override, Scenario, Target};
 use super::parallel::cores;
 use crate::input::{self, ImportOptions};
 use crate::output;
+use crate::system::system;
 
 /// The options that change a scenario. `--policy` is not among them, because `compare` repeats it.
 #[derive(Args)]
@@ -106,8 +107,10 @@ impl PlatformOptions {
         let platform = match self.platform {
             Some(platform) => platform,
             None if self.arch.is_some() || self.clock.is_some() => Platform::Qemu,
-            None if usual == Platform::Qemu && !cfg!(feature = "images") => {
-                output::say("note", "this build has no images for QEMU, so it uses the simulator");
+            None if usual == Platform::Qemu
+                && let Some(why) = system().why_no_qemu() =>
+            {
+                output::say("note", format_args!("{why}, so it uses the simulator"));
                 Platform::Sim
             }
             None => usual,
@@ -173,41 +176,5 @@ impl ReportOptions {
             }
             Ok(())
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-
-    #[derive(Parser)]
-    struct Line {
-        #[command(flatten)]
-        options: PlatformOptions,
-    }
-
-    /// The target of a command that is usually simulated.
-    fn target(line: &str, cpus: usize) -> Option<Target> {
-        let words = ["lagvisor"].into_iter().chain(line.split_whitespace());
-        Line::parse_from(words).options.target(Platform::Sim, cpus).ok()
-    }
-
-    #[test]
-    fn an_architecture_means_qemu_and_too_many_cpus_the_virtual_clock() {
-        let s390x = |clock| Some(Target::Qemu { arch: Arch::S390x, clock });
-        assert_eq!(target("", cores()), Some(Target::Sim));
-        assert_eq!(target("--arch s390x", cores()), s390x(Clock::Real));
-        assert_eq!(target("--arch s390x", cores() + 1), s390x(Clock::Modelled));
-        assert_eq!(target("--arch s390x --clock real", cores() + 1), s390x(Clock::Real));
-        assert_eq!(
-            target("--clock virtual", 1),
-            Some(Target::Qemu { arch: Arch::X86_64, clock: Clock::Modelled })
-        );
-        assert_eq!(
-            [target("--platform kvm --clock virtual", 1), target("--platform sim --clock real", 1)],
-            [None; 2]
-        );
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Mutex;
 
 use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_experiment::trials::{Case, Miss, NO_GAMING, Promise, Subject};
-use lagvisor_launch::interrupt;
 use lagvisor_scenario::Scenario;
 
 use super::super::parallel;
 use super::grades::{CaseGrade, Counterexample, Grades, PromiseGrade};
+use crate::system::interrupt;
 
 pub struct Runner {
     pub subject: Subject,

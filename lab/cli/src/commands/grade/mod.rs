@@ -10,13 +10,13 @@ use clap::Args;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::marking::{Marker, PreparedTest};
 use lagvisor_experiment::trials::Promise;
-use lagvisor_launch::interrupt;
 use lagvisor_scenario::assignment::{Assignment, Test};
 use lagvisor_scenario::{Scenario, builtin};
 
 use self::sheet::Sheet;
 use super::new::ASSIGNMENTS;
 use super::parallel;
+use crate::system::{self, Entry, interrupt, system};
 use crate::{input, output};
 
 #[derive(Args)]
@@ -52,8 +52,7 @@ impl Grade {
             |test| PreparedTest::new(test, &scenarios[&test.scenario]).map_err(|it| in_test(&it, test));
         let tests: Vec<_> = assignment.tests.iter().map(prepare).collect::<Result<_>>()?;
         output::warn(std::collections::BTreeSet::from_iter(tests.iter().flat_map(|test| &test.warnings)));
-        let marker =
-            Marker { tests, max_events: assignment.max_events, launch: lagvisor_launch::run_isolated };
+        let marker = Marker { tests, max_events: assignment.max_events, launch: system::launch_isolated };
 
         interrupt::catch();
         let slots: Vec<_> = self.policies.iter().map(|_| OnceLock::new()).collect();
@@ -86,12 +85,13 @@ impl Grade {
     fn assignment_file(&self) -> Result<PathBuf> {
         let path = &self.assignment;
         let name = path.to_string_lossy();
-        if path.is_dir() {
+        let found = system().find(path);
+        if found == Some(Entry::Folder) {
             Ok(path.join("assignment.toml"))
         } else if lagvisor_scenario::Script::is_named(&name) {
             Err(Error::input(format!("{name} is a policy"))
                 .help("name the assignment first, and then the policies"))
-        } else if !path.exists() && ASSIGNMENTS.iter().any(|(known, _)| *known == name) {
+        } else if found.is_none() && ASSIGNMENTS.iter().any(|(known, _)| *known == name) {
             Err(Error::input(format!("there is no folder `{name}` here"))
                 .help(format!("`lagvisor new {name}` writes it")))
         } else {

@@ -1,10 +1,11 @@
 //! The kinds of file that the command writes, and how to recognise an earlier output of each.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use lagvisor_scenario::limits;
+
+use crate::system::system;
 
 /// Starts the last line of a file that users may edit.
 const CHECKSUM: &str = "# `check` replaces this file only while it is unchanged. Checksum: ";
@@ -39,9 +40,8 @@ impl Kind {
     /// Whether nothing is lost by writing to `path`: it is absent, empty, or lagvisor's output of this kind.
     pub fn may_replace(self, path: &Path) -> bool {
         let limit = if let Self::Miss = self { limits::FILE_BYTES } else { 1024 };
-        let mut start = Vec::new();
-        match File::open(path).and_then(|file| file.take(limit).read_to_end(&mut start)) {
-            Ok(length) => length == 0 || self.begins_with(&start),
+        match system().peek(path, limit) {
+            Ok(start) => start.is_empty() || self.begins_with(&start),
             Err(error) => error.kind() == ErrorKind::NotFound,
         }
     }
