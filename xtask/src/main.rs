@@ -13,10 +13,10 @@ mod page;
 mod perfetto;
 mod qemu10;
 mod shell;
+mod site;
 mod soak;
 mod test;
 mod tools;
-mod wasm;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -54,6 +54,8 @@ enum Command {
     },
     /// Make a release archive for this host, under target/dist
     Dist,
+    /// Build the playground, as static files in target/site
+    Site(site::Site),
     /// Fuzz the device, the hypercalls and every parser
     Fuzz(fuzz::Fuzz),
     /// Look for rare faults, with every long run or those named
@@ -82,6 +84,7 @@ fn run(command: Option<Command>) -> Result {
         Some(Command::Docs(docs)) => docs.run(sh),
         Some(Command::Bench { groups }) => job::run(sh, bench::GROUPS, &groups),
         Some(Command::Dist) => dist::archive(sh).map(drop),
+        Some(Command::Site(site)) => site.run(sh),
         Some(Command::Fuzz(fuzz)) => fuzz.run(sh),
         Some(Command::Soak { soaks }) => job::run(sh, soak::SOAKS, &soaks),
         Some(Command::Lagvisor(arguments)) if arguments != ["help"] => lagvisor::exec(sh, &arguments),

@@ -20,6 +20,11 @@ pub fn test(sh: &Shell) -> Result {
 
 /// Gets all that the page's tests need, and then does as [`enter_without_browser`].
 pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
+    require_browser(sh)?;
+    enter_without_browser(sh, lagvisor)
+}
+
+pub fn require_browser(sh: &Shell) -> Result {
     let has_browser =
         ["chromium-browser", "google-chrome"].iter().any(|name| tools::find(sh, name).is_some());
     if !has_browser && sh.var_os("CHROMIUM").is_none() {
@@ -28,17 +33,23 @@ pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv
         }
         tools::require(sh, "chromium")?;
     }
-    enter_without_browser(sh, lagvisor)
+    Ok(())
 }
 
 /// Gets Node.js and the packages. While the result is kept, `sh` is in their folder, and tests run `lagvisor`.
 pub fn enter_without_browser<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
+    install_packages(sh, FOLDER)?;
+    Ok((sh.push_dir(FOLDER), sh.push_env("LAGVISOR", lagvisor)))
+}
+
+/// Gets Node.js, and the packages of the lock file in `folder`.
+pub fn install_packages(sh: &Shell, folder: &str) -> Result {
     tools::require(sh, "node")?;
     tools::require(sh, "npm")?;
-    let inside = (sh.push_dir(FOLDER), sh.push_env("LAGVISOR", lagvisor));
+    let _inside = sh.push_dir(folder);
     let changed = |file| fs::metadata(sh.current_dir().join(file)).and_then(|file| file.modified()).ok();
     if changed("node_modules/.package-lock.json") < changed("package-lock.json") {
         cmd!(sh, "npm ci --no-audit --no-fund --ignore-scripts").run()?;
     }
-    Ok(inside)
+    Ok(())
 }

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::job::Job;
 use crate::shell::{images, target_dir};
-use crate::{kvm, lagvisor, page, perfetto, qemu10, tools, wasm};
+use crate::{kvm, lagvisor, page, perfetto, qemu10, site, tools};
 
 pub const STAGES: &[Job] = &[
     Job::new("format", "rustfmt", format),
@@ -16,7 +16,13 @@ pub const STAGES: &[Job] = &[
         .only_by_name(),
     Job::new("page", "the page's script: prettier, eslint, tsc, and tests in Chromium", page::test),
     Job::new("perfetto", "`--perfetto` and `--trace`, in Perfetto's own trace processor", perfetto::test),
-    Job::new("wasm", "the simulator and most of the lab build for a browser", wasm::build),
+    Job::new("site", "the playground: an unoptimised build, its linters, and tests in Chromium", site::test),
+    Job::new(
+        "site-full",
+        "the playground as it is published, with every lesson and scenario",
+        site::test_fully,
+    )
+    .only_by_name(),
     Job::new("loom", "the scheduler's races, in every interleaving", loom),
     Job::new("package", "lagvisor-sched builds as it would be published", package),
 ];

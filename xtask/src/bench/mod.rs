@@ -6,6 +6,7 @@ mod kvm;
 mod linux;
 mod network;
 mod scheduler;
+mod site;
 mod traces;
 mod waker;
 
@@ -23,6 +24,7 @@ pub const GROUPS: &[Job] = &[
     Job::new("waker", "hogs and a periodic waker, against Linux and rt-app", waker::run),
     Job::new("traces", "reading a trace of 1 GB, against awk", traces::reading),
     Job::new("page", "drawing a million events, against a hundredth of them", traces::drawing),
+    Job::new("site", "the playground in Chromium, against the installed program", site::speed),
     Job::new(
         "accounting",
         "`report` of Linux's traces, against Linux's own figures",

@@ -4,7 +4,7 @@
 //! are held back for a while, and events can still be added to the latest one of each CPU.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, Write};
 
 use lagvisor_abi::{Entry, Record, Source};
 use lagvisor_analysis::story::words::Candidate;
@@ -14,6 +14,7 @@ use lagvisor_scenario::Setup;
 use lagvisor_sched::{CpuId, Event, Finding, Mechanism, Migration, Nanos, Reason, TaskId, Weight};
 
 use super::decision::{Action, Decision, Row};
+use crate::system::system;
 
 /// How many decisions are held back.
 const HELD: usize = 4096;
@@ -36,7 +37,7 @@ struct Task {
 pub struct Printer<'a> {
     setup: &'a Setup,
     focus: &'a Focus,
-    out: BufWriter<StdoutLock<'static>>,
+    out: BufWriter<Box<dyn Write>>,
     /// Printed before the first decision, so that a run that cannot start prints nothing.
     heading: Option<String>,
     /// For each kernel.
@@ -64,7 +65,7 @@ impl<'a> Printer<'a> {
         let task = |task: &lagvisor_abi::TaskPlan| Task { weight: task.spec.weight, started: false };
         let tasks = setup.kernels().map(|(_, plan, _)| plan.tasks.iter().map(task).collect()).collect();
         let (searches, lines, held, open, printed) = Default::default();
-        let (out, heading) = (BufWriter::new(io::stdout().lock()), Some(heading));
+        let (out, heading) = (BufWriter::new(system().standard_output()), Some(heading));
         Self {
             setup,
             focus,
