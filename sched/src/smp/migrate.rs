@@ -51,11 +51,13 @@ impl<M: Machine> Scheduler<M> {
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
     }
 
-    /// Asks for `task` back, if it shares the CPU that the balancer sent it to. The task that it made room for has
-    /// stopped, and whoever it keeps waiting may be unable to come to `cpu`, which is idle.
+    /// Asks for `task` back, if the balancer sent it to a CPU whose other tasks cannot come to `cpu`, which is idle.
+    /// If one of them can, a push brings whichever is left waiting, and the balancer's move stands.
     pub(super) fn recall(&self, cpu: CpuId, task: TaskId) {
         self.with_task(task, |other, _| {
-            if other.local.id != cpu && other.local.queue.len() > 1 {
+            let fitting = other.local.masks.iter().filter(|(mask, _)| mask.contains(cpu));
+            let is_only_one = fitting.map(|(_, runnable)| runnable).sum::<usize>() == 1;
+            if other.local.id != cpu && other.local.queue.len() > 1 && is_only_one {
                 other.request_eviction(task, Eviction::To(cpu, Migration::Rotation));
                 other.kick_if_needed(cpu);
             }
