@@ -41,7 +41,7 @@ fn lost(submission: &Value) -> Vec<usize> {
 /// Changes to the solution, and the tests that they must lose.
 type Mistake<'a> = (&'a [(&'a str, &'a str)], &'a [usize]);
 
-/// The solution earns all, the starter at most a third, and `others` at most 60%.
+/// The solution earns all, the starter at most a third, and `others` less than half.
 fn check_marks(name: &str, others: &str, mistakes: &[Mistake<'_>]) {
     let scratch = folder(name);
     let share = |submission: &Value| number(&submission["points"]) / number(&submission["out_of"]);
@@ -49,7 +49,7 @@ fn check_marks(name: &str, others: &str, mistakes: &[Mistake<'_>]) {
     assert!(lost(&marked[0]).is_empty(), "{:#}", marked[0]);
     assert!(!lost(&marked[1]).is_empty() && share(&marked[1]) <= 1.0 / 3.0, "{:#}", marked[1]);
     for other in &marked[2..] {
-        assert!(!lost(other).is_empty() && share(other) <= 0.6, "{other:#}");
+        assert!(!lost(other).is_empty() && share(other) < 0.5, "{other:#}");
     }
     for &(changes, expected) in mistakes {
         write_changed(&scratch, "wrong.rhai", changes);
@@ -81,12 +81,14 @@ fn lottery_marks_each_rule() {
     let no_chance: Mistake<'_> = (
         &[
             ("fn added", "fn init(cpu) { cpu.phase = 0; }\nfn added"),
+            ("let total = 0;", "let total = 0; let waiters = cpu.waiters; waiters.sort(|a, b| a.id - b.id);"),
+            ("in cpu.waiters", "in waiters"),
             (
                 "let winner = random(total);",
                 "cpu.phase = (cpu.phase + 618034) % 1000000; let winner = cpu.phase * total / 1000000;",
             ),
         ],
-        &[3, 4],
+        &[3, 4, 6],
     );
     check_marks("lottery", OTHERS, &[tickets_ignored, no_compensation, kept_for_good, no_chance]);
 }
@@ -110,7 +112,12 @@ fn new_writes_every_file_and_the_handouts_commands_work() {
         }
         let handout = scratch.read(&format!("{name}/README.md"));
         let commands: Vec<_> = handout.lines().filter(|line| line.starts_with("lagvisor ")).collect();
-        assert!(scratch.shell(&format!("cd {name} && {}", commands.join(" && "))).text().contains(" of 10"));
+        assert!(
+            scratch
+                .shell(&format!("cd {name} && {}", commands.join(" && ")))
+                .text()
+                .contains("policy.rhai lost")
+        );
     }
 }
 
@@ -149,7 +156,7 @@ fn a_broken_submission_gets_nothing_and_the_others_are_marked_alike_each_time() 
         );
         assert!(scratch.shell(submission["tests"][0]["command"].as_str().unwrap()).stderr.contains(cause));
     }
-    assert!(marked[5]["points"] == 10 && marked == submissions(&scratch, arguments));
+    assert!(marked[5]["points"] == 20 && marked == submissions(&scratch, arguments));
 }
 
 #[test]
@@ -169,7 +176,7 @@ fn the_command_of_a_lost_test_shows_its_figure_whatever_the_file_is_called() {
     }
     let csv = grade("--csv").text();
     assert!(
-        csv.starts_with("policy,points,out_of,1 the top") && csv.contains("\n'=it's $mine.rhai,2,10,0,"),
+        csv.starts_with("policy,points,out_of,1 the top") && csv.contains("\n'=it's $mine.rhai,4,20,0,"),
         "{csv}"
     );
 }

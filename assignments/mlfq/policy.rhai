@@ -16,7 +16,7 @@ fn order(task) {
 
 // How long the turn of `task` may last in all, while others wait.
 fn turn(task) {
-    ms(20)
+    ms(30)
 }
 
 // A turn is over, for whatever reason, and lasted for `time`.

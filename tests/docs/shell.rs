@@ -87,7 +87,7 @@ impl<'a> Shell<'a> {
 
     /// Copies in the repository's files that `command` names, so that it cannot change the real ones.
     fn fetch_files(&self, command: &str) {
-        let paths = command.split([' ', '\'', '"', '=', '<']).filter(|word| word.contains('/'));
+        let paths = command.split([' ', '\'', '"', '=', '<', ',']).filter(|word| word.contains('/'));
         for word in paths.filter(|word| word.starts_with(char::is_alphabetic) && !word.starts_with("target/"))
         {
             let path =

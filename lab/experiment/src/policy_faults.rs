@@ -49,7 +49,9 @@ fn describe(fault: PolicyFault, message: &str, kernel: &KernelPlan) -> Error {
     match fault {
         PolicyFault::Failed => error(&format!("failed: {message}")),
         PolicyFault::OutsideMask(..) => {
-            error(&fault.to_string()).of_kind(Kind::OutsideMask).help("ask `cpus.allows(task, cpu)` first")
+            let question =
+                if kernel.script.0.is_some() { "task.may_use(cpu)" } else { "cpus.allows(task, cpu)" };
+            error(&fault.to_string()).of_kind(Kind::OutsideMask).help(format!("ask `{question}` first"))
         }
         _ => error(&fault.to_string()).help("`pick` and `steal` must return one of the queue's `waiters()`"),
     }

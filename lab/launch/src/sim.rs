@@ -115,7 +115,7 @@ mod tests {
         plan.host.policy = "mine".into();
         plan.host.script.0 = Some(&Hangs);
         let error = run(&plan, &mut |_, _| ControlFlow::Continue(())).unwrap_err();
-        let cause = "the policy `mine` has not returned for 5.00 s, at 30.0 ms of simulated time";
+        let cause = "the policy `mine` has not returned for 5.000 s, at 30.0 ms of simulated time";
         assert_eq!((error.status(), error.cause_and_help().0), (1, cause));
     }
 

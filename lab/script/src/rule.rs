@@ -253,9 +253,9 @@ impl Rule for ScriptRule {
     }
 
     fn steal<'q>(&self, victim: &'q RunQueue, thief: CpuId, cpus: &dyn Cpus) -> Option<&'q Entity> {
+        // The scheduler itself reports a move against a mask, which costs a student only one test.
         let read = |answer: &Dynamic| {
-            let task = waiter(answer, victim).filter(|task| cpus.allows(task, thief));
-            or_nothing(answer, task, "one of `victim.waiters` that may use the thief, or nothing")
+            or_nothing(answer, waiter(answer, victim), "one of `victim.waiters`, or nothing")
         };
         let topology = cpus.topology();
         let arguments: [&dyn Fn() -> Dynamic; 3] =
