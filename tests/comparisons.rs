@@ -93,6 +93,26 @@ fn one_policy_is_held_against_the_default_and_several_against_each_other() {
 }
 
 #[test]
+fn more_seeds_narrow_an_interval() {
+    let width = |seeds: u32| {
+        let score = &lagvisor("compare", &format!("--json --seeds {seeds}")).json()["policies"][0]["score"];
+        number(&score["interval"]["high"]) - number(&score["interval"]["low"])
+    };
+    assert!(width(40) < width(4) / 2.0);
+}
+
+#[test]
+fn ablation_ranks_no_difference_that_is_only_noise() {
+    let page = crate::support::lagvisor(
+        "compare suite/fork-join --policy lagvisor,lagvisor --ablate --duration 100ms",
+    )
+    .text();
+    let noise = page.split("No difference beyond noise: ").nth(1).unwrap_or_else(|| panic!("{page}"));
+    let name = noise.split([',', '.']).next().unwrap();
+    assert!(page.contains("the mean of 5 seeds") && !page.contains(&format!("\n  {name} ")), "{page}");
+}
+
+#[test]
 fn ablation_finds_the_one_mechanism_from_both_sides() {
     let comparison = lagvisor("compare", "--json --ablate").json();
     let (policies, ablation) = (&comparison["policies"], &comparison["ablation"]);

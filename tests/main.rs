@@ -28,6 +28,7 @@ mod settings;
 mod setup_phase;
 mod steps;
 mod stored;
+mod suite;
 mod support;
 mod sweeps;
 mod traces;

@@ -17,13 +17,13 @@ use crate::system::system;
 pub struct ImportOptions {
     /// With another tool's file: go on where the result would differ from the real thing's
     #[arg(long)]
-    approximate: bool,
+    pub approximate: bool,
     /// With another tool's file: refuse it for any note or warning
     #[arg(long, conflicts_with = "approximate")]
     strict: bool,
     /// The host's version of cgroups, which sets the scale of libvirt's <shares>. Default: v2
     #[arg(long, ignore_case = true)]
-    cgroup: Option<Cgroup>,
+    pub cgroup: Option<Cgroup>,
 }
 
 /// The text of a scenario, a script or a file to import, as it would be if it had been saved plainly.
@@ -56,14 +56,15 @@ pub fn cannot_read(path: &Path, error: &io::Error) -> Error {
 ///
 /// Among `keys`, those of `[params]` stand in for the environment's variables.
 pub fn scenario(name: &str, options: &ImportOptions, keys: &[Override]) -> Result<Scenario> {
-    if builtin::ALL.iter().any(|(builtin, _)| *builtin == name) {
+    if builtin::text(name).is_some() {
         return Scenario::builtin(name);
     }
     let path = Path::new(name);
-    if name != "-" && !name.contains('/') && system().find(path).is_none() {
+    if name != "-" && !name.trim_start_matches("suite/").contains('/') && system().find(path).is_none() {
         let with_extension =
             Some(format!("{name}.toml")).filter(|file| system().find(Path::new(file)).is_some());
-        let known = builtin::ALL.iter().map(|(name, _)| name.to_string()).chain(with_extension);
+        let known =
+            builtin::ALL.iter().chain(builtin::SUITE).map(|(name, _)| name.to_string()).chain(with_extension);
         return Err(Error::input(format!("there is no scenario or file `{name}`")).suggest(name, known));
     }
     let text = read(path)?;

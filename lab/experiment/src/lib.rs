@@ -5,6 +5,9 @@
 pub mod marking;
 mod policy_faults;
 pub mod sample;
+pub mod shares;
+pub mod statistics;
+pub mod suite;
 pub mod trials;
 
 use std::ops::ControlFlow;

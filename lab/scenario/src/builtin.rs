@@ -25,6 +25,33 @@ pub const ALL: &[(&str, &str)] = embed![
     "echo",
 ];
 
+/// Likewise, the ordinary workloads that `lagvisor suite` runs.
+pub const SUITE: &[(&str, &str)] = embed![
+    "suite/pipe",
+    "suite/pairs",
+    "suite/hackbench",
+    "suite/schbench",
+    "suite/build",
+    "suite/fan-out",
+    "suite/pool",
+    "suite/pipeline",
+    "suite/mutex",
+    "suite/fork-join",
+    "suite/sleepers",
+    "suite/cache",
+    "suite/interactive",
+    "suite/guest-barrier",
+    "suite/guest-spinlock",
+    "suite/guest-pairs",
+    "suite/guest-database",
+    "suite/streams",
+];
+
+/// The text of the one called `name`, from either list.
+pub fn text(name: &str) -> Option<&'static str> {
+    ALL.iter().chain(SUITE).find(|(builtin, _)| *builtin == name).map(|(_, text)| *text)
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -34,17 +61,21 @@ mod tests {
 
     #[test]
     fn every_file_is_built_in() {
-        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scenarios")).unwrap();
-        let files = folder.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        assert_eq!(
-            files.filter(|file| file.ends_with(".toml")).collect::<BTreeSet<_>>(),
-            ALL.iter().map(|(name, _)| format!("{name}.toml")).collect()
-        );
+        for (folder, list) in [("", ALL), ("suite/", SUITE)] {
+            let entries =
+                std::fs::read_dir(format!("{}/../../scenarios/{folder}", env!("CARGO_MANIFEST_DIR")));
+            let files =
+                entries.unwrap().map(|entry| format!("{folder}{}", entry.unwrap().file_name().display()));
+            assert_eq!(
+                files.filter(|file| file.ends_with(".toml")).collect::<BTreeSet<_>>(),
+                list.iter().map(|(name, _)| format!("{name}.toml")).collect()
+            );
+        }
     }
 
     #[test]
     fn each_has_a_title_and_resolves_with_its_baseline_and_every_variant() {
-        for (name, _) in ALL {
+        for (name, _) in ALL.iter().chain(SUITE) {
             let scenario = Scenario::builtin(name).unwrap_or_else(|error| panic!("{error}"));
             assert!(scenario.about().unwrap().title.is_some(), "{name} has no title");
             for policy in [None, scenario.has_baseline().then(|| "baseline".to_owned())] {

@@ -86,8 +86,8 @@ impl Changes {
 impl Scenario {
     /// The built-in scenario called `name`.
     pub fn builtin(name: &str) -> Result<Self> {
-        match builtin::ALL.iter().find(|(builtin, _)| *builtin == name) {
-            Some((_, text)) => Ok(Self { is_built_in: true, ..Self::parse(name, text)? }),
+        match builtin::text(name) {
+            Some(text) => Ok(Self { is_built_in: true, ..Self::parse(name, text)? }),
             None => Err(Error::input(format!("there is no built-in scenario `{name}`"))),
         }
     }

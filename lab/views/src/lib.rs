@@ -5,6 +5,7 @@
 pub mod page;
 pub mod pcap;
 pub mod plot;
+pub mod ratio_plot;
 pub mod timeline;
 
 use std::fmt::Display;

@@ -3,7 +3,7 @@
 use lagvisor_base::error::{Error, Result};
 use lagvisor_base::table::wrap;
 use lagvisor_base::text::one_line;
-use lagvisor_experiment::sample::Spread;
+use lagvisor_experiment::statistics::Spread;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
@@ -11,10 +11,10 @@ use plotters::prelude::*;
 pub const MARK: &str = "<!-- A plot by lagvisor -->";
 
 const SIZE: (u32, u32) = (1280, 720);
-const FONT: &str = "sans-serif";
-const GREY: RGBColor = RGBColor(90, 90, 90);
+pub(crate) const FONT: &str = "sans-serif";
+pub(crate) const GREY: RGBColor = RGBColor(90, 90, 90);
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
-const COLOURS: [RGBColor; 7] = [
+pub(crate) const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -24,11 +24,16 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 0, 0),
 ];
 
-pub struct Plot {
+/// The text around a slide's charts.
+pub struct Captions {
     pub title: String,
     pub subtitle: String,
     /// Paragraphs in small print.
     pub footer: Vec<String>,
+}
+
+pub struct Plot {
+    pub captions: Captions,
     pub x_title: String,
     /// The values along the bottom, which are spaced evenly. Numbers are joined by lines, and words get bars.
     pub ticks: Vec<String>,
@@ -49,18 +54,19 @@ pub struct Series {
     pub spreads: Vec<Option<Spread>>,
 }
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+pub(crate) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub(crate) type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
-impl Plot {
-    pub fn svg(&self) -> Result<String> {
+impl Captions {
+    /// The SVG, in which `charts` draws on what room is left.
+    pub(crate) fn slide(&self, charts: impl FnOnce(Area<'_>) -> Drawn) -> Result<String> {
         let mut svg = String::new();
-        let drawn = self.draw(SVGBackend::with_string(&mut svg, SIZE).into_drawing_area());
+        let drawn = self.draw(SVGBackend::with_string(&mut svg, SIZE).into_drawing_area(), charts);
         drawn.map_err(|error| Error::failed(format!("cannot draw the plot: {error}")))?;
         Ok(svg.replacen('\n', &format!("\n{MARK}\n"), 1))
     }
 
-    fn draw(&self, slide: Area<'_>) -> Drawn {
+    fn draw(&self, slide: Area<'_>, draw_charts: impl FnOnce(Area<'_>) -> Drawn) -> Drawn {
         slide.fill(&WHITE)?;
         let mut rest = slide.margin(24, 16, 32, 32);
         // A character is about half as wide as the font's size.
@@ -79,18 +85,25 @@ impl Plot {
         for (index, line) in footer.iter().enumerate() {
             small_print.draw_text(line, &(FONT, 16).into_font().color(&GREY), (0, 18 * index as i32))?;
         }
-
-        let columns = (self.panels.len() as f64).sqrt().ceil().max(1.0) as usize;
-        let areas = charts.split_evenly((self.panels.len().div_ceil(columns).max(1), columns));
-        for (index, (panel, area)) in self.panels.iter().zip(&areas).enumerate() {
-            self.draw_panel(panel, area, index == 0)?;
-        }
+        draw_charts(charts)?;
         slide.present()
+    }
+}
+
+impl Plot {
+    pub fn svg(&self) -> Result<String> {
+        self.captions.slide(|charts| {
+            let columns = (self.panels.len() as f64).sqrt().ceil().max(1.0) as usize;
+            let areas = charts.split_evenly((self.panels.len().div_ceil(columns).max(1), columns));
+            let mut panels = self.panels.iter().zip(&areas).enumerate();
+            panels.try_for_each(|(index, (panel, area))| self.draw_panel(panel, area, index == 0))
+        })
     }
 
     fn draw_panel(&self, panel: &Panel, area: &Area<'_>, with_legend: bool) -> Drawn {
         let spreads = panel.series.iter().flat_map(|series| series.spreads.iter().flatten());
-        let highest = spreads.map(|spread| spread.max).fold(0.0, f64::max);
+        let highest =
+            spreads.map(|spread| spread.interval.map_or(spread.mean, |it| it.high)).fold(0.0, f64::max);
         let has_legend = with_legend && panel.series.len() > 1;
         let top = if highest > 0.0 { highest * if has_legend { 1.3 } else { 1.1 } } else { 1.0 };
         let (ticks, (scale, unit)) = (self.ticks.len(), axis_unit(panel.unit, highest));
@@ -127,7 +140,7 @@ impl Plot {
                 .spreads
                 .iter()
                 .enumerate()
-                .map(|(tick, it)| Some((tick as f64 + shift, (*it)?)))
+                .map(|(tick, it)| Some((tick as f64 + shift, it.as_ref()?)))
                 .collect();
             let known = || points.iter().flatten();
             if are_numbers {
@@ -141,11 +154,12 @@ impl Plot {
                     Rectangle::new([(x - bar / 2.0, 0.0), (x + bar / 2.0, spread.mean)], colour.filled())
                 }))?;
             }
-            let ranges = known().filter(|(_, spread)| spread.max > spread.min);
+            let ranges =
+                known().filter_map(|(x, it)| Some((*x, it.mean, it.interval.filter(|it| it.high > it.low)?)));
             chart
-                .draw_series(
-                    ranges.map(|(x, it)| ErrorBar::new_vertical(*x, it.min, it.mean, it.max, GREY, 10)),
-                )?
+                .draw_series(ranges.map(|(x, mean, it)| {
+                    ErrorBar::new_vertical(x, it.low.max(0.0), mean, it.high, GREY, 10)
+                }))?
                 .label(one_line(&series.name))
                 .legend(move |(x, y)| Rectangle::new([(x, y - 8), (x + 20, y + 8)], colour.filled()));
         }

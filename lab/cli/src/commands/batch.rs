@@ -1,4 +1,4 @@
-//! Many runs of one scenario: on every core where time is modelled, and one at a time on the real clock.
+//! Many runs: on every core where time is modelled, and one at a time on the real clock.
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
@@ -7,6 +7,7 @@ use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::Experiment;
 use lagvisor_experiment::sample::Sample;
+use lagvisor_experiment::shares::Share;
 use lagvisor_report::Report;
 use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, limits, values};
 use lagvisor_views::Views;
@@ -33,16 +34,14 @@ pub fn runs(text: &str) -> Result<usize, String> {
 
 /// Says what a figure of several `runs` is, of which `samples` are those of one point.
 pub fn spread_caption(runs: usize, samples: &[Sample]) -> String {
-    match samples.last().and_then(|sample| sample.jitter) {
-        Some(jitter) => {
-            format!("the mean of {runs} seeds ± the furthest; costs.jitter={jitter} after the first")
-        }
-        None => format!("the mean of {runs} seeds ± the furthest"),
-    }
+    let jitter = samples.last().and_then(|sample| sample.jitter);
+    let jitter = jitter.map(|jitter| format!("; costs.jitter={jitter} after the first")).unwrap_or_default();
+    format!("the mean of {runs} seeds ± its 95% interval{jitter}")
 }
 
-/// One way to run the scenario, with seeds that count up from its own.
-struct Point {
+/// One way to run a scenario, with seeds that count up from its own.
+struct Point<'a> {
+    scenario: &'a Scenario,
     label: String,
     changes: Changes,
     seed: u64,
@@ -53,10 +52,11 @@ struct Point {
 
 /// Runs that are yet to be made.
 pub struct Batch<'a> {
-    scenario: &'a Scenario,
     /// The runs of each point.
     runs: usize,
-    points: Vec<Point>,
+    points: Vec<Point<'a>>,
+    /// Whether each sample gets its shares.
+    pub with_shares: bool,
     /// The most CPUs that any point has.
     pub cpus: usize,
     /// Roughly the most memory that any run takes.
@@ -75,11 +75,11 @@ pub struct Results {
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(scenario: &'a Scenario, runs: usize) -> Self {
+    pub fn new(runs: usize) -> Self {
         Self {
-            scenario,
             runs,
             points: Vec::new(),
+            with_shares: false,
             cpus: 0,
             bytes: 1,
             ignored: IgnoredSettings::default(),
@@ -88,15 +88,21 @@ impl<'a> Batch<'a> {
     }
 
     /// Checks a point, which messages call `label`, and adds it. Returns its index, and what it resolves to.
-    pub fn add(&mut self, label: String, changes: Changes, keep_report: bool) -> Result<(usize, Setup)> {
+    pub fn add(
+        &mut self,
+        scenario: &'a Scenario,
+        label: String,
+        changes: Changes,
+        keep_report: bool,
+    ) -> Result<(usize, Setup)> {
         if (self.points.len() + 1).saturating_mul(self.runs) > MOST_RUNS {
             return Err(Error::input(format!("this is over the limit of {MOST_RUNS} runs")));
         }
-        let setup = self.scenario.resolve(&changes)?;
+        let setup = scenario.resolve(&changes)?;
         self.cpus = self.cpus.max(setup.plan.host.topology.cpu_count());
         self.bytes = self.bytes.max(limits::memory(&setup.plan));
         let (seed, has_jitter) = (setup.plan.host.seed, setup.resolved.has_jitter());
-        self.points.push(Point { label, changes, seed, keep_report, has_jitter });
+        self.points.push(Point { scenario, label, changes, seed, keep_report, has_jitter });
         self.ignored.add(&setup);
         Ok((self.points.len() - 1, setup))
     }
@@ -155,7 +161,7 @@ impl<'a> Batch<'a> {
 
     fn run_one(
         &self,
-        point: &Point,
+        point: &Point<'_>,
         run: usize,
         target: Target,
         views: &mut Views<OutputFile>,
@@ -166,18 +172,20 @@ impl<'a> Batch<'a> {
         if let Some(jitter) = jitter {
             changes.keys.push(Override::parse(&format!("costs.jitter={jitter}"))?);
         }
-        let mut experiment = Experiment::new(self.scenario.resolve(&changes)?, target);
+        let mut experiment = Experiment::new(point.scenario.resolve(&changes)?, target);
         IgnoredSettings::attach(&self.warnings, &mut experiment.setup);
         experiment.setup.compared = true;
         views.prepare(&mut experiment);
         let outcome = views.run(&experiment, system::launch, Vec::new())?;
+        let shares =
+            if self.with_shares { Share::all(&experiment.setup, &outcome.report) } else { Vec::new() };
         match outcome.error {
             _ if interrupt::requested() => {
                 Err(Error::failed("interrupted; the runs that had not ended are left out"))
             }
             Some(error) => Err(error.at(&point.label)),
             None => Ok((
-                Sample { jitter, ..Sample::of(&outcome.report) },
+                Sample { jitter, shares, ..Sample::of(&outcome.report) },
                 (point.keep_report && run == 0).then_some(outcome.report),
             )),
         }

@@ -2,7 +2,8 @@
 
 use clap::Args;
 use lagvisor_base::error::Result;
-use lagvisor_base::table::Table;
+use lagvisor_base::table::{Table, fill};
+use lagvisor_base::terminal::bold;
 use lagvisor_report::Sched;
 use lagvisor_scenario::{Scenario, builtin};
 use lagvisor_sched::{Mechanism, Policy};
@@ -53,7 +54,12 @@ fn as_text(all: &[(String, Scenario)]) -> String {
         let state = if is_on_by_default(mechanism) { "on" } else { "off" };
         switches.row([format!("  {}", mechanism.name()), state.into(), mechanism.summary().into()]);
     }
-    format!("{scenarios}\n{policies}\n{switches}")
+    let suite = Vec::from_iter(builtin::SUITE.iter().map(|(name, _)| *name)).join(", ");
+    format!(
+        "{scenarios}\n{}\n{}\n\n{policies}\n{switches}",
+        bold("The suite's scenarios"),
+        fill(&suite, "  ")
+    )
 }
 
 fn as_json(all: &[(String, Scenario)]) -> serde_json::Value {
@@ -70,6 +76,7 @@ fn as_json(all: &[(String, Scenario)]) -> serde_json::Value {
     json!({
         "version": lagvisor_report::VERSION,
         "scenarios": scenarios.collect::<Vec<_>>(),
+        "suite": Vec::from_iter(builtin::SUITE.iter().map(|(name, _)| name)),
         "policies": policies.collect::<Vec<_>>(),
         "switches": switches.collect::<Vec<_>>(),
     })

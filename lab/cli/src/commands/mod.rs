@@ -15,6 +15,7 @@ mod parallel;
 mod report;
 mod run;
 mod show;
+mod suite;
 mod sweep;
 pub mod timelines;
 
@@ -29,6 +30,8 @@ pub enum Command {
     Compare(compare::Compare),
     /// Run one scenario for each value of some keys
     Sweep(sweep::Sweep),
+    /// Hold one policy against others over many workloads, by default the built-in suite
+    Suite(suite::Suite),
     /// Narrate each decision of a run, with the numbers behind it
     Explain(explain::Explain),
     /// Grade a policy against the six promises and the six cases
@@ -53,6 +56,7 @@ impl Command {
             Self::Run(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Sweep(command) => command.run(),
+            Self::Suite(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::New(command) => command.run(),

@@ -3,6 +3,7 @@
 use clap::{Args, ValueEnum};
 use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
+use lagvisor_base::text::shell_word;
 use lagvisor_base::units::plural;
 use lagvisor_report::{Report, Summary, latency};
 use lagvisor_scenario::{Arch, Changes, Override, Scenario, Target};
@@ -11,6 +12,25 @@ use super::parallel::cores;
 use crate::input::{self, ImportOptions};
 use crate::output;
 use crate::system::system;
+
+/// This command line, as it would be typed.
+pub fn command_line() -> Vec<String> {
+    let words = system().arguments().into_iter().map(|word| shell_word(&word).to_string());
+    ["lagvisor".into()].into_iter().chain(words).collect()
+}
+
+/// The words that give the option `name` each of `values`, quoted for a shell.
+fn words(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    values
+        .into_iter()
+        .flat_map(|value| [format!("--{name}"), shell_word(&value.to_string()).into()])
+        .collect()
+}
+
+/// The word for a value of an option.
+fn value_name(value: impl ValueEnum) -> String {
+    value.to_possible_value().expect("no value is skipped").get_name().into()
+}
 
 /// The options that change a scenario. `--policy` is not among them, because `compare` repeats it.
 #[derive(Args)]
@@ -39,6 +59,21 @@ impl ScenarioOptions {
     /// The scenario called `name`. `--set` and the `varied` keys may give values to a uperf profile's variables.
     pub fn scenario(&self, name: &str, varied: &[Override]) -> Result<Scenario> {
         input::scenario(name, &self.import, &[varied, &self.changes(None)?.keys].concat())
+    }
+
+    /// These options, for another command.
+    pub fn words(&self) -> Vec<String> {
+        let Self { guest_policy, variant, set, duration, seed, import } = self;
+        [
+            words("guest-policy", guest_policy),
+            words("variant", variant),
+            words("set", set),
+            words("duration", duration),
+            words("seed", seed),
+            words("cgroup", import.cgroup.map(value_name)),
+            Vec::from_iter(import.approximate.then(|| "--approximate".into())),
+        ]
+        .concat()
     }
 
     /// The changes that these options make, together with `--policy`.
@@ -91,6 +126,16 @@ pub struct PlatformOptions {
 }
 
 impl PlatformOptions {
+    /// These options, for another command.
+    pub fn words(&self) -> Vec<String> {
+        let values = [self.platform.map(value_name), self.arch.map(value_name), self.clock.map(value_name)];
+        ["platform", "arch", "clock"]
+            .into_iter()
+            .zip(values)
+            .flat_map(|(name, value)| words(name, value))
+            .collect()
+    }
+
     /// The target for a command that judges times, and so needs a modelled clock.
     pub fn modelled_target(&self) -> Result<Target> {
         if self.platform == Some(Platform::Kvm) || self.clock == Some(ClockName::Real) {

@@ -8,8 +8,9 @@ use std::fmt;
 use lagvisor_abi::Source;
 use lagvisor_base::error::Result;
 use lagvisor_base::table::{Table, fill};
-use lagvisor_experiment::sample::{self, Sample, Spread};
-use lagvisor_scenario::{Changes, Override, Setup};
+use lagvisor_experiment::sample::{self, Sample};
+use lagvisor_experiment::statistics::{self, Spread};
+use lagvisor_scenario::{Changes, Override, Scenario, Setup};
 use lagvisor_sched::Mechanism;
 use serde::Serialize;
 
@@ -35,36 +36,49 @@ struct Trial {
     index: usize,
 }
 
-/// Adds the trials to `batch`. A mechanism is switched in the host and in the guests at once.
-pub fn plan(batch: &mut Batch<'_>, first: &(Changes, Setup), last: &(Changes, Setup)) -> Result<Ablation> {
+/// Adds the trials to `batch`.
+pub fn plan<'a>(
+    batch: &mut Batch<'a>,
+    scenario: &'a Scenario,
+    first: &(Changes, Setup),
+    last: &(Changes, Setup),
+) -> Result<Ablation> {
     let mut ablation = Ablation { without: Vec::new(), with: Vec::new() };
     for &mechanism in Mechanism::ALL {
         let (has, lacks) = (levels(&last.1, mechanism, true), levels(&first.1, mechanism, false));
         let gains = [has[0] && lacks[0], has[1] && lacks[1]];
         let kinds = [(&mut ablation.without, last, has, false), (&mut ablation.with, first, gains, true)];
-        for (trials, (changes, setup), levels, on) in kinds.into_iter().filter(|kind| kind.2.contains(&true))
-        {
-            let mut changes = changes.clone();
-            for (table, _) in
-                ["sched", "vm.*.sched"].into_iter().zip(levels).filter(|&(_, switched)| switched)
-            {
-                changes.keys.push(Override::new(
-                    &format!("{table}.{}", mechanism.name()),
-                    &on.to_string(),
-                    "--ablate",
-                )?);
-            }
+        for (trials, (changes, setup), levels, on) in kinds {
+            let Some(changes) = switched(changes, mechanism, levels, on)? else { continue };
             let label =
                 format!("{} {} {}", setup.policy(), if on { "with" } else { "without" }, mechanism.name());
-            let (index, _) = batch.add(label, changes, false)?;
+            let (index, _) = batch.add(scenario, label, changes, false)?;
             trials.push(Trial { mechanism: mechanism.name(), score: None, runs: Vec::new(), index });
         }
     }
     Ok(ablation)
 }
 
+/// `changes`, with `mechanism` switched in the host, the guests or both, if `levels` names either.
+pub fn switched(
+    changes: &Changes,
+    mechanism: Mechanism,
+    levels: [bool; 2],
+    on: bool,
+) -> Result<Option<Changes>> {
+    let mut changes = changes.clone();
+    for (table, _) in ["sched", "vm.*.sched"].into_iter().zip(levels).filter(|&(_, switched)| switched) {
+        changes.keys.push(Override::new(
+            &format!("{table}.{}", mechanism.name()),
+            &on.to_string(),
+            "--ablate",
+        )?);
+    }
+    Ok(levels.contains(&true).then_some(changes))
+}
+
 /// Whether the host has `mechanism` in the state `on`, and whether any guest has.
-fn levels(setup: &Setup, mechanism: Mechanism, on: bool) -> [bool; 2] {
+pub fn levels(setup: &Setup, mechanism: Mechanism, on: bool) -> [bool; 2] {
     [true, false].map(|host| {
         let mut kernels = setup.kernels().filter(|(source, ..)| (*source == Source::Host) == host);
         kernels.any(|(_, plan, _)| plan.config.switches.on(mechanism) == on)
@@ -88,7 +102,7 @@ impl Ablation {
     }
 }
 
-/// The trials that changed anything, the largest change first.
+/// The trials that changed a figure by more than noise. Only such a change of the first figure ranks one.
 fn table(f: &mut fmt::Formatter<'_>, title: &str, from: &Column, trials: &[Trial]) -> fmt::Result {
     let Some(sample) = from.runs.first().filter(|_| !trials.is_empty()) else { return Ok(()) };
     let mut figures = sample::columns(from.runs.iter().chain(trials.iter().flat_map(|trial| &trial.runs)));
@@ -106,17 +120,24 @@ fn table(f: &mut fmt::Formatter<'_>, title: &str, from: &Column, trials: &[Trial
         spreads(runs)
             .into_iter()
             .zip(&figures)
-            .map(|(spread, it)| sample::cell(spread, it.unit))
+            .map(|(spread, it)| statistics::cell(spread.as_ref(), it.unit))
             .collect::<Vec<_>>()
     };
-    let headline = |runs: &[Sample]| spreads(runs)[0];
-    let distance = |trial: &Trial| match headline(&from.runs).zip(headline(&trial.runs)) {
-        Some((old, new)) => (new.mean - old.mean).abs(),
-        None => f64::INFINITY,
+    let before = spreads(&from.runs);
+    let headline = |trial: &Trial| Spread::of_figure(&trial.runs, figures[0]);
+    let differ = |(old, new): (&Option<Spread>, &Option<Spread>)| match (old, new) {
+        (Some(old), Some(new)) => new.differs_from(old),
+        _ => old.is_some() != new.is_some(),
+    };
+    let distance = |trial: &Trial| match (&before[0], &headline(trial)) {
+        pair if !differ(pair) => 0.0,
+        (Some(old), Some(new)) => (new.mean - old.mean).abs(),
+        _ => f64::INFINITY,
     };
     let made = trials.iter().filter(|trial| !trial.runs.is_empty());
-    let (same, mut changed): (Vec<_>, Vec<_>) =
-        made.partition(|trial| cells(&trial.runs) == cells(&from.runs));
+    let (same, others): (Vec<_>, Vec<_>) = made.partition(|trial| cells(&trial.runs) == cells(&from.runs));
+    let (mut changed, noise): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|trial| before.iter().zip(&spreads(&trial.runs)).any(differ));
     changed.sort_by(|a, b| distance(b).total_cmp(&distance(a)));
 
     let with_change = |mut cells: Vec<String>, name: String, change: String| {
@@ -127,13 +148,18 @@ fn table(f: &mut fmt::Formatter<'_>, title: &str, from: &Column, trials: &[Trial
     let mut table = Table::new(with_change(titles, format!("<{title}"), "change".into()));
     table.row(with_change(cells(&from.runs), "  (as it is)".into(), String::new()));
     for trial in changed {
-        let change = sample::change(headline(&from.runs), headline(&trial.runs));
+        let change = statistics::change(before[0].as_ref(), headline(trial).as_ref());
         table.row(with_change(cells(&trial.runs), format!("  {}", trial.mechanism), change));
     }
     write!(f, "\n{table}")?;
-    if !same.is_empty() {
-        let names: Vec<_> = same.iter().map(|trial| trial.mechanism).collect();
-        writeln!(f, "{}", fill(&format!("No difference here: {}.", names.join(", ")), "  "))?;
+    for (what, trials) in [("No difference beyond noise", noise), ("No difference here", same)] {
+        let names: Vec<_> = trials.iter().map(|trial| trial.mechanism).collect();
+        if !names.is_empty() {
+            writeln!(f, "{}", fill(&format!("{what}: {}.", names.join(", ")), "  "))?;
+        }
+    }
+    if from.runs.len() == 1 {
+        writeln!(f, "  With one seed, noise is not checked.")?;
     }
     Ok(())
 }

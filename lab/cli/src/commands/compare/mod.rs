@@ -1,6 +1,6 @@
 //! `lagvisor compare`: one scenario under several policies.
 
-mod ablation;
+pub mod ablation;
 mod longest_wait;
 mod text;
 
@@ -8,7 +8,8 @@ use std::mem;
 
 use clap::Args;
 use lagvisor_base::error::Result;
-use lagvisor_experiment::sample::{Sample, Spread};
+use lagvisor_experiment::sample::Sample;
+use lagvisor_experiment::statistics::Spread;
 use lagvisor_report::Report;
 use lagvisor_scenario::{About, BASELINE, Post, Scenario};
 use lagvisor_sched::Policy;
@@ -32,8 +33,9 @@ pub struct Compare {
     /// A policy to compare; repeatable. One alone is compared with lagvisor. Default: baseline and lagvisor
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     policy: Vec<String>,
-    /// Run each with N seeds, and show the spread
-    #[arg(long, value_name = "N", default_value = "1", alias = "runs", value_parser = runs)]
+    /// Run each with N seeds, and show 95% confidence intervals. Default: 1, or 5 with --ablate
+    #[arg(long, value_name = "N", alias = "runs", value_parser = runs)]
+    #[arg(default_value = "1", default_value_if("ablate", "true", "5"), hide_default_value = true)]
     seeds: usize,
     /// Also take each mechanism alone from the last policy, and add it alone to the first
     #[arg(long)]
@@ -84,16 +86,18 @@ struct Column {
 impl Compare {
     pub fn run(self) -> Result<()> {
         let scenario = self.changes.scenario(&self.scenario, &[])?;
-        let mut batch = Batch::new(&scenario, self.seeds);
+        let mut batch = Batch::new(self.seeds);
         let (mut sides, mut points) = (Vec::new(), Vec::new());
         for policy in self.policies(&scenario) {
             let changes = self.changes.changes(Some(policy))?;
-            let (own, setup) = batch.add(policy.to_owned(), changes.clone(), true)?;
+            let (own, setup) = batch.add(&scenario, policy.to_owned(), changes.clone(), true)?;
             let reference = setup.relative_to.as_ref().filter(|variant| !changes.variants.contains(variant));
             let reference = reference.map(|variant| {
                 let mut changes = changes.clone();
                 changes.variants.push(variant.clone());
-                batch.add(format!("{policy}, variant {variant}"), changes, false).map(|(index, _)| index)
+                batch
+                    .add(&scenario, format!("{policy}, variant {variant}"), changes, false)
+                    .map(|(index, _)| index)
             });
             points.push((setup.policy().to_owned(), own, reference.transpose()?));
             sides.push((changes, setup));
@@ -101,7 +105,7 @@ impl Compare {
         let (first, last) = (&sides[0], &sides[sides.len() - 1]);
         let target = self.platform.target(Platform::Sim, batch.cpus)?;
         batch.check_settings(target)?;
-        let trials = self.ablate.then(|| ablation::plan(&mut batch, first, last)).transpose()?;
+        let trials = self.ablate.then(|| ablation::plan(&mut batch, &scenario, first, last)).transpose()?;
 
         interrupt::catch();
         let mut views = self.timelines.create()?;

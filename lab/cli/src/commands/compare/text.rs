@@ -8,7 +8,8 @@ use lagvisor_base::table::{Table, fill};
 use lagvisor_base::terminal::{as_typed, bold};
 use lagvisor_base::text::printable;
 use lagvisor_base::units::{percent, time};
-use lagvisor_experiment::sample::{self, Spread};
+use lagvisor_experiment::sample;
+use lagvisor_experiment::statistics::{self, Spread};
 use lagvisor_report::{Better, Pool, Report, Sched, Verdict};
 use lagvisor_scenario::sched::TIMES;
 use lagvisor_sched::Mechanism;
@@ -92,9 +93,12 @@ impl Comparison {
         let mut table = Table::new(iter::once("<".into()).chain(names).chain(["<".into()]));
         let mut row = |name: &str, unit: &str, remark: &str, spread: &dyn Fn(&Column) -> Option<Spread>| {
             let spreads: Vec<_> = self.policies.iter().map(spread).collect();
-            let change = if let [old, new] = spreads[..] { sample::change(old, new) } else { String::new() };
+            let change = match &spreads[..] {
+                [old, new] => statistics::change(old.as_ref(), new.as_ref()),
+                _ => String::new(),
+            };
             let remark = format!(" {change} {remark}").replace("  ", " ");
-            let cells = spreads.into_iter().map(|spread| sample::cell(spread, unit));
+            let cells = spreads.iter().map(|spread| statistics::cell(spread.as_ref(), unit));
             table.row(iter::once(name.to_owned()).chain(cells).chain([remark.trim_end().into()]));
         };
         let samples = self.policies.iter().flat_map(|column| &column.runs);
@@ -107,10 +111,9 @@ impl Comparison {
             if let Some(variant) = self.relative_to.as_ref().filter(|_| is_score) {
                 // A rate reads best as a part of its reference, and a time as a multiple.
                 let (unit, scale) = if is_higher { ("%", 100.0) } else { ("x", 1.0) };
-                let scaled =
-                    |it: Spread| Spread { mean: it.mean * scale, min: it.min * scale, max: it.max * scale };
-                row(&format!("  in variant {variant}"), figure.unit, "", &|column| column.reference);
-                row("  relative to that", unit, "", &|column| column.relative.map(scaled));
+                let scaled = |it: &Spread| it.map(|value| value * scale);
+                row(&format!("  in variant {variant}"), figure.unit, "", &|column| column.reference.clone());
+                row("  relative to that", unit, "", &|column| column.relative.as_ref().map(scaled));
             }
         }
         table

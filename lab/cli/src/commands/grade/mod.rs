@@ -102,7 +102,7 @@ impl Grade {
 
 /// The scenario that the assignment at `path` calls `name`. It is named as `run` would take it.
 fn scenario(path: &Path, name: &str) -> Result<Scenario> {
-    if builtin::ALL.iter().any(|(builtin, _)| *builtin == name) {
+    if builtin::text(name).is_some() {
         return Scenario::builtin(name);
     }
     let file = path.parent().unwrap_or(Path::new("")).join(name).to_string_lossy().into_owned();

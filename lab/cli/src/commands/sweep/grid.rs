@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use lagvisor_base::table::{Table, csv_line, fill};
 use lagvisor_base::terminal::bold;
 use lagvisor_base::text::printable;
-use lagvisor_experiment::sample::{self, Sample, Spread};
+use lagvisor_experiment::sample::{self, Sample};
+use lagvisor_experiment::statistics::{self, Spread};
 use lagvisor_report::{Figure, Platform};
 use lagvisor_scenario::About;
-use lagvisor_views::plot::{Panel, Plot, Series};
+use lagvisor_views::plot::{Captions, Panel, Plot, Series};
 use serde_json::json;
 
 use crate::commands::batch::spread_caption;
@@ -112,15 +113,17 @@ impl Grid<'_> {
     }
 
     fn values(&self, figure: &Figure) -> Column {
-        let cell = |point: &Point| sample::cell(Spread::of_figure(&point.samples, figure), figure.unit);
+        let cell =
+            |point: &Point| statistics::cell(Spread::of_figure(&point.samples, figure).as_ref(), figure.unit);
         Column { title: figure.name.clone(), cells: self.points.iter().map(cell).collect() }
     }
 
     /// Each row against the first.
     fn changes(&self, figure: &Figure) -> Column {
         let spread = |point: &Point| Spread::of_figure(&point.samples, figure);
+        let first = spread(&self.points[0]);
         let changes =
-            self.points[1..].iter().map(|point| sample::change(spread(&self.points[0]), spread(point)));
+            self.points[1..].iter().map(|point| statistics::change(first.as_ref(), spread(point).as_ref()));
         Column { title: "change".into(), cells: [String::new()].into_iter().chain(changes).collect() }
     }
 
@@ -209,9 +212,11 @@ impl Grid<'_> {
         };
         let origin = format!("Made by lagvisor {VERSION}: {}", self.command.join(" "));
         Plot {
-            title: self.about.heading(self.name),
-            subtitle: self.caption(),
-            footer: [self.about.caveat_lines(), vec![origin]].concat(),
+            captions: Captions {
+                title: self.about.heading(self.name),
+                subtitle: self.caption(),
+                footer: [self.about.caveat_lines(), vec![origin]].concat(),
+            },
             x_title: self.keys[x].to_owned(),
             panels: self.main_columns().into_iter().map(panel).collect(),
             ticks,

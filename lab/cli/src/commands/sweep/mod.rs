@@ -7,16 +7,14 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_base::error::{Error, Result};
-use lagvisor_base::text::shell_word;
 use lagvisor_scenario::Override;
 use lagvisor_views::Views;
 
 use self::grid::{Grid, Point};
 use super::batch::{Batch, MOST_RUNS, runs};
-use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use super::options::{Platform, PlatformOptions, ScenarioOptions, command_line};
 use crate::files::{Kind, OutputFile};
 use crate::output;
-use crate::system::system;
 
 #[derive(Args)]
 pub struct Sweep {
@@ -28,7 +26,7 @@ pub struct Sweep {
     /// The policy of the host and every guest, or `baseline` for the scenario's [baseline]
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
-    /// Run each point N times, with seeds that count up
+    /// Run each point N times, with seeds that count up, and show 95% confidence intervals
     #[arg(long, value_name = "N", default_value = "1", alias = "seeds", value_parser = runs)]
     runs: usize,
     /// Also show this metric, such as cpu-per-byte, or wait-p99:TASKS for some tasks; repeatable
@@ -65,7 +63,7 @@ impl Sweep {
 
         let first: Vec<_> = axes.iter().map(|axis| axis[0].clone()).collect();
         let scenario = self.changes.scenario(&self.scenario, &first)?;
-        let (mut batch, mut values) = (Batch::new(&scenario, self.runs), Vec::new());
+        let (mut batch, mut values) = (Batch::new(self.runs), Vec::new());
         for index in 0..count {
             let point = point(&axes, index);
             let mut changes = self.changes.changes(self.policy.as_deref())?;
@@ -90,7 +88,7 @@ impl Sweep {
                 }
             }
             let label: Vec<_> = point.iter().map(|it| format!("{}={}", it.key(), it.value())).collect();
-            batch.add(label.join(" "), changes, false)?;
+            batch.add(&scenario, label.join(" "), changes, false)?;
             values.push(point.iter().map(|it| it.value()).collect());
         }
 
@@ -136,10 +134,4 @@ fn point(axes: &[Vec<Override>], mut index: usize) -> Vec<&Override> {
         index /= axis.len();
     }
     point
-}
-
-/// This command line, as it would be typed.
-fn command_line() -> Vec<String> {
-    let words = system().arguments().into_iter().map(|word| shell_word(&word).to_string());
-    ["lagvisor".into()].into_iter().chain(words).collect()
 }
