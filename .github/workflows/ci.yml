@@ -42,5 +42,6 @@ jobs:
           brew install --formula qemu wireshark
       - run: .ci/run
         env:
-          # The runner has Chrome. Homebrew no longer installs Chromium.
+          # The runner has Chrome and Firefox. Homebrew no longer installs Chromium.
           CHROMIUM: /Applications/Google Chrome.app/Contents/MacOS/Google Chrome
+          FIREFOX: /Applications/Firefox.app/Contents/MacOS/firefox

@@ -1,9 +1,9 @@
-//! Checks the script and style of `--html`, and tests them in Chromium.
+//! Checks the script and style of `--html`, and tests them in Chromium and Firefox.
 
 use std::fs;
 use std::path::Path;
 
-use lagvisor_images::Result;
+use lagvisor_images::{Arch, Result};
 use xshell::{PushDir, PushEnv, Shell, cmd};
 
 use crate::{lagvisor, tools};
@@ -13,12 +13,19 @@ const FOLDER: &str = "lab/web";
 /// prettier, eslint and tsc, and then the tests.
 pub fn test(sh: &Shell) -> Result {
     let _inside = enter(sh, &lagvisor::build_for_tests(sh)?)?;
+    if tools::find(sh, "firefox").is_none() && sh.var_os("FIREFOX").is_none() {
+        if cfg!(target_os = "macos") {
+            return Err("install Firefox, and set FIREFOX to the path of its program".into());
+        }
+        tools::require(sh, "firefox")?;
+    }
+    tools::qemu(sh, &Arch::ALL)?;
     cmd!(sh, "npm run --silent lint").run()?;
     cmd!(sh, "npm run --silent test").run()?;
     Ok(())
 }
 
-/// Gets all that the page's tests need, and then does as [`enter_without_browser`].
+/// Gets Chromium, and then does as [`enter_without_browser`].
 pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
     require_browser(sh)?;
     enter_without_browser(sh, lagvisor)

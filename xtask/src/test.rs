@@ -14,7 +14,11 @@ pub const STAGES: &[Job] = &[
     Job::new("qemu10", "boots and streams on Debian 13's QEMU", qemu10::short),
     Job::new("qemu10-full", "the end-to-end tests, and VMs of 1 to 64 vCPUs, on that QEMU", qemu10::full)
         .only_by_name(),
-    Job::new("page", "the page's script: prettier, eslint, tsc, and tests in Chromium", page::test),
+    Job::new(
+        "page",
+        "the page's script: prettier, eslint, tsc, and tests in Chromium and Firefox",
+        page::test,
+    ),
     Job::new("perfetto", "`--perfetto` and `--trace`, in Perfetto's own trace processor", perfetto::test),
     Job::new("site", "the playground: an unoptimised build, its linters, and tests in Chromium", site::test),
     Job::new(

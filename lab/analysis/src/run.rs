@@ -1,9 +1,9 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
 use lagvisor_abi::{Ending, Entry, NetEvent, Record, Role, Source};
-use lagvisor_report::{Group, Kind, LagRange, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
+use lagvisor_report::{Group, Kind, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use lagvisor_scenario::Setup;
-use lagvisor_sched::{Event, Nanos, TaskId};
+use lagvisor_sched::{CpuId, Event, Nanos, TaskId};
 
 use super::deadlock;
 use super::disturbance::Disturbance;
@@ -58,6 +58,11 @@ impl<'a> Analysis<'a> {
     /// The lag of a task as of its queue's last event, with its bounds.
     pub fn standing(&self, source: Source, task: TaskId) -> Standing {
         self.checker.standing(source, task)
+    }
+
+    /// The task that the host's `cpu` is known to be running.
+    pub fn runner(&self, cpu: CpuId) -> Option<TaskId> {
+        self.kernels[0].tracker.runner(cpu)
     }
 
     /// What the latest record of `source`, or its end, has changed in who runs and waits there.
@@ -196,7 +201,7 @@ impl<'a> Analysis<'a> {
         }
         let checked = self.checker.finish(end, setup.baseline);
         for (task, lag) in report.tasks.iter_mut().zip(checked.lags.into_iter().flatten()) {
-            task.stats.lag_ns = lag.map(|(min, max)| LagRange { min, max });
+            task.stats.lag_ns = lag;
         }
         (report.promises, report.violations, report.unchecked) =
             (checked.promises, checked.violations, checked.unchecked);

@@ -25,7 +25,7 @@ pub use self::histogram::{Histogram, Precision};
 pub use self::promises::{Verdict, Violation};
 pub use self::summary::{Summary, machine};
 pub use self::task::{Kind, LagRange, Pool, Stats, Task, Wait};
-pub use self::tasks::label;
+pub use self::tasks::{COLUMNS, cells, label};
 pub use self::trace::{LongWait, TraceFacts};
 
 /// The version of the JSON, and of the trace's own lines.

@@ -145,6 +145,13 @@ impl Wait {
 pub struct LagRange {
     pub min: i64,
     pub max: i64,
+    /// For a chart of one task's lag: when it reached each, and what it was in the end.
+    #[serde(skip)]
+    pub min_at: Nanos,
+    #[serde(skip)]
+    pub max_at: Nanos,
+    #[serde(skip)]
+    pub last: i64,
 }
 
 impl Stats {
@@ -156,7 +163,7 @@ impl Stats {
         let times = |field: fn(&Self) -> Option<Nanos>| tasks.clone().map(field);
         let mean = |field| Some(sum(times(field))? / times(field).flatten().count() as u64);
         let all_ended = tasks.clone().all(|task| task.finished_ns.is_some());
-        let widen = |a: LagRange, b: LagRange| LagRange { min: a.min.min(b.min), max: a.max.max(b.max) };
+        let widen = |a: LagRange, b: LagRange| LagRange { min: a.min.min(b.min), max: a.max.max(b.max), ..a };
         let mut all = Self {
             loops: sum(tasks.clone().map(|task| task.loops)),
             finished_ns: times(|task| task.finished_ns).flatten().max().filter(|_| all_ended),

@@ -8,10 +8,29 @@ use lagvisor_base::table::{Table, fill};
 use lagvisor_base::units::{count, percent, signed_range, time};
 use lagvisor_sched::Nanos;
 
-use super::{Kind, Report, Stats};
+use super::{Kind, Report, Stats, Task};
 
 /// The most rows in one table.
 const ROWS: usize = 16;
+
+/// The columns of the two tables, after the name.
+pub const COLUMNS: [&[&str]; 2] = [
+    &[
+        "ran",
+        "CPU",
+        "unknown",
+        "stolen",
+        "exits",
+        "turns",
+        "preempted",
+        "moved",
+        "wait p50",
+        "p99",
+        "max",
+        "lag",
+    ],
+    &["loops", "loop p50", "loop p99", "spinning", "response", "turnaround", "ended at"],
+];
 
 /// A task, or a pool that stands for its tasks.
 pub struct Row<'a> {
@@ -66,16 +85,7 @@ fn trim(rows: &mut Vec<Row<'_>>, all: bool) -> usize {
 
 /// Writes how the host's tasks and the guests' were scheduled, and what their threads got done.
 pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
-    let mut work = Table::new([
-        "<Threads",
-        "loops",
-        "loop p50",
-        "loop p99",
-        "spinning",
-        "response",
-        "turnaround",
-        "ended at",
-    ]);
+    let mut work = Table::new(["<Threads"].iter().chain(COLUMNS[1]).copied());
     let (mut folded, mut has_work) = (false, false);
     for (title, in_guest) in [("<On the host", false), ("<In guests", true)] {
         let mut rows = rows(report, in_guest, all);
@@ -85,24 +95,10 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
             rows.sort_by_key(|row| Reverse(row.stats.wait_ns.max()));
         }
         let extra = trim(&mut rows, all);
-        let mut table = Table::new([
-            title,
-            "ran",
-            "CPU",
-            "unknown",
-            "stolen",
-            "exits",
-            "turns",
-            "preempted",
-            "moved",
-            "wait p50",
-            "p99",
-            "max",
-            "lag",
-        ]);
+        let mut table = Table::new([title].iter().chain(COLUMNS[0]).copied());
         for row in &rows {
             table.row(scheduling(report, row, in_guest));
-            if row.stats.loops > Some(0) || row.stats.spin_ns > Some(Nanos::ZERO) {
+            if has_progress(row.stats) {
                 work.row(progress(row));
                 has_work = true;
             }
@@ -120,6 +116,17 @@ pub fn write(out: &mut impl Write, report: &Report, all: bool) -> fmt::Result {
         write!(out, "\n{work}")?;
     }
     Ok(())
+}
+
+/// What the tables say of `task`, in the order of [`COLUMNS`]. A cell is empty where that is nothing.
+pub fn cells(report: &Report, task: &Task) -> impl Iterator<Item = String> {
+    let row = Row { name: "", members: 1, stats: &task.stats };
+    let progress = if has_progress(row.stats) { progress(&row) } else { Default::default() };
+    scheduling(report, &row, task.guest.is_some()).into_iter().skip(1).chain(progress.into_iter().skip(1))
+}
+
+fn has_progress(stats: &Stats) -> bool {
+    stats.loops > Some(0) || stats.spin_ns > Some(Nanos::ZERO)
 }
 
 /// What the columns and the rows mean, as far as `report` has them.

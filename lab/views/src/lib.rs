@@ -11,12 +11,13 @@ pub mod timeline;
 use std::fmt::Display;
 use std::io::Write;
 
+use lagvisor_abi::Clock;
 use lagvisor_analysis::story::{LongestWaits, Names, Story};
 use lagvisor_analysis::{Focus, Observer};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::{Experiment, Outcome};
 use lagvisor_report::Report;
-use lagvisor_scenario::{Launcher, Setup, Target};
+use lagvisor_scenario::{Launcher, Setup};
 
 use crate::page::Page;
 use crate::timeline::{Layout, MarkBuffer, Perfetto, Recording, RunTimeline, Timeline};
@@ -51,7 +52,7 @@ impl<W: Write> Views<W> {
 
     /// Has `experiment` record the numbers behind its decisions, where that changes nothing but its speed.
     pub fn prepare(&self, experiment: &mut Experiment) {
-        if self.page.is_some() && experiment.target == Target::Sim {
+        if self.page.is_some() && experiment.target.clock() == Clock::Modelled {
             for kernel in experiment.setup.kernels_mut() {
                 kernel.explain = kernel.tasks.len() <= MOST_EXPLAINED * kernel.topology.cpu_count();
             }

@@ -26,9 +26,17 @@ export function drawArrows(context, run, rows, task) {
       isPartial = true;
       marks = own.length > 2 * most ? new Uint32Array() : own.filter((mark) => run.kind(mark) === kind);
     }
+    /** @type {Map<number, number>} Where each lane's last arrow is. */
+    const last = new Map();
     for (const mark of marks) {
-      const [to, from] = [lanes.get(run.lane[mark]), lanes.get(run.otherLane[mark])];
-      if (to) drawArrow(context, xOf(run.from[mark]), from, to, kind === MOVE);
+      const [x, lane] = [xOf(run.from[mark]), run.lane[mark]];
+      const [to, from] = [lanes.get(lane), lanes.get(run.otherLane[mark])];
+      const gap = x - (last.get(lane) ?? -Infinity);
+      if (marks.length > most / 4 && gap < 1.5 * ARROW_ROOM && gap > 0) isPartial = true;
+      else if (to) {
+        drawArrow(context, x, from, to, kind === MOVE);
+        last.set(lane, x);
+      }
     }
   }
   return isPartial;

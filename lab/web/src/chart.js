@@ -1,8 +1,12 @@
 // What every canvas on the time axis shares: its set-up, its grid, and the marks that run through all of them.
 
+import { make } from "./dom.js";
 import { roundUp } from "./format.js";
-import { state } from "./state.js";
+import { runs, state } from "./state.js";
 import { theme, xOf } from "./theme.js";
+
+/** The end of the time that the figures leave out, or 0. */
+export const warmup = Math.max(...runs.map((run) => (run.data.warmup > 0 ? run.counted : 0)));
 
 /**
  * Clears `canvas`, and readies it for drawing in CSS pixels at the screen's resolution.
@@ -11,11 +15,11 @@ import { theme, xOf } from "./theme.js";
 export function prepareCanvas(canvas) {
   if (!(canvas instanceof HTMLCanvasElement)) throw new Error("not a canvas");
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-  const size = [width, height].map((length) => Math.round(length * devicePixelRatio));
+  const size = [width, height].map((length) => Math.round(length * theme.scale));
   if (canvas.width !== size[0] || canvas.height !== size[1]) [canvas.width, canvas.height] = size;
   const context = canvas.getContext("2d");
   if (!context) throw new Error("this browser draws no canvas");
-  context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+  context.setTransform(theme.scale, 0, 0, theme.scale, 0, 0);
   context.clearRect(0, 0, width, height);
   context.textBaseline = "middle";
   return { context, height };
@@ -26,14 +30,14 @@ export function prepareCanvas(canvas) {
  * @param {string} text
  * @param {number} x
  * @param {number} y
- * @param {{ align?: CanvasTextAlign, colour?: string, size?: number, weight?: number, room?: number, halo?: string }} style
+ * @param {{ align?: CanvasTextAlign, colour?: string, size?: number, weight?: number, room?: number, halo?: string, ground?: string }} style
  */
 export function write(
   context,
   text,
   x,
   y,
-  { align = "left", colour = theme.soft, size = 0.86, weight = 400, room, halo } = {},
+  { align = "left", colour = theme.soft, size = 0.86, weight = 400, room, halo, ground } = {},
 ) {
   context.font = `${weight} ${size * theme.rem}px ${theme.family}`;
   context.textAlign = align;
@@ -41,6 +45,17 @@ export function write(
   // Names differ most at their ends, so the start is cut.
   while (room && text.length > 2 && context.measureText(text).width > room) {
     text = `…${text.slice(2)}`;
+  }
+  if (ground) {
+    const width = context.measureText(text).width + theme.rem / 2;
+    context.fillStyle = ground;
+    context.fillRect(
+      align === "right" ? x - width : x - theme.rem / 4,
+      y - size * theme.rem * 0.6,
+      width,
+      size * theme.rem * 1.2,
+    );
+    context.fillStyle = colour;
   }
   if (halo) {
     Object.assign(context, { strokeStyle: halo, lineWidth: 4, lineJoin: "round" });
@@ -73,7 +88,7 @@ export function nearX(time) {
 
 /** The round times in view, and the step between them. */
 export function ticks() {
-  const room = (8.5 * theme.rem) / (theme.right - theme.left);
+  const room = Math.min(0.3, (8.5 * theme.rem) / (theme.right - theme.left));
   const step = roundUp(Math.max(1, (state.to - state.from) * room), [1, 2, 5]);
   const first = Math.max(0, Math.ceil(state.from / step));
   const length = Math.floor(state.to / step) - first + 1;
@@ -81,7 +96,7 @@ export function ticks() {
 }
 
 /**
- * Draws the ends of the finding, and the pointer's time, from `top` to `bottom`.
+ * Fades the warm-up, and draws the ends of the finding and the pointer's time, from `top` to `bottom`.
  * @param {CanvasRenderingContext2D} context
  * @param {number} top
  * @param {number} bottom
@@ -97,6 +112,11 @@ export function drawGuides(context, top, bottom) {
     };
     context.lineWidth = 1;
     context.strokeStyle = theme.soft;
+    if (warmup > 0) {
+      context.fillStyle = `${theme.paper}70`;
+      context.fillRect(0, top, nearX(warmup), bottom - top);
+      rule(warmup);
+    }
     if (state.cursor !== null) rule(state.cursor);
     context.setLineDash([2, 3]);
     if (to > from) [from, to].forEach(rule);
@@ -118,4 +138,23 @@ export function strokeCurve(context, path, run, width = 0.15) {
   context.setLineDash(isDashed ? [0.5 * theme.rem, 0.2 * theme.rem] : []);
   context.stroke(path);
   context.restore();
+}
+
+/**
+ * A sample of the line with which a run's curves are drawn, unless it is the only run.
+ * @param {number} run
+ */
+export function lineSample(run) {
+  const sample = make("i", theme.lines[run].isDashed ? "line dashed" : "line");
+  sample.style.color = theme.lines[run].colour;
+  return runs.length > 1 ? [sample] : [];
+}
+
+/**
+ * What a chart's readout says of one run.
+ * @param {number} run
+ * @param {...(Node | string)} content
+ */
+export function ofRun(run, ...content) {
+  return make("span", "", ...lineSample(run), ...content);
 }

@@ -5,6 +5,8 @@ export interface Data {
   subtitle: string;
   runs: RunData[];
   findings: Finding[];
+  /** What a task's cells hold. */
+  columns: string[];
   tables: string;
 }
 
@@ -17,10 +19,12 @@ export interface RunData {
   start: number;
   end: number;
   warmup: number;
-  tasks: { name: string; pool: string; pick?: string }[];
+  figures: { name: string; text: string; worst: [what: Worst, task: number] | null }[];
+  tasks: Task[];
   lanes: Lane[];
-  groups: { name: string; guest: boolean; picks: [alone: string, contested: string] | null }[];
-  ran: number[];
+  groups: Group[];
+  /** Each pool's time on CPUs, as a percentage of one. */
+  shares: [pool: string, share: string][];
   marks: { count: number; packed: string; phrases: string[] };
   gaps: [from: number, to: number][];
   /** When the events do not say what a lane did. */
@@ -32,6 +36,35 @@ export interface RunData {
   pools: Waits[];
 }
 
+/** A task's longest wait, or its slowest loop. */
+export type Worst = "wait" | "loop";
+
+export interface Task {
+  name: string;
+  pool: string;
+  /** Why it wins a pick against others, if that is by its class. */
+  pick?: string;
+  kind: "thread" | "vcpu" | "worker";
+  in_guest: boolean;
+  class: string | null;
+  ran: number;
+  /** Its row of the report's tables, with tabs between the cells. */
+  cells: string;
+  wait?: [from: number, to: number];
+  loop?: [from: number, to: number];
+  /** The least and the most. */
+  lag?: [at: number, lag: number][];
+}
+
+export interface Group {
+  name: string;
+  guest: boolean;
+  picks: [alone: string, contested: string] | null;
+  /** The wording of its kernel's other decisions. */
+  phrases: string[];
+  figures: [name: string, text: string][];
+}
+
 export interface Lane {
   name: string;
   group: number;
@@ -39,11 +72,14 @@ export interface Lane {
   number: number;
   vcpu: number | null;
   traced: boolean;
+  busy: string | null;
 }
 
 export interface Rate {
   name: string;
   unit: string;
+  /** The report's figure for all that it measured. */
+  overall: string | null;
   start: number;
   width: number;
   values: number[];

@@ -17,14 +17,55 @@ const UNITS = [
 ];
 
 /**
- * Three significant digits: `1.50 ms`.
- * @param {number} nanos
+ * As `toFixed`, but a tie goes to the even digit, as it does in the command's figures.
+ * @param {number} value
+ * @param {number} places
+ */
+function fixed(value, places) {
+  const tie = value.toFixed(places + 30).match(/^(.*[02468])\.?50{29}$/);
+  return tie && places > 0 ? tie[1] : value.toFixed(places);
+}
+
+/**
+ * With so many significant digits, but never rounded beyond a whole number.
+ * @param {number} value At least 0.
+ * @param {number} digits
+ */
+function significant(value, digits) {
+  const placesOf = (/** @type {number} */ it) => clamp(digits - 1 - Math.floor(Math.log10(it)), 0, 9);
+  const scale = 10 ** placesOf(value);
+  const places = value > 0 ? placesOf(Math.round(value * scale) / scale) : 0;
+  return places > 0 ? fixed(value, places) : Math.round(value).toLocaleString("en");
+}
+
+/**
+ * `1.50 ms`.
+ * @param {number} nanos At least 0.
  */
 export function duration(nanos) {
-  const [size, name] = UNITS.find(([size]) => Math.abs(nanos) >= size * 0.9995) ?? [1, "ns"];
-  const value = nanos / size;
-  const places = size === 1 || Math.abs(value) >= 99.95 ? 0 : Math.abs(value) >= 9.995 ? 1 : 2;
-  return nanos === 0 ? "0" : `${value.toFixed(places)} ${name}`;
+  const [size, name] = UNITS.find(([size]) => nanos >= size * 0.9995) ?? [1, "ns"];
+  if (size === 1) return nanos < 0.5 ? "0" : `${Math.round(nanos)} ns`;
+  return `${significant(nanos / size, size < 1e9 ? 3 : 4)} ${name}`;
+}
+
+/**
+ * `33.3%`, `1,200/s` or `9.41 Gb/s`.
+ * @param {number} value
+ * @param {string} unit
+ */
+export function quantity(value, unit) {
+  value = value < 1e-4 ? 0 : value;
+  if (unit === "%") return `${value < 0.995 ? significant(value, 2) : fixed(value, 1)}%`;
+  return `${significant(value, 3)}${unit.startsWith("/") ? "" : " "}${unit}`;
+}
+
+/**
+ * `3 tasks`, or `1 task`.
+ * @param {number} number
+ * @param {string} noun
+ */
+export function plural(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
 /**
@@ -32,7 +73,7 @@ export function duration(nanos) {
  * @param {number} nanos
  */
 export function signed(nanos) {
-  return ["−", "", "+"][Math.sign(nanos) + 1] + duration(Math.abs(nanos));
+  return ["−", "", "+"][Math.sign(Math.round(nanos)) + 1] + duration(Math.abs(nanos));
 }
 
 /**
@@ -73,5 +114,5 @@ export function roundUp(value, steps) {
  * @param {string} text
  */
 export function typeset(text) {
-  return text.replace(/(\d) us\b/g, "$1 µs").replace(/ -(?=[\d.]+ [nµm]?s\b)/g, " −");
+  return text.replace(/(\d) us\b/g, "$1 µs").replace(/(?<=^| |\.\.)-(?=[\d.+-]+ [nµm]?s\b)/g, "−");
 }

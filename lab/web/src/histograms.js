@@ -1,7 +1,9 @@
 // Each pool's waits in powers of two, with every pool and run on one scale of time.
 
 import { byId, make } from "./dom.js";
+import { worstOf } from "./findings.js";
 import { duration } from "./format.js";
+import { openFinding } from "./selection.js";
 import { runs } from "./state.js";
 import { theme } from "./theme.js";
 
@@ -10,24 +12,20 @@ import { theme } from "./theme.js";
 /** Waits shorter than 2 to this power of nanoseconds share the first bar. */
 const LOWEST_POWER = 8;
 
-/** @param {(run: number, waits: Waits) => void} visit Shows the longest of some waits. */
-export function fillHistograms(visit) {
+export function fillHistograms() {
   const all = runs.flatMap(({ data }, run) => data.pools.map((waits) => ({ run, waits })));
   all.sort((a, b) => b.waits.to - b.waits.from - (a.waits.to - a.waits.from));
   const highest = Math.max(21, ...all.map(({ waits }) => waits.bins[waits.bins.length - 1][0] + 1));
   const pools = [...new Set(all.map(({ waits }) => waits.name))].map((name) => {
     const ofPool = all.filter(({ waits }) => waits.name === name);
-    const worst = ofPool[0];
-    const members = worst.waits.members > 1 ? ` (${worst.waits.members})` : "";
+    const members = ofPool[0].waits.members > 1 ? ` (${ofPool[0].waits.members})` : "";
     const charts = ofPool
       .sort((a, b) => a.run - b.run)
-      .flatMap(({ run, waits }) => histogram(run, waits, highest));
-    const button = make("button", "pool", make("strong", "", name), members, ...charts, scaleOf(highest));
-    button.title = "Show the longest of these waits";
-    button.onclick = () => visit(worst.run, worst.waits);
-    return button;
+      .map(({ run, waits }) => histogram(run, waits, highest));
+    return make("div", "pool", make("strong", "", name), members, ...charts, scaleOf(highest));
   });
-  const note = pools.length > 0 ? "Both axes are logarithmic." : "There were none.";
+  const note =
+    pools.length > 0 ? "Both axes are logarithmic. Each leads to its longest wait." : "There were none.";
   byId("histograms").replaceChildren(make("p", "note", note), ...pools);
 }
 
@@ -54,7 +52,14 @@ function histogram(run, waits, highest) {
   );
   const bins = make("span", "bins", ...bars);
   bins.style.color = name.style.color = theme.lines[run].colour;
-  return [make("span", "figures", name, make("span", "", `p50 ${p50} · p99 ${p99} · max ${max}`)), bins];
+  const button = make(
+    "button",
+    "",
+    make("span", "figures", name, make("span", "", `p50 ${p50} · p99 ${p99} · max ${max}`)),
+    bins,
+  );
+  button.onclick = () => openFinding(worstOf(run, "wait", waits.task));
+  return button;
 }
 
 /** @param {number} highest */

@@ -1,17 +1,16 @@
 // The followed task's lag over time, in each run, inside the bounds that promise 1 sets for it.
 //
-// Lag is exact where a turn or a wait begins and ends, and drawn straight between those.
+// Lag is exact where a turn or a wait begins and ends, and at the report's least and most. It is drawn straight
+// between those.
 
-import { drawGuides, strokeCurve, prepareCanvas, withinAxis, write } from "./chart.js";
-import { byId } from "./dom.js";
-import { signed } from "./format.js";
-import { MOVE } from "./run.js";
-import { runs, state } from "./state.js";
+import { drawGuides, ofRun, strokeCurve, prepareCanvas, withinAxis, write } from "./chart.js";
+import { byId, link, refill } from "./dom.js";
+import { clamp, signed } from "./format.js";
+import { runs, show, state } from "./state.js";
 import { theme } from "./theme.js";
-import { bisect } from "./track.js";
 
-/** Of the marks that begin in one column, only so many are read, and the last, which alone can be long. */
-const MARKS_A_COLUMN = 8;
+/** A bound that is further out than this many times the lag would flatten it, and is left off the chart. */
+const FARTHEST_BOUND = 3;
 
 /**
  * For each column of two pixels: the least and the most lag, NaN while the task sleeps, and its bounds.
@@ -21,31 +20,19 @@ const MARKS_A_COLUMN = 8;
 function columnsOf(run, task) {
   const count = Math.ceil((theme.right - theme.left) / 2) + 1;
   const [least, most, lower, upper] = [0, 0, 0, 0].map(() => new Float64Array(count).fill(NaN));
-  const marks = run.byTask[task] ?? [];
   const scale = (count - 1) / (state.to - state.from);
-  const first = Math.max(0, bisect(0, marks.length, (index) => run.from[marks[index]] > state.from) - 2);
-  const last = bisect(first, marks.length, (index) => run.from[marks[index]] > state.to);
-  for (let index = first, read = 0; index < last; index++) {
-    const mark = marks[index];
-    const [from, to] = [(run.from[mark] - state.from) * scale, (run.to[mark] - state.from) * scale];
-    const [begins, ends] = [run.lags[4 * mark], run.lags[4 * mark + 1]];
-    read = Math.floor(to) === Math.floor(from) ? read + 1 : 0;
-    if (read > MARKS_A_COLUMN) {
-      const edge = state.from + (Math.floor(from) + 1) / scale;
-      index = Math.max(index, bisect(index, last, (it) => run.from[marks[it]] >= edge) - 2);
-      read = 0;
-    }
-    if (run.kind(mark) === MOVE || Number.isNaN(ends)) continue;
-    const slope = to > from ? (ends - begins) / (to - from) : 0;
+  run.eachLag(task, state.from, state.to, (mark, start, end, begins, ends) => {
+    const [from, to] = [(start - state.from) * scale, (end - state.from) * scale];
+    const lagAt = (/** @type {number} */ x) => begins + ((ends - begins) * (x - from)) / (to - from);
     for (let column = Math.max(0, Math.floor(from)); column <= to && column < count; column++) {
-      const a = begins + slope * (Math.max(from, column) - from);
-      const b = begins + slope * (Math.min(to, column + 1) - from);
+      const [a, b] = [column > from ? lagAt(column) : begins, column + 1 < to ? lagAt(column + 1) : ends];
       if (!(least[column] <= Math.min(a, b))) least[column] = Math.min(a, b);
       if (!(most[column] >= Math.max(a, b))) most[column] = Math.max(a, b);
+      if (mark < 0) continue;
       if (!(lower[column] <= run.lags[4 * mark + 2])) lower[column] = run.lags[4 * mark + 2];
       if (!(upper[column] >= run.lags[4 * mark + 3])) upper[column] = run.lags[4 * mark + 3];
     }
-  }
+  });
   // A sleeper has no bounds of its own, so those nearest are carried across.
   for (const bound of [lower, upper]) {
     let known = bound.find((it) => !Number.isNaN(it)) ?? NaN;
@@ -62,20 +49,53 @@ export function drawLag() {
   const pool = runs[0].data.tasks[state.followed[0]]?.pool;
   byId("lag-title").textContent = `Lag of ${names.size === 1 ? [...names][0] : (pool ?? "no task")}`;
 
+  fillLagReadout();
+
   const { context, height } = prepareCanvas(byId("lag"));
   const all = runs.map((run, index) => columnsOf(run, state.followed[index]));
-  const values = all.flatMap((columns) =>
-    Object.values(columns).flatMap((array) => [...array.filter(isFinite)]),
-  );
-  const [lowest, highest] = [Math.min(-1000, ...values), Math.max(1000, ...values)];
+  const known = (/** @type {keyof (typeof all)[0]} */ what) =>
+    all.flatMap((it) => [...it[what].filter(isFinite)]);
+  const [least, most] = [Math.min(0, ...known("least")), Math.max(0, ...known("most"))];
+  const bounds = [...known("lower"), ...known("upper")];
+  const near = bounds.filter((it) => Math.abs(it) <= FARTHEST_BOUND * (most - least || Infinity));
+  const [lowest, highest] = [Math.min(least, -1, ...near), Math.max(most, 1, ...near)];
   const margin = 0.45 * theme.rem;
   const y = (/** @type {number} */ lag) =>
-    margin + ((highest - lag) / (highest - lowest)) * (height - 2 * margin);
+    clamp(margin + ((highest - lag) / (highest - lowest)) * (height - 2 * margin), -9, height + 9);
 
   withinAxis(context, () => drawCurves(context, all, y));
-  writeBounds(context, all, y);
-  write(context, "0", theme.left - 0.5 * theme.rem, y(0), { align: "right" });
   drawGuides(context, 0, height);
+  writeBounds(context, all, height);
+  // The scale names the least and the most lag in view.
+  /** @type {number[]} */
+  const taken = [];
+  for (const lag of most >= -least ? [most, least, 0] : [least, most, 0]) {
+    if (taken.some((it) => Math.abs(it - y(lag)) < 0.85 * theme.rem)) continue;
+    taken.push(y(lag));
+    write(context, signed(lag), theme.left - 0.5 * theme.rem, y(lag), { align: "right" });
+  }
+  byId("lag").ariaLabel = `Lag in view, from ${signed(least)} to ${signed(most)}`;
+}
+
+/** The lag under the pointer, and the report's least and most, which lead to their times. */
+function fillLagReadout() {
+  const time = state.cursor ?? NaN;
+  const now = runs.map((run, index) => {
+    let text = "";
+    run.eachLag(state.followed[index], time, time, (_, from, to, begins, ends) => {
+      if (from <= time && time < to)
+        text = `${signed(begins + ((ends - begins) * (time - from)) / (to - from))} here, `;
+    });
+    return text;
+  });
+  const extreme = (/** @type {number[]} */ [at, lag]) =>
+    link(signed(lag), () => show(at - (state.to - state.from) / 2, at + (state.to - state.from) / 2));
+  refill(byId("lag-readout"), [theme.ink, ...state.followed, ...now], () =>
+    runs.flatMap((run, index) => {
+      const [least, most] = run.data.tasks[state.followed[index]]?.lag ?? [];
+      return most ? ofRun(index, now[index], extreme(least), " to ", extreme(most), " overall") : [];
+    }),
+  );
 }
 
 /**
@@ -114,29 +134,25 @@ function drawCurves(context, all, y) {
 }
 
 /**
- * Labels the widest bounds, and a lag that is past them.
+ * Names the widest bounds at the end of the view, which may lie beyond the chart.
  * @param {CanvasRenderingContext2D} context
  * @param {ReturnType<typeof columnsOf>[]} all
- * @param {(lag: number) => number} y
+ * @param {number} height
  */
-function writeBounds(context, all, y) {
+function writeBounds(context, all, height) {
   for (const [side, sign] of /** @type {const} */ ([
     ["upper", 1],
     ["lower", -1],
   ])) {
     const bounds = all.map((columns) => sign * (columns[side].at(-1) || 0));
-    const [widest, at] = [Math.max(...bounds), y(sign * Math.max(...bounds))];
-    if (Math.abs(at - y(0)) < 1.2 * theme.rem) continue;
+    const widest = Math.max(...bounds);
+    if (widest === 0) continue;
     const colour = widest > Math.min(...bounds) ? theme.lines[bounds.indexOf(widest)].colour : theme.soft;
-    const label = `bound ${signed(sign * widest)}`;
-    write(context, label, theme.right - 4, at + sign * 0.6 * theme.rem, {
+    const y = height / 2 - sign * Math.max(0.45 * theme.rem, height / 2 - 1.05 * theme.rem);
+    write(context, `bound ${signed(sign * widest)}`, theme.right - 4, y, {
       align: "right",
       colour,
       halo: theme.idle,
     });
-  }
-  const peak = Math.max(...all.flatMap(({ most }) => [...most.filter(isFinite)]));
-  if (peak > Math.max(...all.flatMap(({ upper }) => [...upper.filter(isFinite)]))) {
-    write(context, `up to ${signed(peak)}`, theme.left + 4, y(peak) + 0.3 * theme.rem);
   }
 }

@@ -6,11 +6,10 @@ import { theme } from "./theme.js";
 /**
  * A group's heading, a lane, or the task that is followed. `id` is the number of that.
  * @typedef {{ kind: "group" | "lane" | "task", id: number, top: number, height: number }} Row
- * @typedef {{ folded: Set<number>, enlarged: Set<number> }} Shape
  */
 
-/** Heights, in units of the text's size. A lane's is between the first two, unless it is enlarged. */
-const [THINNEST, THICKEST, ENLARGED, HEADING, FOLLOWED] = [0.4, 5.5, 3.5, 1.2, 1.6];
+/** Heights, in units of the text's size. A lane's is from the theme's least to the first of these. */
+const [THICKEST, ENLARGED, HEADING, FOLLOWED] = [5.5, 3.5, 1.2, 1.6];
 
 /** A run with no more tasks and lanes than this gives every task a row, as textbooks do. */
 const FEW_ROWS = 10;
@@ -18,7 +17,7 @@ const FEW_ROWS = 10;
 /**
  * The rows of a pane that has `height`. Those of tasks come first.
  * @param {import("./run.js").Run} run
- * @param {Shape} shape
+ * @param {import("./state.js").Shape} shape
  * @param {number} task The one that is followed, or -1.
  * @param {number} height
  * @returns {Row[]}
@@ -54,7 +53,7 @@ export function layOut({ data: { groups, lanes, tasks } }, { folded, enlarged },
     return (room - fixed) / rows.filter(isShared).length;
   };
   const even = share((row) => row.kind === "lane");
-  const each = clamp(even >= ENLARGED ? even : share((row) => row.height === 0), THINNEST, THICKEST);
+  const each = clamp(even >= ENLARGED ? even : share((row) => row.height === 0), theme.thinnest, THICKEST);
   let bottom = 0;
   return rows.map(({ kind, id, height, gap }) => {
     const top = bottom + gap * theme.rem;
@@ -77,7 +76,7 @@ export function bandsOf({ top, height }) {
   const inner = bar >= 8 ? Math.floor(bar / 2) : 0;
   return {
     turns: { top, height: bar },
-    inside: { top: top + bar - inner, height: Math.max(0, inner - (bar > theme.rem ? 2 : 0)) },
+    inside: { top: top + bar - inner, height: inner },
     waits: { top: top + used - waits, height: waits },
   };
 }

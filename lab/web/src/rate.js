@@ -1,20 +1,21 @@
 // Throughput and the other rates over time, with a curve for each run.
 
-import { drawGuides, strokeCurve, prepareCanvas, withinAxis, write } from "./chart.js";
-import { byId, make } from "./dom.js";
-import { amount, roundUp } from "./format.js";
+import { drawGuides, ofRun, strokeCurve, prepareCanvas, withinAxis, write } from "./chart.js";
+import { byId, make, refill } from "./dom.js";
+import { amount, quantity, roundUp } from "./format.js";
 import { runs, state, update } from "./state.js";
-import { theme } from "./theme.js";
+import { theme, xOf } from "./theme.js";
 
 /** Each step of a curve is the mean of at least this many pixels. */
 const STEP_PIXELS = 6;
 /** A count makes a rate only over this many nanoseconds. */
 const SHORTEST_COUNT = 500_000;
+const FEW_STEPS = 8;
 
 const rateName = /** @type {HTMLSelectElement} */ (byId("rate-name"));
-const rateNames = new Set(runs.flatMap((run) => run.data.rates.map((rate) => rate.name)));
+export const rateNames = new Set(runs.flatMap((run) => run.data.rates.map((rate) => rate.name)));
 rateName.append(...[...rateNames].map((name) => make("option", "", name)));
-rateName.onchange = () => update();
+rateName.onchange = () => update({ rate: rateName.value });
 byId("rate-chart").hidden = rateNames.size === 0;
 
 /**
@@ -25,7 +26,7 @@ export function rateSteps({ from, to }) {
   const perPixel = (to - from) / (theme.right - theme.left);
   const x = (/** @type {number} */ time) => theme.left + (time - from) / perPixel;
   return runs.map(({ data }) => {
-    const rate = data.rates.find((rate) => rate.name === rateName.value);
+    const rate = data.rates.find((rate) => rate.name === state.rate);
     /** @type {{ left: number, right: number, mean: number }[]} */
     const steps = [];
     if (!rate) return steps;
@@ -70,18 +71,59 @@ export function drawSteps(context, curves, top, bottom, width) {
   return ceiling;
 }
 
+/**
+ * The mean of the rate with this name between two times, if the run has one then.
+ * @param {import("./data.js").RunData} run
+ * @param {string} name
+ * @param {number} from
+ * @param {number} to
+ */
+export function meanRate({ rates, start, end }, name, from, to) {
+  const rate = rates.find((rate) => rate.name === name);
+  [from, to] = [Math.max(from, start), Math.min(to, end)];
+  if (!rate || to <= from) return null;
+  let sum = 0;
+  for (let bin = Math.max(0, Math.floor((from - rate.start) / rate.width)); bin < rate.values.length; bin++) {
+    const begins = rate.start + bin * rate.width;
+    const [first, last] = [Math.max(start, begins), Math.min(end, begins + rate.width)];
+    if (first >= to) break;
+    sum += (rate.values[bin] * rate.width * (Math.min(to, last) - Math.max(from, first))) / (last - first);
+  }
+  return quantity(sum / (to - from), rate.unit);
+}
+
+/** @param {ReturnType<typeof rateSteps>} curves */
+function fillRateReadout(curves) {
+  const x = state.cursor === null ? NaN : xOf(state.cursor);
+  const texts = runs.map(({ data }, index) => {
+    const rate = data.rates.find((rate) => rate.name === state.rate);
+    const step = curves[index].find(({ left, right }) => left <= x && x <= right);
+    const mean = (/** @type {string} */ name) => meanRate(data, name, state.from, state.to);
+    // A view that is within a few steps of the curve has no exact mean.
+    const near = curves[index].length < FEW_STEPS ? curves[index][curves[index].length >> 1] : undefined;
+    const stolen = state.rate === "CPUs busy" && mean("Taken by Linux");
+    const shown =
+      mean(state.rate) && `${mean(state.rate)} in view${stolen ? `, and ${stolen} taken by Linux` : ""}`;
+    const point = step ?? near;
+    const here = rate && point ? `${quantity(point.mean, rate.unit)} here` : shown;
+    return [here, rate?.overall && `${rate.overall} overall`].filter(Boolean).join(", ");
+  });
+  refill(byId("rate-readout"), [theme.ink, ...texts], () => texts.map((text, index) => ofRun(index, text)));
+}
+
 export function drawRate() {
-  const unit = runs.flatMap((run) => run.data.rates).find((rate) => rate.name === rateName.value)?.unit;
+  const unit = runs.flatMap((run) => run.data.rates).find((rate) => rate.name === state.rate)?.unit;
   if (!unit) return;
+  rateName.value = state.rate;
+  const curves = rateSteps(state);
+  fillRateReadout(curves);
   const { context, height } = prepareCanvas(byId("rate"));
   const [top, bottom] = [0.5 * theme.rem, height - 0.5 * theme.rem];
   context.fillStyle = theme.rule;
-  const middle = Math.round((top + bottom) / 2);
-  for (const y of [top, middle, bottom])
-    context.fillRect(theme.left, Math.round(y), theme.right - theme.left, 1);
-  const ceiling = drawSteps(context, rateSteps(state), top, bottom);
+  for (const y of [top, bottom]) context.fillRect(theme.left, Math.round(y), theme.right - theme.left, 1);
+  const ceiling = drawSteps(context, curves, top, bottom);
   const left = theme.left - 0.5 * theme.rem;
-  write(context, `${amount(ceiling / 2)}${unit === "Gb/s" ? " " : ""}${unit}`, left, middle, {
+  write(context, `${amount(ceiling)}${unit === "Gb/s" ? " " : ""}${unit}`, left, top + 1, {
     align: "right",
   });
   write(context, "0", left, bottom - 1, { align: "right" });

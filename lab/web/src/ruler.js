@@ -1,6 +1,6 @@
 // The time axis, and above it the whole run with the part that is in view.
 
-import { prepareCanvas, ticks, write } from "./chart.js";
+import { prepareCanvas, ticks, warmup, write } from "./chart.js";
 import { byId } from "./dom.js";
 import { duration, instant } from "./format.js";
 import { drawSteps, rateSteps } from "./rate.js";
@@ -18,7 +18,8 @@ export function drawAxis() {
     const label = instant(time, origin, step);
     if (x + 0.55 * label.length * theme.rem < theme.right) write(context, label, x + 4, height / 2);
   }
-  write(context, `${duration(state.to - state.from)} shown`, theme.rem, height / 2);
+  const length = duration(state.to - state.from);
+  write(context, theme.left > 8 * theme.rem ? `${length} shown` : length, theme.rem, height / 2);
   const [from, to] = [state.from, state.to].map((time) => instant(time, origin, step / 100));
   axis.ariaLabel = `The time axis, from ${from} to ${to}`;
   Object.assign(axis.dataset, { from: state.from, to: state.to, left: theme.left, right: theme.right });
@@ -32,7 +33,6 @@ export function drawOverview() {
   context.fillStyle = theme.idle;
   context.fillRect(theme.left, top, width, bottom - top);
   drawSteps(context, rateSteps(whole), top + 3, bottom - 2, 0.1);
-  const warmup = Math.max(...data.runs.map((run) => run.warmup));
   if (warmup > 0 && x(warmup) > theme.left + 4.5 * theme.rem) {
     write(context, "warm-up", theme.left + 4, (top + bottom) / 2, { halo: theme.idle });
     context.fillRect(Math.round(x(warmup)), top, 1, bottom - top);

@@ -17,23 +17,47 @@ export const whole = { from: earliest - (latest - earliest) / 100, to: latest + 
 /** No view is shorter than this many nanoseconds. */
 const SHORTEST_VIEW = 200;
 
+/** VMs start unfolded if the run has no more lanes than this in all, shared among the panes. */
+const FEW_LANES = 16;
+
 /**
- * A place on the timeline: a mark, or idle time if `mark` is -1.
- * @typedef {{ run: Run, lane: number, at: number, mark: number }} Hit
+ * A place on the timeline: a mark, or idle time if `mark` is -1, or else the heading of `group`.
+ * @typedef {{ run: Run, lane: number, at: number, mark: number, group?: number }} Hit
  */
+
+/**
+ * How a run's rows are arranged. `wanted` is a row to scroll to in the next frame.
+ * @typedef {object} Shape
+ * @property {Set<number>} folded
+ * @property {Set<number>} enlarged
+ * @property {{ kind: "lane" | "group", id: number } | null} wanted
+ */
+
+/** @returns {Shape[]} */
+export function firstShapes() {
+  return data.runs.map(({ groups, lanes }) => {
+    const guests = groups.flatMap((group, id) => (group.guest ? id : []));
+    const folded = new Set(lanes.length * runs.length > FEW_LANES ? guests : []);
+    return { folded, enlarged: new Set(), wanted: null };
+  });
+}
 
 export const state = {
   from: whole.from,
   to: whole.to,
-  finding: data.findings[0],
+  /** @type {import("./findings.js").Subject} */
+  finding: { ...data.findings[0], key: "0", mark: -1 },
   /** For each run, the task that is followed; -1 for none. */
   followed: runs.map(() => -1),
+  shapes: firstShapes(),
   /** @type {Hit | null} */
   picked: null,
   /** @type {number | null} The time under the pointer. */
   cursor: null,
   /** @type {string | null} The entry of the legend beside which all others fade. */
   highlighted: null,
+  /** The name of the rate that is plotted. */
+  rate: data.runs.flatMap((run) => run.rates)[0]?.name ?? "",
 };
 
 /** @type {(() => void)[]} */
@@ -52,8 +76,12 @@ export function update(changes = {}) {
   isDue = true;
   requestAnimationFrame(() => {
     isDue = false;
-    for (const painter of painters) painter();
+    paintAll();
   });
+}
+
+export function paintAll() {
+  for (const painter of painters) painter();
 }
 
 /**

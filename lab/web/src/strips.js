@@ -1,135 +1,141 @@
-// Draws tracks at a cost that depends on the pixels shown, however many marks lie behind them.
+// Draws tracks so that each colour's area is its share of the time, however many marks lie behind a pixel.
 //
-// Each track becomes one row of pixels, which is then stretched to its height. A pixel takes the colour of the
-// stretch that fills most of it, and is the more opaque the more of it is covered. A lone short one still shows.
+// Each column of pixels is a stack of the colours that have time in it. What rounding takes from a colour in
+// one column, it gets back in its next.
 
 import { state } from "./state.js";
-import { theme, xOf } from "./theme.js";
+import { theme, timeOf, xOf } from "./theme.js";
 
 /**
  * @typedef {object} Strip
  * @property {import("./track.js").Track} track
  * @property {number} top
  * @property {number} height
- * @property {(mark: number) => import("./theme.js").Paint} paint
- * @property {(mark: number) => string[]} [labels] What to write on a stretch: the first of these that fits.
- * @property {(mark: number) => number} [labelHeight] How much of the height, from the top, a label may take.
- * @property {boolean} [isWaiting] Whether it is hatched, so that it differs from turns in more than colour.
+ * @property {(mark: number) => number} paint The number of a stretch's paint.
+ * @property {(mark: number) => string[]} labels What to write on a stretch: the first of these that fits.
+ * @property {(mark: number) => number} [labelHeight] The height of a label's box, if it is not the strip's.
  */
 
-/** The opacity of a pixel that is barely covered, out of 255: by turns, and by waits. */
-const [FAINTEST, FAINTEST_WAIT] = [110, 30];
-/** At most this many of the stretches in one pixel are compared for its colour. */
-const MOST_COMPARED = 6;
-/** A stretch of this many pixels is set off from the one before it. */
-const DISTINCT = 5;
-/** What an opacity of 1 adds to a pixel, in this machine's byte order. */
-const ALPHA = new Uint32Array(new Uint8Array([0, 0, 0, 1]).buffer)[0];
+/** A stretch that would hardly show gets a faint column, if nothing else is within this many before it. */
+const LONE = 3;
+/** A stretch of this many pixels has straight edges. */
+const SHARP = 4;
+/** A stretch of this many pixels is set off from one of the same colour before it. */
+const DISTINCT = 12;
 
 const sheet = document.createElement("canvas");
 
 /**
- * Fills `row` from a strip's track. Returns the indices of the stretches that are wider than `wide` pixels.
- * @param {Uint32Array} row
+ * Draws `strip` into `pixels`, which has `rows` of `width`.
+ * @param {Uint32Array} pixels
+ * @param {number} width
+ * @param {number} rows
  * @param {Strip} strip
- * @param {number} wide
  */
-function rasterise(row, { track, paint, isWaiting }, wide) {
-  const faintest = isWaiting ? FAINTEST_WAIT : FAINTEST;
-  const [start, step] = [state.from, (state.to - state.from) / row.length];
-  const labelled = [];
-  let index = track.after(start);
-  for (let x = 0; x < row.length && index < track.length;) {
-    const from = start + x * step;
-    if (track.from[index] >= from + step) {
-      x = Math.max(x + 1, Math.floor((track.from[index] - start) / step));
-    } else if (track.from[index] <= from && track.to[index] >= from + step) {
-      const end = Math.min(row.length, Math.max(x + 1, Math.floor((track.to[index] - start) / step)));
-      const isSetOff = end - x >= DISTINCT && x > 0 && track.to[index - 1] > from - step;
-      row.fill(paint(track.mark[index]).pixel + 255 * ALPHA, x, end);
-      if (isSetOff) row[x - 1] = 0;
-      if (end - x > wide) labelled.push(index);
-      x = end;
-      index = track.after(start + x * step, index);
-    } else {
-      const next = track.after(from + step, index);
-      let [colour, most] = [0, -1];
-      for (let it = index; it <= next && it < index + MOST_COMPARED && track.from[it] < from + step; it++) {
-        const { pixel, isFaded } = paint(track.mark[it]);
-        const part = isFaded ? 0 : Math.min(track.to[it], from + step) - Math.max(track.from[it], from);
-        if (part > most) {
-          colour = pixel;
-          most = part;
-        }
-      }
-      const covered = (track.covered(from + step, next) - track.covered(from, index)) / step;
-      const opacity = Math.min(255, Math.round(faintest + (255 - faintest) * covered));
-      row[x++] = colour + opacity * ALPHA;
-      index = next;
+function rasterise(pixels, width, rows, { track, paint }) {
+  const { from, to, mark, length } = track;
+  const { paints, scale } = theme;
+  const [start, step] = [state.from, (state.to - state.from) / width];
+  const [times, owed] = [new Float64Array(paints.length), new Float64Array(paints.length)];
+  const [period, stripe] = [Math.round(0.5 * theme.rem * scale), rows >= 6 * scale ? 2 * scale : 0];
+  let [index, lastDrawn] = [track.after(start), -Infinity];
+  for (let x = 0; x < width && index < length; x++) {
+    const [left, right, first] = [start + x * step, start + (x + 1) * step, index];
+    if (from[index] >= right) continue;
+    let [present, allWide] = [0, true];
+    for (; index < length && from[index] < right; index++) {
+      const colour = paint(mark[index]);
+      times[colour] += Math.min(to[index], right) - Math.max(from[index], left);
+      present |= 1 << colour;
+      allWide &&= to[index] - from[index] > SHARP * scale * step;
+      if (to[index] > right) break;
     }
+    const begins =
+      index < length &&
+      from[index] >= left &&
+      from[index] < right &&
+      to[index] - from[index] > DISTINCT * scale * step;
+    const isSetOff = begins && to[index - 1] > left - step && paint(mark[index - 1]) === paint(mark[index]);
+
+    if (allWide) {
+      // Where wide stretches meet, a straight edge is as true on average, and easier to read.
+      const middle = (left + right) / 2;
+      const own = to[first] > middle ? first : first + 1;
+      times.fill(0);
+      present = from[own] <= middle ? 1 << paint(mark[own]) : 0;
+      if (present) times[paint(mark[own])] = step;
+    }
+
+    let y = rows;
+    for (let colour = 0; present >> colour > 0; colour++) {
+      if (!((present >> colour) & 1)) continue;
+      const wanted = (times[colour] / step) * rows + owed[colour];
+      const count = Math.max(0, Math.min(y, Math.round(wanted)));
+      const { pixel, hatch, faint } = paints[colour];
+      owed[colour] = wanted - count;
+      times[colour] = 0;
+      for (const end = y - count; y-- > end;) {
+        pixels[y * width + x] = isSetOff
+          ? faint
+          : pixel !== hatch && (x + y) % period < stripe
+            ? hatch
+            : pixel;
+      }
+      y++;
+    }
+    if (!allWide && x - lastDrawn > LONE * scale) {
+      while (y-- > 0) pixels[y * width + x] = paints[paint(mark[first])].faint;
+    }
+    lastDrawn = x;
   }
-  return labelled;
 }
 
 /**
  * @param {CanvasRenderingContext2D} context
- * @param {Strip[]} strips The later are drawn over the earlier.
+ * @param {Strip[]} strips They do not overlap.
  */
 export function drawStrips(context, strips) {
-  const width = theme.right - theme.left;
-  const image = new ImageData(Math.ceil(width * devicePixelRatio), Math.max(1, strips.length));
-  const pixels = new Uint32Array(image.data.buffer);
-  const labelled = strips.map((strip, index) => {
-    const row = pixels.subarray(index * image.width, (index + 1) * image.width);
-    return rasterise(row, strip, 2.2 * theme.rem * devicePixelRatio);
-  });
-  if (sheet.width < image.width || sheet.height < image.height) {
-    [sheet.width, sheet.height] = [image.width, image.height];
+  const device = (/** @type {number} */ length) => Math.round(length * theme.scale);
+  const drawn = strips.filter((strip) => strip.height > 0);
+  if (drawn.length === 0) return;
+  const top = device(Math.min(...drawn.map((strip) => strip.top)));
+  const bottom = device(Math.max(...drawn.map((strip) => strip.top + strip.height)));
+  const image = new ImageData(device(theme.right - theme.left), Math.max(1, bottom - top));
+  const [pixels, { width, height }] = [new Uint32Array(image.data.buffer), image];
+  for (const strip of drawn) {
+    const [first, last] = [device(strip.top) - top, device(strip.top + strip.height) - top];
+    rasterise(pixels.subarray(first * width), width, last - first, strip);
   }
+  if (sheet.width < width || sheet.height < height) [sheet.width, sheet.height] = [width, height];
   sheet.getContext("2d")?.putImageData(image, 0, 0);
-  context.imageSmoothingEnabled = false;
-  strips.forEach((strip, index) => {
-    context.drawImage(sheet, 0, index, image.width, 1, theme.left, strip.top, width, strip.height);
-    if (strip.isWaiting && strip.height >= 6 && labelled[index].length > 0) hatch(context, strip);
-    drawLabels(context, strip, labelled[index]);
-  });
+  context.save();
+  context.resetTransform();
+  context.drawImage(sheet, 0, 0, width, height, device(theme.left), top, width, height);
+  context.restore();
+  for (const strip of drawn) drawLabels(context, strip);
 }
 
 /**
  * @param {CanvasRenderingContext2D} context
  * @param {Strip} strip
- * @param {number[]} stretches
  */
-function drawLabels(context, { track, top, height, paint, labels, labelHeight }, stretches) {
+function drawLabels(context, { track, top, height, paint, labels, labelHeight }) {
+  const narrowest = 2.2 * theme.rem;
   context.textAlign = "center";
-  for (const index of stretches) {
+  for (let x = theme.left; x < theme.right; x += narrowest) {
+    const index = track.after(timeOf(x));
+    const [left, right] = [
+      Math.max(theme.left, xOf(track.from[index])),
+      Math.min(theme.right, xOf(track.to[index])),
+    ];
+    if (!(right - left >= narrowest)) continue;
+    x = Math.max(x, right + 1 - narrowest);
     const mark = track.mark[index];
     const room = labelHeight?.(mark) ?? height;
-    if (!labels || room < 0.78 * theme.rem) continue;
+    if (room < 0.78 * theme.rem) continue;
     context.font = `600 ${Math.min(0.93 * theme.rem, room - 1.5)}px ${theme.family}`;
-    const left = Math.max(theme.left, xOf(track.from[index]));
-    const right = Math.min(theme.right, xOf(track.to[index]));
     const label = labels(mark).find((it) => context.measureText(it).width < right - left - 4);
-    context.fillStyle = paint(mark).text;
+    context.fillStyle = theme.paints[paint(mark)].text;
     if (label) context.fillText(label, (left + right) / 2, top + room / 2 + 0.5);
   }
-}
-
-/**
- * Hatches a strip in the colour of the page, which shows only where something is drawn.
- * @param {CanvasRenderingContext2D} context
- * @param {Strip} strip
- */
-function hatch(context, { top, height }) {
-  context.save();
-  context.beginPath();
-  for (let x = theme.left; x + height < theme.right; x += 0.5 * theme.rem) {
-    context.moveTo(x, top + height);
-    context.lineTo(x + height, top);
-  }
-  context.strokeStyle = theme.paper;
-  context.globalAlpha = 0.2;
-  context.lineWidth = 0.14 * theme.rem;
-  context.stroke();
-  context.restore();
 }

@@ -3,7 +3,11 @@
 import { byId } from "./dom.js";
 import { runs, state } from "./state.js";
 
-const PALETTE_SIZE = 9;
+/** How many colours any reader can tell apart, and how many there are with those that need their labels. */
+const [PALETTE_SIZE, LEGEND_SIZE] = [9, 15];
+
+/** The numbers of the paints that follow the legend's. */
+export const [OTHER_PAINT, STOLEN_PAINT, WAIT_PAINT] = [LEGEND_SIZE, LEGEND_SIZE + 1, LEGEND_SIZE + 2];
 
 /**
  * The entries of the legend: each task if they are few, and otherwise the pools that matter most.
@@ -14,9 +18,10 @@ function chooseLegend() {
   const by = names.size <= PALETTE_SIZE ? "name" : "pool";
   const weights = new Map();
   for (const { data } of runs) {
-    data.tasks.forEach((task, index) =>
-      weights.set(task[by], (weights.get(task[by]) ?? 0) + data.ran[index]),
-    );
+    // Workers run briefly, but every request passes through them.
+    for (const { kind, ran, [by]: key } of data.tasks) {
+      weights.set(key, (weights.get(key) ?? 0) + ran * (kind === "worker" ? 1000 : 1));
+    }
   }
   const { run, task, from, to, whole } = state.finding;
 
@@ -30,49 +35,61 @@ function chooseLegend() {
   });
   if (task !== null) weights.set(runs[run].data.tasks[task][by], Number.MAX_VALUE);
   const all = [...weights.keys()].filter((key) => weights.get(key) > 0);
-  const ranked = [...all].sort((a, b) => weights.get(b) - weights.get(a)).slice(0, PALETTE_SIZE);
+  const ranked = [...all].sort((a, b) => weights.get(b) - weights.get(a));
   // Instances keep their order. Of pools, the finding's gets the first colour, which is the strongest.
   const first = by === "pool" ? ranked.slice(0, 1) : [];
-  const keys = [...new Set([...first, ...all.filter((key) => ranked.includes(key))])];
-  return { by, keys, isWhole: all.length <= PALETTE_SIZE };
+  const among = (/** @type {number} */ count) => all.filter((key) => ranked.slice(0, count).includes(key));
+  const keys = [...new Set([...first, ...among(PALETTE_SIZE), ...among(LEGEND_SIZE)])];
+  return { by, keys, isWhole: all.length <= LEGEND_SIZE };
 }
 
 export const legend = chooseLegend();
 
+/** For each run, the number of each task's paint. */
+export const paintsOfTasks = runs.map(({ data }) =>
+  Uint8Array.from(data.tasks, (task) => (legend.keys.indexOf(task[legend.by]) + 1 || OTHER_PAINT + 1) - 1),
+);
+
 /**
- * A colour as a pixel without its alpha, and the colour of text that stands out on it.
- * @typedef {{ pixel: number, text: string, isFaded: boolean }} Paint
+ * A colour as a pixel, the same when it is faint, that of its hatching, and that of text on it.
+ * @typedef {{ pixel: number, faint: number, hatch: number, text: string }} Paint
  */
 
 /**
  * @param {string} css As `#rrggbb`.
- * @param {string} [ground] What it fades into, if it does.
+ * @param {{ ground?: string, hatch?: string }} others What it fades into, and what it is hatched with.
  * @returns {Paint}
  */
-function mix(css, ground) {
+function mix(css, { ground = css, hatch }) {
   const channels = (/** @type {string} */ hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
-  const under = channels(ground ?? css);
-  const [red, green, blue] = channels(css).map((it, index) => Math.round(0.18 * it + 0.82 * under[index]));
-  const linear = [red, green, blue].map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
+  const blend = (/** @type {number[]} */ rgb, /** @type {string} */ other, /** @type {number} */ part) =>
+    channels(other).map((it, index) => Math.round(part * it + (1 - part) * rgb[index]));
+  const pixel = (/** @type {number[]} */ rgb, alpha = 255) =>
+    new Uint32Array(new Uint8Array([...rgb, alpha]).buffer)[0];
+  const rgb = blend(channels(css), ground, 0.82);
+  const linear = rgb.map((it) => ((it / 255 + 0.055) / 1.055) ** 2.4);
   const luminance = 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2];
-  const pixel = new Uint32Array(new Uint8Array([red, green, blue, 0]).buffer)[0];
-  return { pixel, text: luminance > 0.179 ? "#000" : "#fff", isFaded: ground !== undefined };
+  return {
+    pixel: pixel(rgb),
+    faint: pixel(rgb, 120),
+    hatch: pixel(hatch ? blend(rgb, hatch, 0.2) : rgb),
+    text: luminance > 0.179 ? "#000" : "#fff",
+  };
 }
 
 function readTheme() {
   const style = getComputedStyle(document.documentElement);
   const read = (/** @type {string} */ name) => style.getPropertyValue(`--${name}`).trim();
-  const [rem, palette, colours] = [
-    parseFloat(style.fontSize),
-    read("tasks").split(" "),
-    read("runs").split(" "),
-  ];
-  const faded = (/** @type {string | null} */ key) =>
-    state.highlighted === null || state.highlighted === key ? undefined : read("idle");
-  const paints = new Map(legend.keys.map((key, index) => [key, mix(palette[index], faded(key))]));
-  const other = mix(read("other"), faded(null));
+  const [rem, colours] = [parseFloat(style.fontSize), read("runs").split(" ")];
+  const palette = `${read("tasks")} ${read("more")} ${read("other")}`.split(" ");
+  const isFaded = (/** @type {number} */ index) => ![null, legend.keys[index]].includes(state.highlighted);
+  const left = Number(read("names")) * rem;
   return {
     rem,
+    /** The pixels of a canvas for each of the page. */
+    scale: devicePixelRatio,
+    /** The least height of a lane, in rem. */
+    thinnest: Number(read("thinnest")),
     family: style.fontFamily,
     paper: read("paper"),
     idle: read("idle"),
@@ -80,19 +97,20 @@ function readTheme() {
     ink: read("ink"),
     soft: read("soft"),
     move: read("move"),
-    wait: mix(read("wait")),
-    stolen: mix(read("rule")),
     palette,
-    /** For each run, each task's paint. */
-    paints: runs.map(({ data }) => data.tasks.map((task) => paints.get(task[legend.by]) ?? other)),
+    paints: [
+      ...palette.map((css, index) => mix(css, { ground: isFaded(index) ? read("idle") : css })),
+      mix(read("rule"), { hatch: read("ink") }),
+      mix(read("wait"), { hatch: read("paper") }),
+    ],
     /** How each run's curves are drawn. They differ in more than colour. */
     lines: runs.map((_, index) => ({
       colour: colours[runs.length === 1 ? 1 : index % colours.length],
       isDashed: runs.length > 1 && index % 2 === 0,
     })),
     /** Where the time axis begins and ends, in pixels. */
-    left: 9.6 * rem,
-    right: Math.max(9.6 * rem + 1, byId("timeline").clientWidth - 1.2 * rem),
+    left: Math.round(left),
+    right: Math.round(Math.max(left + 9, byId("timeline").clientWidth - rem)),
   };
 }
 

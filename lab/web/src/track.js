@@ -18,20 +18,22 @@ export function bisect(low, high, isPast) {
 export class Track {
   /**
    * @param {(add: (from: number, to: number, mark: number) => void) => void} fill Adds stretches in the
-   *   order in which they begin. Where two overlap, the earlier wins.
+   *   order in which they begin. Where two overlap, the earlier wins; two of one mark that touch are one.
    */
   constructor(fill) {
     /** @type {[number[], number[], number[]]} */
     const [starts, ends, marks] = [[], [], []];
-    const before = [0];
     let latest = -Infinity;
     fill((from, to, mark) => {
       from = Math.max(from, latest);
       if (to <= from) return;
+      if (from === latest && mark === marks[marks.length - 1]) {
+        latest = ends[ends.length - 1] = to;
+        return;
+      }
       starts.push(from);
       ends.push(to);
       marks.push(mark);
-      before.push(before[before.length - 1] + to - from);
       latest = to;
     });
     this.length = marks.length;
@@ -39,37 +41,26 @@ export class Track {
     this.to = Float64Array.from(ends);
     /** What each stretch is part of. */
     this.mark = Uint32Array.from(marks);
-    /** The time covered before each. */
-    this.before = Float64Array.from(before);
   }
 
   /**
-   * The first stretch that ends after `time`, of those from `low` on. It is quick when that is near.
+   * The first stretch that ends after `time`.
    * @param {number} time
    */
-  after(time, low = 0) {
-    const ends = this.to;
-    let high = low;
-    for (let step = 1; high < this.length && ends[high] <= time; step *= 2) {
-      low = high + 1;
-      high += step;
-    }
-    high = Math.min(high, this.length);
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (ends[middle] > time) high = middle;
-      else low = middle + 1;
-    }
-    return low;
+  after(time) {
+    return bisect(0, this.length, (index) => this.to[index] > time);
   }
 
   /**
-   * The time covered before `time`.
-   * @param {number} time
-   * @param {number} index As `after` gives for it.
+   * Gives `visit` the part of each stretch that lies between two times.
+   * @param {number} from
+   * @param {number} to
+   * @param {(from: number, to: number, mark: number) => void} visit
    */
-  covered(time, index) {
-    return this.before[index] + (index < this.length ? Math.max(0, time - this.from[index]) : 0);
+  each(from, to, visit) {
+    for (let index = this.after(from); from < to && this.from[index] < to; index++) {
+      visit(Math.max(from, this.from[index]), Math.min(to, this.to[index]), this.mark[index]);
+    }
   }
 
   /**
@@ -84,4 +75,32 @@ export class Track {
     if (Math.min(ahead, behind) > reach) return -1;
     return this.mark[ahead <= behind ? next : next - 1];
   }
+}
+
+/**
+ * The stretches of `over`, and those of `under` where there is none.
+ * @param {Track} over
+ * @param {Track} under
+ */
+export function overlay(over, under) {
+  if (over.length === 0) return under;
+  return new Track((add) => {
+    let latest = -Infinity;
+    over.each(-Infinity, Infinity, (from, to, mark) => {
+      under.each(latest, from, add);
+      add(from, (latest = to), mark);
+    });
+    under.each(latest, Infinity, add);
+  });
+}
+
+/**
+ * For each stretch of `outer`, what lies within it of the track that `inner` gives for its mark.
+ * @param {Track} outer
+ * @param {(mark: number) => Track | undefined} inner
+ */
+export function within(outer, inner) {
+  return new Track((add) =>
+    outer.each(-Infinity, Infinity, (from, to, mark) => inner(mark)?.each(from, to, add)),
+  );
 }

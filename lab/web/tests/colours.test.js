@@ -55,7 +55,7 @@ for (const theme of [":root {", ":root.dark {"]) {
     style.slice(style.indexOf(theme)).match(`--${name}: ([^;]+)`)?.[1].split(" ") ?? [];
 
   test(`${theme} text has a contrast of at least 4.5 }`, () => {
-    for (const text of ["ink", "soft", "runs"].flatMap(colours)) {
+    for (const text of ["ink", "soft", "link", "runs"].flatMap(colours)) {
       for (const ground of ["paper", "side"].flatMap(colours)) {
         const [a, b] = [text, ground].map((hex) => times(TO_XYZ, linear(hex))[1] + 0.05);
         assert.ok(Math.max(a / b, b / a) >= 4.5, `${text} on ${ground}`);

@@ -1,11 +1,12 @@
 // For `cargo xtask bench page`: the processor time of each frame while zooming, at few events and at a million.
 
-import { MILLION, settle, startLab } from "./support.js";
+import { MILLION, press, startLab } from "./support.js";
 
-const lab = await startLab();
+const lab = startLab();
 for (const duration of ["20ms", "2s"]) {
-  const { page } = await lab.open(`run input --platform sim --duration ${duration}`, MILLION);
-  const session = await page.context().newCDPSession(page);
+  const { file } = lab.write(`run input --platform sim --duration ${duration}`, MILLION);
+  const { page } = await lab.open("chromium", file);
+  const session = await page.createCDPSession();
   await session.send("Performance.enable", { timeDomain: "threadTicks" });
   const busy = async () => {
     const { metrics } = await session.send("Performance.getMetrics");
@@ -14,8 +15,7 @@ for (const duration of ["20ms", "2s"]) {
   const frames = [];
   for (const key of "0++++++++++++------------".repeat(2)) {
     const before = await busy();
-    await page.keyboard.press(key);
-    await settle(page);
+    await press(page, key);
     frames.push((await busy()) - before);
   }
   console.log(frames.join(" "));

@@ -1,38 +1,35 @@
-// The page, used as a reader uses it. Times are simulated, so every figure is known.
+// The page, used as a reader uses it, in each browser. Times are simulated, so every figure is known.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { after, test } from "node:test";
 
-import { MILLION, pixels, probe, settle, startLab, view } from "./support.js";
+import { BROWSERS, MILLION, click, pixels, press, probe, settle, startLab, text, view } from "./support.js";
 
-const lab = await startLab();
+/** @import { Page } from "puppeteer-core" */
+
+const lab = startLab();
 after(() => lab.close());
-
-/** Three threads take turns of 30 ms on one CPU. */
-const HOGS = `
-  duration = "600ms"
-  sched.slice = "30ms"
-  thread = [{ name = "hog", count = 3, steps = ["run forever"] }]`;
-
-const FTRACE = readFileSync(new URL("../../../tests/fixtures/traces/ftrace.txt", import.meta.url), "utf8");
 
 /**
  * A test of the page of `lagvisor LINE`, which must also raise no error and fetch nothing.
  * @param {string} name
- * @param {string} line
- * @param {string} input
- * @param {(page: import("playwright-core").Page, printed: string) => Promise<void>} body
+ * @param {[line: string, input?: string]} command
+ * @param {(page: Page, printed: string) => Promise<void>} body
+ * @param {Parameters<typeof lab.open>[2] & { browsers?: typeof BROWSERS }} options
  */
-function testPage(name, line, input, body, options = {}) {
-  test(name, async () => {
-    const { page, printed, problems } = await lab.open(line, input, options);
-    assert.deepEqual(problems, []);
-    await body(page, printed);
-    await settle(page);
-    assert.deepEqual(problems, []);
-    await page.close();
-  });
+function testPage(name, command, body, options = {}) {
+  for (const browser of options.browsers ?? BROWSERS) {
+    test(`${browser}: ${name}`, async () => {
+      const { file, printed } = lab.write(...command);
+      const { page, problems } = await lab.open(browser, file, options);
+      assert.deepEqual(problems, []);
+      await body(page, printed);
+      await settle(page);
+      assert.deepEqual(problems, []);
+      await page.close();
+    });
+  }
 }
 
 /**
@@ -40,70 +37,110 @@ function testPage(name, line, input, body, options = {}) {
  * @param {RegExp} title
  */
 function placeOf(found, title) {
-  const place = found.findLast((it) => title.test(it.title));
+  const place = found.findLast((it) => it.height > 2 && title.test(it.title));
   assert.ok(place, `${title} is not among ${found.map((it) => it.title)}`);
-  return place;
+  return { x: place.x, y: place.y + (place.height >> 1) };
 }
 
-testPage(
-  "a click on a switch gives its reason, and keys step to the next",
-  "run input --platform sim",
-  HOGS,
-  async (page, printed) => {
-    assert.match(await page.innerText("#headline"), /^hog\/\d waited 60.0 ms for CPU 0/);
-    await page.keyboard.press("0");
-    const { x, y } = placeOf(await probe(page, 45), /^hog\/1 ran for 30.0 ms on CPU 0$/);
-    await page.mouse.click(x, y);
-    await settle(page);
-    const details = await page.innerText("#details");
-    for (const fact of [
-      /hog\/0 → hog\/1, at 30.0/,
-      /slice was over/,
-      /earliest deadline/,
-      /From \+10.0 ms to −10.0 ms/,
-    ]) {
-      assert.match(details, fact);
-    }
-    assert.equal(await page.innerText("#lag-title"), "Lag of hog/1");
-    assert.ok((await pixels(page, "#lag", "runs 1")) > 1000);
-    await page.keyboard.press("]");
-    await settle(page);
-    assert.match(await page.innerText("#details"), /hog\/1 → hog\/2, at 60.0/);
+/**
+ * Clicks what has this title at a time, in milliseconds.
+ * @param {Page} page
+ * @param {number} time
+ * @param {RegExp} title
+ */
+async function clickAt(page, time, title) {
+  const { x, y } = placeOf(await probe(page, time), title);
+  await page.mouse.click(x, y);
+  await page.mouse.move(1, 1);
+}
 
-    assert.match(await page.innerText("#histograms"), /p50 60.0 ms · p99 60.0 ms · max 60.0 ms/);
+/**
+ * @param {Page} page
+ * @param {string} selector
+ * @param {...(RegExp | string)} facts
+ */
+async function shows(page, selector, ...facts) {
+  const shown = await text(page, selector);
+  for (const fact of facts) {
+    assert.ok(
+      typeof fact === "string" ? shown.includes(fact) : fact.test(shown),
+      `${fact} is not in:\n${shown}`,
+    );
+  }
+}
+
+/** Three threads take turns of 30 ms on one CPU. */
+const HOGS = `
+  duration = "600ms"
+  sched.slice = "30ms"
+  thread = [{ name = "hog", count = 3, steps = ["run forever"] }]`;
+
+/** @type {[string, string]} */
+const RUN_HOGS = ["run input --platform sim", HOGS];
+
+testPage(
+  "a click on a switch gives its reason and its queue, and keys step to the next",
+  RUN_HOGS,
+  async (page, printed) => {
+    await shows(page, "#headline", /^hog\/\d waited 60.0 ms for CPU 0/);
+    await press(page, "0");
+    await clickAt(page, 45, /^hog\/1 ran for 30.0 ms on CPU 0$/);
+    await shows(
+      page,
+      "#details",
+      "hog/0 → hog/1, at 30.0",
+      "slice was over",
+      "earliest deadline",
+      "From +10.0 ms to −10.0 ms",
+    );
+    await shows(
+      page,
+      "#details table",
+      "task | lag | eligible | deadline | vruntime\nhog/1 | +10.0 ms | yes | 30.000 | 0.000\n" +
+        "hog/2 | +10.0 ms | yes | 30.000 | 0.000\nhog/0 | −20.0 ms | no | 60.000 | 30.000",
+    );
+    await shows(page, "#lag-chart p", /^Lag of hog\/1\s+−10.0 ms to \+10.0 ms overall/);
+    assert.ok((await pixels(page, "#lag", "runs 1")) > 1000);
+    await press(page, "]");
+    await shows(page, "#details", "hog/1 → hog/2, at 60.0");
+    await click(page, "#details", /×/);
+    assert.equal(await text(page, "#details"), "");
+
+    await shows(page, "#histograms", "p50 60.0 ms · p99 60.0 ms · max 60.0 ms");
     await page.click("#show-tables");
-    assert.equal((await page.innerText("#tables")).trim(), printed.trim());
+    assert.equal((await text(page, "#tables-text")).trim(), printed.trim());
+    await click(page, "#tables", /×/);
+    await press(page, "?");
+    await shows(page, "#help", /Lag \| CPU time/, /Eligible \| /, /Deadline \| /, /Stolen \| /);
+    await click(page, "#help", /×/);
+    assert.deepEqual([await text(page, "#tables"), await text(page, "#help")], ["", ""]);
   },
 );
 
 testPage(
-  "a turn shows the policy's own values as they were at its pick",
-  "run input --platform sim --policy decay",
-  HOGS,
+  "a queue shows the policy's own values as they were at the pick",
+  ["run input --platform sim --policy decay", HOGS],
   async (page) => {
-    await page.keyboard.press("0");
-    const { x, y } = placeOf(await probe(page, 26), /^hog\/\d ran for 4.00 ms on CPU 0$/);
-    await page.mouse.click(x, y);
-    await settle(page);
-    assert.match(await page.innerText("#details"), /run least of late[^]*usage_us 800\d\./);
+    await press(page, "0");
+    await clickAt(page, 26, /^hog\/\d ran for 4.00 ms on CPU 0$/);
+    await shows(page, "#details", /run least of late[^]*task \| usage_us .*(\nhog\/\d \| 800\d .*){3}/);
   },
 );
 
 testPage(
   "the wheel zooms about the pointer, a drag pans, and turns are drawn where they were",
-  "run input --platform sim",
-  HOGS,
+  RUN_HOGS,
   async (page) => {
     await page.click("#whole");
     const all = await view(page);
     assert.ok(all.from <= 0 && all.to >= 600);
     const [left, right] = [all.x(32), all.x(58)].map(Math.round);
-    assert.ok((await pixels(page, ".pane canvas", "tasks 1", left, right)) > 20 * (right - left));
-    assert.equal(await pixels(page, ".pane canvas", "tasks 2", left, right), 0);
+    assert.ok((await pixels(page, ".pane canvas", "tasks 1", { left, right })) > 20 * (right - left));
+    assert.equal(await pixels(page, ".pane canvas", "tasks 2", { left, right }), 0);
 
     const { x, y } = placeOf(await probe(page, 315), /ran for/);
     await page.mouse.move(x, y);
-    await page.mouse.wheel(0, -500);
+    await page.mouse.wheel({ deltaY: -500 });
     await page.waitForFunction(() => Number(document.getElementById("axis")?.dataset.from) > 0);
     const near = await view(page);
     assert.ok(near.to - near.from < 200 && Math.abs(near.x(315) - x) < 6);
@@ -111,7 +148,50 @@ testPage(
     await page.mouse.move(x - 200, y, { steps: 2 });
     await page.mouse.up();
     assert.ok(Math.abs((await view(page)).x(315) - (near.x(315) - 200)) < 2);
-    assert.ok(await page.isHidden("#details"), "a drag is no click");
+    assert.equal(await text(page, "#details"), "", "a drag is no click");
+  },
+);
+
+/** `late` waits from 1 ms behind a real-time thread, until the other CPU has nothing to do at 37 ms. */
+const MOVED = `
+  duration = "50ms"
+  until = "duration"
+  warmup = "10ms"
+  host.topology = 2
+  sched = { policy = "cfs", slice = "100ms" }
+  thread = [
+    { name = "long", cpus = "0", steps = ["run forever"] },
+    { name = "short", cpus = "1", class = "fifo", priority = 1, steps = ["run 37ms"], repeat = 1 },
+    { name = "late", start = "1ms", steps = ["run 1ms"], repeat = 1 },
+  ]`;
+
+testPage(
+  "a wait that moves is one wait, with its true lag and the part that counts",
+  ["run input --platform sim", MOVED],
+  async (page, printed) => {
+    assert.match(printed, /^late .* 27.0 ms +\+0.0..\+18.0 ms$/m);
+    await shows(page, "#headline", "late waited 36.0 ms for CPU 0");
+    await shows(page, "#story", /What counts\s+Its last 27.0 ms/);
+    await shows(page, ".pane .note", "warm-up");
+    await press(page, "0");
+    await clickAt(page, 20, /^late waited 36.0 ms for CPU 0$/);
+    await shows(
+      page,
+      "#details",
+      "Its last 27.0 ms",
+      "long for 36.0 ms",
+      "to CPU 1: pulled",
+      "From 0 to +18.0 ms",
+    );
+    assert.match(await page.$eval("#lag", (it) => it.ariaLabel ?? ""), /to \+18.0 ms$/);
+    await click(page, "#details", /It ran on CPU 1/);
+    await shows(
+      page,
+      "#details",
+      /^.\s+late ran for 1.00 ms on CPU 1/,
+      "short left, as it ended.",
+      /It had waited\s+36.0 ms/,
+    );
   },
 );
 
@@ -122,117 +202,332 @@ const GUESTS = `
   until = "duration"
   vm = [{ name = "v", pin = "1", thread = [{ name = "app", steps = ["run forever"] }] }]`;
 
+/** @type {[string, string]} */
+const RUN_GUESTS = ["run input --platform sim", GUESTS];
+
 testPage(
-  "a guest's thread shows inside its vCPU, but not while that waits",
-  "run input --platform sim",
-  GUESTS,
+  "a guest's thread shows inside its vCPU, and what was stolen is shown apart",
+  RUN_GUESTS,
   async (page) => {
-    await page.keyboard.press("0");
+    await press(page, "0");
     const rows = async (/** @type {number} */ time) =>
       (await probe(page, time)).map(({ title }) => title.replace(/ (for )?[\d.]+ [mµ]s/, "")).join("; ");
-    assert.match(await rows(5), /CPU 0 was idle; v\/vcpu0 ran on CPU 1; v\/app ran on v\/vcpu0;/);
-    assert.match(await rows(11.5), /CPU 0 was idle; rival ran on CPU 1; v\/vcpu0 waited for CPU 1/);
+    assert.match(await rows(5), /CPU 0 was idle; .*v\/vcpu0 ran on CPU 1; v\/app ran on v\/vcpu0;/);
+    assert.match(await rows(11.5), /CPU 0 was idle; .*rival ran on CPU 1; v\/vcpu0 waited for CPU 1/);
+    await clickAt(page, 5, /^v\/app ran for 18.0 ms on v\/vcpu0$/);
+    await shows(page, "#details", /Stolen\s+2.00 ms while its vCPU waited/);
+    await click(page, "#details", /^2.00 ms$/);
+    await shows(
+      page,
+      "#details",
+      "v/vcpu0 waited 2.00 ms for CPU 1",
+      "this is stolen time",
+      "rival for 2.00 ms",
+    );
   },
 );
+
+testPage("the keyboard alone reaches a CPU, a wait, a VM and a task", RUN_GUESTS, async (page) => {
+  await press(page, "ArrowDown");
+  await shows(page, "#details h2", "rival ran for 2.00 ms on CPU 1");
+  await press(page, "ArrowUp ArrowUp");
+  await shows(page, "#details", "CPU 0 was idle", "It was 0% busy");
+  await press(page, "ArrowDown ArrowDown ArrowDown");
+  await shows(page, "#details", "VM v", "CPU | 90.0%", "stolen | 2.00 ms");
+  const lanes = () => page.$eval(".pane canvas", (it) => JSON.parse(it.dataset.bars ?? "").length);
+  assert.equal(await lanes(), 3);
+  await press(page, "Enter");
+  assert.equal(await lanes(), 2);
+
+  await press(page, "ArrowUp [ 0 } }");
+  await shows(page, "#details h2", "v/vcpu0 waited 2.00 ms for CPU 1");
+  await press(page, "+ + + + + +");
+  const near = await view(page);
+  assert.ok(near.to - near.from < 0.4 && near.from < 10.01 && near.to > 10, "a zoom keeps the selection");
+  await press(page, "z");
+  const framed = await view(page);
+  assert.ok(framed.from < 10 && framed.to > 12 && framed.to - framed.from < 4);
+  await press(page, "Escape / a p p Enter");
+  await shows(page, "#followed", /^v\/app guest's thread/, "stolen | 2.00 ms");
+});
 
 testPage(
-  "a comparison opens on the worse run's finding, with both on one axis",
-  "compare vhost-stall --variant two-cpus --duration 100ms",
-  "",
+  "an address holds the view and the selection, and nothing in it breaks the page",
+  RUN_GUESTS,
   async (page) => {
-    const headline = await page.innerText("#headline");
-    const [from, to] = (
-      headline.match(/^baseline: helper\/\d waited .* from ([\d.]+) ms to ([\d.]+) ms/) ?? []
-    )
-      .slice(1)
-      .map(Number);
-    const shown = await view(page);
-    assert.ok(shown.from < from && to < shown.to && shown.to - shown.from < 3 * (to - from), headline);
-    assert.match(await page.innerText("#story"), /It had lag .* and deadline/);
-    const [before, cured] = [await probe(page, (from + to) / 2, 0), await probe(page, (from + to) / 2, 1)];
-    placeOf(before, /^helper\/\d waited [\d.]+ ms/);
-    placeOf(cured, /ran for/);
-    assert.ok(cured.every(({ title }) => !/^helper\/\d waited [\d.]+ ms/.test(title)));
-    assert.equal(await page.inputValue("#rate-name"), "Throughput");
-    for (const curve of ["runs 0", "runs 1"]) assert.ok((await pixels(page, "#rate", curve)) > 300);
+    const seen = async () => [
+      await view(page).then(({ from, to }) => [from, to].map((it) => it.toFixed(5))),
+      await text(page, "body"),
+    ];
+    const first = await seen();
+    await click(page, "#histograms", /max 2.00 ms/);
+    await press(page, "ArrowDown ArrowDown + ArrowRight");
+    await click(page, "#legend", /rival/);
+    await page.select("#rate-name", "Switches");
+    await page.click("#dark");
+    await page.waitForFunction(() => location.hash.includes("dark=1"));
+    const before = await seen();
+    assert.notDeepEqual(before, first);
+    await page.reload();
+    assert.deepEqual(await seen(), before);
+    assert.equal(await page.$eval("#dark", (it) => it.ariaPressed), "true");
 
-    await page.selectOption("#findings", { label: "lagvisor: Longest wait" });
-    assert.match(await page.innerText("#headline"), /^lagvisor: /);
-    assert.notEqual((await view(page)).from, shown.from);
+    const hashes = [
+      "finding=wait.9.9&view=9.1&follow=77&pick=0.9.1.1&fold=5_5&large=99&only=<b>&rate=constructor",
+      "finding=__proto__&view=x&follow=-5&pick=0.0.0.99999&%",
+      "pick=0.0.1.-1.7",
+      "pick=0.0.1",
+    ];
+    for (const hash of hashes) {
+      await page.evaluate((hash) => (location.hash = hash), hash);
+      assert.deepEqual(await seen(), first, hash);
+    }
   },
 );
 
-const HOSTILE = `</script><img src=x onerror=alert(1)><!--`;
+for (const browser of BROWSERS) {
+  test(`${browser}: in a frame, the page takes its view from the parent and tells it of changes`, async () => {
+    const { file } = lab.write(...RUN_HOGS);
+    const source = readFileSync(file, "utf8").replaceAll("&", "&amp;").replaceAll('"', "&quot;");
+    const script = `heard = []; onmessage = ({ data }) => heard.push(data)`;
+    const frame = `<iframe sandbox="allow-scripts" width="1200" height="800" srcdoc="${source}"></iframe>`;
+    writeFileSync(`${file}.html`, `<meta charset="utf-8"><script>${script}</script>${frame}`);
+    const { page, problems } = await lab.open(browser, `${file}.html`);
+    await page.waitForFunction("heard.length === 1");
+    await page.evaluate(() =>
+      frames[0].postMessage({ lagvisor: "set", view: "view=1000.5000&follow=1", dark: true }, "*"),
+    );
+    await page.mouse.click(10, 10);
+    await page.keyboard.press("-");
+    await page.waitForFunction("heard.length === 2");
+    const changed = { lagvisor: "changed", view: "view=-1000.7000&follow=1", dark: true, projector: false };
+    assert.deepEqual([await page.evaluate("heard"), problems], [[{ lagvisor: "ready" }, changed], []]);
+    await page.close();
+  });
+}
+
+testPage("the timeline is saved as a picture, twice as sharp as the screen", RUN_HOGS, async (page) => {
+  const drawn = await pixels(page, ".pane canvas", "tasks 1");
+  await page.evaluate(() => {
+    HTMLAnchorElement.prototype.click = async function () {
+      const image = Object.assign(new Image(), { src: this.href });
+      await image.decode();
+      const canvas = Object.assign(document.createElement("canvas"), {
+        width: image.width,
+        height: image.height,
+      });
+      canvas.getContext("2d")?.drawImage(image, 0, 0);
+      document.body.append(Object.assign(canvas, { id: "saved", title: this.download, hidden: true }));
+    };
+  });
+  await press(page, "s");
+  await page.waitForSelector("#saved[title='input.png']");
+  assert.ok(Math.abs((await pixels(page, "#saved", "tasks 1")) / drawn - 4) < 0.3);
+  assert.ok((await pixels(page, "#saved", "ink", { height: 110 })) > 3000, "it has the headline");
+  assert.equal(await pixels(page, ".pane canvas", "tasks 1"), drawn);
+});
+
+testPage(
+  "a round trip leads to the slowest, and each hop of that is one click",
+  ["run ping-pong --platform sim --duration 103ms --json"],
+  async (page, printed) => {
+    const ask = JSON.parse(printed).tasks.find((/** @type {any} */ task) => task.name === "client/ask");
+    await shows(page, "#figures", /round trip, p99 \| [\d.]+ µs/, /VM server, CPU \| [\d.]+%/);
+    await click(page, "#figures", /µs/);
+    await shows(
+      page,
+      "#headline",
+      `client/ask took ${(ask.loop_ns.max / 1e3).toFixed(1)} µs for its slowest loop`,
+    );
+    const hops = [
+      "client/net0",
+      "client/vcpu0",
+      "server/io0",
+      "server/answer",
+      "server/net0",
+      "server/vcpu0",
+      "client/io0",
+      "client/ask",
+    ];
+    await shows(page, "#details", new RegExp(hops.map((name) => `${name} \\| .*`).join("\n")));
+    await click(page, "#details table", /server\/answer/);
+    await shows(page, "#details", /^.\s+server\/answer ran for/, /It woke\s+server\/io0/);
+    await press(page, "b b b");
+    await shows(page, "#details h2", "client/io0 ran for");
+    await shows(page, "footer", "server/io*", "client/io*", "stolen", /^(?![^]*others)/);
+  },
+);
+
+/** @type {[string]} */
+const STALL = ["compare vhost-stall --variant two-cpus --duration 100ms"];
+
+testPage("a comparison opens on the worse run's finding, with both on one axis", STALL, async (page) => {
+  const headline = await text(page, "#headline");
+  const [from, to] = (headline.match(/^baseline: helper\/\d waited .* from ([\d.]+) ms to ([\d.]+) ms/) ?? [])
+    .slice(1)
+    .map(Number);
+  const shown = await view(page);
+  assert.ok(shown.from < from && to < shown.to && shown.to - shown.from < 3 * (to - from), headline);
+  await shows(page, "#story", /It had lag .* and deadline/);
+  const [before, cured] = [await probe(page, (from + to) / 2, 0), await probe(page, (from + to) / 2, 1)];
+  placeOf(before, /^helper\/\d waited [\d.]+ ms/);
+  placeOf(cured, /ran for/);
+  assert.ok(cured.every(({ title }) => !/^helper\/\d waited [\d.]+ ms/.test(title)));
+  await shows(page, "#rate-readout span", /Gb\/s in view, [\d.]+ Gb\/s overall/);
+  for (const curve of ["runs 0", "runs 1"]) assert.ok((await pixels(page, "#rate", curve)) > 300);
+
+  await page.select("#findings", "lagvisor: Longest wait");
+  await shows(page, "#headline", /^lagvisor: /);
+  assert.notEqual((await view(page)).from, shown.from);
+  await click(page, "#histograms .pool:last-child", /baseline/);
+  const pool = (await text(page, "#histograms .pool:last-child strong")).replace("*", "");
+  for (const part of ["#headline", "#details h2"]) await shows(page, part, pool);
+  assert.equal(await text(page, "#story"), "", "the other task's story is closed");
+});
+
+for (const [screen, options] of Object.entries({
+  projector: { hash: "projector=1", width: 1280, height: 720 },
+  phone: { width: 390, height: 844 },
+})) {
+  testPage(
+    `on a ${screen}, a comparison fits the width and every row has room for its name`,
+    STALL,
+    async (page) => {
+      const sizes = await page.evaluate(() => ({
+        rem: parseFloat(getComputedStyle(document.documentElement).fontSize),
+        overflow: document.documentElement.scrollWidth - innerWidth,
+        bottom: document.querySelector("footer")?.getBoundingClientRect().bottom ?? NaN,
+        panes: [...document.querySelectorAll("canvas")].flatMap(({ dataset }) =>
+          dataset.bars ? [JSON.parse(dataset.bars)] : [],
+        ),
+      }));
+      assert.ok(
+        sizes.overflow <= 0 && (screen === "phone" || sizes.bottom <= options.height),
+        JSON.stringify(sizes),
+      );
+      assert.equal(sizes.panes.length, 2);
+      for (const bars of sizes.panes)
+        assert.ok(bars.length >= 2 && bars[1].turns.top - bars[0].turns.top >= 0.8 * sizes.rem);
+      const { from, to, x } = await view(page);
+      assert.ok(x(to) - x(from) > 0.7 * options.width);
+      await clickAt(page, (from + to) / 2, /^helper\/\d waited/);
+      assert.ok(await (await page.$("#details h2"))?.isIntersectingViewport());
+    },
+    options,
+  );
+}
+
+testPage(
+  "a wait behind halted vCPUs says so, and names the queue that it was on",
+  ["compare halted-vcpus --duration 30ms"],
+  async (page) => {
+    const [, lane] =
+      (await text(page, "#headline")).match(/^baseline: \S+ waited .* for (npb\/vcpu\d+),/) ?? [];
+    await shows(
+      page,
+      "#story",
+      `queued on ${lane}:`,
+      "a halted vCPU is taken for a preempted one",
+      new RegExp(`moved to (?!${lane} )`),
+    );
+    await click(page, "#story", /Select/);
+    await shows(
+      page,
+      "#details",
+      `for ${lane}`,
+      "a halted vCPU is taken for a preempted one",
+      /From 0 to \+\d/,
+    );
+  },
+);
+
+const HUNDRED = `
+  duration = "300ms"
+  host.topology = 4
+  thread = [{ name = "t", count = 100, steps = ["run 1ms", "sleep 20ms"] }]`;
+
+testPage(
+  "one task among a hundred can be found, and `--all-tasks` reaches the tables",
+  ["run input --platform sim --all-tasks", HUNDRED],
+  async (page, printed) => {
+    const [, ran, share, p99] = printed.match(/^t\/42 +(\S+ ms) +(\S+%).* (\S+ ms) +\S+ ms +\S+ \S+$/m) ?? [];
+    await page.type("#search", "/42");
+    await shows(page, "#task-list", new RegExp(`max\\nt/42 \\| ${share} \\| ${p99} \\| .*\\s*$`));
+    await click(page, "#task-list", /t\/42/);
+    await shows(page, "#followed", /^t\/42/, `ran | ${ran}`, `wait p99 | ${p99}`);
+    await page.click("#show-tables");
+    assert.equal((await text(page, "#tables-text")).trim(), printed.trim());
+  },
+);
+
+const LOST = `t-1 [000] 1.000: sched_switch: t:1 [120] S ==> swapper/0:0 [120]
+  t-0 [000] 1.004: sched_switch: swapper/0:0 [120] R ==> t:1 [120]
+  CPU:0 [LOST 9 EVENTS]
+  t-1 [000] 1.010: sched_switch: t:1 [120] S ==> swapper/0:0 [120]`;
 
 testPage(
   "time that a trace's lost events hide is not drawn as idle",
-  "report input",
-  `t-1 [000] 1.000: sched_switch: t:1 [120] S ==> swapper/0:0 [120]
-   t-0 [000] 1.004: sched_switch: swapper/0:0 [120] R ==> t:1 [120]
-   CPU:0 [LOST 9 EVENTS]
-   t-1 [000] 1.010: sched_switch: t:1 [120] S ==> swapper/0:0 [120]`,
+  ["report input", LOST],
   async (page) => {
     const { x } = await view(page);
     const idle = (/** @type {number} */ time) =>
-      pixels(page, ".pane canvas", "idle", Math.round(x(time)), Math.round(x(time)) + 5);
+      pixels(page, ".pane canvas", "idle", { left: Math.round(x(time)), right: Math.round(x(time)) + 5 });
     assert.ok((await idle(2)) > 0);
     assert.equal(await idle(5), 0);
+    await clickAt(page, 7, /^CPU 0$/);
+    await shows(page, "#details", "Events are missing");
+    await shows(page, "#figures", "unknown | 60.0%");
   },
 );
 
+const FTRACE = readFileSync(new URL("../../../tests/fixtures/traces/ftrace.txt", import.meta.url), "utf8");
+const HOSTILE = `</script><img src=x onerror=alert(1)><!--`;
+
 testPage(
   "a trace of Linux has its story and its arrows, and its names stay text",
-  "report input",
-  FTRACE.replaceAll("kworker/0:1", HOSTILE),
+  ["report input", FTRACE.replaceAll("kworker/0:1", HOSTILE)],
   async (page) => {
     assert.equal(
-      await page.innerText("#headline"),
+      await text(page, "#headline"),
       `${HOSTILE} waited 12.0 ms for CPU 0, from 100.000202 to 100.012202`,
     );
-    const { x, y } = placeOf(await probe(page, 6), /waited 12.0 ms for CPU 0$/);
-    await page.mouse.click(x, y);
-    await page.mouse.move(0, 0);
-    await settle(page);
-    assert.match(await page.innerText("#details"), /vhost-300 woke it/);
-    await page.keyboard.press("Escape");
-    assert.equal(await page.locator("img").count(), 0);
-    assert.ok(await page.isHidden("#lag-chart"));
+    await clickAt(page, 6, /waited 12.0 ms for CPU 0$/);
+    await shows(page, "#details", "vhost-300 woke it");
+    await press(page, "Escape");
+    assert.equal(await page.$("img"), null);
+    assert.equal(await text(page, "#lag-chart"), "");
 
     const shown = await view(page);
     const near = (/** @type {string} */ colour, /** @type {number} */ time) =>
-      pixels(page, ".pane canvas", colour, Math.round(shown.x(time)) - 5, Math.round(shown.x(time)) + 9);
+      pixels(page, ".pane canvas", colour, {
+        left: Math.round(shown.x(time)) - 5,
+        right: Math.round(shown.x(time)) + 9,
+      });
     assert.ok((await near("ink", 0.202)) > 10 && (await near("move", 12.201)) > 10);
     assert.deepEqual([await near("ink", 2), await near("move", 0.202)], [0, 0]);
-    assert.equal(
-      await page.evaluate(() => getComputedStyle(document.body).backgroundColor),
-      "rgb(18, 21, 27)",
-    );
+    const ground = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+    assert.equal(await ground(), "rgb(18, 21, 27)");
     await page.click("#dark");
     await page.click("#projector");
-    assert.equal(
-      await page.evaluate(() => getComputedStyle(document.body).backgroundColor),
-      "rgb(255, 255, 255)",
-    );
+    assert.equal(await ground(), "rgb(255, 255, 255)");
     assert.ok((await pixels(page, ".pane canvas", "wait")) > 5000);
   },
-  { colorScheme: "dark" },
+  { hash: "dark=1" },
 );
 
 testPage(
   "a run in which nothing waits still has a page",
-  "report input",
-  FTRACE.split("\n").slice(0, 3).join("\n"),
+  ["report input", FTRACE.split("\n").slice(0, 3).join("\n")],
   async (page) => {
-    assert.equal(await page.innerText("#headline"), "No task had to wait for a CPU");
-    assert.match(await page.innerText("#warnings"), /no wake-ups/);
-    for (const key of ["]", "[", "+", "-", "f", "ArrowLeft"]) await page.keyboard.press(key);
+    assert.equal(await text(page, "#headline"), "No task had to wait for a CPU");
+    await shows(page, "#warnings", "no wake-ups");
+    await press(page, "] [ } { + - f l b z ArrowLeft ArrowDown ArrowDown Enter ] z b l");
   },
 );
 
 testPage(
   "a frame of a million events takes no more drawing than its pixels do",
-  "run input --platform sim --json",
-  MILLION,
+  ["run input --platform sim --json", MILLION],
   async (page, printed) => {
     const { switches, migrations, wakeup_ns } = JSON.parse(printed).pools[0];
     assert.ok(switches + migrations + wakeup_ns.count > 1e6);
@@ -253,12 +548,10 @@ testPage(
       };
       tick();
     });
-    for (const key of "0+++++++++++") {
-      await page.keyboard.press(key);
-      await settle(page);
-    }
+    await press(page, "0 + + + + + + + + + + +");
     assert.ok((await pixels(page, ".pane canvas", "tasks 0")) > 50_000);
-    const most = Number(await page.getAttribute("body", "data-most"));
+    const most = Number(await page.evaluate(() => document.body.dataset.most));
     assert.ok(most > 100 && most < 5000, `${most} calls in one frame`);
   },
+  { browsers: ["chromium"] },
 );

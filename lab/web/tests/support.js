@@ -1,4 +1,4 @@
-// Has lagvisor write a page, and opens it in Chromium.
+// Has lagvisor write a page, and opens it in Chromium or Firefox.
 
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -6,53 +6,94 @@ import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
-import { chromium } from "playwright-core";
+import puppeteer from "puppeteer-core";
 
-/** @import { Page } from "playwright-core" */
+/** @import { Browser, KeyInput, Page } from "puppeteer-core" */
 
 export const LAGVISOR =
   process.env.LAGVISOR ?? fileURLToPath(new URL("../../../target/debug/lagvisor", import.meta.url));
 
-/** A browser, and a folder for its pages. */
-export async function startLab() {
-  const names = ["chromium", "chromium-browser", "google-chrome"];
-  const paths = (process.env.PATH ?? "")
-    .split(delimiter)
-    .flatMap((folder) => names.map((name) => join(folder, name)));
-  const executablePath = process.env.CHROMIUM ?? paths.find((path) => existsSync(path));
-  if (!executablePath) throw new Error("chromium is not on the path, and CHROMIUM does not name it");
-  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
+/** The names that each browser's program may have. The variable of its own name, in capitals, overrides them. */
+const PROGRAMS = {
+  chromium: ["chromium", "chromium-browser", "google-chrome"],
+  firefox: ["firefox-esr", "firefox"],
+};
+
+/** @typedef {keyof typeof PROGRAMS} BrowserName */
+
+/** @type {BrowserName[]} */
+export const BROWSERS = ["chromium", "firefox"];
+
+/** @param {BrowserName} name */
+function launch(name) {
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  const paths = PROGRAMS[name].flatMap((program) => folders.map((folder) => join(folder, program)));
+  const executablePath = process.env[name.toUpperCase()] ?? paths.find((path) => existsSync(path));
+  if (!executablePath)
+    throw new Error(`${name} is not on the path, and ${name.toUpperCase()} does not name it`);
+  const patience = { timeout: 300_000, protocolTimeout: 300_000 };
+  if (name === "firefox") return puppeteer.launch({ browser: "firefox", executablePath, ...patience });
+  // Chromium refuses to start as root with its sandbox.
+  const args = ["--disable-gpu", ...(process.getuid?.() === 0 ? ["--no-sandbox"] : [])];
+  return puppeteer.launch({ executablePath, args, ...patience });
+}
+
+/** A folder for pages, and each browser once it is needed. */
+export function startLab() {
   const folder = mkdtempSync(join(tmpdir(), "lagvisor-page-"));
-  let pages = 0;
+  /** @type {Map<BrowserName, Promise<Browser>>} */
+  const browsers = new Map();
+  /** @type {Map<string, { file: string, printed: string }>} */
+  const written = new Map();
   return {
     /**
-     * Opens the page of `lagvisor LINE`. `problems` gathers its errors, and its requests for anything else.
+     * The page of `lagvisor LINE`, and what that printed. Each is run once.
      * @param {string} line In which `input` names a file that holds `input`.
-     * @param {string} input
-     * @param {import("playwright-core").BrowserContextOptions} options
      */
-    async open(line, input = "", options = {}) {
-      const file = join(folder, `${pages++}.html`);
-      writeFileSync(join(folder, "input"), input);
-      const words = [...line.split(" "), "--html", file];
-      const printed = execFileSync(LAGVISOR, words, { cwd: folder, encoding: "utf8", stdio: "pipe" });
-      const page = await browser.newPage({
-        viewport: { width: 1400, height: 900 },
-        offline: true,
-        ...options,
-      });
+    write(line, input = "") {
+      let result = written.get(line + input);
+      if (!result) {
+        const file = join(folder, `${written.size}.html`);
+        writeFileSync(join(folder, "input"), input);
+        const words = [...line.split(" "), "--html", file];
+        result = {
+          file,
+          printed: execFileSync(LAGVISOR, words, { cwd: folder, encoding: "utf8", stdio: "pipe" }),
+        };
+        written.set(line + input, result);
+      }
+      return result;
+    },
+
+    /**
+     * Opens a page. `problems` gathers its errors, and its requests for anything else.
+     * @param {BrowserName} name
+     * @param {string} file
+     * @param {{ hash?: string, width?: number, height?: number }} options
+     */
+    async open(name, file, { hash = "", width = 1400, height = 900 } = {}) {
+      const browser = browsers.get(name) ?? launch(name);
+      browsers.set(name, browser);
+      const page = await (await browser).newPage();
+      await page.setViewport({ width, height });
       page.setDefaultTimeout(300_000);
       /** @type {string[]} */
       const problems = [];
-      page.on("pageerror", (error) => problems.push(String(error.stack)));
+      page.on("pageerror", (error) =>
+        problems.push(error instanceof Error ? String(error.stack) : String(error)),
+      );
       page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
-      page.on("request", (request) => request.isNavigationRequest() || problems.push(request.url()));
-      await page.goto(pathToFileURL(file).href);
+      page.on("request", (request) => {
+        if (!request.isNavigationRequest() && !request.url().startsWith("data:"))
+          problems.push(request.url());
+      });
+      await page.goto(`${pathToFileURL(file).href}${hash && `#${hash}`}`);
       await settle(page);
-      return { page, printed, problems };
+      return { page, problems };
     },
+
     async close() {
-      await browser.close();
+      for (const browser of browsers.values()) await (await browser).close();
       rmSync(folder, { recursive: true });
     },
   };
@@ -69,12 +110,52 @@ export function settle(page) {
 }
 
 /**
+ * The text that an element shows, with ` | ` between the cells of a table. It is empty if that is hidden.
+ * @param {Page} page
+ * @param {string} selector
+ */
+export async function text(page, selector) {
+  await settle(page);
+  const shown = await page.$eval(selector, (it) =>
+    it instanceof HTMLElement && it.checkVisibility() ? it.innerText : "",
+  );
+  return shown.replaceAll("\t", " | ");
+}
+
+/**
+ * Presses each of some keys, which have spaces between them.
+ * @param {Page} page
+ * @param {string} keys
+ */
+export async function press(page, keys) {
+  for (const key of keys.split(" ")) {
+    await page.keyboard.press(/** @type {KeyInput} */ (key));
+    await settle(page);
+  }
+}
+
+/**
+ * Clicks the first button within `selector` whose text matches.
+ * @param {Page} page
+ * @param {string} selector
+ * @param {RegExp} label
+ */
+export async function click(page, selector, label) {
+  await settle(page);
+  const labels = await page.$$eval(`${selector} button`, (all) => all.map((it) => it.textContent ?? ""));
+  const button = (await page.$$(`${selector} button`))[labels.findIndex((it) => label.test(it))];
+  if (!button) throw new Error(`${label} is not among ${labels}`);
+  await button.click();
+  await settle(page);
+}
+
+/**
  * The times in view, in milliseconds, and where each time is.
  * @param {Page} page
  */
 export async function view(page) {
   await settle(page);
-  const axis = await page.locator("#axis").evaluate((axis) => ({ ...axis.dataset }));
+  const axis = await page.$eval("canvas#axis", (axis) => ({ ...axis.dataset }));
   const [from, to, left, right] = [
     Number(axis.from) / 1e6,
     Number(axis.to) / 1e6,
@@ -89,22 +170,22 @@ export async function view(page) {
 }
 
 /**
- * What the tooltip says at each height of a pane, from the top down, with the middle of where it says so.
+ * What the tooltip says at each height of a pane, from the top down, with where it says so.
  * @param {Page} page
  * @param {number} time In milliseconds.
  */
 export async function probe(page, time, pane = 0) {
-  const x = (await view(page)).x(time);
-  const canvas = page.locator(".pane canvas").nth(pane);
+  const x = Math.round((await view(page)).x(time));
+  const canvas = (await page.$$(".pane canvas"))[pane];
   return canvas.evaluate((canvas, x) => {
     const { top, bottom } = canvas.getBoundingClientRect();
-    /** @type {{ title: string, x: number, y: number }[]} */
+    /** @type {{ title: string, x: number, y: number, height: number }[]} */
     const found = [];
     for (let y = Math.ceil(top), last = ""; y < bottom; y++) {
       canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: x, clientY: y }));
       const title = document.querySelector("#tooltip:not([hidden]) strong")?.textContent ?? "";
-      if (title && title !== last) found.push({ title, x, y });
-      else if (title) found[found.length - 1].y += 0.5;
+      if (title && title !== last) found.push({ title, x, y, height: 0 });
+      if (title) found[found.length - 1].height++;
       last = title;
     }
     canvas.dispatchEvent(new PointerEvent("pointerleave"));
@@ -113,33 +194,34 @@ export async function probe(page, time, pane = 0) {
 }
 
 /**
- * How many pixels of a canvas have one of the style sheet's colours, between two places across it.
+ * How many pixels of a canvas have one of the style sheet's colours, within a box.
  * @param {Page} page
  * @param {string} selector
  * @param {string} colour As `wait`, or `tasks 1` for the second of that list.
+ * @param {{ left?: number, right?: number, top?: number, height?: number }} box
  */
-export async function pixels(page, selector, colour, left = 0, right = Infinity) {
+export async function pixels(page, selector, colour, box = {}) {
   await settle(page);
-  return page
-    .locator(selector)
-    .first()
-    .evaluate(
-      (/** @type {HTMLCanvasElement} */ canvas, { colour, left, right }) => {
-        const [name, index = 0] = colour.split(" ");
-        const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`).trim().split(" ")[Number(index)];
-        const wanted = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
-        const width = Math.min(right, canvas.width) - left;
-        const data = canvas.getContext("2d")?.getImageData(left, 0, width, canvas.height).data ?? [];
-        let count = 0;
-        for (let at = 0; at < data.length; at += 4) {
-          count += Number(
-            data[at + 3] > 200 && wanted.every((it, channel) => Math.abs(data[at + channel] - it) < 8),
-          );
-        }
-        return count;
-      },
-      { colour, left, right },
-    );
+  return page.$eval(
+    selector,
+    (canvas, colour, box) => {
+      if (!(canvas instanceof HTMLCanvasElement)) throw new Error("not a canvas");
+      const { left = 0, right = canvas.width, top = 0, height = canvas.height } = box;
+      const [name, index = 0] = colour.split(" ");
+      const hex = getComputedStyle(canvas).getPropertyValue(`--${name}`).trim().split(" ")[Number(index)];
+      const wanted = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+      const data = canvas.getContext("2d")?.getImageData(left, top, right - left, height).data ?? [];
+      let count = 0;
+      for (let at = 0; at < data.length; at += 4) {
+        count += Number(
+          data[at + 3] > 200 && wanted.every((it, channel) => Math.abs(data[at + channel] - it) < 8),
+        );
+      }
+      return count;
+    },
+    colour,
+    box,
+  );
 }
 
 /** A scenario with over a million of the scheduler's events, on 16 CPUs. */

@@ -8,6 +8,7 @@
 //! `C` is the lag that has been carried into or out of its queue, as far as that can still be owed to anyone.
 
 use lagvisor_abi::KernelPlan;
+use lagvisor_report::LagRange;
 use lagvisor_sched::{CpuId, Event, Mechanism, Nanos, TaskSpec};
 
 use super::breach::{Breach, Breaches, Kind, Party};
@@ -24,6 +25,8 @@ const SAME: f64 = 10.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Standing {
     pub lag: f64,
+    /// Its lag when that was last judged. A task that has left a queue since has kept at most a slice of it.
+    pub judged: f64,
     pub lower: f64,
     pub upper: f64,
 }
@@ -67,7 +70,9 @@ struct Task {
     lost: f64,
     wait: Option<Wait>,
     seen: Totals,
-    range: Option<(f64, f64)>,
+    judged: f64,
+    /// The least and the most of those after the warm-up, each with its time.
+    range: Option<[(f64, Nanos); 2]>,
     /// When it last joined a queue, and its time on queues before that.
     joined_at: Nanos,
     time_queued: Nanos,
@@ -183,13 +188,14 @@ impl Fluid {
     }
 
     pub fn standing(&self, task: usize) -> Standing {
-        let task = &self.tasks[task];
+        let task @ &Task { judged, .. } = &self.tasks[task];
         let Some((queue, _)) = task.place else {
-            return Standing { lag: task.lag, lower: -self.longest_turn, upper: self.longest_turn };
+            return Standing { lag: task.lag, judged, lower: -self.longest_turn, upper: self.longest_turn };
         };
         let queue = &self.queues[queue];
         Standing {
             lag: task.lag + task.weight * (queue.totals.level() - task.seen.level()),
+            judged,
             lower: -self.longest_turn - task.lost - task.weight * (queue.totals.lost - task.seen.lost),
             upper: self.longest_turn + queue.carried,
         }
@@ -202,15 +208,17 @@ impl Fluid {
     }
 
     /// Judges those that still wait, and returns each task's range of lag.
-    pub fn finish(&mut self, end: Option<Nanos>, breaches: &mut Breaches) -> Vec<Option<(i64, i64)>> {
+    pub fn finish(&mut self, end: Option<Nanos>, breaches: &mut Breaches) -> Vec<Option<LagRange>> {
         for queue in 0..self.queues.len() {
             self.advance(queue, end.unwrap_or_default().max(self.queues[queue].at), Nanos::ZERO, breaches);
         }
         (0..self.tasks.len()).for_each(|task| self.judge(task, breaches));
-        self.tasks
-            .iter()
-            .map(|task| task.range.map(|(min, max)| (min.round() as i64, max.round() as i64)))
-            .collect()
+        let range = |task: &Task| {
+            let [(min, min_at), (max, max_at)] = task.range?;
+            let [min, max, last] = [min, max, task.judged].map(|lag| lag.round() as i64);
+            Some(LagRange { min, max, min_at, max_at, last })
+        };
+        self.tasks.iter().map(range).collect()
     }
 
     fn advance(&mut self, index: usize, at: Nanos, stolen: Nanos, breaches: &mut Breaches) {
@@ -248,8 +256,13 @@ impl Fluid {
         let Some(queue) = self.update(index) else { return };
         let (task, Queue { at, carried, .. }) = (&mut self.tasks[index], &self.queues[queue]);
         let (at, lag, turn) = (*at, task.lag, self.longest_turn);
+        task.judged = lag;
         if at >= self.warmup {
-            task.range = Some(task.range.map_or((lag, lag), |(min, max)| (min.min(lag), max.max(lag))));
+            match task.range.get_or_insert([(lag, at); 2]) {
+                [least, _] if lag < least.0 => *least = (lag, at),
+                [_, most] if lag > most.0 => *most = (lag, at),
+                _ => {}
+            }
         }
         let bound = turn + if lag > 0.0 { *carried } else { task.lost };
         breaches.test(Party::Task(index), Breach::new(Kind::Lag, at, lag, bound));

@@ -20,7 +20,7 @@ mod waste;
 mod weights;
 
 use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step, TaskPlan};
-use lagvisor_report::{Verdict, Violation};
+use lagvisor_report::{LagRange, Verdict, Violation};
 use lagvisor_sched::{Class, Config, Event, Mechanism, Nanos, Policy, TaskId};
 
 use self::breach::Breaches;
@@ -40,7 +40,7 @@ pub struct Outcome {
     /// The worst breaches of each promise.
     pub violations: Vec<Violation>,
     /// For the host and then each guest, the least and the most lag of each task that was ever runnable.
-    pub lags: Vec<Vec<Option<(i64, i64)>>>,
+    pub lags: Vec<Vec<Option<LagRange>>>,
     /// Why nothing could be checked, if so.
     pub unchecked: Option<String>,
 }

@@ -42,7 +42,7 @@ struct Task {
     notes: Option<Notes>,
     /// How many of its CPU's picks it cannot have lost: those before it came, and those that it won.
     picks: u64,
-    /// An idle CPU that its waker is passing over.
+    /// The last idle CPU that its waker has passed over. The first is often its own, where it then stays.
     refused: Option<(CpuId, Finding)>,
     /// Its numbers at its last decision.
     numbers: Option<Candidate>,
@@ -93,7 +93,7 @@ impl StoryFinder {
                 }
             }
             What::Migrated { task, from, cause } => {
-                if let Some(mut notes) = self.leave_queue(source, from, task) {
+                if let Some(mut notes) = self.leave_queue(at, source, from, task) {
                     (notes.arrived, notes.moves) = (at, (notes.moves.0 + 1, cause));
                     self.join_queue(at, source, cpu, task, notes);
                 }
@@ -119,7 +119,7 @@ impl StoryFinder {
                 cpu,
                 finding: finding @ (Finding::LooksPreempted | Finding::HostBusy),
             } => {
-                self.task(source, task).refused.get_or_insert((cpu, finding));
+                self.task(source, task).refused = Some((cpu, finding));
             }
             Event::Picking { winner, .. } => {
                 let cpu = self.cpu(source, cpu);
@@ -173,6 +173,7 @@ impl StoryFinder {
             beginning,
             mask: self.task(source, task).mask.clone(),
             arrived: at,
+            longest_stay: (cpu, [at; 2]),
             moves: (0, None),
             verdict: None,
             lost: 0,
@@ -190,15 +191,19 @@ impl StoryFinder {
     }
 
     /// Returns the notes on the task's wait, if it has one, with the picks that it has lost on `cpu`.
-    fn leave_queue(&mut self, source: Source, cpu: CpuId, id: TaskId) -> Option<Notes> {
+    fn leave_queue(&mut self, at: Nanos, source: Source, cpu: CpuId, id: TaskId) -> Option<Notes> {
         let task = self.task(source, id);
         let (mut notes, not_lost) = (task.notes.take()?, task.picks);
         notes.lost += self.cpu(source, cpu).picks.saturating_sub(not_lost);
+        let (_, [from, to]) = notes.longest_stay;
+        if at - notes.arrived > to - from {
+            notes.longest_stay = (cpu, [notes.arrived, at]);
+        }
         Some(notes)
     }
 
     fn end_wait(&mut self, to: Nanos, source: Source, cpu: CpuId, task: TaskId, wait: Wait, end: WaitEnd) {
-        let Some(notes) = self.leave_queue(source, cpu, task) else { return };
+        let Some(notes) = self.leave_queue(to, source, cpu, task) else { return };
         if !end.counts() {
             return self.log(to, source, cpu, Entry::Leaves(task));
         }
@@ -237,8 +242,9 @@ impl StoryFinder {
     fn replay(&mut self) {
         for Longest { story, replayed, .. } in self.longest.iter_mut().flatten().filter(|it| !it.replayed) {
             story.kernel = self.history.occupancy(story.source, story.task, story.from..story.to);
-            if let Some(vcpu) = self.kernels[story.source.index()].cpus[story.cpu.index()].vcpu {
-                story.host = self.history.occupancy(Source::Host, vcpu, story.notes.arrived..story.to);
+            let (cpu, [from, to]) = story.notes.longest_stay;
+            if let Some(vcpu) = self.kernels[story.source.index()].cpus[cpu.index()].vcpu {
+                story.host = self.history.occupancy(Source::Host, vcpu, from..to);
             }
             *replayed = true;
         }

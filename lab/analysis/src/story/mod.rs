@@ -65,6 +65,8 @@ struct Notes {
     mask: Option<Arc<CpuSet>>,
     /// When it came to its present CPU.
     arrived: Nanos,
+    /// The CPU on which it has stayed longest, and when.
+    longest_stay: (CpuId, [Nanos; 2]),
     /// How often it was moved, and why last.
     moves: (u64, Option<Migration>),
     /// The answer when it last asked to preempt, with its own numbers and the runner's.

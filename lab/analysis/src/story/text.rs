@@ -8,7 +8,7 @@ use lagvisor_base::units::{count, plural, significant, time};
 use lagvisor_sched::{CpuId, Nanos, Reason, TaskId};
 
 use super::history::Occupancy;
-use super::words::verdict;
+use super::words::{passed_over, verdict};
 use super::{Beginning, Names, Story};
 use crate::tracker::{WaitEnd, Waker, Wakeup};
 
@@ -16,9 +16,10 @@ use crate::tracker::{WaitEnd, Waker, Wakeup};
 const NAMED: usize = 3;
 
 impl Story {
-    /// Who waited, for how long, where and when.
+    /// Who waited, for how long, when, and where for most of that.
     pub fn headline(&self, names: &dyn Names) -> String {
-        let (task, cpu) = (names.task(self.source, self.task), names.cpu(self.source, self.cpu));
+        let (task, cpu) =
+            (names.task(self.source, self.task), names.cpu(self.source, self.notes.longest_stay.0));
         let (length, from, to) =
             (time(self.to - self.from), names.instant(self.from), names.instant(self.to));
         format!("{task} waited {length} for {cpu}, from {from} to {to}")
@@ -66,7 +67,11 @@ impl Story {
                 };
                 let why = placement.map_or(String::new(), |placement| format!(": {placement}"));
                 let passed = refused.map_or(String::new(), |(other, finding)| {
-                    format!(" {} was passed over: {finding}.", cpu(other))
+                    format!(
+                        " {} was passed over: {}.",
+                        cpu(other),
+                        passed_over(finding, names.plan(self.source))
+                    )
                 });
                 ("Who woke it", format!("{who}. It was queued on {home}{why}.{passed}"))
             }
@@ -83,8 +88,10 @@ impl Story {
         match total(&self.host.holders) {
             Nanos::ZERO => String::new(),
             stolen => {
-                let (vcpu, holders) =
-                    (names.cpu(self.source, self.cpu), holders(&self.host, Source::Host, names));
+                let (vcpu, holders) = (
+                    names.cpu(self.source, self.notes.longest_stay.0),
+                    holders(&self.host, Source::Host, names),
+                );
                 format!("{vcpu} itself waited {} for a host CPU. {holders}", time(stolen))
             }
         }

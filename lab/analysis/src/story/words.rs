@@ -2,7 +2,7 @@
 
 use lagvisor_abi::KernelPlan;
 use lagvisor_base::units::time;
-use lagvisor_sched::{Class, Event, Lag, Nanos, Preemption, Rule, TaskId, VirtualTime};
+use lagvisor_sched::{Class, Event, Finding, Lag, Mechanism, Nanos, Preemption, Rule, TaskId, VirtualTime};
 
 /// A task's numbers at one decision.
 #[derive(Clone, Copy, Debug)]
@@ -71,6 +71,18 @@ pub fn verdict(preemption: Preemption, kernel: Option<&KernelPlan>) -> String {
             let why = kernel.and_then(rule).map_or("the policy says no", Rule::why_no_preemption);
             format!("it does not preempt, since {why}")
         }
+    }
+}
+
+/// Why a waker passed over an idle vCPU, where it made this `finding`.
+pub fn passed_over(finding: Finding, kernel: Option<&KernelPlan>) -> String {
+    match kernel {
+        Some(kernel)
+            if finding == Finding::LooksPreempted && !kernel.config.switches.on(Mechanism::HaltAware) =>
+        {
+            "it was idle, but with `halt_aware` off a halted vCPU is taken for a preempted one".into()
+        }
+        _ => finding.to_string(),
     }
 }
 

@@ -208,7 +208,12 @@ impl ReportOptions {
         if self.json {
             return output::print_json(report);
         }
-        output::write(|out| {
+        output::print(self.tables(report))
+    }
+
+    /// What is printed without `--json`.
+    pub fn tables(&self, report: &Report) -> impl std::fmt::Display {
+        std::fmt::from_fn(move |out| {
             write!(out, "{}", Summary { report, all: self.all_tasks })?;
             if self.latency {
                 write!(out, "{}", latency::perf(report, self.all_tasks))?;

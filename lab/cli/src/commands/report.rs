@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use clap::Args;
 use lagvisor_base::error::Result;
-use lagvisor_report::Summary;
 use lagvisor_trace::read::{self, TraceReport};
 
 use super::focus::FocusOptions;
@@ -37,8 +36,7 @@ impl Report {
         let mut source = ProgressReader { source, size, read: 0 };
         let TraceReport { report, stories, error } = read::read(name, &mut source, &selection, &mut views)?;
 
-        let written =
-            views.finish(Summary { report: &report, all: false }, |file| file.finish(error.is_some()));
+        let written = views.finish(self.report.tables(&report), |file| file.finish(error.is_some()));
         self.report.print(&report)?;
         if !self.report.json {
             stories.iter().try_for_each(|story| output::print(format_args!("\n{story}")))?;

@@ -7,7 +7,6 @@ use lagvisor_analysis::Observer;
 use lagvisor_base::error::Result;
 use lagvisor_base::text::shell_word;
 use lagvisor_experiment::Experiment;
-use lagvisor_report::Summary;
 use lagvisor_scenario::IgnoredSettings;
 use lagvisor_trace::TraceWriter;
 use lagvisor_views::pcap::PcapWriter;
@@ -74,7 +73,7 @@ impl Run {
         if outcome.report.about.next.is_empty() {
             outcome.report.about.next = self.next_steps();
         }
-        let tables = Summary { report: &outcome.report, all: false };
+        let tables = self.report.tables(&outcome.report);
         let written = written.and(views.finish(tables, |file| file.finish(outcome.was_cut_short())));
         self.report.print(&outcome.report)?;
         running::verdict(&outcome).and(written)

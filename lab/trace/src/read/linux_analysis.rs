@@ -131,6 +131,7 @@ impl<'a> LinuxAnalysis<'a> {
         if self.now > self.start {
             self.statistics.forget_waits();
             self.stories.forget_waits();
+            self.timeline.iter_mut().for_each(|timeline| timeline.forget_waits(self.now));
         }
     }
 

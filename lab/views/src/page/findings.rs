@@ -61,7 +61,7 @@ impl Findings {
         let found = (broken.map(|violation| breach(report, violation)))
             .chain(failure(report))
             .chain(uneven_ends(report))
-            .chain(stories.iter().map(|story| longest_wait(story, layout, names)));
+            .chain(stories.iter().map(|story| longest_wait(report, story, layout, names)));
         for finding in found {
             let [from, to] = [finding.from, finding.to].map(|at| at - origin(report));
             self.all.push(Finding { run: self.runs, from, to, ..finding });
@@ -95,10 +95,14 @@ impl Finding {
     }
 }
 
-fn longest_wait(story: &Story, layout: &Layout, names: &dyn Names) -> Finding {
+fn longest_wait(report: &Report, story: &Story, layout: &Layout, names: &dyn Names) -> Finding {
     let label = if story.source == Source::Host { "Longest wait" } else { "Longest wait in a guest" };
+    let counted = (story.from < report.warmup_ns).then(|| {
+        let counted = time(story.to - report.warmup_ns);
+        ("What counts", format!("Its last {counted}. It began in the warm-up, which the figures leave out."))
+    });
     Finding {
-        parts: story.parts(names),
+        parts: counted.into_iter().chain(story.parts(names)).collect(),
         task: Some(layout.firsts[story.source.index()].0 as usize + story.task.index()),
         from: story.from,
         to: story.to,

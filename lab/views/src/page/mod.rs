@@ -3,6 +3,7 @@
 //! The script and the style are the files in `web/src`. Users' text reaches the page only as JSON, which the
 //! script shows only as text.
 
+mod figures;
 mod findings;
 mod marks;
 mod run;
@@ -29,13 +30,19 @@ macro_rules! modules {
 const MODULES: &[&str] = modules![
     "dom",
     "format",
+    "numbers",
     "track",
     "run",
+    "decisions",
+    "wakers",
     "state",
     "theme",
+    "modes",
     "describe",
-    "strips",
+    "findings",
     "layout",
+    "selection",
+    "strips",
     "arrows",
     "chart",
     "lanes",
@@ -45,7 +52,10 @@ const MODULES: &[&str] = modules![
     "gestures",
     "pane",
     "histograms",
+    "figures",
     "panel",
+    "picture",
+    "address",
     "main"
 ];
 
@@ -66,6 +76,8 @@ struct Data<'a> {
     runs: &'a [Run],
     /// The most important first.
     findings: Vec<Finding>,
+    /// What a task's cells hold.
+    columns: Vec<&'static str>,
     /// What the command printed, or would have without `--json`.
     tables: String,
 }
@@ -86,6 +98,7 @@ impl Page {
             subtitle: &self.subtitle,
             findings: self.findings.rank(&self.runs),
             runs: &self.runs,
+            columns: lagvisor_report::COLUMNS.concat(),
             tables: printable(&tables.replace("\x1b[1m", "").replace("\x1b[0m", "")).into_owned(),
         };
         HTML.lines().try_for_each(|line| match line.trim() {

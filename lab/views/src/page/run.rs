@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use lagvisor_base::units;
 use lagvisor_report::{Report, Stats};
 use lagvisor_sched::{Label, Nanos};
 use serde::Serialize;
 
+use super::figures::{Figures, mean_percent};
 use super::marks::Marks;
-use crate::timeline::{Layout, Recording};
+use crate::timeline::{Curve, Mark, Quantity, Recording};
 
 /// The most pools with a histogram.
 const POOLS: usize = 200;
@@ -26,9 +28,7 @@ pub struct Run {
     end: Nanos,
     warmup: Nanos,
     #[serde(flatten)]
-    layout: Layout,
-    /// Each task's time on a CPU.
-    ran: Vec<Nanos>,
+    figures: Figures,
     marks: Marks,
     gaps: Vec<[Nanos; 2]>,
     unknown: Vec<(u32, [Nanos; 2])>,
@@ -42,8 +42,10 @@ pub struct Run {
 
 #[derive(Serialize)]
 struct Rate {
-    name: &'static str,
+    name: String,
     unit: &'static str,
+    /// The report's figure for all that it measured, if it has one.
+    overall: Option<String>,
     /// Below zero if the first bin begins before the origin.
     start: i64,
     width: Nanos,
@@ -81,12 +83,17 @@ pub fn origin(report: &Report) -> Nanos {
 }
 
 impl Run {
-    pub fn new(report: &Report, Recording { layout, mut buffer, rates, values }: Recording) -> Self {
+    pub fn new(report: &Report, recording: Recording) -> Self {
+        let Recording { layout, mut buffer, rates, values, slowest_loops } = recording;
         let unknown = std::mem::take(&mut buffer.unknown);
-        let (origin, (marks, gaps)) = (origin(report), buffer.into_parts());
-        let rates = rates.each(report.cpus.len()).map(|(name, unit, scale, series)| Rate {
+        let (origin, (mut marks, gaps)) = (origin(report), buffer.into_parts());
+        end_lags(report, &mut marks);
+        // With `--cpu`, the curves cover more than the report does.
+        let (cpus, is_whole) = (layout.cpus(), layout.cpus() == report.cpus.len());
+        let rates = rates.curves(cpus).map(|Curve { quantity, name, unit, scale, series }| Rate {
             name,
             unit,
+            overall: overall(report, quantity).filter(|_| is_whole).map(|it| units::quantity(it, unit)),
             start: series.start().0.wrapping_sub(origin.0) as i64,
             width: series.width(),
             values: series.bins.iter().map(|sum| (sum / series.width().0 as f64 * scale) as f32).collect(),
@@ -105,8 +112,7 @@ impl Run {
             start,
             end: start + report.elapsed_ns,
             warmup: report.warmup_ns,
-            layout,
-            ran: report.tasks.iter().map(|task| task.stats.run_ns).collect(),
+            figures: Figures::new(report, layout, &slowest_loops, origin),
             marks: Marks::pack(marks, origin),
             gaps: gaps.into_iter().map(|gap| gap.map(|at| at - origin)).collect(),
             unknown: unknown.into_iter().map(|(lane, times)| (lane, times.map(|at| at - origin))).collect(),
@@ -115,6 +121,30 @@ impl Run {
             values_end: values.known_until.map(|at| at - origin),
             pools: pools(report, origin),
         }
+    }
+}
+
+/// Gives the host's marks that last to the end their last lag, which only the report knows.
+fn end_lags(report: &Report, marks: &mut [Mark]) {
+    for mark in marks.iter_mut().filter(|mark| mark.to == report.elapsed_ns && mark.lag[1].is_nan()) {
+        let task = &report.tasks[mark.task as usize];
+        mark.lag[1] =
+            task.stats.lag_ns.filter(|_| task.guest.is_none()).map_or(f32::NAN, |lag| lag.last as f32);
+    }
+}
+
+fn overall(report: &Report, quantity: Quantity<'_>) -> Option<f64> {
+    match quantity {
+        Quantity::Throughput => report.net.as_ref()?.gbps,
+        Quantity::Loops(None) => report.score.as_ref()?.value,
+        // The loops of a long set-up are in a pool's count, but in none of the report's rates.
+        Quantity::Loops(_) if report.has_long_setup() => None,
+        Quantity::Loops(Some(pool)) => {
+            report.rate(report.pools.iter().find(|it| it.name == pool)?.stats.loops?)
+        }
+        Quantity::Busy => mean_percent(report, |cpu| cpu.busy_ns),
+        Quantity::Stolen => None,
+        Quantity::Switches => report.per_second(report.host().switches),
     }
 }
 

@@ -1,13 +1,16 @@
 //! The marks that a page holds. A run with too many keeps its start, its longest wait and its end.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use lagvisor_sched::Nanos;
 
-use super::{Kind, Mark};
+use super::Mark;
 
-/// At most this many marks: 96 MiB here, and about 30 MB of page.
+/// At most this many marks: 115 MiB here, and about 30 MB of page.
 const CAPACITY: usize = if cfg!(test) { 1000 } else { 1_500_000 };
+/// At most this many bytes of their decisions.
+const DECISIONS_CAPACITY: usize = if cfg!(test) { 10_000 } else { 24 << 20 };
 /// At most about this many stretches of unknown time are told apart.
 const UNKNOWN_CAPACITY: usize = 20_000;
 
@@ -15,20 +18,27 @@ const UNKNOWN_CAPACITY: usize = 20_000;
 #[derive(Default)]
 pub struct MarkBuffer {
     marks: Vec<Mark>,
+    /// The size of their decisions.
+    decisions: usize,
     /// The times whose marks were dropped, in order.
     gaps: Vec<[Nanos; 2]>,
     /// Each lane and time of which the events say nothing.
     pub unknown: Vec<(u32, [Nanos; 2])>,
     /// The length of the longest wait, and its index.
     longest: (Nanos, usize),
+    /// The waits that turned out not to count, by their task and their beginning, with their end.
+    taken_back: BTreeMap<(u32, Nanos), Nanos>,
+    /// Nor do any that ended by this time.
+    pub(super) waits_after: Option<Nanos>,
 }
 
 impl MarkBuffer {
     pub(super) fn push(&mut self, mark: Mark) {
-        if self.marks.len() == CAPACITY {
+        if self.marks.len() == CAPACITY || self.decisions > DECISIONS_CAPACITY {
             self.drop_middle();
         }
-        if mark.kind != Kind::Turn && mark.to - mark.from > self.longest.0 {
+        self.decisions += mark.decision.len();
+        if mark.kind.is_wait() && mark.to - mark.from > self.longest.0 {
             self.longest = (mark.to - mark.from, self.marks.len());
         }
         self.marks.push(mark);
@@ -42,6 +52,13 @@ impl MarkBuffer {
             last.1[1] = times[1];
         } else {
             self.unknown.push((lane, times));
+        }
+    }
+
+    /// Drops the marks that `task` has from a wait between these times.
+    pub(super) fn take_back_wait(&mut self, task: u32, [from, to]: [Nanos; 2]) {
+        if self.taken_back.len() < CAPACITY {
+            self.taken_back.insert((task, from), to);
         }
     }
 
@@ -72,6 +89,7 @@ impl MarkBuffer {
             true
         });
 
+        self.decisions = self.marks.iter().map(|mark| mark.decision.len()).sum();
         self.gaps.extend(dropped.into_iter().map(|(_, [from, to])| [from, to.max(from)]));
         self.gaps.sort_unstable();
         self.gaps.dedup_by(|later, earlier| {
@@ -83,6 +101,11 @@ impl MarkBuffer {
 
     /// The marks in the order in which they began, and the gaps.
     pub fn into_parts(mut self) -> (Vec<Mark>, Vec<[Nanos; 2]>) {
+        self.marks.retain(|mark| {
+            let void = self.taken_back.range((mark.task, Nanos::ZERO)..=(mark.task, mark.from)).next_back();
+            let counts = Some(mark.to) > self.waits_after && void.is_none_or(|(_, &to)| mark.from >= to);
+            counts || !mark.kind.is_wait()
+        });
         self.marks.sort_unstable_by_key(|mark| (mark.from, mark.to, mark.kind, mark.lane, mark.task));
         (self.marks, self.gaps)
     }
@@ -90,7 +113,7 @@ impl MarkBuffer {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Why;
+    use super::super::{Kind, Why};
     use super::*;
 
     #[test]
@@ -107,5 +130,15 @@ mod tests {
             assert!(in_gap || marks.iter().any(|mark| mark.to == end), "{end}");
             assert!(!(in_gap && matches!(end.0, ..200 | 30_850..31_040 | 49_850..)), "{end}");
         }
+    }
+
+    #[test]
+    fn long_queues_count_against_the_room() {
+        let mut buffer = MarkBuffer::default();
+        for at in (0..900).map(Nanos) {
+            buffer.push(Mark { decision: [0; 100].into(), ..Mark::new(Kind::Turn, at, 0, 0, Why::Unknown) });
+        }
+        let (marks, gaps) = buffer.into_parts();
+        assert!(marks.len() <= 101 && gaps.len() == 1, "{gaps:?}");
     }
 }

@@ -1,5 +1,6 @@
 //! Turns a tracker's changes into marks, and passes each to the outputs as it ends.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use lagvisor_abi::Source;
@@ -16,6 +17,7 @@ pub struct Timeline<'a> {
     pub layout: Layout,
     pub rates: Rates,
     pub values: Values,
+    pub slowest_loops: BTreeMap<u32, [Nanos; 2]>,
     /// Nothing before this time is drawn.
     pub start: Nanos,
     /// Kept only for a page.
@@ -23,8 +25,8 @@ pub struct Timeline<'a> {
     perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>,
     /// The turn or the wait that each task is in.
     open: Vec<Option<Mark>>,
-    /// How many tasks wait on each lane.
-    waiters: Vec<u32>,
+    /// The tasks that wait on each lane.
+    waiters: Vec<BTreeSet<u32>>,
 }
 
 impl<'a> Timeline<'a> {
@@ -33,14 +35,14 @@ impl<'a> Timeline<'a> {
         buffer: Option<MarkBuffer>,
         perfetto: Option<&'a mut Perfetto<dyn Write + 'a>>,
     ) -> Self {
-        let (rates, values, start, open, waiters) = Default::default();
-        Self { layout, rates, values, start, buffer, perfetto, open, waiters }
+        let (rates, values, slowest_loops, start, open, waiters) = Default::default();
+        Self { layout, rates, values, slowest_loops, start, buffer, perfetto, open, waiters }
     }
 
     /// Takes a change in the kernel `source`. `lags` gives a task's lag just after it, if that is known.
     pub fn follow(&mut self, source: Source, change: &Change, lags: impl Fn(TaskId) -> Option<Standing>) {
-        self.open.resize(self.layout.tasks.len(), None);
-        self.waiters.resize(self.layout.lanes.len(), 0);
+        self.open.resize_with(self.layout.tasks.len(), || None);
+        self.waiters.resize_with(self.layout.lanes.len(), BTreeSet::new);
         let (first_task, first_lane) = self.layout.firsts[source.index()];
         let (number, lane_of) =
             (|task: TaskId| first_task + task.0, |cpu: CpuId| first_lane + u32::from(cpu.0));
@@ -50,8 +52,9 @@ impl<'a> Timeline<'a> {
         match change.what {
             What::Woken { task, wakeup } => {
                 let other = wakeup.waker.task().map(number);
-                let turn =
-                    other.and_then(|waker| self.open[waker as usize]).filter(|it| it.kind == Kind::Turn);
+                let turn = other
+                    .and_then(|waker| self.open[waker as usize].as_ref())
+                    .filter(|it| it.kind == Kind::Turn);
                 let wait = Mark {
                     other,
                     other_lane: turn.map(|turn| turn.lane),
@@ -82,15 +85,23 @@ impl<'a> Timeline<'a> {
             What::WaitEnded { task, end: WaitEnd::StillWaiting, .. } => {
                 self.close(at, number(task), Why::Unknown, None)
             }
-            What::WaitEnded { task, .. } => _ = self.take(number(task)),
+            What::WaitEnded { task, wait, .. } => {
+                if let Some((last, buffer)) = self.take(number(task)).zip(self.buffer.as_mut())
+                    && last.from > wait.since
+                {
+                    buffer.take_back_wait(last.task, [wait.since, last.from]);
+                }
+            }
             What::TurnBegan { task, donor, reason, .. } | What::DonorChanged { task, donor, reason } => {
                 let why = picked(reason, Why::Unknown);
                 self.close(at, number(task), why, lags(task));
-                let contested = self.waiters[lane as usize] > 0;
-                self.open(
-                    Mark { other: donor.map(number), contested, ..mark(Kind::Turn, task, why) },
-                    lags(task),
-                );
+                self.open(Mark { other: donor.map(number), ..mark(Kind::Turn, task, why) }, lags(task));
+                if matches!(change.what, What::TurnBegan { found: false, .. })
+                    && source == Source::Host
+                    && at >= self.start
+                {
+                    self.rates.switches.add(at, 1.0);
+                }
             }
             What::TurnEnded { task, end, .. } => {
                 let (why, lag) = match end {
@@ -109,39 +120,74 @@ impl<'a> Timeline<'a> {
         }
     }
 
+    /// Linux took `time` from the host's `cpu`, at some point before `at`.
+    pub(super) fn steal(&mut self, at: Nanos, cpu: CpuId, task: TaskId, time: Nanos) {
+        let Some(turn) = self.open[task.index()].as_ref() else { return };
+        let from = (at - time).max(turn.from);
+        self.emit(Mark { to: at, ..Mark::new(Kind::Stolen, from, cpu.0.into(), task.0, Why::Unknown) });
+    }
+
+    /// Takes back every wait so far, as events turn out to have been missing all along.
+    pub fn forget_waits(&mut self, at: Nanos) {
+        self.buffer.iter_mut().for_each(|buffer| buffer.waits_after = Some(at));
+    }
+
+    /// Whether it is for a page.
+    pub(super) fn is_kept(&self) -> bool {
+        self.buffer.is_some()
+    }
+
+    /// The turn or the wait that `task` is in.
+    pub(super) fn mark_of(&mut self, task: u32) -> Option<&mut Mark> {
+        self.open.get_mut(task as usize)?.as_mut()
+    }
+
+    /// The waiters of `lane` that it could pick.
+    pub(super) fn queue(&self, lane: u32) -> impl Iterator<Item = u32> {
+        let is_throttled = |mark: &Mark| mark.why == Why::Stopped(Block::Throttle);
+        let waiters = self.waiters[lane as usize].iter().copied();
+        waiters.filter(move |&task| !self.open[task as usize].as_ref().is_some_and(is_throttled))
+    }
+
     /// Fails if the export can no longer be written.
     pub fn check(&mut self) -> Result<()> {
         self.perfetto.as_mut().map_or(Ok(()), |perfetto| perfetto.check())
     }
 
     /// Ends the run, which an export calls `name`.
-    pub fn finish(self, name: &str) -> Option<Recording> {
-        if let Some(perfetto) = self.perfetto {
+    pub fn finish(mut self, name: &str) -> Option<Recording> {
+        if let Some(perfetto) = &mut self.perfetto {
             perfetto.end_run(name, &self.layout, &self.rates);
         }
-        Some(Recording { layout: self.layout, buffer: self.buffer?, rates: self.rates, values: self.values })
+        let Self { layout, buffer, rates, values, slowest_loops, .. } = self;
+        Some(Recording { layout, buffer: buffer?, rates, values, slowest_loops })
     }
 
     fn open(&mut self, mut mark: Mark, lag: Option<Standing>) {
-        if let Some(Standing { lag, lower, upper }) = lag {
+        if let Some(Standing { lag, judged, lower, upper }) = lag {
+            // A move ends one mark with the lag that the task had, and begins the next with what it has kept.
+            let lag = if matches!(mark.why, Why::Moved(_)) { lag } else { judged };
             mark.lag = [lag, f64::NAN, lower, upper].map(|nanos| nanos as f32);
         }
-        self.waiters[mark.lane as usize] += u32::from(mark.kind != Kind::Turn);
-        self.open[mark.task as usize] = Some(mark);
+        let task = mark.task;
+        if mark.kind != Kind::Turn {
+            self.waiters[mark.lane as usize].insert(task);
+        }
+        self.open[task as usize] = Some(mark);
     }
 
     fn take(&mut self, task: u32) -> Option<Mark> {
         let mark = self.open[task as usize].take()?;
-        self.waiters[mark.lane as usize] -= u32::from(mark.kind != Kind::Turn);
+        self.waiters[mark.lane as usize].remove(&task);
         Some(mark)
     }
 
     fn close(&mut self, at: Nanos, task: u32, end: Why, lag: Option<Standing>) {
         let Some(mut mark) = self.take(task) else { return };
         (mark.to, mark.end) = (at, end);
-        if let Some(Standing { lag, lower, upper }) = lag {
+        if let Some(Standing { judged, lower, upper, .. }) = lag {
             let [first, _, least, most] = mark.lag;
-            mark.lag = [first, lag as f32, least.min(lower as f32), most.max(upper as f32)];
+            mark.lag = [first, judged as f32, least.min(lower as f32), most.max(upper as f32)];
         }
         // A wake-up that was served at once still has its arrow.
         if mark.kind != Kind::Wait || mark.to > mark.from {
@@ -162,9 +208,15 @@ impl<'a> Timeline<'a> {
             return;
         }
         mark.from = mark.from.max(self.start);
-        if mark.kind == Kind::Turn && self.layout.lanes[mark.lane as usize].vcpu.is_none() {
-            self.rates.busy.spread(mark.from, mark.to);
-            self.rates.switches.add(mark.from, 1.0);
+        match mark.kind {
+            Kind::Turn if self.layout.lanes[mark.lane as usize].vcpu.is_none() => {
+                self.rates.busy.spread(mark.from, mark.to, 1.0);
+            }
+            Kind::Stolen => {
+                self.rates.busy.spread(mark.from, mark.to, -1.0);
+                self.rates.stolen.spread(mark.from, mark.to, 1.0);
+            }
+            _ => {}
         }
         if let Some(perfetto) = &mut self.perfetto {
             perfetto.mark(&mark, &self.layout);

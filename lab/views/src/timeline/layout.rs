@@ -4,19 +4,22 @@ use std::collections::{BTreeSet, HashMap};
 
 use lagvisor_abi::{Role, Source};
 use lagvisor_analysis::story::{Names, words};
-use lagvisor_scenario::Setup;
+use lagvisor_scenario::{Metric, Setup};
 use lagvisor_sched::{CpuId, Position};
 use serde::Serialize;
 
+use super::decisions;
+
 /// The tasks, lanes and groups of one run.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Layout {
     pub tasks: Vec<TaskLabel>,
     pub lanes: Vec<Lane>,
     pub groups: Vec<Group>,
     /// For the host and then each guest, the numbers of its first task and its first lane.
-    #[serde(skip)]
     pub firsts: Vec<(u32, u32)>,
+    /// The figures that are about waits or loops: the name and metric of each, and its tasks.
+    pub figures: Vec<(String, Metric, Vec<u32>)>,
 }
 
 /// One task.
@@ -57,12 +60,14 @@ pub struct Group {
     pub guest: bool,
     /// Why a pick goes to its winner when it is alone and when it is not, if that is known.
     pub picks: Option<[&'static str; 2]>,
+    /// The wording of its kernel's other decisions.
+    pub phrases: Vec<String>,
 }
 
 impl Layout {
     /// That of a trace which tells nothing of its machine, before its first event.
     pub fn flat() -> Self {
-        let group = Group { name: "CPUs".into(), guest: false, picks: None };
+        let group = Group { name: "CPUs".into(), guest: false, picks: None, phrases: Vec::new() };
         Self { groups: vec![group], firsts: vec![(0, 0)], ..Self::default() }
     }
 
@@ -80,7 +85,8 @@ impl Layout {
             let mut groups = HashMap::new();
             for (cpu, name) in names.into_iter().enumerate() {
                 let group = *groups.entry(name.clone()).or_insert_with(|| {
-                    layout.groups.push(Group { name, guest: source != Source::Host, picks });
+                    let phrases = decisions::phrases(plan);
+                    layout.groups.push(Group { name, guest: source != Source::Host, picks, phrases });
                     layout.groups.len() as u32 - 1
                 });
                 let (name, core) = (setup.cpu(source, CpuId::from_index(cpu)), positions[cpu].core.into());
@@ -106,7 +112,24 @@ impl Layout {
                 layout.lanes[first as usize + index.index()].vcpu = Some(task);
             }
         }
+        for figure in setup.score.iter().chain(&setup.figures) {
+            if matches!(figure.metric, Metric::Wait(_) | Metric::Wakeup(_) | Metric::Loop(_)) {
+                let tasks = (0..).zip(setup.tasks());
+                let own = tasks
+                    .filter(|(_, (task, pool, source))| figure.covers(task, pool, *source == Source::Host));
+                layout.figures.push((
+                    figure.name.clone(),
+                    figure.metric,
+                    own.map(|(task, _)| task).collect(),
+                ));
+            }
+        }
         layout
+    }
+
+    /// How many of the host's CPUs it covers.
+    pub fn cpus(&self) -> usize {
+        self.lanes.iter().filter(|lane| lane.vcpu.is_none() && lane.traced).count()
     }
 }
 

@@ -5,26 +5,30 @@
 
 mod buffer;
 mod builder;
+mod decisions;
 mod layout;
+mod numbers;
 mod perfetto;
 mod run;
 mod series;
 mod values;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use lagvisor_sched::{Block, Migration, Nanos, Placement, Reason};
 
 pub use self::buffer::MarkBuffer;
 pub use self::builder::Timeline;
-pub use self::layout::{Lane, Layout, TaskLabel};
+pub use self::layout::{Group, Lane, Layout, TaskLabel};
+pub use self::numbers::Numbers;
 pub use self::perfetto::Perfetto;
 pub use self::run::RunTimeline;
-pub use self::series::Rates;
+pub use self::series::{Curve, Quantity, Rates};
 pub use self::values::Values;
 
 /// One task's turn on one lane, wait for it, or move to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Mark {
     pub kind: Kind,
     pub from: Nanos,
@@ -40,12 +44,12 @@ pub struct Mark {
     pub other_lane: Option<u32>,
     /// Of a wake-up: whether it came at the first instant of its waker's turn.
     pub waker_just_began: bool,
-    /// Of a turn: whether another task was runnable on the lane when it began.
-    pub contested: bool,
     /// Of a wake-up: whether the trace leaves open if it came from a task or from an interrupt.
     pub waker_unsure: bool,
     /// The task's lag at either end, then its lower and upper bound, in nanoseconds. NaN if unknown.
     pub lag: [f32; 4],
+    /// What the scheduler saw as it began, as [`decisions`] writes that.
+    pub decision: Box<[u8]>,
 }
 
 /// What a [`Mark`] shows. The page knows these by their numbers.
@@ -59,6 +63,14 @@ pub enum Kind {
     /// Any other wait. One that moves is a mark on each lane.
     Wait,
     Turn,
+    /// A part of a turn that Linux took from the thread that is the CPU. Only its length is exact.
+    Stolen,
+}
+
+impl Kind {
+    pub fn is_wait(self) -> bool {
+        matches!(self, Self::Wakeup | Self::Wait)
+    }
 }
 
 /// A reason, as far as it was recorded.
@@ -97,4 +109,6 @@ pub struct Recording {
     pub buffer: MarkBuffer,
     pub rates: Rates,
     pub values: Values,
+    /// For each thread that has any, its slowest loop after the warm-up.
+    pub slowest_loops: BTreeMap<u32, [Nanos; 2]>,
 }

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_sched::Nanos;
 
-use super::{Kind, Layout, Mark, Rates, Why};
+use super::{Curve, Kind, Layout, Mark, Rates, Why};
 
 /// A counter has at most about this many values.
 const COUNTS: usize = 1024;
@@ -141,6 +141,7 @@ impl<W: Write + ?Sized> Events<'_, W> {
                 let rest = format_args!("\"cat\":\"migration\",\"s\":\"t\",\"ts\":{from},{args}");
                 return self.event('i', "migration", waits, rest);
             }
+            Kind::Stolen => return Ok(()),
             Kind::Turn => self.event('X', name, lane, format_args!("{}", slice("turn")))?,
             _ if mark.to > mark.from => {
                 self.event('X', "waiting", waits, format_args!("{}", slice("wait")))?
@@ -184,16 +185,15 @@ impl<W: Write + ?Sized> Events<'_, W> {
     }
 
     fn counters(&mut self, rates: &Rates) -> io::Result<()> {
-        let (pid, cpus) =
-            (self.base + WAITS, self.layout.lanes.iter().filter(|it| it.vcpu.is_none()).count());
-        for (name, unit, scale, series) in rates.each(cpus) {
+        let pid = self.base + WAITS;
+        for Curve { name, unit, scale, series, .. } in rates.curves(self.layout.cpus()) {
             let size = series.bins.len().div_ceil(COUNTS);
             for (index, bins) in (0..).zip(series.bins.chunks(size)) {
                 let at = micros(series.start() + series.width() * (index * size as u64));
                 let rate = bins.iter().sum::<f64>() / (series.width().0 as f64 * bins.len() as f64) * scale;
                 self.event(
                     'C',
-                    name,
+                    &name,
                     (pid, pid),
                     format_args!("\"ts\":{at},\"args\":{{\"{unit}\":{rate:.3}}}"),
                 )?;

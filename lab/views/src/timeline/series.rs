@@ -10,26 +10,65 @@ const BINS: u64 = 16_384;
 pub struct Rates {
     /// Payload that receivers took.
     pub bytes: Series,
-    /// Passes through their steps, of the threads that the score is about or else of all.
-    pub loops: Series,
+    pub loops: Vec<Loops>,
     /// Of the host's CPUs.
     pub busy: Series,
+    /// What Linux took of their turns, which `busy` leaves out.
+    pub stolen: Series,
     pub switches: Series,
 }
 
+/// The passes that some threads make through their steps.
+pub struct Loops {
+    /// Their pool; `None` for those that the score counts.
+    pub pool: Option<String>,
+    pub series: Series,
+}
+
+/// What a curve shows.
+#[derive(Clone, Copy)]
+pub enum Quantity<'a> {
+    Throughput,
+    Loops(Option<&'a str>),
+    Busy,
+    Stolen,
+    Switches,
+}
+
+/// One series that has anything.
+pub struct Curve<'a> {
+    pub quantity: Quantity<'a>,
+    pub name: String,
+    pub unit: &'static str,
+    /// What turns an amount per nanosecond into that unit.
+    pub scale: f64,
+    pub series: &'a Series,
+}
+
 impl Rates {
-    /// Each series that has anything: its name and unit, and what turns an amount per nanosecond into that.
-    pub fn each(&self, cpus: usize) -> impl Iterator<Item = (&'static str, &'static str, f64, &Series)> {
+    /// The curves of a host that has this many CPUs.
+    pub fn curves(&self, cpus: usize) -> impl Iterator<Item = Curve<'_>> {
+        let curve = |quantity, name: &str, unit, scale, series| Curve {
+            quantity,
+            name: name.into(),
+            unit,
+            scale,
+            series,
+        };
         // A few passes in a whole run make no rate.
-        let loops =
-            (self.loops.bins.iter().sum::<f64>() >= 200.0).then_some(("Loops", "/s", 1e9, &self.loops));
-        let all = [
-            Some(("Throughput", "Gb/s", 8.0, &self.bytes)),
-            loops,
-            Some(("CPUs busy", "%", 100.0 / cpus.max(1) as f64, &self.busy)),
-            Some(("Switches", "/s", 1e9, &self.switches)),
+        let frequent = self.loops.iter().filter(|loops| loops.series.bins.iter().sum::<f64>() >= 200.0);
+        let loops = frequent.map(move |Loops { pool, series }| {
+            let name = pool.as_ref().map_or("Loops".into(), |pool| format!("Loops of {pool}"));
+            curve(Quantity::Loops(pool.as_deref()), &name, "/s", 1e9, series)
+        });
+        let percent = 100.0 / cpus.max(1) as f64;
+        let of_cpus = [
+            curve(Quantity::Busy, "CPUs busy", "%", percent, &self.busy),
+            curve(Quantity::Stolen, "Taken by Linux", "%", percent, &self.stolen),
+            curve(Quantity::Switches, "Switches", "/s", 1e9, &self.switches),
         ];
-        all.into_iter().flatten().filter(|(.., series)| !series.bins.is_empty())
+        let throughput = curve(Quantity::Throughput, "Throughput", "Gb/s", 8.0, &self.bytes);
+        [throughput].into_iter().chain(loops).chain(of_cpus).filter(|curve| !curve.series.bins.is_empty())
     }
 }
 
@@ -58,14 +97,14 @@ impl Series {
         self.bins[((at.0 >> self.shift) - self.first) as usize] += amount;
     }
 
-    /// Adds each nanosecond between two instants.
-    pub fn spread(&mut self, from: Nanos, to: Nanos) {
+    /// Adds `amount` for each nanosecond between two instants.
+    pub fn spread(&mut self, from: Nanos, to: Nanos, amount: f64) {
         self.cover(from);
         self.cover(to);
         for bin in from.0 >> self.shift..=to.0 >> self.shift {
             let start = Nanos(bin << self.shift);
             self.bins[(bin - self.first) as usize] +=
-                (to.min(start + self.width()) - from.max(start)).0 as f64;
+                amount * (to.min(start + self.width()) - from.max(start)).0 as f64;
         }
     }
 
@@ -102,7 +141,7 @@ mod tests {
     fn bins_widen_in_either_direction_and_keep_each_amount_in_its_place() {
         let mut series = Series::default();
         series.add(Nanos::secs(7), 5.0);
-        series.spread(Nanos::secs(1), Nanos::secs(2));
+        series.spread(Nanos::secs(1), Nanos::secs(2), 1.0);
         series.add(Nanos::secs(900), 3.0);
         let at = |time: Nanos| series.bins[((time - series.start()).0 / series.width().0) as usize];
         assert_eq!([at(Nanos::secs(7)), at(Nanos::secs(900))], [5.0, 3.0]);
