@@ -1,4 +1,4 @@
-//! Sets the program's memory, which WebAssembly fixes when it is linked.
+//! How the program is linked. That is when WebAssembly fixes its memory.
 
 /// A script's calls are evaluated by recursion.
 const STACK_BYTES: u32 = 16 << 20;
@@ -10,5 +10,7 @@ fn main() {
     if std::env::var("CARGO_CFG_TARGET_FAMILY").is_ok_and(|family| family == "wasm") {
         println!("cargo::rustc-link-arg=-zstack-size={STACK_BYTES}");
         println!("cargo::rustc-link-arg=--max-memory={MEMORY_BYTES}");
+        // The names of its functions would be two thirds of an unoptimised build.
+        println!("cargo::rustc-link-arg=--strip-all");
     }
 }

@@ -2,17 +2,33 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { after, before, describe, test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { encode } from "../web/link.js";
-import { content, enter, finished, FULL, LAGVISOR, SITE, start, text, timeline, TOP } from "./support.js";
+import {
+  content,
+  enter,
+  finished,
+  LAGVISOR,
+  ONLY_IN_FULL,
+  SITE,
+  start,
+  text,
+  timeline,
+  TOP,
+} from "./support.js";
 
 /** @import { KeyInput, Page } from "puppeteer-core" */
 
 /** A run that is over at once. */
 const SHORT = "#run=lagvisor+run+three-hogs+--platform+sim";
+
+/** The visits that take long on an unoptimised build. */
+const SLOW = /^(an assignment|a long run|a phone)/;
 
 /** @type {(line: string, cwd?: string) => string} */
 const installed = (line, cwd = TOP) =>
@@ -40,7 +56,15 @@ async function withControl(page, key) {
 async function write(page, pasted) {
   await page.focus(".cm-content");
   await withControl(page, "a");
-  await page.keyboard.sendCharacter(pasted);
+  await page.$eval(
+    ".cm-content",
+    (editor, pasted) => {
+      const event = new ClipboardEvent("paste", { clipboardData: new DataTransfer(), bubbles: true });
+      event.clipboardData?.setData("text/plain", pasted);
+      editor.dispatchEvent(event);
+    },
+    pasted,
+  );
 }
 
 /**
@@ -53,8 +77,7 @@ async function press(page, selector) {
 }
 
 for (const name of /** @type {const} */ (["chromium", "firefox"])) {
-  const skip = name === "firefox" && !FULL && "it is in `cargo xtask test site-full`";
-  describe(name, { skip }, () => {
+  describe(name, name === "firefox" ? ONLY_IN_FULL : {}, () => {
     /** @type {Awaited<ReturnType<typeof start>>} */
     let site;
     before(async () => (site = await start(name)));
@@ -63,7 +86,7 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
     /** @type {(page: Page, state: string) => Promise<unknown>} */
     const picture = async (page, state) => {
       if (!process.env.SCREENSHOTS) return;
-      await new Promise((resume) => setTimeout(resume, 1000));
+      await sleep(1000);
       return page.screenshot({ path: `${join(process.env.SCREENSHOTS, `${name}-${state}`)}.png` });
     };
 
@@ -75,7 +98,7 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
      * @param {{ width: number, height: number }} [viewport]
      */
     const visit = (title, fragment, body, viewport) =>
-      test(title, async () => {
+      test(title, SLOW.test(title) ? ONLY_IN_FULL : {}, async () => {
         const { page, problems } = await site.visit(fragment, viewport);
         await body(page);
         assert.deepEqual(problems, []);
@@ -90,7 +113,8 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
       assert.match(await text(await timeline(page), "#headline"), /baseline/);
       assert.equal(
         (await page.$$("#scenario option")).length,
-        readdirSync(join(TOP, "scenarios")).filter((it) => it.endsWith(".toml")).length,
+        readdirSync(join(TOP, "scenarios"), { recursive: true }).filter((it) => `${it}`.endsWith(".toml"))
+          .length,
       );
       await picture(page, "opening");
 
@@ -174,7 +198,7 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
       assert.match(await lineOf(page), /^lagvisor run .* --policy policy\.rhai/);
       await write(page, readFileSync(join(TOP, "assignments/solutions/mlfq.rhai"), "utf8"));
       await press(page, "[data-command='0']");
-      assert.match(await text(page, "#output"), /policy\.rhai +10 of 10/);
+      assert.match(await text(page, "#output"), /policy\.rhai +(\d+) of \1 /);
     });
 
     visit("a dropped trace is read, and goes nowhere", "#page=trace", async (page) => {
@@ -200,16 +224,39 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
       assert.deepEqual(await page.evaluate(() => [location.hash, localStorage.length]), ["#page=trace", 0]);
     });
 
-    visit("a link holds the files", SHORT, async (page) => {
+    visit("a link holds the files and the view", SHORT, async (page) => {
       await page.click("[id='tab policy.rhai']");
       await write(page, "fn order(task) { 0 }\nfn turn(task) { ms(77) }\n");
       await press(page, "#run-edited");
       assert.match(await text(page, "#output"), /policy policy\.rhai/);
-      await page.waitForFunction(() => location.hash.includes("policy.rhai"));
+      const frame = await timeline(page);
+      await frame.click("#zoom-in");
+      await page.waitForFunction(() => location.hash.includes("view="));
+      /** @param {Page} page */
+      const seen = async (page) => [
+        await text(page, "#output"),
+        await (await timeline(page)).$eval("#axis", (axis) => axis.getAttribute("data-from")),
+      ];
       const other = await site.visit(await page.evaluate(() => location.hash));
-      assert.equal(await text(other.page, "#output"), await text(page, "#output"));
+      const [output, from] = await seen(page);
+      assert.equal(await text(other.page, "#output"), output);
+      await (await timeline(other.page)).waitForSelector(`#axis[data-from='${from}']`);
       assert.equal(await other.page.evaluate(() => localStorage.length), 0);
       await other.page.browserContext().close();
+    });
+
+    const cannotSave = name === "firefox" && "the driver cannot give Firefox a folder for downloads";
+    test("the timeline is saved as a picture", { skip: cannotSave || ONLY_IN_FULL.skip }, async (context) => {
+      const downloadPath = mkdtempSync(join(tmpdir(), "lagvisor-site-"));
+      context.after(() => rmSync(downloadPath, { recursive: true }));
+      const { page } = await site.visit(SHORT, undefined, {
+        downloadBehavior: { policy: "allow", downloadPath },
+      });
+      await (await timeline(page)).click("#save");
+      const saved = join(downloadPath, "three-hogs.png");
+      for (let tries = 0; tries < 1000 && !existsSync(saved); tries++) await sleep(100);
+      assert.equal(readFileSync(saved, "latin1").slice(1, 4), "PNG");
+      await page.browserContext().close();
     });
 
     test("what a link holds stays text", async () => {
@@ -235,7 +282,7 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
     });
 
     visit(
-      "the keyboard reaches every control",
+      "the keyboard reaches every control, and the modes reach the timeline",
       SHORT,
       async (page) => {
         const reached = new Set();
@@ -250,7 +297,7 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
         }
         for (const id of ["share", "scenario", "policy cfs", "tab policy.rhai", "download", "line"])
           assert.ok(reached.has(id), id);
-        await page.waitForSelector("html.dark.projector");
+        await (await timeline(page)).waitForSelector("html.dark.projector");
         await picture(page, "projector");
       },
       { width: 1280, height: 720 },

@@ -73,6 +73,11 @@ test("every built-in scenario gives the program's report", async () => {
   }
 });
 
+test("a comparison of the suite's has the program's intervals", ONLY_IN_FULL, async () => {
+  const { output } = await twins().agree("lagvisor suite suite/fan-out --only 3x-numa --seeds 2 --json");
+  assert.ok(JSON.parse(output).summary);
+});
+
 test("the timeline and the trace are the program's", async () => {
   const { agree } = twins({ "linux.txt": read("tests/fixtures/traces/linux-6.12.txt") });
   const lines = [

@@ -7,10 +7,10 @@ import { content, LAGVISOR, start, text, TOP } from "./support.js";
 /** @import { Page } from "puppeteer-core" */
 
 const ROUNDS = Number(process.env.ROUNDS ?? 1);
-/** A network, a large machine, and a script. A sweep of one value draws no timeline, on either side. */
+/** A network, VMs, and a script. A sweep of one value draws no timeline, on either side. */
 const LINES = [
-  "sweep vhost-stall --vary duration=1s",
-  "sweep schbench --vary duration=60s",
+  "sweep vhost-stall --vary duration=200ms",
+  "sweep oltp-vs-hogs --vary duration=1s",
   "sweep three-hogs --policy docs/lessons/coin.rhai --vary duration=1000s",
 ];
 

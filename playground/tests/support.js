@@ -37,11 +37,13 @@ export async function start(name) {
   if (!executablePath)
     throw new Error(`${name} is not on the path, and ${name.toUpperCase()} does not name it`);
   const isChromium = name === "chromium";
-  const args = isChromium ? ["--no-sandbox", "--disable-gpu"] : [];
+  // Chromium refuses to start as root with its sandbox.
+  const args = isChromium ? ["--disable-gpu", ...(process.getuid?.() === 0 ? ["--no-sandbox"] : [])] : [];
   const browser = await puppeteer.launch({
     browser: isChromium ? "chrome" : "firefox",
     executablePath,
     args,
+    timeout: 300_000,
     protocolTimeout: 600_000,
   });
   const { server, url } = await serve(SITE, 0);
@@ -52,8 +54,8 @@ export async function start(name) {
     url,
     requests,
     /** A new visitor, who has nothing stored. `problems` gathers errors, and requests for anything outside. */
-    async visit(fragment = "", viewport = { width: 1440, height: 900 }) {
-      const page = await (await browser.createBrowserContext()).newPage();
+    async visit(fragment = "", viewport = { width: 1440, height: 900 }, options = {}) {
+      const page = await (await browser.createBrowserContext(options)).newPage();
       page.setDefaultTimeout(300_000);
       /** @type {string[]} */
       const problems = [];

@@ -32,6 +32,7 @@ const REFERENCE = [
   "policies",
   "commands",
   "explain",
+  "suite",
   "traces",
   "assignments",
 ];
@@ -51,7 +52,9 @@ async function gather() {
   const lessons = list("docs/lessons").filter((path) => path.endsWith(".md"));
   const paths = [...lessons, ...handouts, ...REFERENCE.map((name) => `docs/${name}.md`)];
 
-  const shipped = ["scenarios", "docs/lessons", ...assignments].flatMap(list).filter(isEditable);
+  const shipped = ["scenarios", "scenarios/suite", "docs/lessons", ...assignments]
+    .flatMap(list)
+    .filter(isEditable);
   const files = Object.fromEntries(shipped.map((path) => [path, read(path)]));
   files["policy.rhai"] = read("playground/web/policy.rhai");
 

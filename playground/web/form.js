@@ -28,7 +28,8 @@ export class Form {
    * @param {(line: string) => void} run
    */
   constructor(catalogue, workspace, run) {
-    this.#catalogue = catalogue;
+    const workloads = catalogue.suite.map((name) => ({ name, title: "", baseline: false, variants: [] }));
+    this.#catalogue = { ...catalogue, scenarios: [...catalogue.scenarios, ...workloads] };
     this.#workspace = workspace;
     this.#run = run;
     byId("scope").onchange = () => this.#drawSwitches();
@@ -50,7 +51,10 @@ export class Form {
     const own = this.#workspace.paths().filter((path) => !path.includes("/"));
 
     const files = new Set([...own.filter((path) => path.endsWith(".toml")), ...(known ? [] : [scenario])]);
-    const scenarios = this.#catalogue.scenarios.map(({ name, title }) => [name, `${name}: ${title}`]);
+    const scenarios = this.#catalogue.scenarios.map(({ name, title }) => [
+      name,
+      title ? `${name}: ${title}` : name,
+    ]);
     const onScenario = (/** @type {string} */ name) => {
       const hasBaseline = this.#catalogue.scenarios.some((it) => it.name === name && it.baseline);
       this.#change(fresh(name, hasBaseline));

@@ -7,7 +7,7 @@ import { nameOf } from "./paths.js";
 /** @import { Outcome, Progress, Written } from "./types.js" */
 
 /** A command that the output suggests, on a line of its own. */
-const SUGGESTION = /(?<=^ +)(lagvisor (?:run|compare|sweep|explain|grade|check|show) .*)/m;
+const SUGGESTION = /(?<=^ +)(lagvisor (?:run|compare|sweep|explain|grade|check|show|suite) .*)/m;
 const MOST_SUGGESTIONS = 100;
 
 export class Result {

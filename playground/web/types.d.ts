@@ -63,6 +63,7 @@ export interface Page {
 /** `lagvisor list --json`. */
 export interface Catalogue {
   scenarios: { name: string; title: string; baseline: boolean; variants: string[] }[];
+  suite: string[];
   policies: { name: string; summary: string }[];
   switches: { name: string; summary: string }[];
 }

@@ -13,12 +13,7 @@ const FOLDER: &str = "lab/web";
 /// prettier, eslint and tsc, and then the tests.
 pub fn test(sh: &Shell) -> Result {
     let _inside = enter(sh, &lagvisor::build_for_tests(sh)?)?;
-    if tools::find(sh, "firefox").is_none() && sh.var_os("FIREFOX").is_none() {
-        if cfg!(target_os = "macos") {
-            return Err("install Firefox, and set FIREFOX to the path of its program".into());
-        }
-        tools::require(sh, "firefox")?;
-    }
+    require_firefox(sh)?;
     tools::qemu(sh, &Arch::ALL)?;
     cmd!(sh, "npm run --silent lint").run()?;
     cmd!(sh, "npm run --silent test").run()?;
@@ -27,11 +22,21 @@ pub fn test(sh: &Shell) -> Result {
 
 /// Gets Chromium, and then does as [`enter_without_browser`].
 pub fn enter<'a>(sh: &'a Shell, lagvisor: &Path) -> Result<(PushDir<'a>, PushEnv<'a>)> {
-    require_browser(sh)?;
+    require_chromium(sh)?;
     enter_without_browser(sh, lagvisor)
 }
 
-pub fn require_browser(sh: &Shell) -> Result {
+pub fn require_firefox(sh: &Shell) -> Result {
+    if tools::find(sh, "firefox").is_none() && sh.var_os("FIREFOX").is_none() {
+        if cfg!(target_os = "macos") {
+            return Err("install Firefox, and set FIREFOX to the path of its program".into());
+        }
+        tools::require(sh, "firefox")?;
+    }
+    Ok(())
+}
+
+pub fn require_chromium(sh: &Shell) -> Result {
     let has_browser =
         ["chromium-browser", "google-chrome"].iter().any(|name| tools::find(sh, name).is_some());
     if !has_browser && sh.var_os("CHROMIUM").is_none() {

@@ -63,11 +63,12 @@ pub fn test(sh: &Shell) -> Result {
 
 /// Those tests and the long ones, on the site as it is published.
 pub fn test_fully(sh: &Shell) -> Result {
+    page::require_firefox(sh)?;
     Ok(script(sh, "test-full", build(sh, false)?, lagvisor::build_for_tests(sh)?)?.run()?)
 }
 
 /// One of the scripts in package.json, which compares the `site` with the program `lagvisor`.
 pub fn script<'a>(sh: &'a Shell, name: &str, site: PathBuf, lagvisor: PathBuf) -> Result<Cmd<'a>> {
-    page::require_browser(sh)?;
+    page::require_chromium(sh)?;
     Ok(cmd!(sh, "npm --prefix {FOLDER} run --silent {name}").envs([("SITE", site), ("LAGVISOR", lagvisor)]))
 }
