@@ -12,6 +12,8 @@ mod import;
 #[cfg(feature = "images")]
 mod isolation;
 mod kvm;
+#[cfg(feature = "images")]
+mod linux;
 mod manual;
 mod network;
 mod own;

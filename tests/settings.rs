@@ -40,7 +40,7 @@ fn an_option_that_has_an_effect_somewhere_passes_in_silence() {
     let scratch = Scratch::with("s.toml", MACHINE);
     for line in [
         "run s.toml --platform sim --set vm.*.period=10ms --set thread.*.nice=5 --set costs.exit=2us",
-        "run s.toml --platform sim --policy cfs --set sched.tick=1ms --set vm.b.count=0",
+        "run s.toml --platform sim --policy cfs --set sched.tick=250us --set sched.slice=3ms --set vm.b.count=0",
         "sweep s.toml --vary thread.hog.count=1,2 --set thread.hog.stagger=1ms",
         "compare s.toml --policy lagvisor,lagvisor --ablate --set thread.hog.slice=1ms",
     ] {

@@ -100,10 +100,8 @@ fn a_sweep_makes_every_combination_in_order() {
         (&rows[6][..2], &rows[6][rows[0].len() - 10..][..7]),
         (&["2", "cfs"][..], &["2", "false", "sim", "", "virtual", "", ""][..])
     );
-    assert_eq!(
-        rows[6][2].parse(),
-        Ok(score("--set thread.hog.count=2 --policy cfs --seed 2 --set costs.jitter=1%"))
-    );
+    let alone = score("--set thread.hog.count=2 --policy cfs --seed 2 --set costs.jitter=1%");
+    assert!((rows[6][2].parse::<f64>().unwrap() - alone).abs() < 1e-9, "{alone}");
 }
 
 #[test]

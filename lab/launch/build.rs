@@ -15,13 +15,13 @@ fn main() {
 
 #[cfg(feature = "images")]
 fn build_images() -> lagvisor_images::Result {
-    use lagvisor_images::{Arch, EMBEDDED, Images, repository};
+    use lagvisor_images::{Images, embedded, repository};
 
     // This is TARGET/PROFILE/build/PACKAGE/out. Every profile shares one build of the images.
     let out = std::path::PathBuf::from(std::env::var_os("OUT_DIR").ok_or("cargo has set no OUT_DIR")?);
     let images = Images::prepare(out.ancestors().nth(4).unwrap_or(&out))?;
-    images.build(&EMBEDDED)?;
-    for (arch, name) in Arch::ALL.into_iter().flat_map(|arch| EMBEDDED.map(|name| (arch, name))) {
+    images.build_embedded()?;
+    for (arch, name) in embedded() {
         std::fs::copy(images.path(arch, name), out.join(format!("{name}-{}", arch.name())))?;
     }
     for source in images.sources()? {

@@ -36,6 +36,10 @@ impl System for Unix {
         (!cfg!(feature = "images")).then_some("this build has no images for QEMU")
     }
 
+    fn find_linux(&self, kernel: &str) -> Result<Target> {
+        lagvisor_launch::find_linux(kernel)
+    }
+
     fn check_port(&self, port: u16) -> io::Result<()> {
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop)
     }

@@ -75,6 +75,10 @@ impl System for Browser {
         Some("the playground has no QEMU")
     }
 
+    fn find_linux(&self, _: &str) -> Result<Target> {
+        Err(Error::input("the playground cannot boot Linux").help("run this with the `lagvisor` command"))
+    }
+
     fn check_port(&self, _: u16) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())
     }

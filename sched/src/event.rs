@@ -214,6 +214,7 @@ reasons! {
         Outranked "a task of a higher class or priority was runnable",
         Reserve "real-time tasks had used their time in this period",
         Timer "the policy's timer fired",
+        Unknown "the scheduler does not say",
     }
 }
 
@@ -232,6 +233,7 @@ reasons! {
         Fastest "the fastest idle CPU",
         LowestRank "no CPU was idle, and this ran the least urgent work",
         Policy "the policy chose it",
+        Unknown "the scheduler does not say",
     }
 }
 
@@ -261,6 +263,7 @@ reasons! {
         Rank "sent to a CPU with less urgent work",
         MoveUp "a faster CPU was idle",
         Policy "moved by the policy",
+        Unknown "the scheduler does not say",
     }
 }
 

@@ -103,6 +103,14 @@ mechanisms! {
         "wake-ups to the fastest idle CPU",
     MoveUp "move_up" "A task that has a CPU to itself moves to a faster one that is idle"
         "tasks moved up",
+    RunToParity "run_to_parity" "In the models of Linux's EEVDF, a runner that is eligible finishes its slice"
+        "",
+    SearchLimit "search_limit" "In the models of Linux, a busy cache domain is searched only in part for an idle CPU"
+        "",
+    LoadTracking "load_tracking" "In the models of Linux, a task's load is a running mean, and not what it is just now"
+        "",
+    CacheHot "cache_hot" "In the models of Linux, a CPU does not pull a waiter that ran in the last 500 us"
+        "",
 }
 
 impl Mechanism {

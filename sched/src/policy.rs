@@ -1,12 +1,13 @@
 //! The built-in policies. Each is a pick rule and a preset of switches.
 
 use crate::Mechanism::*;
-use crate::rules::{Cfs, Eevdf, Fifo, RoundRobin};
+use crate::linux::{CFS, EEVDF_6_6, EEVDF_6_12};
+use crate::rules::{Eevdf, Fifo, RoundRobin};
 use crate::{Config, Mechanism, Nanos, Policy, Rule, Switches};
 
 impl Policy {
     /// The built-in policies, the default first.
-    pub const ALL: &[Self] = &[Self::LAGVISOR, EEVDF_6_6, CFS, GLOBAL_RR, STICKY_RR, FIFO];
+    pub const ALL: &[Self] = &[Self::LAGVISOR, EEVDF_6_12, EEVDF_6_6, CFS, GLOBAL_RR, STICKY_RR, FIFO];
 
     /// The default, and the only one that makes the promises.
     pub const LAGVISOR: Self = Self {
@@ -16,10 +17,15 @@ impl Policy {
             Switches::of(Mechanism::ALL)
                 .with(PeriodicBalance, false)
                 .with(GlobalQueue, false)
-                .with(Inheritance, false),
+                .with(Inheritance, false)
+                .with(RunToParity, false)
+                .with(SearchLimit, false)
+                .with(CacheHot, false)
+                .with(LoadTracking, false),
         ),
         rule: &Eevdf,
         seed: 0,
+        scales_slice: false,
     };
 
     /// A policy of one's own.
@@ -29,7 +35,13 @@ impl Policy {
         rule: &'static dyn Rule,
         config: Config,
     ) -> Self {
-        Self { name, summary, config, rule, seed: 0 }
+        Self { name, summary, config, rule, seed: 0, scales_slice: false }
+    }
+
+    /// Its preset on a machine with this many CPUs.
+    pub fn config_on(&self, cpus: usize) -> Config {
+        let quarters = if self.scales_slice { 1 + cpus.clamp(1, 8).ilog2() } else { 4 };
+        Config { slice: self.config.slice * quarters.into() / 4, ..self.config }
     }
 
     /// The built-in policy called `name`.
@@ -37,40 +49,6 @@ impl Policy {
         Self::ALL.iter().copied().find(|policy| policy.name == name)
     }
 }
-
-/// What Linux's fair class did before and after it changed its pick rule.
-const LINUX: Switches = Switches::of(&[
-    WakePreemption,
-    VmShares,
-    Quota,
-    IdleSearch,
-    IdleCore,
-    IdleClaim,
-    WakeAffine,
-    StealTime,
-    HaltPolling,
-    Pull,
-    PeriodicBalance,
-    RtReserve,
-    FastestIdle,
-    MoveUp,
-]);
-
-const EEVDF_6_6: Policy = Policy {
-    name: "eevdf-6.6",
-    summary: "EEVDF as first merged in Linux: driven by the tick, with idle-sibling wake-ups",
-    config: Config::new(LINUX.with(LagPlacement, true).with(LagClamp, true)),
-    rule: &Eevdf,
-    seed: 0,
-};
-
-const CFS: Policy = Policy {
-    name: "cfs",
-    summary: "least virtual runtime first, with credit for sleepers and millisecond granularity",
-    config: Config { min_turn: Nanos::millis(1), ..Config::new(LINUX.with(MinTurn, true)) },
-    rule: &Cfs,
-    seed: 0,
-};
 
 /// What the textbook's schedulers take for granted: exact timers, and that an idle CPU is an idle CPU.
 const PLAIN: Switches = Switches::of(&[
@@ -86,6 +64,7 @@ const GLOBAL_RR: Policy = Policy {
     },
     rule: &RoundRobin,
     seed: 0,
+    scales_slice: false,
 };
 
 const STICKY_RR: Policy = Policy {
@@ -98,6 +77,7 @@ const STICKY_RR: Policy = Policy {
     },
     rule: &RoundRobin,
     seed: 0,
+    scales_slice: false,
 };
 
 const FIFO: Policy = Policy {
@@ -106,4 +86,5 @@ const FIFO: Policy = Policy {
     config: Config::new(PLAIN.with(Push, true)),
     rule: &Fifo,
     seed: 0,
+    scales_slice: false,
 };

@@ -229,6 +229,12 @@ impl VirtualTime {
         self.since(earlier) / Self::PER_NANO
     }
 
+    /// The point that many such nanoseconds later, or earlier if they are negative.
+    #[inline]
+    pub const fn plus_nanos(self, nanos: i64) -> Self {
+        self.plus(nanos.wrapping_mul(Self::PER_NANO))
+    }
+
     /// Whether this point comes before `other`.
     #[inline]
     pub const fn is_before(self, other: Self) -> bool {

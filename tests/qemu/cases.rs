@@ -13,7 +13,7 @@ const CASES: [(&str, &[&str], f64); 6] = [
     ("nine-on-eight", &["thread.burn.steps=['run 2s']"], 1.1),
     ("nice-hogs", &["thread.build.repeat=20"], 1.5),
     ("halted-vcpus", &["vm.npb.thread.solve.repeat=20"], 1.4),
-    ("oltp-vs-hogs", &["duration=150ms"], 1.33),
+    ("oltp-vs-hogs", &["duration=150ms"], 1.17),
     ("schbench", &["duration=5s"], 60.0),
 ];
 

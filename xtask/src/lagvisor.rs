@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use lagvisor_images::{Arch, EMBEDDED, Result, status};
+use lagvisor_images::{Arch, Result, status};
 use xshell::{Shell, cmd};
 
 use crate::shell::{images, target_dir};
@@ -29,7 +29,7 @@ pub fn first_images(sh: &Shell) -> Result {
     let images = images(sh)?;
     if images.sources().is_err() {
         status("Building", "the hypervisor and its guest. The first build takes a few minutes");
-        images.build(&EMBEDDED)?;
+        images.build_embedded()?;
     }
     Ok(())
 }
@@ -47,6 +47,7 @@ fn emulated(arguments: &[OsString]) -> Option<Arch> {
     let option = |name| words.windows(2).rfind(|pair| pair[0] == name).map(|pair| pair[1]);
     let implied = words.first() == Some(&"run") || option("--arch").or(option("--clock")).is_some();
     let help = words.iter().any(|word| ["--help", "-h"].contains(word));
-    let needed = !help && option("--platform").map_or(implied, |platform| platform == "qemu");
+    let is_emulated = option("--platform").map_or(implied, |platform| ["qemu", "linux"].contains(&platform));
+    let needed = !help && (is_emulated || option("--kernel").is_some());
     Arch::ALL.into_iter().find(|arch| needed && arch.name() == option("--arch").unwrap_or("x86_64"))
 }

@@ -1,7 +1,6 @@
 //! `cargo xtask`: gets the tools that are missing, then builds, runs, tests or measures lagvisor.
 
 mod bench;
-mod debian;
 mod dist;
 mod docs;
 mod fuzz;

@@ -4,10 +4,12 @@ use std::env;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use lagvisor_images::{Arch, Result};
+use lagvisor_images::{Arch, Result, cache, debian};
 use xshell::{PushEnv, Shell, cmd};
 
-use crate::{debian, kvm, tools};
+use crate::job::Skipped;
+use crate::shell::target_dir;
+use crate::{kvm, tools};
 
 /// Runs the unpacked program of the script's own name, with Debian 13's libraries, modules and firmware.
 const WRAPPER: &str = r#"#!/bin/sh
@@ -43,7 +45,9 @@ fn run_tests(sh: &Shell, filter: &str, options: &[&str]) -> Result {
 
 /// Makes `qemu-system-ARCH` mean Debian 13's, for as long as the result is kept.
 fn put_on_path(sh: &Shell) -> Result<PushEnv<'_>> {
-    let root = debian::unpacked(sh, "debian-13-qemu", &["qemu-system-x86", "qemu-system-s390x"])?;
+    let root = cache(&target_dir()?)?.join("debian-13-qemu");
+    debian::programs(&root, "trixie", &["qemu-system-x86", "qemu-system-s390x"])
+        .map_err(|why| Skipped(format!("cannot get Debian 13's QEMU: {why}")))?;
     let wrappers = root.join("wrappers");
     for arch in Arch::ALL {
         let wrapper = wrappers.join(format!("qemu-system-{}", arch.name()));

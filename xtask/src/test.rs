@@ -42,6 +42,7 @@ fn lint(sh: &Shell) -> Result {
     check_fetch(sh)?;
     let (target, strict) = (target_dir()?, ["--", "-D", "warnings"]);
     images(sh)?.cargo("clippy").arg("--locked").args(strict).run()?;
+    images(sh)?.cargo_for_init("clippy").arg("--locked").args(strict).run()?;
     let fuzz = "fuzz/Cargo.toml";
     cmd!(sh, "cargo clippy --manifest-path {fuzz} --no-default-features --target-dir {target} {strict...}")
         .run()?;

@@ -22,13 +22,19 @@ pub fn rustc(sh: &Shell) -> Cmd<'_> {
     sh.cmd(env::var_os("RUSTC").unwrap_or_else(|| "rustc".into()))
 }
 
-/// `cargo SUBCOMMAND` for every bare-metal target, with all its files in `folder`.
-pub fn cross<'a>(sh: &'a Shell, subcommand: &str, rustflags: &[&str], folder: &Path) -> Cmd<'a> {
+/// `cargo SUBCOMMAND` for the bare-metal targets of `arches`, with all its files in `folder`.
+pub fn cross<'a>(
+    sh: &'a Shell,
+    subcommand: &str,
+    arches: &[Arch],
+    rustflags: &[&str],
+    folder: &Path,
+) -> Cmd<'a> {
     let program = env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     let mut cargo = cmd!(sh, "{program} {subcommand} --release --target-dir {folder}").quiet();
     // A `build.build-dir` in the user's settings would be the calling cargo's, which holds its lock.
     cargo = cargo.env("CARGO_BUILD_BUILD_DIR", folder);
-    for arch in Arch::ALL {
+    for arch in arches {
         let flags =
             format!("target.{}.rustflags={:?}", arch.target(), [rustflags, arch.rustflags()].concat());
         cargo = cargo.args(["--target", arch.target(), "--config", &flags]);

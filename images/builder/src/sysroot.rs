@@ -38,7 +38,7 @@ fn build(sh: &Shell, scratch: &Path) -> Result<PathBuf> {
     let library = rust_src::get(sh, scratch)?;
     status("Building", "core and alloc for bare metal, once for this compiler");
     let _inside = sh.push_dir(repository().join("images/sysroot"));
-    let build = cross(sh, "build", FLAGS, scratch).arg("-Zbuild-std=core,alloc");
+    let build = cross(sh, "build", &Arch::ALL, FLAGS, scratch).arg("-Zbuild-std=core,alloc");
     if let Err(error) = build.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", &library).run() {
         let fetch = format!("RUSTC_BOOTSTRAP=1 cargo fetch --manifest-path {:?}", library.join("Cargo.toml"));
         let advice =

@@ -11,7 +11,9 @@ extern crate alloc;
 mod backlog;
 pub mod boot;
 mod costs;
+mod cursor;
 mod hypercall;
+pub mod linux;
 pub mod machine;
 mod net;
 mod page;
@@ -26,6 +28,7 @@ pub mod wire;
 
 pub use backlog::BacklogCounters;
 pub use costs::Costs;
+pub use cursor::{Cursor, Next, Timer};
 pub use hypercall::Hypercall;
 pub use net::{
     DeviceFault, Moved, NetEvent, NetPlan, Published, RingFormat, Signal, SocketBuffers, SwitchPlan, Verify,

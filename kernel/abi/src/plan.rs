@@ -37,6 +37,8 @@ pub struct Plan {
     pub vms: Vec<VmPlan>,
     /// The switch between them.
     pub switch: SwitchPlan,
+    /// What `[linux]` sets, where the platform is Linux.
+    pub linux: Vec<crate::linux::Setting>,
 }
 
 /// What makes time pass.

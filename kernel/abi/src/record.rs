@@ -126,6 +126,15 @@ pub enum Entry {
         /// The holder, or the thread itself when it goes back to its own CPUs.
         holder: TaskId,
     },
+    /// On Linux: what the kernel itself has counted for a task of the host, over the whole run.
+    Accounted {
+        /// The task.
+        task: TaskId,
+        /// Its CPU time.
+        run: Nanos,
+        /// How often it was switched to.
+        switches: u64,
+    },
 }
 
 /// Why a VM was stopped.

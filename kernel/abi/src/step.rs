@@ -140,3 +140,14 @@ pub enum Protocol {
     /// As UDP, in bare Ethernet frames.
     Raw,
 }
+
+impl Program {
+    /// Whether it uses a semaphore, a mutex, a condition or a barrier.
+    pub fn uses_objects(&self) -> bool {
+        use Step::*;
+        self.steps.iter().any(|step| {
+            matches!(step, Post(..) | Wait(_) | Spin(_) | Lock(_) | Spinlock(_) | Unlock(_) | Barrier(_))
+                || matches!(step, Await(..) | Signal(_) | Broadcast(_))
+        })
+    }
+}

@@ -1,7 +1,7 @@
 //! Follows the records of one kernel, host or guest. A guest's records are untrusted.
 
 use lagvisor_abi::{Entry, Fault, Record, Role, Source};
-use lagvisor_report::{Counters, Precision, Stats};
+use lagvisor_report::{Accounted, Counters, Precision, Stats};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Block, Event, Nanos, TaskId};
 
@@ -18,6 +18,7 @@ pub struct Progress {
     pub ended: bool,
     /// Whether its kernel found it in a ring of threads that wait for each other's mutexes.
     pub in_ring: bool,
+    pub accounted: Option<Accounted>,
 }
 
 /// What is known of one kernel so far.
@@ -45,7 +46,7 @@ impl Kernel {
                 loops: Some(0),
                 steal_ns: zero_if(source != Source::Host),
                 spin_ns: zero_if(matches!(task.role, Role::Thread { .. })),
-                throttled_ns: zero_if(task.spec.group.is_some()),
+                throttled_ns: zero_if(task.spec.group.is_some() && setup.linux.is_none()),
                 exits: matches!(task.role, Role::Vcpu { .. }).then_some(0),
                 ..figures::empty_stats(setup, source, index)
             });
@@ -99,6 +100,7 @@ impl Kernel {
                 | Entry::Loop { task: id, .. }
                 | Entry::Step { task: id, .. }
                 | Entry::Spun { task: id, .. }
+                | Entry::Accounted { task: id, .. }
                 | Entry::Deadlocked(Some(id))
                 | Entry::Net { task: id, .. }
                 | Entry::Stuck { task: id, .. }
@@ -132,6 +134,9 @@ impl Kernel {
                 if let Some(task) = in_ring {
                     self.progress[task.index()].in_ring = true;
                 }
+            }
+            Entry::Accounted { task, run, switches } => {
+                self.progress[task.index()].accounted = Some(Accounted { run_ns: run, switches });
             }
             Entry::Spun { task, time } => self.statistics.add_spin(at, cpu, task, time),
             Entry::Exits { task, count } => self.statistics.add_exits(at, cpu, task, count.into()),

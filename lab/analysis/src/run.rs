@@ -23,7 +23,8 @@ pub struct Analysis<'a> {
     kernels: Vec<Kernel>,
     net: Option<NetStatistics<'a>>,
     incidents: Incidents,
-    checker: Checker<'a>,
+    /// It follows lagvisor's queues, and so has nothing to go by on Linux.
+    checker: Option<Checker<'a>>,
     setup_phase: SetupPhase<'a>,
     disturbance: Option<Disturbance<'a>>,
     /// The time of the host's latest record.
@@ -42,7 +43,7 @@ impl<'a> Analysis<'a> {
             kernels: setup.kernels().map(kernel).collect(),
             net: NetStatistics::new(setup),
             incidents: Incidents::new(setup),
-            checker: Checker::new(&setup.plan, setup.warmup),
+            checker: setup.linux.is_none().then(|| Checker::new(&setup.plan, setup.warmup)),
             setup_phase: SetupPhase::new(setup),
             disturbance: Disturbance::new(setup),
             now: Nanos::ZERO,
@@ -56,8 +57,8 @@ impl<'a> Analysis<'a> {
     }
 
     /// The lag of a task as of its queue's last event, with its bounds.
-    pub fn standing(&self, source: Source, task: TaskId) -> Standing {
-        self.checker.standing(source, task)
+    pub fn standing(&self, source: Source, task: TaskId) -> Option<Standing> {
+        Some(self.checker.as_ref()?.standing(source, task))
     }
 
     /// The task that the host's `cpu` is known to be running.
@@ -111,7 +112,9 @@ impl<'a> Analysis<'a> {
             self.now = self.now.max(at);
             self.run_guests(record);
         }
-        self.checker.observe(source, record, self.kernels[index].tracker.changes());
+        if let Some(checker) = &mut self.checker {
+            checker.observe(source, record, self.kernels[index].tracker.changes());
+        }
         if !self.setup_phase.is_over() {
             self.setup_phase.observe(source, record);
             if self.setup_phase.late_end().is_some() {
@@ -189,7 +192,7 @@ impl<'a> Analysis<'a> {
             elapsed_ns: end,
             warmup_ns: setup.warmup.min(end),
             ending: Some(ending_name(self.ending)),
-            sched: Some(Sched::of(&plan.host)),
+            sched: setup.linux.is_none().then(|| Sched::of(&plan.host)),
             setup_ns: self.setup_phase.late_end(),
             scenario: Some(setup.resolved.clone()),
             about: setup.about.clone(),
@@ -199,12 +202,15 @@ impl<'a> Analysis<'a> {
         for (kernel, (source, ..)) in self.kernels.into_iter().zip(setup.kernels()) {
             add_kernel(&mut report, setup, source, kernel);
         }
-        let checked = self.checker.finish(end, setup.baseline);
-        for (task, lag) in report.tasks.iter_mut().zip(checked.lags.into_iter().flatten()) {
-            task.stats.lag_ns = lag;
+        if let Some(checked) = self.checker.map(|checker| checker.finish(end, setup.baseline)) {
+            for (task, lag) in report.tasks.iter_mut().zip(checked.lags.into_iter().flatten()) {
+                task.stats.lag_ns = lag;
+            }
+            (report.promises, report.violations, report.unchecked) =
+                (checked.promises, checked.violations, checked.unchecked);
+        } else {
+            report.unchecked = Some("they are lagvisor's, and this is Linux".into());
         }
-        (report.promises, report.violations, report.unchecked) =
-            (checked.promises, checked.violations, checked.unchecked);
         report.pools = Pool::all(&report.tasks);
         if let Some(disturbance) = &self.disturbance {
             disturbance.fill_in(&mut report);
@@ -244,7 +250,7 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
     let guest = match source {
         Source::Host => {
             report.cpus = cpus;
-            report.mechanisms = Some(counters);
+            report.mechanisms = setup.linux.is_none().then_some(counters);
             None
         }
         Source::Guest(id) => {
@@ -259,7 +265,7 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
                 run_ns: all.run_ns,
                 steal_ns: all.steal_ns.unwrap_or_default(),
                 exits: all.exits.unwrap_or_default(),
-                sched: Sched::of(plan),
+                sched: setup.linux.is_none().then(|| Sched::of(plan)),
                 mechanisms: counters,
                 fault: None,
                 device_fault: None,
@@ -269,7 +275,9 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
         }
     };
     let host_has_gaps = report.cpus.iter().any(|cpu| cpu.unknown_ns > Nanos::ZERO);
-    for ((task, pool), mut stats) in plan.tasks.iter().zip(&labels.pools).zip(stats) {
+    for (((task, pool), mut stats), progress) in
+        plan.tasks.iter().zip(&labels.pools).zip(stats).zip(kernel.progress)
+    {
         let kind = Kind::of(task.role);
         if kind == Kind::Vcpu {
             stats.steal_ns = Some(stats.wait_ns.sum());
@@ -285,6 +293,7 @@ fn add_kernel(report: &mut Report, setup: &Setup, source: Source, kernel: Kernel
             pool: pool.to_string(),
             class: Some(task.spec.class.to_string()),
             group: task.spec.group.map(|group| plan.groups[group.index()].name.clone()),
+            linux: progress.accounted,
             stats,
         });
     }

@@ -22,6 +22,8 @@ pub trait System: Sync {
     fn launch(&self, target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -> Result<()>;
     /// Why it cannot run QEMU at all, if it cannot.
     fn why_no_qemu(&self) -> Option<&'static str>;
+    /// The platform with the kernel that `--kernel` names.
+    fn find_linux(&self, kernel: &str) -> Result<Target>;
     /// Fails if a run could not listen on this port of 127.0.0.1.
     fn check_port(&self, port: u16) -> io::Result<()>;
     /// How many threads can run at once. With one, the commands start none.

@@ -35,6 +35,7 @@ pub struct Outcome {
 impl Experiment {
     pub fn new(mut setup: Setup, target: Target) -> Self {
         setup.kernels_mut().for_each(|kernel| kernel.clock = target.clock());
+        setup.linux = target.linux();
         Self { setup, target }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A run is made from the same options as the command that is given for it, so that command shows what was marked.
 
-use lagvisor_abi::{Clock, Record, Source};
+use lagvisor_abi::{Record, Source};
 use lagvisor_analysis::{Analysis, Observer};
 use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_base::text::shell_word;
@@ -74,7 +74,7 @@ impl<'a> PreparedTest<'a> {
             }
         }
         let setup = scenario.resolve(&prepared.changes("lagvisor", None)?)?;
-        prepared.warnings = IgnoredSettings::of(&setup).check(Clock::Modelled)?;
+        prepared.warnings = IgnoredSettings::of(&setup).check(&[Target::Sim])?;
         Ok(prepared)
     }
 

@@ -26,6 +26,9 @@ pub fn host(arch: Arch) -> &'static [u8] {
     embedded!("host", arch)
 }
 
+/// The init for Linux, as an ELF file.
+pub const LINUX_INIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/linux-init-x86_64"));
+
 /// Each VM's image: the file that `LAGVISOR_IMAGE_<its name>` names, or else lagvisor's guest.
 pub fn guests(arch: Arch, plan: &Plan) -> Result<Vec<Cow<'static, [u8]>>> {
     let image = |variable: String| match std::env::var_os(&variable) {

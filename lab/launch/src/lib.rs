@@ -9,6 +9,8 @@ pub mod interrupt;
 mod kvm;
 mod limits;
 #[cfg(feature = "images")]
+mod linux;
+#[cfg(feature = "images")]
 mod merge;
 mod panics;
 #[cfg(feature = "images")]
@@ -23,6 +25,8 @@ use lagvisor_scenario::{Sink, Target};
 
 pub use self::child::serve_if_child;
 pub use self::host_cpus::host_cpus;
+#[cfg(feature = "images")]
+pub use self::linux::find_linux;
 
 /// Runs `plan` to its end. After an error, what the sink has taken is still reported.
 ///
@@ -52,9 +56,20 @@ fn launch(target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -
         Target::Kvm => panics::Panic::catch_in_threads(|| kvm::run(plan, sink), &plan.host),
         Target::Sim if is_isolated => child::run(plan, sink),
         Target::Sim => sim::run(plan, sink),
+        #[cfg(feature = "images")]
+        Target::Linux(kernel) => linux::run(kernel, plan, sink),
         #[cfg(not(feature = "images"))]
-        Target::Qemu { .. } => {
-            Err(Error::input(format!("this build cannot run on {target}")).help("use --platform sim"))
-        }
+        Target::Qemu { .. } | Target::Linux(_) => Err(no_images(target)),
     }
+}
+
+#[cfg(not(feature = "images"))]
+fn no_images(platform: impl std::fmt::Display) -> Error {
+    Error::input(format!("this build cannot run on {platform}")).help("use --platform sim")
+}
+
+/// Fails, as this build has no init for Linux.
+#[cfg(not(feature = "images"))]
+pub fn find_linux(_: &str) -> Result<Target> {
+    Err(no_images("Linux"))
 }

@@ -24,7 +24,7 @@ pub use self::groups::Group;
 pub use self::histogram::{Histogram, Precision};
 pub use self::promises::{Verdict, Violation};
 pub use self::summary::{Summary, machine};
-pub use self::task::{Kind, LagRange, Pool, Stats, Task, Wait};
+pub use self::task::{Accounted, Kind, LagRange, Pool, Stats, Task, Wait};
 pub use self::tasks::{COLUMNS, cells, label};
 pub use self::trace::{LongWait, TraceFacts};
 
@@ -132,7 +132,9 @@ pub struct Platform {
     pub platform: Option<String>,
     pub arch: Option<String>,
     pub clock: Option<String>,
-    /// All three, for people.
+    /// Linux's release, on that platform.
+    pub kernel: Option<String>,
+    /// All of that, for people.
     #[serde(skip)]
     pub text: String,
 }
@@ -143,9 +145,17 @@ impl From<Target> for Platform {
             Target::Qemu { arch, .. } => ("qemu", Some(arch.name().to_owned())),
             Target::Kvm => ("kvm", None),
             Target::Sim => ("sim", None),
+            Target::Linux(_) => ("linux", Some("x86_64".into())),
         };
         let clock = if target.clock() == lagvisor_abi::Clock::Real { "real" } else { "virtual" };
-        Self { platform: Some(platform.into()), arch, clock: Some(clock.into()), text: target.to_string() }
+        let kernel = target.linux().map(|kernel| kernel.release.clone());
+        Self {
+            platform: Some(platform.into()),
+            arch,
+            clock: Some(clock.into()),
+            kernel,
+            text: target.to_string(),
+        }
     }
 }
 
@@ -195,8 +205,8 @@ pub struct Vm {
     /// Summed over its vCPUs, as are its exits.
     pub steal_ns: Nanos,
     pub exits: u64,
-    /// Its guest's.
-    pub sched: Sched,
+    /// Its guest's. On Linux it has none.
+    pub sched: Option<Sched>,
     pub mechanisms: Counters,
     /// Why it was stopped, if it was.
     pub fault: Option<String>,

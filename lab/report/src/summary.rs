@@ -8,7 +8,7 @@ use lagvisor_base::text::printable;
 use lagvisor_base::units::{count, percent, plural, time};
 use lagvisor_sched::{Mechanism, Nanos};
 
-use super::{Better, Report, groups, promises, tasks};
+use super::{Better, Report, Sched, groups, promises, tasks};
 
 /// The most lines in a list of VMs or waiters.
 const LINES: usize = 10;
@@ -54,7 +54,13 @@ impl Summary<'_> {
             writeln!(f, "{}\n", fill(text.split("\n\n").next().unwrap_or_default(), ""))?;
         }
         let mut facts = vec![machine(report)];
-        facts.extend(report.policy.iter().map(|policy| format!("policy {policy}")));
+        facts.extend(
+            report
+                .policy
+                .iter()
+                .filter(|_| report.platform.kernel.is_none())
+                .map(|policy| format!("policy {policy}")),
+        );
         facts.extend(report.variants.iter().map(|variant| format!("variant {variant}")));
         facts.extend(report.seed.map(|seed| format!("seed {seed}")));
         if report.warmup_ns > Nanos::ZERO {
@@ -123,7 +129,8 @@ impl Summary<'_> {
             Table::new(["<VMs", "vCPUs", "shares", "ran", "CPU", "stolen", "exits", "<guest's policy"]);
         let shown = if self.all { usize::MAX } else { LINES };
         for vm in report.vms.iter().take(shown) {
-            let differs = report.sched.as_ref().is_some_and(|host| host.policy != vm.sched.policy);
+            let policy = |sched: &Option<Sched>| sched.as_ref().map(|sched| sched.policy.clone());
+            let differs = policy(&vm.sched).filter(|_| policy(&vm.sched) != policy(&report.sched));
             table.row([
                 vm.name.clone(),
                 count(vm.vcpus as u64),
@@ -132,7 +139,7 @@ impl Summary<'_> {
                 report.percent(vm.run_ns).map(percent).unwrap_or_default(),
                 time(vm.steal_ns),
                 count(vm.exits),
-                if differs { vm.sched.policy.clone() } else { String::new() },
+                differs.unwrap_or_default(),
             ]);
         }
         if !table.is_empty() {

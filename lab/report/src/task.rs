@@ -49,6 +49,8 @@ pub struct Task {
     /// With its priority, as in `fifo 50`. A trace of Linux does not tell it, nor the group.
     pub class: Option<String>,
     pub group: Option<String>,
+    /// On Linux: the kernel's own figures for it.
+    pub linux: Option<Accounted>,
     #[serde(flatten)]
     pub stats: Stats,
 }
@@ -125,6 +127,13 @@ pub struct Stats {
     pub turn_ns: Histogram,
     pub longest_wait: Option<Wait>,
     pub lag_ns: Option<LagRange>,
+}
+
+/// What Linux has counted for a task over a whole run, with its warm-up.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Accounted {
+    pub run_ns: Nanos,
+    pub switches: u64,
 }
 
 /// One wait.

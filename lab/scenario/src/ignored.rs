@@ -7,17 +7,19 @@ use std::collections::HashSet;
 
 use lagvisor_abi::{Clock, KernelPlan, Plan};
 use lagvisor_base::error::{Error, Result};
-use lagvisor_sched::{Class, Config, Mechanism};
+use lagvisor_sched::{Class, Config, Mechanism, Policy};
 
 use super::figure::Metric;
 use super::setup::Setup;
 use super::tree::{Node, Value, same_word};
-use super::{classes, sched, values};
+use super::{Target, classes, sched, values};
 use lagvisor_base::place::Place;
 
 /// The keys of `[sched]` that only a guest reads, and those that only the host does.
 const GUEST_ONLY: [&str; 3] = ["halt_aware", "busy_halt", "spin_yield"];
 const HOST_ONLY: [&str; 4] = ["halt_polling", "halt_poll", "fastest_idle", "move_up"];
+/// Those that only the models of Linux read.
+const FOR_MODELS: [&str; 4] = ["run_to_parity", "search_limit", "load_tracking", "cache_hot"];
 /// Those that a guest reads only if it has groups.
 const FOR_GROUPS: [&str; 3] = ["vm_shares", "quota", "avoid_siblings"];
 
@@ -45,6 +47,21 @@ enum Cause {
     Scenario,
     Policy,
     RealClock,
+    Linux,
+    LinuxWithoutSlices,
+    NotLinux,
+}
+
+impl Cause {
+    fn holds_on(self, target: Target) -> bool {
+        match self {
+            Self::Scenario => true,
+            Self::Policy | Self::NotLinux => target.linux().is_none(),
+            Self::RealClock => target.clock() == Clock::Real,
+            Self::Linux => target.linux().is_some(),
+            Self::LinuxWithoutSlices => target.linux().is_some_and(|kernel| !kernel.has_task_slices()),
+        }
+    }
 }
 
 /// A cause, the words that follow "has no effect", and what to do.
@@ -120,21 +137,24 @@ impl IgnoredSettings {
         }
     }
 
-    /// Leaves `setup` with the warnings, among `all`, that are about it.
-    pub fn attach(all: &[String], setup: &mut Setup) {
-        let own = setup.ignored.iter().map(Ignored::warning);
+    /// Leaves `setup` with the warnings, among `all`, that are about it on `target`.
+    pub fn attach(all: &[String], setup: &mut Setup, target: Target) {
+        let own = setup.ignored.iter().filter(|it| it.cause.holds_on(target)).map(Ignored::warning);
         setup.warnings = own.filter(|warning| all.contains(warning)).collect();
     }
 
-    /// Refuses an option that none of the runs would use on `clock`. Otherwise returns the warnings.
-    pub fn check(&self, clock: Clock) -> Result<Vec<String>> {
+    /// Refuses an option that none of the runs would use on any of `targets`. Otherwise returns the warnings.
+    pub fn check(&self, targets: &[Target]) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (ignored, runs) in &self.found {
             let Ignored { cause, text, help, place } = ignored;
+            let holding = targets.iter().filter(|&&target| cause.holds_on(target)).count();
             match cause {
-                Cause::RealClock if clock != Clock::Real => {}
+                _ if holding == 0 => {}
+                Cause::Policy | Cause::LinuxWithoutSlices => warnings.push(ignored.warning()),
                 Cause::Scenario if *runs < self.runs => {}
-                Cause::Scenario | Cause::RealClock if !ignored.is_in_file() => {
+                Cause::NotLinux if holding < targets.len() => {}
+                _ if holding == targets.len() && !ignored.is_in_file() => {
                     return Err(Error::input(text).at(place).help(help));
                 }
                 _ => warnings.push(ignored.warning()),
@@ -176,7 +196,32 @@ pub(super) fn find(root: &Node, plan: &Plan) -> Result<Vec<Ignored>> {
             scan.group(group, plan.vms.iter().map(|vm| &vm.guest.kernel).collect(), &guest);
         }
     }
-    Ok(scan.finish())
+    Ok([scan.finish(), for_linux(root)].concat())
+}
+
+/// The settings that count only on Linux, or only elsewhere.
+fn for_linux(root: &Node) -> Vec<Ignored> {
+    let mut scan = Scan::default();
+    let reason = |cause, why: &str, help: &str| Some((cause, why.to_owned(), help.to_owned()));
+    scan.table(root.get("linux"), |_, _| {
+        reason(Cause::NotLinux, "except on Linux", "use --kernel, or set [sched]")
+    });
+    scan.table(root.get("costs"), |_, _| {
+        reason(Cause::Linux, "on Linux, which has its own costs", "leave it out")
+    });
+    for owner in [root].into_iter().chain(items(root, "vm")) {
+        scan.table(owner.get("sched"), |key, _| {
+            reason(Cause::Linux, "on Linux, which has its own scheduler", "set [linux]")
+                .filter(|_| key != "inheritance")
+        });
+    }
+    for table in items(root, "thread").iter().chain(items(root, "vm")).filter(|table| count(table) > 0) {
+        scan.table(Some(table), |key, _| {
+            reason(Cause::LinuxWithoutSlices, "on Linux before 6.12", "use a later kernel")
+                .filter(|_| key == "slice")
+        });
+    }
+    scan.finish()
 }
 
 fn host_key(key: &str, host: &KernelPlan) -> Option<Reason> {
@@ -258,7 +303,7 @@ struct Scheduler {
 
 impl Scheduler {
     fn of(owner: &Node, is_guest: bool) -> Result<Self> {
-        let (policy, config) = sched::read(owner.get("sched"))?;
+        let (policy, config) = sched::read(owner.get("sched"), 1)?;
         let has_groups = items(owner, "thread").iter().any(|thread| thread.get("group").is_some());
         Ok(Self { policy, config, is_guest, has_groups })
     }
@@ -272,6 +317,11 @@ impl Scheduler {
         }
         if key == "slice" {
             return self.ignored_by(&WITHOUT_SLICES, "slices");
+        }
+        if FOR_MODELS.contains(&key) && !Policy::named(&self.policy).is_some_and(|policy| policy.scales_slice)
+        {
+            let (why, help) = (format!("under {}", self.policy), "only the models of Linux read it".into());
+            return Some((Cause::Policy, why, help));
         }
         let &(_, switches, on) = NEEDS.iter().find(|(dependent, ..)| *dependent == key)?;
         if Mechanism::named(key).is_some() && is_off(value) { None } else { self.needs(switches, on) }

@@ -195,7 +195,7 @@ impl<'a> KernelBuilder<'a> {
     /// The plan, under the `[sched]` table `sched`, for a modelled clock.
     pub fn finish(self, sched: Option<&Node>, costs: Costs, seed: u64) -> Result<(KernelPlan, Labels)> {
         livelock::check(&self.programs)?;
-        let (policy, config) = sched::read(sched)?;
+        let (policy, config) = sched::read(sched, self.machine.numbers.len())?;
         let labels = Labels {
             cpus: self.machine.numbers,
             pools: self.pools,

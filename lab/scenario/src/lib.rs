@@ -14,6 +14,7 @@ mod groups;
 mod ignored;
 mod kernel;
 pub mod limits;
+pub mod linux;
 mod livelock;
 mod machine;
 mod net;
@@ -40,7 +41,7 @@ pub use self::machine::{Machine, list as cpu_list};
 pub use self::overrides::Override;
 pub use self::scripts::Script;
 pub use self::setup::{About, Post, Resolved, Setup};
-pub use self::target::{Arch, Launcher, Sink, Target};
+pub use self::target::{Arch, Launcher, LinuxKernel, Sink, Target};
 use self::tree::{Node, same_word};
 use lagvisor_base::place::{File, Place};
 

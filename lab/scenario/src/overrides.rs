@@ -13,7 +13,8 @@ use lagvisor_base::place::Place;
 /// The keys of arrays whose tables are addressed by name.
 const NAMED: [&str; 4] = ["thread", "vm", "group", "guest_group"];
 /// The keys of tables that an override makes if the scenario has none.
-const TABLES: [&str; 9] = ["speeds", "params", "host", "sched", "costs", "score", "post", "topology", "net"];
+const TABLES: [&str; 10] =
+    ["linux", "speeds", "params", "host", "sched", "costs", "score", "post", "topology", "net"];
 /// Keys that say the same thing in two ways, so that setting one removes the other.
 pub const ALTERNATIVES: [[&str; 2]; 2] = [["nice", "weight"], ["cpus", "pin"]];
 

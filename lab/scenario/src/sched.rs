@@ -36,13 +36,13 @@ pub const COSTS: [Time<Costs>; 9] = [
     ("signal", |costs| &mut costs.signal),
 ];
 
-/// The name and the preset of the policy that a word names. A script begins with lagvisor's.
-pub fn policy(text: &str) -> Result<(String, Config)> {
+/// The name of the policy that a word names, and that policy. A script begins with lagvisor's preset.
+pub fn policy(text: &str) -> Result<(String, Policy)> {
     if Script::is_named(text) {
-        return Ok((text.to_owned(), Policy::LAGVISOR.config));
+        return Ok((text.to_owned(), Policy::LAGVISOR));
     }
     let choices: Vec<_> = lagvisor_policies::all().map(|policy| (policy.name, policy)).collect();
-    values::choice("policy", &choices)(text).map(|policy| (policy.name.to_owned(), policy.config))
+    values::choice("policy", &choices)(text).map(|policy| (policy.name.to_owned(), policy))
 }
 
 /// A slice, a tick or a period.
@@ -56,11 +56,11 @@ pub(super) fn keys() -> Vec<&'static str> {
     ["policy"].into_iter().chain(TIMES.map(|(key, _)| key)).chain(switches).collect()
 }
 
-/// A policy's name, and its preset after the changes in the table `node`.
-pub fn read(node: Option<&Node>) -> Result<(String, Config)> {
+/// A policy's name, and its preset for this many `cpus` after the changes in the table `node`.
+pub fn read(node: Option<&Node>, cpus: usize) -> Result<(String, Config)> {
     let table = Fields::new(node, "[sched]", &keys())?;
-    let (name, mut config) =
-        table.read("policy", policy)?.map_or_else(|| policy(Policy::LAGVISOR.name), Ok)?;
+    let (name, policy) = table.read("policy", policy)?.map_or_else(|| policy(Policy::LAGVISOR.name), Ok)?;
+    let mut config = policy.config_on(cpus);
     for (key, field) in TIMES {
         let least = if matches!(key, "min_turn_time" | "halt_poll") { Nanos::ZERO } else { Config::SHORTEST };
         table.update(key, field(&mut config), values::time_in(least..=Config::LONGEST_SLICE))?;

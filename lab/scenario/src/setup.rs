@@ -17,12 +17,12 @@ use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::Peers;
 use super::tree::Node;
-use super::{sched, values, vms};
+use super::{LinuxKernel, linux, sched, values, vms};
 
 /// The keys at the top of a scenario.
-pub(super) const KEYS: [&str; 21] = [
+pub(super) const KEYS: [&str; 22] = [
     "version", "title", "about", "try", "duration", "until", "warmup", "seed", "host", "sched", "costs",
-    "group", "thread", "vm", "score", "figure", "post", "baseline", "variant", "params", "caveats",
+    "group", "thread", "vm", "score", "figure", "post", "baseline", "variant", "params", "caveats", "linux",
 ];
 /// The duration of a scenario that gives none, if it never ends by itself, and if it does.
 const DURATION: [Nanos; 2] = [Nanos::secs(2), Nanos::secs(600)];
@@ -39,6 +39,8 @@ pub struct Setup {
     /// The variants that were applied.
     pub variants: Vec<String>,
     pub plan: Plan,
+    /// The Linux that schedules it in place of any policy, if one does.
+    pub linux: Option<&'static LinuxKernel>,
     /// The time at the start that statistics leave out.
     pub warmup: Nanos,
     pub score: Option<Figure>,
@@ -97,6 +99,7 @@ impl Setup {
             compared: false,
             variants: Vec::new(),
             plan,
+            linux: None,
             warmup,
             score: None,
             relative_to: None,
@@ -125,9 +128,13 @@ impl Setup {
         Ok(setup)
     }
 
-    /// What the run's policy is called: the host's, or `baseline`.
+    /// What the run's policy is called: the host's, `baseline`, or as in `linux-6.12`.
     pub fn policy(&self) -> &str {
-        if self.baseline { "baseline" } else { &self.plan.host.policy }
+        match self.linux {
+            Some(kernel) => &kernel.name,
+            None if self.baseline => "baseline",
+            None => &self.plan.host.policy,
+        }
     }
 
     /// The host, then each guest.
@@ -202,7 +209,8 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     let ends = until_done
         && iter::once(&host).chain(vms.iter().map(|vm| &vm.guest.kernel)).any(|it| it.finite_threads() > 0);
     let duration = duration.unwrap_or(DURATION[usize::from(ends)]);
-    let plan = Plan { duration, until_done, host, vms, switch: SwitchPlan::default() };
+    let linux = linux::settings(top.get("linux"))?;
+    let plan = Plan { duration, until_done, host, vms, switch: SwitchPlan::default(), linux };
     Ok((plan, iter::once(host_labels).chain(guest_labels).collect()))
 }
 

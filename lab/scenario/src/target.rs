@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use clap::ValueEnum;
 use lagvisor_abi::{Clock, Plan, Record, Source};
@@ -33,6 +34,25 @@ impl Arch {
     }
 }
 
+/// A build of Linux.
+#[derive(Debug, PartialEq, Eq)]
+pub struct LinuxKernel {
+    /// What stands for it among policies: `linux-6.12`, or the path of an image as it was given.
+    pub name: String,
+    /// As `uname -r` has it.
+    pub release: String,
+    pub image: PathBuf,
+}
+
+impl LinuxKernel {
+    /// Whether a fair thread can ask it for a slice, as one can from 6.12 on.
+    pub fn has_task_slices(&self) -> bool {
+        let numbers =
+            self.release.split(|c: char| !c.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok());
+        numbers.ge([6, 12])
+    }
+}
+
 /// A platform, with all that there is to choose about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -42,6 +62,8 @@ pub enum Target {
     Kvm,
     /// The simulator.
     Sim,
+    /// The scenario's threads under real Linux, on an emulated machine in virtual time.
+    Linux(&'static LinuxKernel),
 }
 
 impl Target {
@@ -50,8 +72,13 @@ impl Target {
         match self {
             Self::Qemu { clock, .. } => clock,
             Self::Kvm => Clock::Real,
-            Self::Sim => Clock::Modelled,
+            Self::Sim | Self::Linux(_) => Clock::Modelled,
         }
+    }
+
+    /// Its kernel, if it is Linux.
+    pub fn linux(self) -> Option<&'static LinuxKernel> {
+        if let Self::Linux(kernel) = self { Some(kernel) } else { None }
     }
 }
 
@@ -62,6 +89,7 @@ impl fmt::Display for Target {
             Self::Qemu { arch, .. } => write!(f, "QEMU {}, virtual clock (modelled time)", arch.name()),
             Self::Kvm => f.write_str("KVM, real clock"),
             Self::Sim => f.write_str("the simulator (simulated time)"),
+            Self::Linux(kernel) => write!(f, "Linux {} under QEMU (virtual time)", kernel.release),
         }
     }
 }

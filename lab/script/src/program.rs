@@ -12,7 +12,7 @@ use crate::call::{CALL, Failure};
 use crate::{budget, engine};
 
 /// Each hook, and its parameters. A script may leave out the last ones.
-const HOOKS: [(&str, &[&str]); 17] = [
+const HOOKS: [(&str, &[&str]); 18] = [
     ("init", &["cpu"]),
     ("added", &["task", "cpu"]),
     ("woke", &["task", "cpu"]),
@@ -25,6 +25,7 @@ const HOOKS: [(&str, &[&str]); 17] = [
     ("turn", &["task", "cpu"]),
     ("preempts", &["wakee", "runner", "cpu"]),
     ("place", &["task", "cpu"]),
+    ("yields", &["task", "cpu"]),
     ("load", &["weight"]),
     ("select_cpu", &["task", "cpus", "waking"]),
     ("steal", &["victim", "thief", "cpus"]),

@@ -2,8 +2,7 @@
 
 use lagvisor_base::units::time;
 use lagvisor_sched::{
-    Config, CpuId, Cpus, Entity, Nanos, Policy, Rule, RunQueue, TaskId, TaskSample, Topology, VirtualTime,
-    Waking, Weight,
+    Config, CpuId, Cpus, Entity, Nanos, Overview, Policy, Rule, RunQueue, VirtualTime, Waking, Weight,
 };
 use rhai::{Array, Dynamic, INT, Map};
 
@@ -220,6 +219,19 @@ impl Rule for ScriptRule {
         self.call("place", queue, 0, &[&|| task_for(task, queue, None), &|| self.cpu_for(queue, None)], read)?
     }
 
+    fn yields(&self, task: &Entity, queue: &RunQueue) -> Option<VirtualTime> {
+        let read = |answer: &Dynamic| {
+            or_nothing(answer, answer.as_int().ok().map(virtual_time), "a vruntime, or nothing")
+        };
+        self.call(
+            "yields",
+            queue,
+            0,
+            &[&|| task_for(task, queue, None), &|| self.cpu_for(queue, None)],
+            read,
+        )?
+    }
+
     fn load(&self, own: Weight) -> Weight {
         let read = |answer: &Dynamic| {
             answer.as_int().ok().and_then(|it| it.try_into().ok()).map(Weight::new).ok_or("a weight")
@@ -266,13 +278,8 @@ impl Rule for ScriptRule {
         answer.unwrap_or_else(|| self.usual().steal(victim, thief, cpus))
     }
 
-    fn balance(
-        &self,
-        now: Nanos,
-        tasks: &[TaskSample],
-        topology: &Topology,
-        move_to: &mut dyn FnMut(TaskId, CpuId),
-    ) -> bool {
+    fn balance(&self, machine: &Overview<'_>) -> bool {
+        let (now, tasks, topology) = (machine.now, machine.tasks(), machine.topology);
         let arguments: [&dyn Fn() -> Dynamic; 2] =
             [&|| tasks.iter().map(sample_for).collect::<Array>().into(), &|| all_cpus(topology, None)];
         CALL.with_borrow_mut(|call| call.now = Some(now));
@@ -282,7 +289,7 @@ impl Rule for ScriptRule {
             call.now = None;
             call.moves.drain(..).collect()
         });
-        moves.into_iter().for_each(|(task, cpu)| move_to(task, cpu));
+        moves.into_iter().for_each(|(task, cpu)| machine.move_task(task, cpu));
         answer.is_some()
     }
 

@@ -7,7 +7,7 @@ use lagvisor_abi::{Clock, Role, Source};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::Experiment;
 use lagvisor_report::{Kind, Platform};
-use lagvisor_scenario::{Arch, Scenario, Target};
+use lagvisor_scenario::{Arch, LinuxKernel, Scenario, Target};
 use serde::{Deserialize, Serialize};
 
 const RUN: &str = "# lagvisor_run: ";
@@ -23,6 +23,9 @@ struct Run {
     platform: Option<String>,
     arch: Option<String>,
     clock: Option<String>,
+    /// On Linux: its name among policies, and its release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kernel: Option<[String; 2]>,
     baseline: bool,
     variants: Vec<String>,
     uplink: bool,
@@ -40,6 +43,7 @@ pub fn write(out: &mut impl Write, Experiment { setup, target }: &Experiment) ->
         platform,
         arch,
         clock,
+        kernel: target.linux().map(|kernel| [kernel.name.clone(), kernel.release.clone()]),
         baseline: setup.baseline,
         variants: setup.variants.clone(),
         uplink: setup.plan.host.tasks.iter().any(|task| task.role == Role::Uplink),
@@ -93,6 +97,13 @@ impl Header {
                 (Some("qemu"), Some(Ok(arch))) => Target::Qemu { arch, clock },
                 (Some("kvm"), _) => Target::Kvm,
                 (Some("sim"), _) => Target::Sim,
+                (Some("linux"), _) if let Some([name, release]) = run.kernel => {
+                    Target::Linux(Box::leak(Box::new(LinuxKernel {
+                        name,
+                        release,
+                        image: Default::default(),
+                    })))
+                }
                 _ => return Err(Error::input("its platform is unknown")),
             };
             let mut setup = Scenario::restore(&run.name, &self.scenario)?;

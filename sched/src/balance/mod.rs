@@ -13,6 +13,7 @@
 
 mod flow;
 mod moves;
+mod overview;
 mod shares;
 mod snapshot;
 #[cfg(all(test, not(loom)))]
@@ -22,6 +23,7 @@ mod weights;
 use alloc::vec::Vec;
 
 use moves::Matcher;
+pub use overview::Overview;
 use shares::Shares;
 pub use snapshot::TaskSample;
 pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};

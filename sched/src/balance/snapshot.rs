@@ -88,8 +88,11 @@ pub(crate) struct CpuSample {
     pub capacity: Nanos,
     /// The time in which no fair or real-time task wanted it.
     pub idle: Nanos,
-    /// Whether real-time tasks took nearly all of it.
+    /// The time that real-time tasks took, and whether that was nearly all.
+    pub real_time: Nanos,
     pub is_closed: bool,
+    /// How many tasks of any class run or wait there now.
+    pub runnable: usize,
     /// Its last-level cache.
     pub cache: u16,
 }

@@ -1,7 +1,7 @@
 //! One task, as its runqueue knows it.
 
 use super::fluid::{Point, Service, service};
-use super::services::Data;
+use crate::data::Data;
 use crate::{Class, Nanos, Rank, TaskId, VirtualTime, Weight};
 
 /// A task's place in one [`RunQueue`](super::RunQueue), from when it is added until it is removed.

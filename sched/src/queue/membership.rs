@@ -85,7 +85,7 @@ impl RunQueue {
         }
         self.dequeue(slot);
         let entity = self.entity(slot);
-        if self.switches.on(SleepDebt)
+        if self.config.switches.on(SleepDebt)
             && entity.class.is_fair()
             && self.runnable > 0
             && self.fluid.lag(entity.vruntime, entity.weight) < -NEGLIGIBLE
@@ -157,7 +157,7 @@ impl RunQueue {
 
         // Lags sum to zero, so a task alone has none. Were its debt forgiven, a light task could take a
         // whole slice from a heavy one after every move to an idle CPU.
-        if was_empty && carried < 0 && self.switches.on(IdleDebt) {
+        if was_empty && carried < 0 && self.config.switches.on(IdleDebt) {
             self.alone_in_debt = Some((slot, carried));
         } else if let Some((debtor, debt)) = self.alone_in_debt.take()
             && let Entity { vruntime, weight, .. } = *self.entity(debtor)
@@ -175,13 +175,13 @@ impl RunQueue {
         }
         self.alone_in_debt = None;
         let lag = self.fluid.leave(vruntime, weight);
-        let kept = self.switches.on(LagPlacement) && lag.abs() > NEGLIGIBLE;
+        let kept = self.config.switches.on(LagPlacement) && lag.abs() > NEGLIGIBLE;
         self.entities[slot.index()].carried = if kept { self.clamp(lag) } else { 0 };
         self.release_debtors();
     }
 
     fn clamp(&mut self, lag: Service) -> Service {
-        if !self.switches.on(LagClamp) || lag.abs() <= self.limit {
+        if !self.config.switches.on(LagClamp) || lag.abs() <= self.limit {
             return lag;
         }
         self.note(LagClamp);

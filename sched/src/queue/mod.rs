@@ -23,7 +23,7 @@ pub use rule::{CpuStatus, Cpus, Policy, PolicyFault, Rule, Waking};
 use services::Services;
 use timeline::Timeline;
 
-use crate::{Class, CpuId, Mechanism, Nanos, Switches, VirtualTime};
+use crate::{Class, Config, CpuId, Mechanism, Nanos, Switches, VirtualTime};
 
 /// The tasks of one CPU.
 ///
@@ -42,7 +42,7 @@ use crate::{Class, CpuId, Mechanism, Nanos, Switches, VirtualTime};
 #[derive(Clone)]
 pub struct RunQueue {
     rule: &'static dyn Rule,
-    switches: Switches,
+    config: Config,
     /// The most lag that a task may carry.
     limit: Service,
     entities: Vec<Entity>,
@@ -85,7 +85,7 @@ impl RunQueue {
     pub(crate) fn of_cpu(cpu: CpuId, policy: &Policy, longest_slice: Nanos) -> Self {
         let queue = Self {
             rule: policy.rule,
-            switches: policy.config.switches,
+            config: policy.config.checked(),
             limit: service(longest_slice),
             entities: Vec::new(),
             free: Vec::new(),
@@ -150,8 +150,14 @@ impl RunQueue {
         }
         runner.vruntime.advance(service(time), runner.weight.raw());
         if time > runner.left && self.runnable == 1 {
-            // Nobody was there to take over, so one slice followed another.
-            runner.request(runner.slice - Nanos((time - runner.left).0 % runner.slice.0));
+            // Nobody was there to take over, so one slice followed another. With a tick, the next began only then, or now.
+            let (slice, tick) = (runner.slice.0, self.config.tick.0);
+            let used = if self.config.switches.on(Mechanism::Tickless) || slice > tick {
+                (time - runner.left).0 % slice
+            } else {
+                Some(self.services.now.0 % tick).filter(|&used| used < slice).unwrap_or(0)
+            };
+            runner.request(Nanos(slice - used));
         } else {
             runner.left -= time;
         }
@@ -175,8 +181,14 @@ impl RunQueue {
     /// The runner gives up the rest of its slice, and whatever it is owed.
     pub fn yield_turn(&mut self) {
         let Some(slot) = self.runner else { return };
+        let runner = self.entity(slot);
+        let chosen = if runner.is_member() { self.rule.yields(runner, self) } else { None };
         let runner = &mut self.entities[slot.index()];
-        if runner.is_member() && self.fluid.lag(runner.vruntime, runner.weight) > 0 {
+        if let Some(vruntime) = chosen.map(fluid::Point::new) {
+            self.fluid.leave(runner.vruntime, runner.weight);
+            self.fluid.join_at(vruntime, runner.weight);
+            runner.vruntime = vruntime;
+        } else if runner.is_member() && self.fluid.lag(runner.vruntime, runner.weight) > 0 {
             self.fluid.leave(runner.vruntime, runner.weight);
             runner.vruntime = self.fluid.join(0, runner.weight);
         }

@@ -3,8 +3,7 @@
 use core::fmt;
 
 use super::{Entity, RunQueue};
-use crate::balance::TaskSample;
-use crate::{Config, CpuId, Nanos, Presence, TaskId, Topology, VirtualTime, Weight};
+use crate::{Config, CpuId, Nanos, Overview, Presence, TaskId, Topology, VirtualTime, Weight};
 
 /// How a policy treats its fair tasks. No method is needed: the defaults are those of [`base`](Self::base), and without
 /// one they make round robin on each CPU.
@@ -85,6 +84,11 @@ pub trait Rule: Sync {
         self.base()?.place(task, queue)
     }
 
+    /// The virtual runtime at which a runner that yields goes on, if it is not to give up whatever it is owed.
+    fn yields(&self, task: &Entity, queue: &RunQueue) -> Option<VirtualTime> {
+        self.base()?.yields(task, queue)
+    }
+
     /// What a task of this weight counts for when CPUs are compared.
     fn load(&self, weight: Weight) -> Weight {
         self.base().map_or(weight, |base| base.load(weight))
@@ -104,16 +108,10 @@ pub trait Rule: Sync {
         }
     }
 
-    /// Sees the whole machine, once in each balance interval in which a task waits, and gives `move_to` any tasks to
-    /// move. It returns false to leave that to the switches. This needs the switch `rotation` or `periodic_balance`.
-    fn balance(
-        &self,
-        now: Nanos,
-        tasks: &[TaskSample],
-        topology: &Topology,
-        move_to: &mut dyn FnMut(TaskId, CpuId),
-    ) -> bool {
-        self.base().is_some_and(|base| base.balance(now, tasks, topology, move_to))
+    /// Sees the whole machine, once in each balance interval in which a task waits, and may move tasks. It returns
+    /// false to leave that to the switches. This needs the switch `rotation` or `periodic_balance`.
+    fn balance(&self, machine: &Overview<'_>) -> bool {
+        self.base().is_some_and(|base| base.balance(machine))
     }
 
     /// Gives `show` the rule's own numbers for a task, such as its level, to be recorded with each decision about it.
@@ -167,6 +165,8 @@ pub struct CpuStatus {
     pub load: u64,
     /// In a guest: what the host says of this vCPU.
     pub presence: Presence,
+    /// What the rule last gave [`Overview::set_hint`] for it; at first 0.
+    pub hint: u32,
 }
 
 /// A wrong answer from a [`Rule`]. The scheduler reports it, and goes on as if the rule had given the usual one.
@@ -211,4 +211,6 @@ pub struct Policy {
     pub rule: &'static dyn Rule,
     /// The seed of its random streams.
     pub seed: u64,
+    /// Whether its slice is that of eight CPUs or more, and [is shorter](Self::config_on) on fewer, as Linux's is.
+    pub scales_slice: bool,
 }

@@ -2,51 +2,13 @@
 //!
 //! A rule sees a queue through a shared reference, so all of these are cells.
 
-use alloc::boxed::Box;
 use alloc::string::String;
-use core::any::Any;
-use core::cell::{Cell, OnceCell};
+use core::cell::Cell;
 use core::fmt::{self, Write};
 
 use super::{Entity, RunQueue, Slot, State};
+use crate::data::Data;
 use crate::{Config, CpuId, Nanos, Random};
-
-trait AnyCell: Any + Send {
-    fn duplicate(&self) -> Box<dyn AnyCell>;
-}
-
-impl<T: Clone + Default + Send + 'static> AnyCell for Cell<T> {
-    fn duplicate(&self) -> Box<dyn AnyCell> {
-        let value = self.take();
-        self.set(value.clone());
-        Box::new(Self::new(value))
-    }
-}
-
-/// A rule's own state. It is allocated when it is first used.
-#[derive(Default)]
-pub(super) struct Data(OnceCell<Box<dyn AnyCell>>);
-
-impl Data {
-    #[track_caller]
-    fn get<T: Clone + Default + Send + 'static>(&self) -> &Cell<T> {
-        let cell: &dyn Any = &**self.0.get_or_init(|| Box::new(Cell::<T>::default()));
-        cell.downcast_ref().expect("a rule keeps one type of data for tasks, and one for queues")
-    }
-}
-
-impl Clone for Data {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self(self.0.get().map_or_else(OnceCell::new, |cell| cell.duplicate().into()))
-    }
-}
-
-impl fmt::Debug for Data {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Data")
-    }
-}
 
 /// What a rule has printed and nobody has taken yet.
 #[derive(Clone, Default)]
@@ -98,6 +60,12 @@ impl RunQueue {
     #[track_caller]
     pub fn data<T: Clone + Default + Send + 'static>(&self) -> &Cell<T> {
         self.services.data.get()
+    }
+
+    /// The policy's switches and times.
+    #[inline]
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     /// The CPU whose queue it is.

@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::atomics;
 use super::domains::Domains;
@@ -83,6 +83,8 @@ pub(super) struct QueueHints {
     pub runnable: AtomicUsize,
     /// The groups with a runnable task there, one bit for each number modulo 64.
     pub groups: AtomicU64,
+    /// The rule's own.
+    pub hint: AtomicU32,
     /// The ticket of its first waiter, where `global_queue` is on.
     pub oldest: AtomicI64,
     /// Where tasks differ in class: the rank that a task must exceed to run there at once, and the highest rank

@@ -16,6 +16,7 @@ use super::task::TaskEntry;
 use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
 use crate::balance::{Balancer, Plan, Snapshot};
 use crate::cpuset::Mask;
+use crate::data::Data;
 use crate::{
     Block, Class, Config, CpuId, CpuSet, CpuStatus, Cpus, Entity, Event, GroupId, Lock, Machine, Mechanism,
     Nanos, PolicyFault, Rule, Slot, TaskId, Topology, Weight,
@@ -63,6 +64,7 @@ pub(super) struct Balancing {
     pub plan: Plan,
     pub balancer: Balancer,
     pub periodic: PeriodicBalancer,
+    pub rule_data: Data,
 }
 
 /// A CPU whose queue is locked.
@@ -314,6 +316,7 @@ impl<M: Machine> Cpus for Cpu<'_, M> {
             runnable: hints.runnable.load(Relaxed),
             load: hints.load.load(Relaxed) / Weight::new(1).raw(),
             presence: self.sched.machine.presence(cpu),
+            hint: hints.hint.load(Relaxed),
         }
     }
 

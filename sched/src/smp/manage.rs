@@ -103,6 +103,7 @@ impl<M: Machine> Scheduler<M> {
 
     /// Makes room for every task on every CPU, so that `wake` and `schedule` never allocate. That takes about 700 bytes
     /// for each task on each CPU. Without it, they allocate only when a queue is longer than it has been before.
+    /// A rule's own [state](Entity::data) is allocated when it is first used.
     pub fn reserve(&self) {
         let (tasks, cpus) = (self.tasks.len(), self.cpus.len());
         for cpu in &self.cpus {
@@ -248,14 +249,15 @@ impl<M: Machine> Scheduler<M> {
         }))
     }
 
-    /// The slice that a task gets if it asks for this one. The longest of a fair task is the limit on lag.
+    /// The slice that a task gets if it asks for this one. The longest of a fair task is the limit on lag. With a
+    /// tick that is Linux's limit: two slices, or a tick if that is more.
     fn admit_slice(&self, class: Class, wanted: Option<Nanos>) -> Nanos {
         if !class.is_fair() {
             let usual = if class == Class::Idle { self.config.slice } else { Config::ROUND_ROBIN_SLICE };
             return Config::bounded(wanted.unwrap_or(usual));
         }
         let slice = Config::bounded(wanted.filter(|_| self.on(TaskSlices)).unwrap_or(self.config.slice));
-        let turn = if self.on(Tickless) { slice } else { slice.max(self.config.tick) };
+        let turn = if self.on(Tickless) { slice } else { (slice * 2).max(self.config.tick) };
         if turn > self.registry.with(|registry| registry.longest_slice) {
             for cpu in &self.cpus {
                 cpu.with(|local| {

@@ -184,11 +184,7 @@ impl<M: Machine> Cpu<'_, M> {
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
             Migration::MoveUp => self.acted(MoveUp, task),
-            Migration::Wake
-            | Migration::HandOff
-            | Migration::Affinity
-            | Migration::Rank
-            | Migration::Policy => {}
+            _ => {}
         }
         if was_runnable {
             self.count_runnable(slot, false);

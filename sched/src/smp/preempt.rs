@@ -178,22 +178,26 @@ impl<M: Machine> Cpu<'_, M> {
             .map_or(Nanos::MAX, |time| time.max(self.sched.config.min_turn).max(Nanos(1)))
     }
 
-    /// Whether a fair task shares this CPU with any other.
+    /// Whether a fair task shares this CPU with any other; or for a balancer that the tick starts, is here at all.
     #[inline]
     pub fn wants_balancing(&self) -> bool {
-        self.local.queue.len() > 1 && self.local.queue.runnable() > 0 && self.sched.balances
+        (self.local.queue.len() > 1 || self.balances_at_ticks() && !self.local.polling)
+            && self.local.queue.runnable() > 0
+            && self.sched.balances
     }
 
     /// A CPU with a waiter runs the balancer at its first decision after that is due. The timer is a little later, so
     /// that mostly some CPU has a decision to make anyway, and the others are not interrupted.
     #[inline]
-    fn time_until_balance(&self) -> Nanos {
+    fn time_until_balance(&mut self) -> Nanos {
         if !self.wants_balancing() {
+            self.local.busy_tick = None;
             return Nanos::MAX;
         }
         let interval = self.sched.config.balance_interval;
         match Nanos(self.sched.next_balance.load(Relaxed)) {
             Nanos::MAX => interval,
+            due if self.balances_at_ticks() => self.time_until_balance_tick(due),
             due => due - self.local.now + interval / 8,
         }
     }

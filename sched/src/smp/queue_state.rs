@@ -36,6 +36,8 @@ pub(super) struct QueueState {
     pub next_decision: Nanos,
     /// When the tick will see that the turn is over, where `tickless` is off.
     pub tick: Option<Nanos>,
+    /// The first tick since it last had no fair task.
+    pub busy_tick: Option<Nanos>,
     /// The length of turn after which a wakee preempts.
     pub preempt_at: Option<Nanos>,
     /// The task on the CPU and its donor, as last recorded.
@@ -89,6 +91,7 @@ impl QueueState {
             stolen: Nanos::ZERO,
             next_decision: Nanos::MAX,
             tick: None,
+            busy_tick: None,
             preempt_at: None,
             current: (None, None),
             polling: false,

@@ -8,7 +8,8 @@ use super::cpu::{Balancing, Cpu, Scheduler};
 use super::queue_state::Eviction;
 use super::task::Usage;
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation, VmShares};
-use crate::balance::{Account, Snapshot, TaskSample, is_busy};
+use crate::balance::{Account, Overview, Snapshot, TaskSample, is_busy};
+use crate::data::Data;
 use crate::{CpuId, Event, Lag, Lock, Machine, Migration, Nanos, PolicyFault, Slot};
 
 /// With many tasks a CPU, the interval is this long for each. The balancer takes about 0.3 µs a task, so it never
@@ -19,73 +20,79 @@ impl<M: Machine> Scheduler<M> {
     /// `from` is the calling CPU, which has won `claim_balancing`.
     pub(super) fn rebalance(&self, from: CpuId) {
         let now = self.with_cpu(from, |cpu| cpu.local.now);
-        let tasks = self.balancing.with(|Balancing { last_run, snapshot, plan, balancer, periodic }| {
-            snapshot.period = (now - core::mem::replace(last_run, now)).max(Nanos(1));
-            snapshot.tasks.clear();
-            for cpu in self.domains.all.iter() {
-                self.with_cpu(cpu, |cpu| cpu.sample(snapshot, now));
-            }
-
-            let has_own_moves =
-                (self.on(Rotation) || self.on(PeriodicBalance)) && self.ask_to_balance(from, now, snapshot);
-            snapshot.may_move = self.on(Rotation) && !has_own_moves;
-            plan.accounts.clear();
-            plan.moves.clear();
-            if snapshot.may_move || snapshot.may_lower {
-                balancer.balance(snapshot, plan);
-            }
-            let mut cause = Migration::Rotation;
-            if self.on(PeriodicBalance) && !self.on(Rotation) && !has_own_moves {
-                periodic.balance(snapshot, self.rule, &mut plan.moves);
-                cause = Migration::Balance;
-            }
-
-            for (index, task) in snapshot.tasks.iter().enumerate() {
-                let account = plan.accounts.get(index).copied().unwrap_or_default();
-                if account != task.account || account.halvings > 0 || !task.runnable {
-                    self.with_task(task.id, |cpu, slot| cpu.update_account(from, slot, account));
+        let tasks =
+            self.balancing.with(|Balancing { last_run, snapshot, plan, balancer, periodic, rule_data }| {
+                snapshot.period = (now - core::mem::replace(last_run, now)).max(Nanos(1));
+                snapshot.tasks.clear();
+                for cpu in self.domains.all.iter() {
+                    self.with_cpu(cpu, |cpu| cpu.sample(snapshot, now));
                 }
-            }
-            for &planned in &plan.moves {
-                self.with_cpu(planned.from, |cpu| {
-                    if planned.after.is_some() {
-                        cpu.local.next_move = Some(planned);
-                    } else {
-                        cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
-                        cpu.kick_if_needed(from);
+
+                let has_own_moves = (self.on(Rotation) || self.on(PeriodicBalance))
+                    && self.ask_to_balance(from, now, snapshot, rule_data);
+                snapshot.may_move = self.on(Rotation) && !has_own_moves;
+                plan.accounts.clear();
+                plan.moves.clear();
+                if snapshot.may_move || snapshot.may_lower {
+                    balancer.balance(snapshot, plan);
+                }
+                let mut cause = Migration::Rotation;
+                if self.on(PeriodicBalance) && !self.on(Rotation) && !has_own_moves {
+                    periodic.balance(snapshot, self.rule, &mut plan.moves);
+                    cause = Migration::Balance;
+                }
+
+                for (index, task) in snapshot.tasks.iter().enumerate() {
+                    let account = plan.accounts.get(index).copied().unwrap_or_default();
+                    if account != task.account || account.halvings > 0 || !task.runnable {
+                        self.with_task(task.id, |cpu, slot| cpu.update_account(from, slot, account));
                     }
-                });
-            }
-            snapshot.tasks.len()
-        });
+                }
+                for &planned in &plan.moves {
+                    self.with_cpu(planned.from, |cpu| {
+                        if planned.after.is_some() {
+                            cpu.local.next_move = Some(planned);
+                        } else {
+                            cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
+                            cpu.kick_if_needed(from);
+                        }
+                    });
+                }
+                snapshot.tasks.len()
+            });
         let interval = self.config.balance_interval.max(INTERVAL_PER_TASK * (tasks / self.cpus.len()) as u64);
         self.next_balance.store((now + interval).0, Release);
     }
 
     /// Has the rule make its own moves, and returns whether it does that.
-    fn ask_to_balance(&self, from: CpuId, now: Nanos, snapshot: &Snapshot) -> bool {
-        self.rule.balance(now, &snapshot.tasks, &self.topology, &mut |task, to| {
+    fn ask_to_balance(&self, from: CpuId, now: Nanos, snapshot: &Snapshot, data: &Data) -> bool {
+        let cause = if self.on(Rotation) { Migration::Policy } else { Migration::Balance };
+        let set_hint = &|cpu: CpuId, hint| self.board.queues[cpu.index()].hint.store(hint, Relaxed);
+        let move_task = &|task, to| {
             self.with_task(task, |cpu, slot| {
                 if !cpu.local.task(slot).mask.contains(to) {
                     cpu.record(Event::PolicyFault(PolicyFault::OutsideMask(task, to)));
                 } else if to != cpu.local.id {
-                    cpu.request_eviction(task, Eviction::To(to, Migration::Policy));
+                    cpu.request_eviction(task, Eviction::To(to, cause));
                     cpu.kick_if_needed(from);
                 }
             });
-        })
+        };
+        let (topology, config) = (&self.topology, &self.config);
+        self.rule.balance(&Overview { now, topology, config, snapshot, data, move_task, set_hint })
     }
 }
 
 impl<M: Machine> Cpu<'_, M> {
     /// Whether the balancer is due, in which case this CPU must run it.
     #[inline]
-    pub fn claim_balancing(&self) -> bool {
+    pub fn claim_balancing(&mut self) -> bool {
         if !self.wants_balancing() {
             return false;
         }
         let due = self.sched.next_balance.load(Relaxed);
         due <= self.local.now.0
+            && (!self.balances_at_ticks() || self.time_until_balance_tick(Nanos(due)) == Nanos::ZERO)
             && self.sched.next_balance.compare_exchange(due, u64::MAX, AcqRel, Relaxed).is_ok()
     }
 
@@ -94,7 +101,9 @@ impl<M: Machine> Cpu<'_, M> {
         let sample = &mut snapshot.cpus[self.local.id.index()];
         sample.capacity = core::mem::take(&mut self.local.busy_time);
         sample.idle = core::mem::take(&mut self.local.idle_time);
-        sample.is_closed = is_busy(core::mem::take(&mut self.local.real_time), snapshot.period);
+        sample.real_time = core::mem::take(&mut self.local.real_time);
+        (sample.is_closed, sample.runnable) =
+            (is_busy(sample.real_time, snapshot.period), self.local.queue.len());
         (self.local.next_move, self.local.displaced) = (None, None);
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);

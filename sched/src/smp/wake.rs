@@ -88,6 +88,11 @@ impl<M: Machine> Cpu<'_, M> {
         if wakee.class().is_fair() {
             let waking = Waking { is_first: !state.started, by: waker.task.map(|task| (task, waker.cpu)) };
             match sched.rule.select_cpu(wakee, waking, &self.local.queue, self) {
+                Some(cpu) if state.mask.contains(cpu) && state.mask.is_pinned() => return (cpu, Placement::Pinned),
+                Some(cpu) if cpu == here && state.started && state.mask.contains(cpu) => {
+                    let is_idle = self.local.queue.len() == 0;
+                    return (cpu, if is_idle { Placement::Previous } else { Placement::Policy });
+                }
                 Some(cpu) if state.mask.contains(cpu) => return (cpu, Placement::Policy),
                 Some(cpu) => self.record(Event::PolicyFault(PolicyFault::OutsideMask(task, cpu))),
                 None => {}

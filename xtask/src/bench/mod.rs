@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: lagvisor beside its peers, as ratios taken in one run. One module a topic.
 
 pub mod compare;
+mod fidelity;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod kvm;
 mod linux;
@@ -8,7 +9,6 @@ mod network;
 mod scheduler;
 mod site;
 mod traces;
-mod waker;
 
 use crate::job::Job;
 
@@ -21,7 +21,7 @@ pub const GROUPS: &[Job] = &[
     Job::new("rings", "small frames, on packed rings against split ones", network::rings),
     Job::new("latency", "request and response beside hog VMs, against alone", network::latency),
     Job::new("scaling", "TCP with other connections, queues and MTUs", network::scaling),
-    Job::new("waker", "hogs and a periodic waker, against Linux and rt-app", waker::run),
+    Job::new("fidelity", "the models of Linux, against the kernels", fidelity::run),
     Job::new("traces", "reading a trace of 1 GB, against awk", traces::reading),
     Job::new("page", "drawing a million events, against a hundredth of them", traces::drawing),
     Job::new("site", "the playground in Chromium, against the installed program", site::speed),

@@ -2,16 +2,14 @@
 
 mod inheritance;
 mod objects;
-mod timers;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use lagvisor_abi::{Entry, KernelPlan, Program, Role, Span, Step};
+use lagvisor_abi::{Cursor, Entry, KernelPlan, Next, Program, Role, Step, Timer};
 use lagvisor_sched::{Nanos, Random, Request, TaskId};
 use objects::{Manner, Objects};
-use timers::Timer;
 
 use crate::{Kernel, Task};
 
@@ -63,8 +61,7 @@ pub struct Workload {
 impl Workload {
     /// Spawns every thread of `plan`, each with the end of the network that `endpoint` makes for it.
     pub fn spawn<E: Endpoint>(kernel: &Kernel, plan: &KernelPlan, mut endpoint: impl FnMut(&Task) -> E) {
-        let shares: Vec<_> =
-            plan.programs.iter().map(|program| program.steps.iter().any(uses_object)).collect();
+        let shares: Vec<_> = plan.programs.iter().map(Program::uses_objects).collect();
         let threads = || {
             plan.tasks.iter().enumerate().filter_map(|(index, task)| match task.role {
                 Role::Thread { program, start, repeat } => Some((index, program as usize, start, repeat)),
@@ -91,12 +88,10 @@ impl Workload {
                     random,
                     start,
                     timer: Timer::default(),
-                    deadline: None,
                     unpaid: 0,
-                    announced: None,
                 };
                 async move {
-                    _ = thread.follow(&workload.programs[program], repeat, &workload).await;
+                    thread.follow(&workload.programs[program], repeat, &workload).await;
                     thread.endpoint.close().await;
                     if shares {
                         workload.objects.leave(&thread.task, repeat.is_some());
@@ -107,98 +102,37 @@ impl Workload {
     }
 }
 
-fn draw(random: &Random, Span { min, max }: Span) -> Nanos {
-    if max > min { min + Nanos(random.up_to((max - min).0)) } else { min }
-}
-
-fn uses_object(step: &Step) -> bool {
-    use Step::*;
-    matches!(step, Post(..) | Wait(_) | Spin(_) | Lock(_) | Spinlock(_) | Unlock(_) | Barrier(_))
-        || matches!(step, Await(..) | Signal(_) | Broadcast(_))
-}
-
-/// The index of the step after the block that starts at `start`.
-fn after_block(steps: &[Step], start: usize) -> usize {
-    let mut depth = 0;
-    let closes = |step: &Step| {
-        depth += i32::from(matches!(step, Step::Repeat(_) | Step::For(_))) - i32::from(*step == Step::End);
-        depth == 0
-    };
-    steps[start..].iter().position(closes).map_or(steps.len(), |length| start + length + 1)
-}
-
-/// Where a thread goes when the time of the `For` that it is inside is up.
-#[derive(Clone, Copy)]
-struct Deadline {
-    at: Nanos,
-    next: usize,
-    /// How many blocks are around the `For`.
-    depth: usize,
-}
-
 struct Thread<E> {
     task: Task,
     endpoint: E,
     random: Random,
     start: Nanos,
     timer: Timer,
-    deadline: Option<Deadline>,
     /// Steps whose cost is yet to be charged. It goes with the next `run`, to save the platform an event.
     unpaid: u64,
-    /// The last step that it said it had begun.
-    announced: Option<usize>,
 }
 
 impl<E: Endpoint> Thread<E> {
-    async fn follow(&mut self, program: &Program, repeat: Option<u64>, shared: &Workload) -> ControlFlow<()> {
-        let (setup, mut passes) = (program.setup as usize, 0);
-        // For each block that it is inside: where its body begins, and how many times are left.
-        let mut loops: Vec<(usize, u64)> = Vec::new();
-        let (mut index, mut began) = (0, None);
-        loop {
-            if index == setup && began.is_none() {
-                if repeat.is_some_and(|repeat| passes >= repeat) {
-                    return ControlFlow::Continue(());
+    async fn follow(&mut self, program: &Program, repeat: Option<u64>, shared: &Workload) {
+        let mut cursor = Cursor::new(program, repeat);
+        while let Some(next) = cursor.advance(|| self.task.now()) {
+            match next {
+                Next::Step(index, step) => {
+                    if cursor.announces(index, step) {
+                        self.announce(index);
+                    }
+                    let broke_off = self.take(step, cursor.deadline(), shared).await.is_break();
+                    if !cursor.finish_step(broke_off, || self.task.now()) {
+                        return;
+                    }
                 }
-                if setup > 0 && passes == 0 {
-                    self.announce(index);
-                }
-                began = Some(self.task.now());
-            }
-            index = match program.steps.get(index) {
-                None => {
-                    let took = self.task.now() - began.take().unwrap_or_default();
+                Next::SetupDone(index) => self.announce(index),
+                Next::PassDone(took, is_empty) => {
                     self.task.record(Entry::Loop { task: self.task.id(), took });
-                    (passes, self.unpaid) = (passes + 1, self.unpaid + u64::from(setup == index));
-                    setup
+                    self.unpaid += u64::from(is_empty);
                 }
-                Some(&Step::Repeat(times)) => {
-                    loops.push((index + 1, times));
-                    index + 1
-                }
-                Some(&Step::For(time)) => {
-                    let (at, next) = (self.task.now() + time, after_block(&program.steps, index));
-                    self.deadline = Some(Deadline { at, next, depth: loops.len() });
-                    loops.push((index + 1, u64::MAX));
-                    index + 1
-                }
-                Some(Step::End) => match loops.pop() {
-                    Some((body, left @ 2..)) => {
-                        loops.push((body, left - 1));
-                        self.unpaid += u64::from(body == index);
-                        body
-                    }
-                    _ => index + 1,
-                },
-                Some(step) => match (self.take(step, index, shared).await, self.deadline) {
-                    (flow, Some(deadline)) if flow.is_break() || self.task.now() >= deadline.at => {
-                        self.deadline = None;
-                        loops.truncate(deadline.depth);
-                        deadline.next
-                    }
-                    (flow, _) => flow.map_continue(|()| index + 1)?,
-                },
-            };
+                Next::Block(is_empty) => self.unpaid += u64::from(is_empty),
+            }
             if self.unpaid >= STEPS_AT_ONCE {
                 self.pay();
                 self.task.pause().await;
@@ -206,27 +140,9 @@ impl<E: Endpoint> Thread<E> {
         }
     }
 
-    async fn take(&mut self, step: &Step, index: usize, shared: &Workload) -> ControlFlow<()> {
-        let announces = match step {
-            Step::Run(_)
-            | Step::Sleep(_)
-            | Step::Busy(_)
-            | Step::Every(_)
-            | Step::Timer(..)
-            | Step::Signal(_)
-            | Step::Broadcast(_)
-            | Step::Connection(_)
-            | Step::Yield
-            | Step::Post(..)
-            | Step::Unlock(_) => false,
-            Step::Weight(_) | Step::Cpus(_) => true,
-            _ => self.announced != Some(index),
-        };
-        if announces {
-            self.announce(index);
-        }
+    async fn take(&mut self, step: &Step, deadline: Nanos, shared: &Workload) -> ControlFlow<()> {
         if let Step::Run(span) = step
-            && let time @ Nanos(1..) = draw(&self.random, *span)
+            && let time @ Nanos(1..) = span.draw(&self.random)
         {
             self.pay();
             self.task.run(time).await;
@@ -234,18 +150,17 @@ impl<E: Endpoint> Thread<E> {
         }
         self.unpaid += 1;
         let (task, objects) = (&self.task, &shared.objects);
-        let deadline = self.deadline.map_or(Nanos::MAX, |deadline| deadline.at);
         let sleep_until = |until: Nanos| task.sleep_until(until.min(deadline));
         match *step {
             Step::Run(_) | Step::Repeat(_) | Step::For(_) | Step::End => {}
             Step::Busy(span) => {
-                let until = deadline.min(task.now() + draw(&self.random, span));
+                let until = deadline.min(task.now() + span.draw(&self.random));
                 while task.now() < until {
                     task.spin_until(Nanos::MAX, until).await;
                 }
             }
-            Step::Sleep(span) => sleep_until(task.now() + draw(&self.random, span)).await,
-            Step::Every(span) => sleep_until(task.now().next_multiple(draw(&self.random, span))).await,
+            Step::Sleep(span) => sleep_until(task.now() + span.draw(&self.random)).await,
+            Step::Every(span) => sleep_until(task.now().next_multiple(span.draw(&self.random))).await,
             Step::Timer(period, id, overrun) => {
                 let timer = id.map_or(&self.timer, |id| &shared.timers[id.0 as usize]);
                 sleep_until(timer.advance(self.start, period, overrun, task.now())).await;
@@ -276,8 +191,7 @@ impl<E: Endpoint> Thread<E> {
         ControlFlow::Continue(())
     }
 
-    fn announce(&mut self, index: usize) {
-        self.announced = Some(index);
+    fn announce(&self, index: usize) {
         self.task.record(Entry::Step { task: self.task.id(), index: index as u32 });
     }
 

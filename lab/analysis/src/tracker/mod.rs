@@ -110,13 +110,16 @@ impl Tracker {
         match *event {
             Event::Wake { task, by, placement } => {
                 let waker = by.map_or(Waker::Interrupt, Waker::Task);
-                self.wake(at, cpu, task, Wakeup { waker, placement: Some(placement) });
+                let placement = Some(placement).filter(|&it| it != Placement::Unknown);
+                self.wake(at, cpu, task, Wakeup { waker, placement });
             }
             Event::Block { task, cause } => self.block(at, cpu, task, cause),
             Event::Switch { prev, next, donor, reason } => {
-                self.switch(at, cpu, prev, next, donor, Some(reason))
+                self.switch(at, cpu, prev, next, donor, Some(reason).filter(|&it| it != Reason::Unknown))
             }
-            Event::Arrive { task, cause, .. } => self.migrate(at, cpu, task, Some(cause)),
+            Event::Arrive { task, cause, .. } => {
+                self.migrate(at, cpu, task, Some(cause).filter(|&it| it != Migration::Unknown))
+            }
             _ => {}
         }
     }

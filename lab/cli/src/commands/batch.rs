@@ -9,7 +9,7 @@ use lagvisor_experiment::Experiment;
 use lagvisor_experiment::sample::Sample;
 use lagvisor_experiment::shares::Share;
 use lagvisor_report::Report;
-use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, limits, values};
+use lagvisor_scenario::{Changes, IgnoredSettings, Override, Scenario, Setup, Target, limits, linux, values};
 use lagvisor_views::Views;
 
 use super::parallel;
@@ -46,6 +46,8 @@ struct Point<'a> {
     changes: Changes,
     seed: u64,
     keep_report: bool,
+    /// Where it runs, if not where the others do.
+    target: Option<Target>,
     /// Whether the user has set `costs.jitter`, which then holds for every run.
     has_jitter: bool,
 }
@@ -102,14 +104,30 @@ impl<'a> Batch<'a> {
         self.cpus = self.cpus.max(setup.plan.host.topology.cpu_count());
         self.bytes = self.bytes.max(limits::memory(&setup.plan));
         let (seed, has_jitter) = (setup.plan.host.seed, setup.resolved.has_jitter());
-        self.points.push(Point { scenario, label, changes, seed, keep_report, has_jitter });
+        self.points.push(Point { scenario, label, changes, seed, keep_report, target: None, has_jitter });
         self.ignored.add(&setup);
         Ok((self.points.len() - 1, setup))
     }
 
+    /// The same for a point that runs on `kernel`, whatever the target of the others.
+    pub fn add_on(
+        &mut self,
+        kernel: Target,
+        scenario: &'a Scenario,
+        label: String,
+        changes: Changes,
+        keep_report: bool,
+    ) -> Result<(usize, Setup)> {
+        linux::job(&scenario.resolve(&changes)?.plan)?;
+        let (index, setup) = self.add(scenario, label, changes, keep_report)?;
+        self.points[index].target = Some(kernel);
+        Ok((index, Experiment::new(setup, kernel).setup))
+    }
+
     /// Refuses an option that no point so far would use on `target`.
     pub fn check_settings(&mut self, target: Target) -> Result<()> {
-        self.warnings = self.ignored.check(target.clock())?;
+        let targets = Vec::from_iter(self.points.iter().map(|point| point.target.unwrap_or(target)));
+        self.warnings = self.ignored.check(&targets)?;
         Ok(())
     }
 
@@ -166,14 +184,15 @@ impl<'a> Batch<'a> {
         target: Target,
         views: &mut Views<OutputFile>,
     ) -> Result<(Sample, Option<Report>)> {
-        let mut changes = point.changes.clone();
+        let (mut changes, target) = (point.changes.clone(), point.target.unwrap_or(target));
         changes.keys.push(Override::seed(point.seed.wrapping_add(run as u64))?);
-        let jitter = (run > 0 && target.clock() != Clock::Real && !point.has_jitter).then_some(JITTER);
+        let has_costs = target.clock() != Clock::Real && target.linux().is_none();
+        let jitter = (run > 0 && has_costs && !point.has_jitter).then_some(JITTER);
         if let Some(jitter) = jitter {
             changes.keys.push(Override::parse(&format!("costs.jitter={jitter}"))?);
         }
         let mut experiment = Experiment::new(point.scenario.resolve(&changes)?, target);
-        IgnoredSettings::attach(&self.warnings, &mut experiment.setup);
+        IgnoredSettings::attach(&self.warnings, &mut experiment.setup, target);
         experiment.setup.compared = true;
         views.prepare(&mut experiment);
         let outcome = views.run(&experiment, system::launch, Vec::new())?;

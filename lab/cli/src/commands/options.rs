@@ -102,6 +102,7 @@ pub enum Platform {
     Kvm,
     #[value(alias = "simulator")]
     Sim,
+    Linux,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -123,7 +124,13 @@ pub struct PlatformOptions {
     /// For qemu. Default: real, unless the scenario has more CPUs than this machine has cores
     #[arg(long, ignore_case = true)]
     clock: Option<ClockName>,
+    /// For linux, which it implies: 6.1, 6.12 (the default) or a kernel image. A comparison takes several, as further columns
+    #[arg(long, value_name = "KERNEL")]
+    kernel: Vec<String>,
 }
+
+/// The kernel of `--platform linux` alone.
+const USUAL_KERNEL: &str = "6.12";
 
 impl PlatformOptions {
     /// These options, for another command.
@@ -142,14 +149,39 @@ impl PlatformOptions {
             return Err(Error::input("on the real clock, a miss may be this machine's and not the policy's")
                 .help("use the simulator, or --arch for QEMU's virtual clock"));
         }
+        if self.platform == Some(Platform::Linux) || !self.kernel.is_empty() {
+            return Err(Error::input("no policy runs on Linux").help("use the simulator, or --arch"));
+        }
         let is_chosen = self.platform.is_some() || self.arch.is_some();
-        Self { clock: self.clock.or(is_chosen.then_some(ClockName::Virtual)), ..*self }
+        Self { clock: self.clock.or(is_chosen.then_some(ClockName::Virtual)), kernel: Vec::new(), ..*self }
             .target(Platform::Sim, 1)
+    }
+
+    /// For a comparison: the kernels to set beside its policies.
+    pub fn kernels(&self) -> Result<Vec<Target>> {
+        let usual =
+            (self.kernel.is_empty() && self.platform == Some(Platform::Linux)).then_some(USUAL_KERNEL);
+        self.kernel
+            .iter()
+            .map(String::as_str)
+            .chain(usual)
+            .map(|kernel| system().find_linux(kernel))
+            .collect()
+    }
+
+    /// And where those policies run.
+    pub fn target_beside_kernels(&self, cpus: usize) -> Result<Target> {
+        let platform = self.platform.filter(|&platform| platform != Platform::Linux);
+        Self { platform, kernel: Vec::new(), ..*self }.target(Platform::Sim, cpus)
     }
 
     /// The target for a command whose default platform is `usual`, and whose runs have at most `cpus` CPUs.
     pub fn target(&self, usual: Platform, cpus: usize) -> Result<Target> {
         let platform = match self.platform {
+            Some(Platform::Linux) | None if !self.kernel.is_empty() => Platform::Linux,
+            Some(_) if !self.kernel.is_empty() => {
+                return Err(Error::input("--kernel is for --platform linux alone"));
+            }
             Some(platform) => platform,
             None if self.arch.is_some() || self.clock.is_some() => Platform::Qemu,
             None if usual == Platform::Qemu
@@ -172,8 +204,14 @@ impl PlatformOptions {
                 let clock = if is_real { Clock::Real } else { Clock::Modelled };
                 Target::Qemu { arch: self.arch.unwrap_or(Arch::X86_64), clock }
             }
+            (Platform::Linux, _) if self.kernel.len() > 1 => {
+                return Err(Error::input("this command runs on one kernel").help("`compare` takes several"));
+            }
+            (Platform::Linux, None | Some(ClockName::Virtual)) if self.arch != Some(Arch::S390x) => {
+                system().find_linux(self.kernel.first().map_or(USUAL_KERNEL, String::as_str))?
+            }
             _ if self.arch.is_some() => return refuse("--arch"),
-            (Platform::Sim, Some(ClockName::Real)) => return refuse("--clock real"),
+            (Platform::Linux, _) | (Platform::Sim, Some(ClockName::Real)) => return refuse("--clock real"),
             (Platform::Kvm, Some(ClockName::Virtual)) => return refuse("--clock virtual"),
             (Platform::Sim, _) => Target::Sim,
             (Platform::Kvm, _) => Target::Kvm,

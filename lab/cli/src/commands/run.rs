@@ -49,7 +49,7 @@ impl Run {
             .resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let usual = if setup.plan.script().is_some() { Platform::Sim } else { Platform::Qemu };
         let target = self.platform.target(usual, setup.plan.host.topology.cpu_count())?;
-        setup.warnings = IgnoredSettings::of(&setup).check(target.clock())?;
+        setup.warnings = IgnoredSettings::of(&setup).check(&[target])?;
         self.network.apply(&mut setup, target)?;
         let mut experiment = Experiment::new(setup, target);
 

@@ -1,9 +1,8 @@
 //! `lagvisor show`: a scenario as TOML.
 
 use clap::Args;
-use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
-use lagvisor_scenario::IgnoredSettings;
+use lagvisor_scenario::{IgnoredSettings, Target};
 
 use super::options::ScenarioOptions;
 use crate::output;
@@ -26,7 +25,7 @@ impl Show {
         let changes = self.changes.changes(self.policy.as_deref())?;
         let setup = scenario.resolve(&changes)?;
         output::warn(&setup.about.caveats);
-        output::warn(IgnoredSettings::of(&setup).check(Clock::Modelled)?);
+        output::warn(IgnoredSettings::of(&setup).check(&[Target::Sim])?);
         if changes.is_empty() {
             return output::print(&scenario.text);
         }

@@ -3,13 +3,31 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::slice;
+use std::sync::atomic::AtomicU64;
 
+use memmap2::MmapRaw;
 use tempfile::NamedTempFile;
 
 /// An empty file that lasts until it is closed. On Linux it is never written to a disk.
 pub fn anonymous() -> io::Result<File> {
     memfd().map_or_else(tempfile::tempfile, Ok)
+}
+
+/// The last few KiB of a file that QEMU is writing.
+pub fn tail(file: &File) -> String {
+    let mut bytes = [0; 4096];
+    let start = file.metadata().map_or(0, |it| it.len().saturating_sub(bytes.len() as u64));
+    let length = file.read_at(&mut bytes, start).unwrap_or(0);
+    String::from_utf8_lossy(&bytes[..length]).into_owned()
+}
+
+/// The words of a file that QEMU has mapped too.
+pub fn words(map: &MmapRaw) -> &[AtomicU64] {
+    // SAFETY: a mapping is aligned, and any bits make an `AtomicU64`.
+    unsafe { slice::from_raw_parts(map.as_ptr().cast(), map.len() / 8) }
 }
 
 /// A file that QEMU opens several times while it starts, and reads from the beginning each time.

@@ -23,6 +23,15 @@ pub fn remove(group: u32) {
     groups().retain(|&other| other != group);
 }
 
+/// Keeps `group` stopped while `work` is done, unless it has ended.
+pub fn stopped<R>(group: u32, work: impl FnOnce() -> R) -> R {
+    let send = |number| groups().iter().filter(|&&other| other == group).for_each(|_| signal(group, number));
+    send(SIGSTOP);
+    let result = work();
+    send(SIGCONT);
+    result
+}
+
 fn groups() -> MutexGuard<'static, Vec<u32>> {
     GROUPS.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! Runs a plan on the bare-metal hypervisor under QEMU, and watches over it until it ends.
 
 #[allow(unsafe_code)]
-mod files;
+pub mod files;
 #[allow(unsafe_code)]
 mod job_control;
 #[allow(unsafe_code)]
@@ -11,15 +11,16 @@ mod ram;
 mod relay;
 mod uplink;
 
+use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use lagvisor_abi::machine::{MAX_CPUS, Mailbox, Word};
-use lagvisor_abi::{Plan, Window};
+use lagvisor_abi::{Clock, Plan, Window};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::{Arch, Sink};
 
-use self::process::Qemu;
+pub use self::process::Qemu;
 use self::ram::Ram;
 use self::relay::Relay;
 use super::images;
@@ -34,6 +35,11 @@ const MANY_RECORDS: usize = 8192;
 /// How long the machine may go without a heartbeat.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// On s390x QEMU loads a boot loader even when it starts a kernel. It puts its own near the end of RAM, on top of
+/// a guest, at an offset that depends on the version. It puts one that is not an ELF file at 0x9000, below the
+/// host image. So it is given this one, which never runs.
+const S390X_FIRMWARE: &[u8] = &[0; 8];
+
 pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let cpus = plan.host.topology.cpu_count();
     if cpus > MAX_CPUS {
@@ -43,13 +49,34 @@ pub fn run(arch: Arch, plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let ram = Ram::new(plan, &images::guests(arch, plan)?)?;
     let relay = Relay::listen(&plan.switch.published)?;
     let uplink = uplink::arguments(arch, &relay.forwards, plan.has_packed_rings());
-    let mut qemu = Qemu::start(arch, plan, images::host(arch), &ram, &uplink)?;
+    let firmware = (arch == Arch::S390x).then_some(("-bios", S390X_FIRMWARE));
+    let contents = Vec::from_iter([("-kernel", images::host(arch))].into_iter().chain(firmware));
+    let arguments = arguments(arch, plan, &ram, &uplink);
+    let mut qemu = Qemu::start(arch, &Vec::from_iter(arguments.split(' ')), &contents, &[ram.file()])?;
     let mut merge = Merge::new(ram.ring(), ram.windows().iter().map(Window::ring));
     let outcome = watch(plan, &mut qemu, ram.mailbox(), &relay, &mut merge, sink);
     drop(qemu);
     relay.finish();
     merge.finish(sink);
     outcome
+}
+
+fn arguments(arch: Arch, plan: &Plan, ram: &Ram, uplink: &str) -> String {
+    let host = &plan.host;
+    let machine = match arch {
+        Arch::X86_64 => {
+            "-cpu max -machine microvm,acpi=off,pic=off,pit=off,rtc=off,isa-serial=off,x-option-roms=off"
+        }
+        Arch::S390x => "-machine s390-ccw-virtio",
+    };
+    // On the virtual clock one CPU runs at a time, and a change of CPU is cheapest within one thread.
+    let threads = if host.clock == Clock::Real { "multi" } else { "single" };
+    let (cpus, size) = (host.topology.cpu_count(), ram.mebibytes());
+    let ram = ram.file().as_raw_fd();
+    format!(
+        "{machine},memory-backend=ram -accel tcg,thread={threads},tb-size=64 -smp {cpus},sockets=1,cores={cpus} \
+         -m {size}M -object memory-backend-file,id=ram,size={size}M,mem-path=/dev/fd/{ram},share=on{uplink}"
+    )
 }
 
 fn watch(

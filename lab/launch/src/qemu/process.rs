@@ -1,24 +1,17 @@
-//! The QEMU process: its command line, and making sure that it never outlives us.
+//! A QEMU process, which never outlives us.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use lagvisor_abi::{Clock, Plan};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_scenario::Arch;
 
 use super::files::{self, BootFile};
 use super::job_control;
-use super::ram::Ram;
 use crate::limits;
-
-/// On s390x QEMU loads a boot loader even when it starts a kernel. It puts its own near the end of RAM, on top of
-/// a guest, at an offset that depends on the version. It puts one that is not an ELF file at 0x9000, below the
-/// host image. So it is given this one, which never runs.
-const S390X_FIRMWARE: &[u8] = &[0; 8];
 
 /// A running QEMU. Dropping it ends it.
 pub struct Qemu {
@@ -30,21 +23,28 @@ pub struct Qemu {
 }
 
 impl Qemu {
-    /// Boots `image` on a machine with the CPUs of `plan`, and the options of its `uplink`.
-    pub fn start(arch: Arch, plan: &Plan, image: &[u8], ram: &Ram, uplink: &str) -> Result<Self> {
+    /// Starts it with these `arguments`, and an option for each of the `contents`, which it gets as files. It can open
+    /// the `inherited` files as /dev/fd/N.
+    pub fn start(
+        arch: Arch,
+        arguments: &[&str],
+        contents: &[(&str, &[u8])],
+        inherited: &[&File],
+    ) -> Result<Self> {
         let program = format!("qemu-system-{}", arch.name());
         let start = || {
             let (mut command, mut boot_files) = (Command::new(&program), Vec::new());
-            command.args(arguments(arch, plan, ram, uplink).split(' '));
-            let firmware = (arch == Arch::S390x).then_some(("-bios", S390X_FIRMWARE));
-            for (option, content) in [("-kernel", image)].into_iter().chain(firmware) {
+            command
+                .args("-nodefaults -no-user-config -nic none -display none -no-reboot".split(' '))
+                .args(arguments);
+            for (option, content) in contents {
                 let file = BootFile::new(content)?;
                 command.arg(option).arg(file.path());
                 boot_files.push(file);
             }
             let log = files::anonymous()?;
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-            let inherited = boot_files.iter().map(BootFile::file).chain([ram.file()]);
+            command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            let inherited = boot_files.iter().map(BootFile::file).chain(inherited.iter().copied());
             bind_to_parent(&mut command, inherited.map(File::as_raw_fd).collect());
             let child = command.spawn()?;
             job_control::add(child.id());
@@ -67,6 +67,21 @@ impl Qemu {
         self.boot_files.clear();
     }
 
+    /// Writes to its standard input. If it has exited, `exit_error` says so.
+    pub fn tell(&mut self, line: &str) {
+        self.child.stdin.iter_mut().for_each(|input| _ = writeln!(input, "{line}"));
+    }
+
+    /// The last few KiB of what it has printed.
+    pub fn printed(&self) -> String {
+        files::tail(&self.log)
+    }
+
+    /// Keeps it stopped while `work` is done.
+    pub fn stopped<R>(&mut self, work: impl FnOnce() -> R) -> R {
+        job_control::stopped(self.child.id(), work)
+    }
+
     /// If it has exited, the error that says so.
     pub fn exit_error(&mut self) -> Option<Error> {
         let status = self.child.try_wait().ok()??;
@@ -74,12 +89,14 @@ impl Qemu {
         Some(self.failure(&format!("ended before the run did ({status})")))
     }
 
+    /// Whether it has exited for another reason than that its machine was reset or switched off.
+    pub fn has_failed(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(Some(status)) if !status.success())
+    }
+
     /// The error that it `did` something, with what it printed.
     pub fn failure(&mut self, did: &str) -> Error {
-        let mut printed = Vec::new();
-        let _ = self.log.rewind().and_then(|()| (&self.log).take(4096).read_to_end(&mut printed));
-        let printed: String =
-            String::from_utf8_lossy(&printed).lines().map(|line| format!("\n  {line}")).collect();
+        let printed: String = self.printed().lines().map(|line| format!("\n  {line}")).collect();
         Error::failed(format!("{} {did}{printed}", self.program))
     }
 }
@@ -94,25 +111,6 @@ impl Drop for Qemu {
             let _ = self.child.wait();
         }
     }
-}
-
-fn arguments(arch: Arch, plan: &Plan, ram: &Ram, uplink: &str) -> String {
-    let host = &plan.host;
-    let machine = match arch {
-        Arch::X86_64 => {
-            "-cpu max -machine microvm,acpi=off,pic=off,pit=off,rtc=off,isa-serial=off,x-option-roms=off"
-        }
-        Arch::S390x => "-machine s390-ccw-virtio",
-    };
-    // On the virtual clock one CPU runs at a time, and a change of CPU is cheapest within one thread.
-    let threads = if host.clock == Clock::Real { "multi" } else { "single" };
-    let (cpus, size) = (host.topology.cpu_count(), ram.mebibytes());
-    let ram = ram.file().as_raw_fd();
-    format!(
-        "-nodefaults -no-user-config -nic none -display none -no-reboot {machine},memory-backend=ram \
-         -accel tcg,thread={threads},tb-size=64 -smp {cpus},sockets=1,cores={cpus} \
-         -m {size}M -object memory-backend-file,id=ram,size={size}M,mem-path=/dev/fd/{ram},share=on{uplink}"
-    )
 }
 
 /// Lets the child inherit `files`, keeps the terminal's Ctrl-C from it, and has it die with this thread.

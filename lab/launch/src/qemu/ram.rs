@@ -6,12 +6,12 @@
 
 use std::borrow::Cow;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::{io, slice};
 
 use lagvisor_abi::boot::{self, Memory, PAGE};
 use lagvisor_abi::machine::{MAILBOX, Mailbox, Manifest, Placement, RING, Word};
@@ -150,8 +150,6 @@ impl Ram {
     }
 
     fn words(&self, bytes: Range<usize>) -> &[AtomicU64] {
-        assert!(bytes.start.is_multiple_of(8) && bytes.end <= self.map.len());
-        // SAFETY: the range is aligned and inside the mapping, and any bits make an `AtomicU64`.
-        unsafe { slice::from_raw_parts(self.map.as_ptr().add(bytes.start).cast(), bytes.len() / 8) }
+        &files::words(&self.map)[bytes.start / 8..bytes.end / 8]
     }
 }

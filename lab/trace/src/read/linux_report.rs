@@ -105,6 +105,7 @@ fn report_tasks(labels: &Labels, stats: Vec<Stats>) -> Vec<Task> {
         pool: label.pool.clone(),
         class: None,
         group: None,
+        linux: None,
         stats: match label.pid {
             Some(_) => stats,
             // Several tasks have shared this entry.

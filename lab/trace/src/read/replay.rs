@@ -158,6 +158,9 @@ impl<'a> Replay<'a> {
             "loop" => Entry::Loop { task: task()?, took: time("took_ns")? },
             "step" => Entry::Step { task: task()?, index: fields.number("index")? },
             "cpus_of" => Entry::CpusOf { task: task()?, holder: TaskId(fields.number("holder")?) },
+            "accounted" => {
+                Entry::Accounted { task: task()?, run: time("run_ns")?, switches: fields.number("switches")? }
+            }
             "spun" => Entry::Spun { task: task()?, time: time("time_ns")? },
             "stuck" => Entry::Stuck { task: task()?, time: time("time_ns")? },
             "exits" => Entry::Exits { task: task()?, count: fields.number("count")? },

@@ -83,6 +83,9 @@ impl<'a> Lines<'a> {
             Entry::CpusOf { task, holder } => {
                 line.own("cpus_of", task, format_args!(" holder={}", holder.0))?
             }
+            Entry::Accounted { task, run, switches } => {
+                line.own("accounted", task, format_args!(" run_ns={} switches={switches}", run.0))?
+            }
             Entry::Spun { task, time } => line.own("spun", task, format_args!(" time_ns={}", time.0))?,
             Entry::Deadlocked(Some(task)) => line.own("deadlocked", task, format_args!(""))?,
             Entry::Deadlocked(None) => line.record("deadlocked", format_args!("pid=0"))?,

@@ -62,7 +62,7 @@ impl<'a> RunTimeline<'a> {
 impl Observer for RunTimeline<'_> {
     fn follow(&mut self, source: Source, changes: &[Change], analysis: &Analysis<'_>) {
         for change in changes {
-            self.timeline.follow(source, change, |task| Some(analysis.standing(source, task)));
+            self.timeline.follow(source, change, |task| analysis.standing(source, task));
         }
     }
 

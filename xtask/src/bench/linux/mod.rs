@@ -2,4 +2,3 @@
 
 pub mod accounting;
 pub mod iperf;
-pub mod rt_app;

@@ -6,10 +6,9 @@ mod runner;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use lagvisor_abi::Clock;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::trials::{Case, Subject};
-use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, Script, values};
+use lagvisor_scenario::{BASELINE, Changes, IgnoredSettings, Override, Scenario, Script, Target, values};
 
 use self::grades::{Counterexample, Grades};
 use self::runner::Runner;
@@ -113,7 +112,7 @@ impl Check {
                 ignored.add(&setup);
             }
         }
-        output::warn(ignored.check(Clock::Modelled)?);
+        output::warn(ignored.check(&[Target::Sim])?);
         Ok(())
     }
 

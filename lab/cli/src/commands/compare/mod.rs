@@ -7,18 +7,18 @@ mod text;
 use std::mem;
 
 use clap::Args;
-use lagvisor_base::error::Result;
+use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::sample::Sample;
 use lagvisor_experiment::statistics::Spread;
 use lagvisor_report::Report;
-use lagvisor_scenario::{About, BASELINE, Post, Scenario};
+use lagvisor_scenario::{About, BASELINE, Post, Scenario, Target};
 use lagvisor_sched::Policy;
 use serde::Serialize;
 
 use self::ablation::Ablation;
 use self::longest_wait::LongestWait;
 use super::batch::{Batch, Results, runs};
-use super::options::{Platform, PlatformOptions, ScenarioOptions};
+use super::options::{PlatformOptions, ScenarioOptions};
 use super::timelines::TimelineOptions;
 use crate::output;
 use crate::system::interrupt;
@@ -88,23 +88,34 @@ impl Compare {
         let scenario = self.changes.scenario(&self.scenario, &[])?;
         let mut batch = Batch::new(self.seeds);
         let (mut sides, mut points) = (Vec::new(), Vec::new());
-        for policy in self.policies(&scenario) {
-            let changes = self.changes.changes(Some(policy))?;
-            let (own, setup) = batch.add(&scenario, policy.to_owned(), changes.clone(), true)?;
+        let kernels = self.platform.kernels()?;
+        let policies = self.policies(&scenario, kernels.len()).into_iter().map(|policy| (Some(policy), None));
+        for (policy, kernel) in kernels.iter().map(|&kernel| (None, Some(kernel))).chain(policies) {
+            let name =
+                kernel.and_then(Target::linux).map_or(policy.unwrap_or_default(), |kernel| &kernel.name);
+            let mut add = |label: String, changes, keep_report| match kernel {
+                Some(kernel) => batch.add_on(kernel, &scenario, label, changes, keep_report),
+                None => batch.add(&scenario, label, changes, keep_report),
+            };
+            let changes = self.changes.changes(policy)?;
+            let (own, setup) = add(name.to_owned(), changes.clone(), true)?;
             let reference = setup.relative_to.as_ref().filter(|variant| !changes.variants.contains(variant));
             let reference = reference.map(|variant| {
                 let mut changes = changes.clone();
                 changes.variants.push(variant.clone());
-                batch
-                    .add(&scenario, format!("{policy}, variant {variant}"), changes, false)
-                    .map(|(index, _)| index)
+                add(format!("{name}, variant {variant}"), changes, false).map(|(index, _)| index)
             });
             points.push((setup.policy().to_owned(), own, reference.transpose()?));
             sides.push((changes, setup));
         }
         let (first, last) = (&sides[0], &sides[sides.len() - 1]);
-        let target = self.platform.target(Platform::Sim, batch.cpus)?;
+        let target = self.platform.target_beside_kernels(batch.cpus)?;
         batch.check_settings(target)?;
+        if self.ablate && !kernels.is_empty() {
+            return Err(Error::input("--ablate turns lagvisor's switches, which Linux does not have").help(
+                "sweep one of its own, as in `sweep --kernel 6.12 --vary linux.PLACE_LAG=true,false`",
+            ));
+        }
         let trials = self.ablate.then(|| ablation::plan(&mut batch, &scenario, first, last)).transpose()?;
 
         interrupt::catch();
@@ -118,7 +129,7 @@ impl Compare {
         let mut comparison = Comparison {
             version: lagvisor_report::VERSION,
             name: scenario.name.clone(),
-            platform: target.into(),
+            platform: last.1.linux.map_or(target, Target::Linux).into(),
             seeds: self.seeds,
             relative_to: last.1.relative_to.clone().filter(|_| has_reference),
             policies: columns.collect(),
@@ -128,7 +139,8 @@ impl Compare {
             longest_wait: None,
         };
         if let ([worse, .., better], Ok(()), false) = (&comparison.policies[..], &verdict, self.json) {
-            comparison.longest_wait = LongestWait::find(&first.1, target, worse, better)?;
+            comparison.longest_wait =
+                LongestWait::find(&first.1, *kernels.first().unwrap_or(&target), worse, better)?;
         }
         let cut_short = comparison.policies.iter().any(|column| column.report.is_none());
         let written = views.finish(&comparison, |file| file.finish(cut_short));
@@ -136,11 +148,12 @@ impl Compare {
         verdict.and(written)
     }
 
-    /// The policies to compare: at least two.
-    fn policies(&self, scenario: &Scenario) -> Vec<&str> {
+    /// The policies to compare. With the `kernels`, they make at least two columns.
+    fn policies(&self, scenario: &Scenario, kernels: usize) -> Vec<&str> {
         let default = Policy::LAGVISOR.name;
         match &self.policy[..] {
-            [_, _, ..] => self.policy.iter().map(String::as_str).collect(),
+            given if given.len() + kernels >= 2 => given.iter().map(String::as_str).collect(),
+            [] if kernels == 1 && !scenario.has_baseline() => vec![default],
             [one] if one != default => vec![one, default],
             _ if scenario.has_baseline() => vec![BASELINE, default],
             _ => {

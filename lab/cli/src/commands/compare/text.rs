@@ -36,7 +36,7 @@ impl fmt::Display for Comparison {
         if let Some(text) = &self.about.text {
             writeln!(f, "{}\n", fill(text, ""))?;
         }
-        writeln!(f, "{}\n", printable(&self.conditions()))?;
+        writeln!(f, "{}\n", fill(&self.conditions(), ""))?;
         let mut table = self.figures();
         self.promises(&mut table);
         write!(f, "{table}")?;
@@ -85,7 +85,9 @@ impl Comparison {
         if self.seeds > 1 {
             facts.push(spread_caption(self.seeds, &self.policies[0].runs));
         }
-        format!("On {}; {}", self.platform.text, facts.join(", "))
+        let mut platforms = Vec::from_iter(self.reports().map(|report| report.platform.text.as_str()));
+        platforms.dedup();
+        format!("On {}; {}", platforms.join(", and on "), facts.join(", "))
     }
 
     fn figures(&self) -> Table {
@@ -140,9 +142,10 @@ impl Comparison {
 
     /// Says why a policy has no score, or its promises were not checked.
     fn gaps(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for Column { policy, runs, .. } in &self.policies {
+        for Column { policy, runs, report, .. } in &self.policies {
+            let is_linux = report.as_ref().is_some_and(|report| report.platform.kernel.is_some());
             let unscored = runs.iter().find_map(|run| run.unscored.as_ref());
-            let unchecked = runs.iter().find_map(|run| run.unchecked.as_ref());
+            let unchecked = runs.iter().find_map(|run| run.unchecked.as_ref()).filter(|_| !is_linux);
             let gaps = match unscored {
                 Some(_) if unscored == unchecked => {
                     vec![("has no score, and its promises were not checked", unscored)]
@@ -191,10 +194,9 @@ impl Comparison {
 /// Says how the schedulers of `first` differ from those of `last`.
 fn differences(f: &mut Formatter<'_>, first: &Report, last: &Report) -> fmt::Result {
     let host = first.sched.iter().zip(&last.sched).filter_map(|(a, b)| difference(a, b));
-    let guests = first
-        .vms
-        .iter()
-        .filter_map(|a| difference(&a.sched, &last.vms.iter().find(|b| b.name == a.name)?.sched));
+    let guests = first.vms.iter().filter_map(|a| {
+        difference(a.sched.as_ref()?, last.vms.iter().find(|b| b.name == a.name)?.sched.as_ref()?)
+    });
     let (host, mut guests): (Vec<_>, Vec<_>) = (host.collect(), guests.collect());
     guests.dedup();
     let lines: Vec<_> = match host == guests {

@@ -48,7 +48,7 @@ impl Explain {
             .resolve(&self.changes.changes(self.policy.as_deref())?)?;
         let focus = self.focus(&setup)?;
         let target = self.platform.target(Platform::Sim, setup.plan.host.topology.cpu_count())?;
-        output::warn(IgnoredSettings::of(&setup).check(target.clock())?);
+        output::warn(IgnoredSettings::of(&setup).check(&[target])?);
         setup.kernels_mut().for_each(|kernel| kernel.explain = true);
         // No figure is shown, so a run that ends early has nothing to be warned of.
         (setup.score, setup.warmup) = (None, Nanos::ZERO);

@@ -6,7 +6,7 @@ use lagvisor_scenario::Override;
 use lagvisor_sched::Policy;
 
 /// The rivals, if none is named.
-const MODELS_OF_LINUX: [&str; 2] = ["cfs", "eevdf-6.6"];
+const MODELS_OF_LINUX: [&str; 3] = ["cfs", "eevdf-6.6", "eevdf-6.12"];
 
 #[derive(Args)]
 pub struct SideOptions {
