@@ -141,6 +141,13 @@ pub enum Event {
         /// The number.
         value: i64,
     },
+    /// Before a `Wake`: the sleeper is owed this much, for what it has fallen behind in its sleep.
+    Credit {
+        /// The task.
+        task: TaskId,
+        /// Its lag.
+        lag: Nanos,
+    },
     /// A part of what the policy has printed.
     Text {
         /// Bytes of UTF-8, padded with zeros.
@@ -246,6 +253,7 @@ reasons! {
         Sibling "busy with a task of the same VM",
         LooksPreempted "idle, but its vCPU looks preempted",
         HostBusy "idle, but its host CPU is busy",
+        TooDear "idle, but moving there would cost more than it saves",
     }
 }
 

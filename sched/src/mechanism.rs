@@ -103,6 +103,10 @@ mechanisms! {
         "wake-ups to the fastest idle CPU",
     MoveUp "move_up" "A task that has a CPU to itself moves to a faster one that is idle"
         "tasks moved up",
+    SleepCredit "sleep_credit" "A task that has fallen behind hogs in its sleep runs its next burst first"
+        "wakees given credit",
+    MovePrice "move_price" "A task leaves for an idle CPU only if that saves more than refilling its caches costs"
+        "moves put off",
     RunToParity "run_to_parity" "In the models of Linux's EEVDF, a runner that is eligible finishes its slice"
         "",
     SearchLimit "search_limit" "In the models of Linux, a busy cache domain is searched only in part for an idle CPU"

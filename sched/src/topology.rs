@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::CpuId;
+use crate::{CpuId, Nanos};
 
 /// The work that a CPU does in a given time, against a usual one, in millionths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,12 +65,19 @@ pub struct Topology {
     cpus: Vec<Position>,
     speeds: Vec<Speed>,
     smt_speed: Speed,
+    refills: [Nanos; 2],
 }
 
 impl Topology {
-    /// Any machine, from the position of each CPU in turn. All have the same speed, whatever their siblings do.
+    /// Any machine, from the position of each CPU in turn. All have the same speed, whatever their siblings do, and
+    /// a move costs nothing.
     pub fn new(cpus: Vec<Position>) -> Self {
-        Self { speeds: alloc::vec![Speed::ONE; cpus.len()], smt_speed: Speed::ONE, cpus }
+        Self {
+            speeds: alloc::vec![Speed::ONE; cpus.len()],
+            smt_speed: Speed::ONE,
+            refills: [Nanos::ZERO; 2],
+            cpus,
+        }
     }
 
     /// A machine with one cache and one node a socket, and a core's threads numbered adjacently.
@@ -90,6 +97,26 @@ impl Topology {
     /// Sets the factor by which a CPU is slower while another thread of its core is busy.
     pub fn set_smt_speed(&mut self, factor: Speed) {
         self.smt_speed = factor;
+    }
+
+    /// Sets the time that a task loses to refilling caches: on another core of its cache domain, and beyond that.
+    pub fn set_refills(&mut self, core: Nanos, cache: Nanos) {
+        self.refills = [core, cache];
+    }
+
+    #[inline]
+    pub(crate) fn refill_of_core(&self) -> Nanos {
+        self.refills[0]
+    }
+
+    /// That time, for a move between these CPUs.
+    #[inline]
+    pub fn refill(&self, from: CpuId, to: CpuId) -> Nanos {
+        match self.distance(from, to) {
+            Distance::Core => Nanos::ZERO,
+            Distance::Cache => self.refills[0],
+            _ => self.refills[1],
+        }
     }
 
     /// The speed of `cpu`, while another thread of its core is busy or while none is.

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::task::{Context, Waker};
 
 use lagvisor_abi::{Entry, Record};
-use lagvisor_sched::{CpuId, Distance, Nanos, Request, TaskId};
+use lagvisor_sched::{CpuId, Nanos, Request, TaskId};
 
 use crate::Kernel;
 use crate::task::{Mailbox, Reply, Wait};
@@ -321,11 +321,8 @@ impl Kernel {
     /// Charges the incoming task for the switch, and for caches that it has left behind.
     fn switch_in(&self, cpu: CpuId, coroutine: &mut Coroutine) {
         let costs = &self.shared.costs;
-        let cold = match coroutine.last_cpu.replace(cpu).map(|last| self.topology.distance(last, cpu)) {
-            None | Some(Distance::Core) => Nanos::ZERO,
-            Some(Distance::Cache) => costs.cold_core,
-            Some(_) => costs.cold_cache,
-        };
+        let cold =
+            coroutine.last_cpu.replace(cpu).map_or(Nanos::ZERO, |last| self.topology.refill(last, cpu));
         if self.shared.modelled {
             coroutine.unpaid_costs += costs.switch + cold;
         }

@@ -82,11 +82,12 @@ impl Kernel {
         policy.seed = Random::new(!plan.seed, name.as_bytes()).up_to(u64::MAX);
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
         let groups: Vec<_> = plan.groups.iter().map(|group| group.spec).collect();
-        let topology = if plan.clock == Clock::Modelled {
+        let mut topology = if plan.clock == Clock::Modelled {
             plan.topology.clone()
         } else {
             plan.topology.at_usual_speeds()
         };
+        topology.set_refills(plan.costs.cold_core, plan.costs.cold_cache);
         let machine = SchedMachine::new(platform, plan);
         let shared = Shared {
             sched: Scheduler::new(machine, &topology, &policy, &specs, &groups),

@@ -89,6 +89,7 @@ impl Kernel {
                     | Event::Yield { task: id }
                     | Event::Carry { task: id, .. }
                     | Event::Forfeit { task: id }
+                    | Event::Credit { task: id, .. }
                     | Event::Depart { task: id }
                     | Event::Reweight { task: id, .. }
                     | Event::Acted { task: id, .. }

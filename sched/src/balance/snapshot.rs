@@ -43,6 +43,11 @@ impl Account {
         self.deficit > MOVE_THRESHOLD
     }
 
+    /// Whether it has had more than its share, by more than a burst or two could make up.
+    pub fn is_ahead(&self) -> bool {
+        self.deficit < -MOVE_THRESHOLD / 8
+    }
+
     /// The part of the deficit that is the balancer's to repay. The task's own queue repays its lag.
     pub(super) fn behind(&self, task: &TaskSample) -> i64 {
         self.deficit - task.lag.0

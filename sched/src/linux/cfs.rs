@@ -62,7 +62,9 @@ impl Rule for Cfs {
         let lead = if waking.is_first {
             virtual_span(task.slice() * LATENCY.max(tasks) / tasks, task)
         } else {
-            task.vruntime().nanos_since(update_min_vruntime(queue)).max(-((task.slice() * LATENCY / 2).0 as i64))
+            task.vruntime()
+                .nanos_since(update_min_vruntime(queue))
+                .max(-((task.slice() * LATENCY / 2).0 as i64))
         };
         TaskData::change(task, |data| data.lead = Some(lead));
         Placement::SPARING.select_cpu(task, waking, queue, cpus)

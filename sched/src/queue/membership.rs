@@ -2,7 +2,7 @@
 //!
 //! Lags sum to zero, so what one task brings or takes away is offset across the others by weight.
 
-use super::fluid::{NEGLIGIBLE, Point, Service};
+use super::fluid::{NEGLIGIBLE, Point, Service, service, to_time};
 use super::{Entity, RunQueue, Slot, State};
 use crate::Mechanism::{IdleDebt, LagClamp, LagPlacement, SleepDebt};
 use crate::{Config, Nanos, VirtualTime, Weight};
@@ -120,6 +120,24 @@ impl RunQueue {
         entity.slice = Config::bounded(slice);
         entity.request(entity.left.min(entity.slice));
         self.link(slot, state, 0);
+    }
+
+    /// Lets a sleeper that has left the queue carry the lag that it would have if it came back at the virtual runtime
+    /// at which it left, up to its slice. Returns that lag, if it is more than the task had.
+    #[inline]
+    pub(crate) fn credit(&mut self, slot: Slot) -> Option<Nanos> {
+        let entity = &mut self.entities[slot.index()];
+        if entity.state != State::Asleep || !entity.class.is_fair() || self.runnable == 0 {
+            return None;
+        }
+        // Its return would draw virtual time back towards it, to W / (W + w) of the distance.
+        let (others, behind) = (self.fluid.weight(), to_time(self.fluid.lag(entity.vruntime, entity.weight)));
+        let lag = u128::from(behind.0) * u128::from(others) / u128::from(others + entity.weight.raw());
+        let lag = Nanos(lag as u64).min(entity.slice);
+        (lag > Nanos::ZERO && service(lag) > entity.carried).then(|| {
+            entity.carried = service(lag);
+            lag
+        })
     }
 
     /// Takes away what a member is owed.

@@ -79,10 +79,13 @@ impl AtomicRank {
 pub(super) struct QueueHints {
     /// The weight of its runnable tasks.
     pub load: AtomicU64,
-    /// Their number.
+    /// Their number, and that of the hogs among them.
     pub runnable: AtomicUsize,
+    pub hogs: AtomicUsize,
     /// The groups with a runnable task there, one bit for each number modulo 64.
     pub groups: AtomicU64,
+    /// While it is idle: since when, less how long it usually stays so.
+    pub idle_from: AtomicI64,
     /// The rule's own.
     pub hint: AtomicU32,
     /// The ticket of its first waiter, where `global_queue` is on.
@@ -110,7 +113,11 @@ pub(super) struct Board {
 impl Board {
     pub fn new(cpus: usize) -> Self {
         let flags = || AtomicCpuSet::new(cpus);
-        let hints = |_| QueueHints { rank_expires: AtomicU64::new(u64::MAX), ..QueueHints::default() };
+        let hints = |_| QueueHints {
+            rank_expires: u64::MAX.into(),
+            idle_from: (i64::MIN / 2).into(),
+            ..QueueHints::default()
+        };
         let queues = (0..cpus).map(hints).collect();
         Self { idle: flags(), idle_cores: flags(), polling: flags(), overloaded: flags(), queues }
     }

@@ -211,10 +211,14 @@ impl<M: Machine> Cpu<'_, M> {
             return;
         };
 
-        let (slot, task, class) = (runner.slot(), runner.task(), runner.class());
+        let (slot, task, class, slice) = (runner.slot(), runner.task(), runner.class(), runner.slice());
         local.queue.charge(service);
         local.grants.iter_mut().for_each(|grant| grant.used += service);
         local.task_mut(slot).ran += service;
+        if local.task(slot).ran >= slice && !local.task(slot).is_hog && class.is_fair() {
+            (local.task_mut(slot).is_hog, local.hogs) = (true, local.hogs + 1);
+            sched.board.queues[local.id.index()].hogs.store(local.hogs, Relaxed);
+        }
         // The balancer divides the time of the fair tasks. Polling and the idle class only fill what they do not want.
         if local.polling || class == Class::Idle {
             local.idle_time += time;
@@ -246,6 +250,7 @@ impl<M: Machine> Cpu<'_, M> {
             _ => self.sched.rule.blocked(entity, queue),
         }
         let state = self.local.task_mut(slot);
+        state.burst = state.ran.max(state.burst - state.burst / 8);
         state.waited = now - state.woke_at - state.ran;
         state.usage.runnable += now - state.usage.runnable_since;
         self.record_queue_mechanisms(task);
@@ -254,7 +259,7 @@ impl<M: Machine> Cpu<'_, M> {
     /// Counts a task in or out of the runnable ones, by its mask and its group.
     #[inline]
     pub fn count_runnable(&mut self, slot: Slot, runnable: bool) {
-        let QueueState { tasks, pinned, masks, group_counts, id, .. } = &mut *self.local;
+        let QueueState { tasks, pinned, masks, group_counts, id, hogs, .. } = &mut *self.local;
         let state = tasks[slot.index()].as_deref().expect("the slot holds a task");
         let count = if state.mask.is_pinned() {
             pinned
@@ -268,6 +273,10 @@ impl<M: Machine> Cpu<'_, M> {
             &mut masks[index].1
         };
         *count = if runnable { *count + 1 } else { *count - 1 };
+        if state.is_hog {
+            *hogs = if runnable { *hogs + 1 } else { *hogs - 1 };
+            self.sched.board.queues[id.index()].hogs.store(*hogs, Relaxed);
+        }
         if let Some(group) = state.group {
             let (bit, groups) = (group.index() % 64, &self.sched.board.queues[id.index()].groups);
             let count = &mut group_counts[bit];
@@ -278,7 +287,7 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Brings the board up to date, and returns whether a waiter could run elsewhere.
     #[inline]
-    pub fn publish(&self) -> bool {
+    pub fn publish(&mut self) -> bool {
         let (sched, QueueState { id, queue, .. }) = (self.sched, &*self.local);
         let hints = &sched.board.queues[id.index()];
         hints.load.store(queue.load(), Relaxed);
@@ -300,6 +309,8 @@ impl<M: Machine> Cpu<'_, M> {
         if sched.has_classes() {
             self.local.publish_ranks(&sched.board, &sched.config);
         }
+        self.local.contested_since =
+            overloaded.then_some(self.local.contested_since.unwrap_or(self.local.now));
         overloaded
     }
 }

@@ -10,7 +10,7 @@ use super::search::Seeker;
 use super::task::{TaskState, Transfer};
 use crate::Mechanism::{GlobalQueue, MoveUp, PeriodicBalance, Pull, Push, Rotation};
 use crate::{
-    Block, CpuId, Entity, Event, Lock, Machine, Migration, PolicyFault, Rank, Reason, Slot, TaskId,
+    Block, CpuId, Entity, Event, Lock, Machine, Migration, Nanos, PolicyFault, Rank, Reason, Slot, TaskId,
     VirtualTime,
 };
 use core::sync::atomic::Ordering::Relaxed;
@@ -128,6 +128,10 @@ impl<M: Machine> Scheduler<M> {
             if !local.is_overloaded() || !local.waiting_masks().any(|mask| mask.contains(thief)) {
                 return None;
             }
+            if cause == Migration::Pull && cpu.puts_off_move(thief) {
+                cpu.kick_if_needed(thief);
+                return None;
+            }
             let slot = choose(cpu)?;
             let transfer = cpu.detach(slot, thief, cause);
             cpu.publish();
@@ -230,6 +234,7 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn push(&mut self) -> Option<Transfer> {
         let board = &self.sched.board;
+        self.local.push_at.set(Nanos::MAX);
         if !self.publish() {
             return None;
         } else if self.sched.has_classes() {

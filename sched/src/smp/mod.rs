@@ -9,6 +9,7 @@
 //! | `rank` | classes and priorities on one CPU, and the real-time reserve |
 //! | `cpu` | the scheduler itself, locking a CPU, and charging for time |
 //! | `trace`, `weight`, `quota`, `tick` | events; a task's weight; its groups' quotas; the periodic tick |
+//! | `credit`, `price` | what a sleeper is owed beside hogs; what a move costs |
 //! | `preempt`, `search` | when a turn ends; which CPUs are idle or lightly loaded |
 //! | `migrate` | moving a task: push, pull, and the moves that others have asked for |
 //! | `hand_off`, `move_up` | fetching a task from another CPU: to hand it a turn, or because this CPU is faster |
@@ -24,6 +25,7 @@
 mod atomics;
 mod board;
 mod cpu;
+mod credit;
 mod domains;
 mod global_queue;
 mod group;
@@ -35,6 +37,7 @@ mod move_up;
 mod periodic;
 mod pick;
 mod preempt;
+mod price;
 mod queue_state;
 mod quota;
 mod rank;

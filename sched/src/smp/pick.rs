@@ -272,6 +272,9 @@ impl<M: Machine> Cpu<'_, M> {
         if self.local.polling {
             sched.board.polling.set(id, true);
         } else if self.local.queue.len() == 0 {
+            if !sched.board.idle.get(id) {
+                self.note_idle();
+            }
             sched.board.set_idle(&sched.domains, id, true);
         } else if self.claim_balancing() {
             return Some(FollowUp::Balance);

@@ -159,6 +159,11 @@ impl<M: Machine> Cpu<'_, M> {
         };
         turn.min(reserve)
             .min(self.local.queue.time_until_timer())
+            .min(if self.local.push_at.get() == Nanos::MAX {
+                Nanos::MAX
+            } else {
+                self.local.push_at.get() - self.local.now
+            })
             .min(self.time_until_quota_event())
             .min(self.time_until_debt_repaid())
             .min(self.time_until_balance())

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::cell::Cell;
 
 use super::group::Grant;
 use super::task::{TaskState, Transfer};
@@ -43,6 +44,16 @@ pub(super) struct QueueState {
     /// The task on the CPU and its donor, as last recorded.
     pub current: (Option<TaskId>, Option<TaskId>),
     pub polling: bool,
+
+    /// Since when a task has been waiting here that could run elsewhere, and when a move that was put off will be worth
+    /// its price.
+    pub contested_since: Option<Nanos>,
+    pub push_at: Cell<Nanos>,
+    /// When a task that last ran here last woke, and the usual time between two such wake-ups.
+    pub last_wakeup: Nanos,
+    pub wakeup_gap: Nanos,
+    /// How many of its runnable tasks are hogs.
+    pub hogs: usize,
 
     /// How many runnable tasks are pinned, and how many of the others have each mask.
     pub pinned: usize,
@@ -95,6 +106,11 @@ impl QueueState {
             preempt_at: None,
             current: (None, None),
             polling: false,
+            contested_since: None,
+            push_at: Nanos::MAX.into(),
+            last_wakeup: Nanos::ZERO,
+            wakeup_gap: Nanos::ZERO,
+            hogs: 0,
             pinned: 0,
             masks: Vec::new(),
             grouped: Vec::new(),

@@ -67,7 +67,7 @@ impl<M: Machine> Cpu<'_, M> {
             return (cpu, Placement::IdleCore);
         }
         search.nearest_idle(start, rings).or_else(|| search.lowest_rank(start, task.rank())).unwrap_or_else(
-            || (search.least_loaded(slot, start, &sched.domains.all).0, Placement::LeastLoaded),
+            || (search.least_loaded(slot, start, &sched.domains.all, false).0, Placement::LeastLoaded),
         )
     }
 }
@@ -178,7 +178,14 @@ impl<M: Machine> Search<'_, M> {
     }
 
     /// The lightest CPU of `domain` for the task in `slot`, and whether `start` has a task of the same group.
-    pub fn least_loaded(&self, slot: Slot, start: CpuId, domain: &CpuSet) -> (CpuId, bool) {
+    /// If the task `passes_hogs`, only the other tasks count.
+    pub fn least_loaded(
+        &self,
+        slot: Slot,
+        start: CpuId,
+        domain: &CpuSet,
+        passes_hogs: bool,
+    ) -> (CpuId, bool) {
         let (sched, is_new) = (self.cpu.sched, matches!(self.seeker, Seeker::Newcomer(_)));
         let own = sched.rule.load(self.cpu.fair_weight(slot)).raw();
         let group = self.cpu.local.task(slot).group.filter(|_| sched.on(AvoidSiblings));
@@ -186,7 +193,14 @@ impl<M: Machine> Search<'_, M> {
         let has_sibling = |cpu: CpuId| sched.board.queues[cpu.index()].groups.load(Relaxed) & group_bit != 0;
         let counts_load = is_new || sched.on(LeastLoaded);
         let cost = |cpu: CpuId| {
-            let load = if counts_load { sched.board.queues[cpu.index()].load.load(Relaxed) } else { 0 };
+            let hints = &sched.board.queues[cpu.index()];
+            let load = match counts_load {
+                true if passes_hogs => {
+                    own * hints.runnable.load(Relaxed).saturating_sub(hints.hogs.load(Relaxed)) as u64
+                }
+                true => hints.load.load(Relaxed),
+                false => 0,
+            };
             if has_sibling(cpu) { load + own } else { load }
         };
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
@@ -243,6 +257,10 @@ impl<M: Machine> Search<'_, M> {
             Presence::Halted | Presence::HaltedBusy => (Readiness::Ready, finding),
             Presence::Preempted => (Readiness::Preempted, Finding::LooksPreempted),
         };
+        if !matches!(self.seeker, Seeker::Newcomer(_)) && self.cpu.puts_off_move(cpu) {
+            self.record(cpu, Finding::TooDear);
+            return false;
+        }
         self.record(cpu, finding);
         if readiness > needed {
             self.passed_over.set(self.passed_over.get().min(readiness));

@@ -147,6 +147,10 @@ pub(super) struct TaskState {
     pub woke_at: Nanos,
     pub ran: Nanos,
     pub waited: Nanos,
+    /// The longest that it has lately run between two sleeps. It forgets an eighth at each.
+    pub burst: Nanos,
+    /// Whether it is a *hog*: a fair task that has run for a whole slice since it woke.
+    pub is_hog: bool,
     /// Until when it makes no move that may gain nothing: to a less loaded CPU, or for a hand-off.
     pub stays_until: Nanos,
     /// Its place in its CPU's list of tasks for the balancer.
@@ -173,6 +177,8 @@ impl TaskState {
             woke_at: Nanos::ZERO,
             ran: Nanos::ZERO,
             waited: Nanos::ZERO,
+            burst: Nanos::ZERO,
+            is_hog: false,
             stays_until: Nanos::ZERO,
             sample_index: None,
             sampled_at: Nanos::MAX,

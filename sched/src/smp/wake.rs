@@ -12,10 +12,6 @@ use crate::{
     TaskId, Waking,
 };
 
-/// A wait that is worth less than a move to a busy CPU: that takes a kick and a refill of the caches, a few tens of
-/// microseconds together, and the task then waits there too.
-const MIGRATION_COST: Nanos = Nanos::micros(100);
-
 /// Who makes a task runnable.
 #[derive(Clone, Copy)]
 pub(super) struct Waker {
@@ -54,6 +50,8 @@ impl<M: Machine> Scheduler<M> {
                 return;
             }
             let was_in_debt = entity.is_member();
+            cpu.give_credit(slot);
+            cpu.note_wakeup();
             let (to, placement) = cpu.select_cpu(slot, waker);
             if to == cpu.local.id {
                 cpu.enqueue(slot, waker, placement);
@@ -88,7 +86,9 @@ impl<M: Machine> Cpu<'_, M> {
         if wakee.class().is_fair() {
             let waking = Waking { is_first: !state.started, by: waker.task.map(|task| (task, waker.cpu)) };
             match sched.rule.select_cpu(wakee, waking, &self.local.queue, self) {
-                Some(cpu) if state.mask.contains(cpu) && state.mask.is_pinned() => return (cpu, Placement::Pinned),
+                Some(cpu) if state.mask.contains(cpu) && state.mask.is_pinned() => {
+                    return (cpu, Placement::Pinned);
+                }
                 Some(cpu) if cpu == here && state.started && state.mask.contains(cpu) => {
                     let is_idle = self.local.queue.len() == 0;
                     return (cpu, if is_idle { Placement::Previous } else { Placement::Policy });
@@ -128,13 +128,16 @@ impl<M: Machine> Cpu<'_, M> {
 
         // It must wait anywhere. Loads change with every wake-up, and a task that followed them each time would spend
         // more on cold caches than it saves. So it moves for load only after a long wait or from behind a real-time
-        // task, and once in a balance interval.
-        let may_move =
-            (state.waited > MIGRATION_COST || self.local.runs_real_time()) && now >= state.stays_until;
+        // task, and once in a balance interval. With credit it waits for no hog, and one other task is no reason to move.
+        let passes_hogs = self.has_credit(slot);
+        let is_crowded = self.is_worth_another_queue(state.waited)
+            && (!passes_hogs || self.local.queue.len() > self.local.hogs + 1);
+        let may_move = (is_crowded || self.local.runs_real_time()) && now >= state.stays_until;
         if !may_move || !wakee.class().is_fair() || !(sched.on(LeastLoaded) || sched.on(AvoidSiblings)) {
             return (here, Placement::Stayed);
         }
-        let (cpu, leaves_sibling) = search.least_loaded(slot, here, &sched.domains.rings(here)[0]);
+        let (cpu, leaves_sibling) =
+            search.least_loaded(slot, here, &sched.domains.rings(here)[0], passes_hogs);
         if cpu == here {
             return (here, Placement::Stayed);
         }
@@ -164,7 +167,7 @@ impl<M: Machine> Cpu<'_, M> {
         (state.last_waker, state.usage.runnable_since) = (waker.task, now);
         state.barely_slept = state.started && is_busy(state.ran + state.waited, now - state.woke_at);
         (state.started, state.may_be_urgent) = (true, true);
-        (state.woke_at, state.ran) = (now, Nanos::ZERO);
+        (state.woke_at, state.ran, state.is_hog) = (now, Nanos::ZERO, false);
         if state.group.is_some() {
             self.set_active_in_group(slot, true);
             self.update_weight(slot, Some(VmShares));

@@ -48,7 +48,12 @@ impl Chains {
     pub fn new(plan: &KernelPlan, kick: Nanos) -> Self {
         let tasks_per_cpu = plan.tasks.len() / plan.topology.cpu_count();
         let interval = plan.config.balance_interval.max(INTERVAL_PER_TASK * tasks_per_cpu as u64);
-        Self { interval, bound: interval * INTERVALS + kick * 2, next_search: Nanos::ZERO, watched: None }
+        Self {
+            interval,
+            bound: interval * INTERVALS + kick * 2 + super::price(plan),
+            next_search: Nanos::ZERO,
+            watched: None,
+        }
     }
 
     /// Time passes from `from` to `to`, and nothing changes meanwhile.

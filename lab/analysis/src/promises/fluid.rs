@@ -173,6 +173,9 @@ impl Fluid {
                     task.lag = lag;
                 }
             }
+            Event::Credit { task, lag } if self.tasks[task.index()].place.is_none() => {
+                self.tasks[task.index()].lag = self.longest_slice.min(lag.0 as f64)
+            }
             Event::Reweight { task, weight } => {
                 self.weights.judge(at, task.index(), weight.to_f64(), breaches);
                 let (limit, runs) = (self.longest_slice, self.queues[queue].payer == Some(task.index()));

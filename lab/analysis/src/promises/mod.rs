@@ -21,7 +21,7 @@ mod weights;
 
 use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step, TaskPlan};
 use lagvisor_report::{LagRange, Verdict, Violation};
-use lagvisor_sched::{Class, Config, Event, Mechanism, Nanos, Policy, TaskId};
+use lagvisor_sched::{Class, Config, CpuId, Event, Mechanism, Nanos, Policy, TaskId};
 
 use self::breach::Breaches;
 pub use self::breach::Promise;
@@ -183,6 +183,15 @@ impl<'a> Checker<'a> {
         };
         Outcome { promises: Promise::ALL.map(verdict).into(), violations, lags, unchecked: None }
     }
+}
+
+/// For how long a move to an idle CPU may be put off: twice the dearest refill of the machine, and a kick.
+fn price(kernel: &KernelPlan) -> Nanos {
+    let (mut topology, costs) = (kernel.topology.clone(), kernel.costs);
+    topology.set_refills(costs.cold_core, costs.cold_cache);
+    let dearest = topology.cpus().map(|cpu| topology.refill(CpuId(0), cpu)).max().unwrap_or_default();
+    let is_priced = kernel.config.switches.on(Mechanism::MovePrice) && dearest > Nanos::ZERO;
+    if is_priced { dearest.max(costs.cold_core) * 2 + costs.kick } else { Nanos::ZERO }
 }
 
 /// The slice of each task. One of the class `fifo` has none.

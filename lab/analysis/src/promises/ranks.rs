@@ -42,7 +42,7 @@ impl Ranks {
     pub fn new(plan: &KernelPlan, state: &State, kick: Nanos) -> Self {
         let ranks = ranks(plan);
         // A task that another displaces is sent on, and may displace one of a lower rank in its turn.
-        let bound = kick * (1 + ranks.len() as u64);
+        let bound = kick * (1 + ranks.len() as u64) + super::price(plan);
         let kind = |rank| match rank {
             _ if rank == ranks[0] && rank <= Rank::FAIR => Kind::IdleCpu,
             Rank::FAIR => Kind::IdleClass,

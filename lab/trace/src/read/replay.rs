@@ -143,6 +143,7 @@ impl<'a> Replay<'a> {
             }
             "yield" => Entry::Sched(Event::Yield { task: task()? }),
             "carry" => Entry::Sched(Event::Carry { task: task()?, femtos: fields.json("lag_fs")? }),
+            "credit" => Entry::Sched(Event::Credit { task: task()?, lag: time("lag_ns")? }),
             "forfeit" => Entry::Sched(Event::Forfeit { task: task()? }),
             "reweight" => Entry::Sched(Event::Reweight { task: task()?, weight: fields.json("raw")? }),
             "mechanism" => Entry::Sched(Event::Acted {

@@ -242,6 +242,7 @@ impl<W: Write> Line<'_, W> {
             Event::Block { task, cause } => self.own("block", task, format_args!(" reason={cause:?}")),
             Event::Yield { task } => self.own("yield", task, format_args!("")),
             Event::Carry { task, femtos } => self.own("carry", task, format_args!(" lag_fs={femtos}")),
+            Event::Credit { task, lag } => self.own("credit", task, format_args!(" lag_ns={}", lag.0)),
             Event::Forfeit { task } => self.own("forfeit", task, format_args!("")),
             Event::Reweight { task, weight } => self.own(
                 "reweight",

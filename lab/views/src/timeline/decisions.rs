@@ -12,6 +12,7 @@ use std::mem::{discriminant, take};
 
 use lagvisor_abi::{KernelPlan, Record, Source};
 use lagvisor_analysis::Analysis;
+use lagvisor_analysis::promises::Standing;
 use lagvisor_analysis::story::words::{self, Candidate};
 use lagvisor_sched::{Event, Finding, Nanos, Preemption, TaskId, VirtualTime};
 
@@ -119,7 +120,7 @@ impl Decisions {
                     // The scheduler has not explained this switch, but the checker knows each lag.
                     let waiters = timeline.queue(own_lane).filter(|&it| it != number(winner));
                     for task in [number(winner)].into_iter().chain(waiters.take(MOST_WAITERS)) {
-                        let lag = analysis.standing(source, TaskId(task - first_task)).lag;
+                        let Some(Standing { lag, .. }) = analysis.standing(source, TaskId(task - first_task)) else { return };
                         push_row(
                             &mut items,
                             task,
