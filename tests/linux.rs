@@ -228,3 +228,23 @@ fn what_linux_cannot_honour_is_refused_with_the_reason() {
     assert!(lagvisor("run three-hogs --kernel 5.4").refusal().contains("give 6.1, 6.12, or the path"));
     assert!(run(hog, "--kernel s.toml").refusal().contains("s.toml is no image of Linux"));
 }
+
+#[test]
+fn a_suite_sets_a_kernel_beside_a_policy_and_leaves_out_what_linux_cannot_run_alike() {
+    let scenario = "duration = '100ms'\nhost.topology = 2
+        thread = [{ name = 't', count = 3, steps = ['run 1ms', 'sleep 100us..900us'] }]
+        variant = { dear.costs.cold_core = '100us', slow.host.speeds.1 = 0.5 }";
+    let scratch = Scratch::with("s.toml", scenario);
+    let Some(suite) = unless_no_kernel(scratch.lagvisor("suite s.toml --kernel 6.12 --seeds 2 --json"))
+    else {
+        return;
+    };
+    let suite = suite.json();
+    assert_eq!((&suite["platform"], &suite["rivals"][0]["platform"]), (&"sim".into(), &"linux".into()));
+    for (name, reason) in [("s.toml:dear", "cache refills"), ("s.toml:slow", "one speed")] {
+        assert!(named(&suite["left_out"], name)["reason"].as_str().unwrap().contains(reason));
+    }
+    let standing = &suite["workloads"][0]["throughput"];
+    assert_near(number(&standing["ratio"]), 1.0, 0.25);
+    assert_eq!(standing["command"], "lagvisor compare s.toml --kernel 6.12 --policy lagvisor --seeds 2");
+}

@@ -121,8 +121,10 @@ impl Ratio {
 
     /// `97.1% (96.2 to 98.0)`.
     pub fn percent(self) -> String {
-        let percent =
-            |ratio: f64| significant(ratio * 100.0, if (0.995..1.995).contains(&ratio) { 4 } else { 3 });
+        let percent = |ratio: f64| match ratio * 100.0 {
+            percent @ ..199.95 => format!("{percent:.1}"),
+            percent => significant(percent, 3),
+        };
         format!("{}%{}", percent(self.ratio), self.range(percent))
     }
 

@@ -57,9 +57,10 @@ impl RatioPanel {
         let (width, bottom) = (area.dim_in_pixel().0 as i32, area.dim_in_pixel().1 as i32 - AXIS_HEIGHT);
         let mean = Vec::from_iter(self.geometric_mean);
         let rows = || self.rows.iter().chain([&mean]).enumerate();
-        let ends = rows()
-            .flat_map(|(_, row)| row)
-            .flat_map(|it| it.interval.map_or([it.ratio; 2], |it| [it.low, it.high]));
+        let ends = rows().flat_map(|(_, row)| row).flat_map(|&Ratio { ratio, interval }| {
+            // One very wide interval must not squeeze all the points together.
+            interval.map_or([ratio; 2], |it| [it.low.max(ratio / 1.25), it.high.min(ratio * 1.25)])
+        });
         let (least, most) = ends.fold((0.99, 1.01), |(least, most), end| (end.min(least), end.max(most)));
         let (least, most) = (least.max(1.0 / WIDEST), most.min(WIDEST));
         let x = |ratio: f64| {

@@ -133,9 +133,10 @@ pub struct PlatformOptions {
 const USUAL_KERNEL: &str = "6.12";
 
 impl PlatformOptions {
-    /// These options, for another command.
+    /// These options, for another command, but for those that choose Linux.
     pub fn words(&self) -> Vec<String> {
-        let values = [self.platform.map(value_name), self.arch.map(value_name), self.clock.map(value_name)];
+        let platform = self.platform.filter(|&platform| platform != Platform::Linux);
+        let values = [platform.map(value_name), self.arch.map(value_name), self.clock.map(value_name)];
         ["platform", "arch", "clock"]
             .into_iter()
             .zip(values)
@@ -157,16 +158,15 @@ impl PlatformOptions {
             .target(Platform::Sim, 1)
     }
 
-    /// For a comparison: the kernels to set beside its policies.
-    pub fn kernels(&self) -> Result<Vec<Target>> {
+    /// For a comparison: the kernels to set beside its policies, as they were given.
+    pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         let usual =
             (self.kernel.is_empty() && self.platform == Some(Platform::Linux)).then_some(USUAL_KERNEL);
-        self.kernel
-            .iter()
-            .map(String::as_str)
-            .chain(usual)
-            .map(|kernel| system().find_linux(kernel))
-            .collect()
+        self.kernel.iter().map(String::as_str).chain(usual)
+    }
+
+    pub fn kernels(&self) -> Result<Vec<Target>> {
+        self.kernel_names().map(|kernel| system().find_linux(kernel)).collect()
     }
 
     /// And where those policies run.

@@ -36,7 +36,7 @@ impl Results {
             })
         };
         let rivals = self.rivals().iter().enumerate();
-        let rivals = rivals.map(|(index, side)| joined(json!({ "policy": side.name }), summary(Some(index))));
+        let rivals = rivals.map(|(index, side)| joined(json!({ "policy": side.name, "platform": self.platforms[index].platform, "kernel": self.platforms[index].kernel }), summary(Some(index))));
         let effects = self.effects().into_iter().map(|(mechanism, effects)| {
             let effect = |measure| {
                 let effect = &effects[measure as usize];
@@ -46,9 +46,9 @@ impl Results {
             joined(json!({ "mechanism": mechanism.name() }), each_measure(|measure: Measure| effect(measure)))
         });
         let left_out = self.left_out.iter().map(|(name, reason)| json!({ "name": name, "reason": reason }));
-        let Platform { platform, arch, clock, .. } = &self.platform;
+        let Platform { platform, arch, clock, kernel, .. } = &self.platforms[self.rivals().len()];
         json!({
-            "version": lagvisor_report::VERSION, "platform": platform, "arch": arch, "clock": clock,
+            "version": lagvisor_report::VERSION, "platform": platform, "arch": arch, "clock": clock, "kernel": kernel,
             "lagvisor_version": VERSION, "command": self.command.join(" "), "seeds": self.seeds,
             "policy": self.subject().name, "summary": summary(None), "rivals": Vec::from_iter(rivals),
             "ablation": Vec::from_iter(effects), "left_out": Vec::from_iter(left_out),
@@ -96,22 +96,25 @@ impl Results {
         let mut csv = csv_line(
             ["workload", "policy"].map(String::from).into_iter().chain(titles).chain(ABOUT.map(String::from)),
         );
-        let mut line =
-            |first: [&str; 2], figures: [[String; OF_A_MEASURE.len()]; 2], unfair: String, left_out: &str| {
-                let Platform { platform, clock, .. } = self.platform.clone();
-                let about: [String; ABOUT.len()] = [
-                    unfair,
-                    left_out.into(),
-                    self.seeds.to_string(),
-                    platform.unwrap_or_default(),
-                    clock.unwrap_or_default(),
-                    VERSION.into(),
-                    self.command.join(" "),
-                ];
-                csv += &csv_line(
-                    first.map(String::from).into_iter().chain(figures.into_iter().flatten()).chain(about),
-                );
-            };
+        let mut line = |first: [&str; 2],
+                        platform: Platform,
+                        figures: [[String; OF_A_MEASURE.len()]; 2],
+                        unfair: String,
+                        left_out: &str| {
+            let Platform { platform, clock, .. } = platform;
+            let about: [String; ABOUT.len()] = [
+                unfair,
+                left_out.into(),
+                self.seeds.to_string(),
+                platform.unwrap_or_default(),
+                clock.unwrap_or_default(),
+                VERSION.into(),
+                self.command.join(" "),
+            ];
+            csv += &csv_line(
+                first.map(String::from).into_iter().chain(figures.into_iter().flatten()).chain(about),
+            );
+        };
         let number = |number: Option<f64>| number.map(|it| it.to_string()).unwrap_or_default();
         for workload in &self.workloads {
             for (index, (side, runs)) in self.sides.iter().zip(&workload.sides).enumerate() {
@@ -129,10 +132,18 @@ impl Results {
                     ]
                 });
                 let unfair = workload.unfair_leads().any(|lead| lead.sides[0] == index);
-                line([&workload.name, &side.name], figures, unfair.to_string(), "");
+                line(
+                    [&workload.name, &side.name],
+                    self.platforms[index].clone(),
+                    figures,
+                    unfair.to_string(),
+                    "",
+                );
             }
         }
-        self.left_out.iter().for_each(|(name, why)| line([name, ""], Default::default(), String::new(), why));
+        self.left_out.iter().for_each(|(name, why)| {
+            line([name, ""], Platform::default(), Default::default(), String::new(), why)
+        });
         csv
     }
 

@@ -10,9 +10,10 @@ use std::mem;
 use std::path::PathBuf;
 
 use clap::Args;
+use lagvisor_abi::Costs;
 use lagvisor_base::error::{Error, Result};
 use lagvisor_experiment::suite::{Measure, Runs, Workload};
-use lagvisor_scenario::{Changes, Scenario, builtin};
+use lagvisor_scenario::{Changes, Scenario, Setup, builtin, linux};
 use lagvisor_sched::Mechanism;
 use lagvisor_views::Views;
 
@@ -20,7 +21,7 @@ use self::results::{Origin, Results, Trial};
 use self::sides::{Side, SideOptions};
 use super::batch::{Batch, runs};
 use super::compare::ablation;
-use super::options::{Platform, PlatformOptions, ScenarioOptions, command_line};
+use super::options::{PlatformOptions, ScenarioOptions, command_line};
 use crate::files::{Kind, OutputFile};
 use crate::output;
 
@@ -73,7 +74,13 @@ struct Planned {
 
 impl Suite {
     pub fn run(self) -> Result<()> {
-        let (scenarios, sides) = (self.scenarios()?, self.sides.list()?);
+        let (scenarios, sides) = (self.scenarios()?, self.sides.list(&self.platform)?);
+        if self.ablate && sides[sides.len() - 1].kernel.is_some() {
+            let help = "vary one of its own, as in --vary linux.PLACE_LAG=true,false";
+            return Err(
+                Error::input("--ablate turns lagvisor's switches, which Linux does not have").help(help)
+            );
+        }
         let mut batch = Batch::new(self.seeds);
         batch.with_shares = true;
         batch.with_shares = true;
@@ -95,7 +102,7 @@ impl Suite {
             return Err(left_out.swap_remove(0).1);
         }
 
-        let target = self.platform.target(Platform::Sim, batch.cpus)?;
+        let target = self.platform.target_beside_kernels(batch.cpus)?;
         batch.check_settings(target)?;
         let plot = self.plot.as_deref().map(|path| OutputFile::create(path, Kind::Plot)).transpose()?;
         let (mut points, verdict) = batch.run(target, &mut Views::default())?;
@@ -104,7 +111,7 @@ impl Suite {
         let mut results = Results {
             command: command_line(),
             options: [self.changes.words(), self.platform.words()].concat(),
-            platform: target.into(),
+            platforms: sides.iter().map(|side| side.kernel.unwrap_or(target).into()).collect(),
             seeds: self.seeds,
             sides,
             origins: Vec::new(),
@@ -191,10 +198,13 @@ impl Suite {
     ) -> Result<(Vec<Changes>, [usize; 2])> {
         let (mut all, mut positions) = (Vec::new(), [0; 2]);
         for side in sides {
-            let mut changes = self.changes.changes(Some(&side.policy))?;
+            let mut changes = self.changes.changes(side.policy())?;
             changes.variants.extend(origin.variant.clone());
             changes.keys.extend(side.key.clone());
             let setup = scenario.resolve(&changes)?;
+            if side.kernel.is_some() {
+                check_on_linux(&setup, sides.iter().any(|side| side.kernel.is_none()))?;
+            }
             positions = Measure::ALL.map(|measure| {
                 measure.figure(&setup).map(|(position, _)| position).unwrap_or_else(|| {
                     changes.metrics.push(measure.default_metric().into());
@@ -218,7 +228,10 @@ impl Suite {
         let (mut points, mut trials, mut last) = (Vec::new(), Vec::new(), None);
         for (side, changes) in sides.iter().zip(changes) {
             let label = format!("{} under {}", origin.name(), side.name);
-            let (point, setup) = batch.add(scenario, label.clone(), changes.clone(), false)?;
+            let (point, setup) = match side.kernel {
+                Some(kernel) => batch.add_on(kernel, scenario, label.clone(), changes.clone(), false),
+                None => batch.add(scenario, label.clone(), changes.clone(), false),
+            }?;
             points.push(point);
             last = Some((label, changes, setup));
         }
@@ -233,4 +246,17 @@ impl Suite {
         }
         Ok(Planned { origin, positions, sides: points, trials })
     }
+}
+
+/// Refuses what Linux cannot run, and what would be easier for it than for a policy that `is_beside` it.
+fn check_on_linux(setup: &Setup, is_beside: bool) -> Result<()> {
+    linux::job(&setup.plan)?;
+    // Jitter adds half at most.
+    let (own, usual) = (setup.plan.host.costs, Costs::default());
+    if is_beside && (own.cold_core > usual.cold_core * 2 || own.cold_cache > usual.cold_cache * 2) {
+        let error =
+            Error::input("this scenario has dear cache refills, which Linux under QEMU would not pay");
+        return Err(error.help("leave out `cold_core` and `cold_cache`"));
+    }
+    Ok(())
 }

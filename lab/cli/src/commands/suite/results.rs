@@ -39,7 +39,8 @@ pub struct Results {
     /// The words of the command line, and those of its options that every run has. They are quoted for a shell.
     pub command: Vec<String>,
     pub options: Vec<String>,
-    pub platform: Platform,
+    /// One for each side.
+    pub platforms: Vec<Platform>,
     pub seeds: usize,
     pub sides: Vec<Side>,
     pub workloads: Vec<Workload>,
@@ -82,7 +83,9 @@ impl Results {
             1 => "one seed, so noise is not checked".into(),
             seeds => format!("{seeds} paired seeds, with 95% confidence intervals"),
         };
-        format!("On {}; {}; {seeds}", self.platform.text, plural(self.workloads.len(), "workload"))
+        let mut platforms = Vec::from_iter(self.platforms.iter().map(|platform| &*platform.text));
+        platforms.dedup();
+        format!("On {}; {}; {seeds}", platforms.join(", and on "), plural(self.workloads.len(), "workload"))
     }
 
     /// The command that makes the same runs of `workload` under `rival` and the subject, and says more of them.
@@ -98,10 +101,11 @@ impl Results {
         ];
         let mut option = |name: &str, value: String| words.extend([name.into(), value]);
         variant.iter().for_each(|variant| option("--variant", variant.clone()));
-        match (varied, sides.map(|side| &side.policy)) {
-            (Some(_), [a, b]) if a == b => option("--policy", a.clone()),
-            (Some(_), [a, b]) => option("--vary", format!("policy={a},{b}")),
-            (None, [a, b]) => option("--policy", format!("{a},{b}")),
+        let flag = |side: &Side| if side.kernel.is_some() { "--kernel" } else { "--policy" };
+        match (varied, sides.map(|side| side.argument.clone())) {
+            (Some(_), [a, b]) if a == b => option(flag(sides[0]), a),
+            (Some(_), both) => option("--vary", format!("policy={}", list(both))),
+            (None, _) => sides.iter().for_each(|side| option(flag(side), side.argument.clone())),
         }
         match (varied, &sides[1].key) {
             (Some((a, b)), _) => option("--vary", format!("{}={}", a.key(), list([a.value(), b.value()]))),
@@ -112,7 +116,8 @@ impl Results {
         option("--seeds", self.seeds.to_string());
         let words =
             words.iter().map(|word| shell_word(word).into_owned()).chain(self.options.iter().cloned());
-        words.chain(varied.is_none().then(|| "--ablate".into())).collect::<Vec<_>>().join(" ")
+        let has_switches = varied.is_none() && sides.iter().all(|side| side.kernel.is_none());
+        words.chain(has_switches.then(|| "--ablate".into())).collect::<Vec<_>>().join(" ")
     }
 
     /// For each mechanism that was taken away, its effect on each measure. The greatest loss of throughput is first.

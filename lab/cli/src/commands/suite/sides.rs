@@ -2,8 +2,10 @@
 
 use clap::Args;
 use lagvisor_base::error::{Error, Result};
-use lagvisor_scenario::Override;
+use lagvisor_scenario::{Override, Target};
 use lagvisor_sched::Policy;
+
+use crate::commands::options::PlatformOptions;
 
 /// The rivals, if none is named.
 const MODELS_OF_LINUX: [&str; 3] = ["cfs", "eevdf-6.6", "eevdf-6.12"];
@@ -18,37 +20,67 @@ pub struct SideOptions {
     vary: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct Side {
     pub name: String,
-    pub policy: String,
+    /// The value of `--policy` or `--kernel` that chooses it.
+    pub argument: String,
+    /// Its platform, if it is a kernel.
+    pub kernel: Option<Target>,
     /// Its value of the key that is varied.
     pub key: Option<Override>,
 }
 
+impl Side {
+    fn of_policy(policy: &str) -> Self {
+        Self { name: policy.into(), argument: policy.into(), kernel: None, key: None }
+    }
+
+    fn of_kernel((argument, kernel): (&str, Target)) -> Self {
+        let name = kernel.linux().map_or(argument, |kernel| &kernel.name).into();
+        Self { name, argument: argument.into(), kernel: Some(kernel), key: None }
+    }
+
+    pub fn policy(&self) -> Option<&str> {
+        self.kernel.is_none().then_some(&self.argument)
+    }
+}
+
 impl SideOptions {
-    /// At least two.
-    pub fn list(&self) -> Result<Vec<Side>> {
+    /// The kernels, and then the policies. There are at least two sides.
+    pub fn list(&self, platform: &PlatformOptions) -> Result<Vec<Side>> {
+        let kernels = platform.kernel_names().zip(platform.kernels()?).map(Side::of_kernel);
+        let mut sides =
+            Vec::from_iter(kernels.chain(self.policy.iter().map(|policy| Side::of_policy(policy))));
         let keys = match &self.vary[..] {
-            [] => vec![None],
-            [vary] => Override::parse_each(vary)?.into_iter().map(Some).collect(),
+            [] => Vec::new(),
+            [_] if sides.len() > 1 && sides[0].kernel.is_some() => {
+                return Err(Error::input("--vary takes policies, or one kernel alone").help("use --set"));
+            }
+            [vary] => Override::parse_each(vary)?,
             _ => return Err(Error::input("a suite varies one key").help("use --set for the others")),
         };
-        let default = Policy::LAGVISOR.name;
-        let mut policies = Vec::from_iter(self.policy.iter().map(String::as_str));
-        match (&policies[..], keys.len()) {
-            ([], 2..) => policies.push(default),
-            ([_, ..], 2..) | ([_, _, ..], _) => {}
-            (&[one], _) if one != default => policies.insert(0, default),
-            _ => policies = [&MODELS_OF_LINUX[..], &[default]].concat(),
+        let default = Side::of_policy(Policy::LAGVISOR.name);
+        match &sides[..] {
+            _ if keys.len() == 1 => {
+                return Err(Error::input("--vary needs two values or more").help("use --set for one"));
+            }
+            [_, _, ..] => {}
+            [_] if !keys.is_empty() => {}
+            [] if !keys.is_empty() => sides.push(default),
+            [one] if one.kernel.is_some() => sides.push(default),
+            [one] if one.name != default.name => sides.insert(0, default),
+            _ => sides = MODELS_OF_LINUX.map(Side::of_policy).into_iter().chain([default]).collect(),
         }
-        let side = |policy: &str, key: &Option<Override>| {
-            let name = match key.as_ref().map(|key| format!("{}={}", key.key(), key.value())) {
-                Some(setting) if policies.len() == 1 => setting,
-                Some(setting) => format!("{policy} {setting}"),
-                None => policy.into(),
-            };
-            Side { name, policy: policy.into(), key: key.clone() }
+        let with = |side: &Side, key: &Override| {
+            let owner = if sides.len() > 1 { format!("{} ", side.name) } else { String::new() };
+            Side {
+                name: format!("{owner}{}={}", key.key(), key.value()),
+                key: Some(key.clone()),
+                ..side.clone()
+            }
         };
-        Ok(policies.iter().flat_map(|policy| keys.iter().map(|key| side(policy, key))).collect())
+        let varied = sides.iter().flat_map(|side| keys.iter().map(|key| with(side, key)));
+        Ok(if keys.is_empty() { sides.clone() } else { varied.collect() })
     }
 }
