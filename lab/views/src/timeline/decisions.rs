@@ -120,7 +120,10 @@ impl Decisions {
                     // The scheduler has not explained this switch, but the checker knows each lag.
                     let waiters = timeline.queue(own_lane).filter(|&it| it != number(winner));
                     for task in [number(winner)].into_iter().chain(waiters.take(MOST_WAITERS)) {
-                        let Some(Standing { lag, .. }) = analysis.standing(source, TaskId(task - first_task)) else { return };
+                        let Some(Standing { lag, .. }) = analysis.standing(source, TaskId(task - first_task))
+                        else {
+                            return;
+                        };
                         push_row(
                             &mut items,
                             task,
