@@ -42,11 +42,13 @@ fn a_heavy_task_does_not_make_its_socket_look_full() {
 fn a_wakee_whose_socket_is_busy_runs_on_the_other_at_once() {
     let sleeper = "[[thread]]\nname = 'sleeper'\nsteps = ['sleep 10ms', 'run 1ms']\nrepeat = 1\n".to_owned();
     let tables = [sleeper, hogs("hog", 2, "cpus = '0-1'\nstart = '5ms'")];
-    let wait = |options| number(&named(&on("2x2x1", &tables, options)["tasks"], "sleeper")["wait_ns"]["max"]);
+    let wait =
+        |options: &str| number(&named(&on("2x2x1", &tables, options)["tasks"], "sleeper")["wait_ns"]["max"]);
     assert!(wait("") <= 2000.0);
-    assert!(
-        wait("--set sched.wide_search=false --set sched.push=false --set sched.rotation=false") > 100_000.0
-    );
+    // With credit it would not wait either: it would take a hog's CPU, while two others idle.
+    let off =
+        ["wide_search", "push", "rotation", "sleep_credit"].map(|name| format!("--set sched.{name}=false"));
+    assert!(wait(&off.join(" ")) > 100_000.0);
 }
 
 #[test]

@@ -159,5 +159,6 @@ fn the_default_holds_its_own_on_two_sockets() {
     let suite = lagvisor("suite --only numa --seeds 1 --json").json();
     let throughput = &suite["summary"]["throughput"];
     assert_eq!(throughput["workloads"], 36);
-    assert!(number(&throughput["geometric_mean"]["ratio"]) > 0.95, "{throughput:#}");
+    assert!(number(&throughput["geometric_mean"]["ratio"]) > 1.0, "{throughput:#}");
+    assert!(number(&throughput["worst"]["ratio"]) > 0.9, "{throughput:#}");
 }

@@ -251,8 +251,10 @@ fn a_quota_that_cannot_be_exceeded_never_throttles() {
 #[test]
 fn tasks_take_turns_at_a_quota_that_is_shorter_than_a_slice() {
     for policy in Policy::ALL {
-        let (host, _) = under_quota(policy, 1, 3, Nanos::millis(1));
-        assert!(host.ran.iter().all(|&ran| ran >= Nanos::millis(2)), "{}: {:?}", policy.name, host.ran);
+        // Sixty periods in all: `cfs` starts a task up to 12 ms behind the others.
+        let (mut host, _) = under_quota(policy, 1, 3, Nanos::millis(1));
+        host.run_for(Nanos::millis(5000));
+        assert!(host.ran.iter().all(|&ran| ran >= Nanos::millis(12)), "{}: {:?}", policy.name, host.ran);
     }
 }
 

@@ -82,12 +82,12 @@ impl Kernel {
         policy.seed = Random::new(!plan.seed, name.as_bytes()).up_to(u64::MAX);
         let specs: Vec<_> = plan.tasks.iter().map(|task| task.spec.clone()).collect();
         let groups: Vec<_> = plan.groups.iter().map(|group| group.spec).collect();
-        let mut topology = if plan.clock == Clock::Modelled {
-            plan.topology.clone()
+        let mut topology = plan.topology.clone();
+        if plan.clock == Clock::Modelled {
+            topology.set_refills(plan.costs.cold_core, plan.costs.cold_cache);
         } else {
-            plan.topology.at_usual_speeds()
-        };
-        topology.set_refills(plan.costs.cold_core, plan.costs.cold_cache);
+            topology = topology.at_usual_speeds();
+        }
         let machine = SchedMachine::new(platform, plan);
         let shared = Shared {
             sched: Scheduler::new(machine, &topology, &policy, &specs, &groups),

@@ -128,7 +128,7 @@ impl<M: Machine> Scheduler<M> {
             if !local.is_overloaded() || !local.waiting_masks().any(|mask| mask.contains(thief)) {
                 return None;
             }
-            if cause == Migration::Pull && cpu.puts_off_move(thief) {
+            if cause == Migration::Pull && cpu.puts_off_move(None, thief) {
                 cpu.kick_if_needed(thief);
                 return None;
             }

@@ -8,18 +8,22 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
 use crate::Mechanism::MovePrice;
-use crate::{CpuId, Machine, Nanos};
+use crate::{CpuId, Machine, Nanos, TaskId};
 
 /// A refill counts this many times: it delays the task, and whoever comes to wait for that CPU meanwhile.
 const REFILLS: u64 = 2;
 
 impl<M: Machine> Cpu<'_, M> {
-    /// Whether it is too early to move a task from here to the idle CPU `to`. If so, this CPU will look again in time.
+    /// Whether it is too early to move the `wakee`, or else a waiter, from here to the idle CPU `to`.
+    /// If so, this CPU will look again in time.
     #[inline]
-    pub fn puts_off_move(&self, to: CpuId) -> bool {
+    pub fn puts_off_move(&self, wakee: Option<TaskId>, to: CpuId) -> bool {
         let delay = self.time_until_worth_moving(to);
         if delay > Nanos::ZERO {
             self.local.push_at.update(|at| at.min(self.local.now + delay));
+            if let Some(task) = wakee.or_else(|| Some(self.local.queue.first()?.task())) {
+                self.acted(MovePrice, task);
+            }
         }
         delay > Nanos::ZERO
     }

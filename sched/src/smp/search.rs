@@ -257,7 +257,12 @@ impl<M: Machine> Search<'_, M> {
             Presence::Halted | Presence::HaltedBusy => (Readiness::Ready, finding),
             Presence::Preempted => (Readiness::Preempted, Finding::LooksPreempted),
         };
-        if !matches!(self.seeker, Seeker::Newcomer(_)) && self.cpu.puts_off_move(cpu) {
+        let is_too_dear = match self.seeker {
+            Seeker::Wakee(task) => self.cpu.puts_off_move(Some(task), cpu),
+            Seeker::Waiter => self.cpu.puts_off_move(None, cpu),
+            Seeker::Newcomer(_) => false,
+        };
+        if is_too_dear {
             self.record(cpu, Finding::TooDear);
             return false;
         }

@@ -190,8 +190,14 @@ fn price(kernel: &KernelPlan) -> Nanos {
     let (mut topology, costs) = (kernel.topology.clone(), kernel.costs);
     topology.set_refills(costs.cold_core, costs.cold_cache);
     let dearest = topology.cpus().map(|cpu| topology.refill(CpuId(0), cpu)).max().unwrap_or_default();
-    let is_priced = kernel.config.switches.on(Mechanism::MovePrice) && dearest > Nanos::ZERO;
-    if is_priced { dearest.max(costs.cold_core) * 2 + costs.kick } else { Nanos::ZERO }
+    let is_priced = kernel.config.switches.on(Mechanism::MovePrice)
+        && kernel.clock == Clock::Modelled
+        && kernel.tasks.iter().all(|task| task.spec.class.is_fair());
+    if is_priced && dearest > Nanos::ZERO {
+        dearest.max(costs.cold_core) * 2 + costs.kick
+    } else {
+        Nanos::ZERO
+    }
 }
 
 /// The slice of each task. One of the class `fifo` has none.

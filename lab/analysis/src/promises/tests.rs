@@ -32,6 +32,12 @@ impl Script {
         Self::new(&format!("host.topology = {cpus}\n{threads}"))
     }
 
+    fn priced(mut self, is_on: bool) -> Self {
+        let switches = &mut self.plan.host.config.switches;
+        *switches = switches.with(Mechanism::MovePrice, is_on);
+        self
+    }
+
     fn pass(&mut self, micros: u64) -> &mut Self {
         self.now += Nanos::micros(micros);
         self
@@ -154,20 +160,22 @@ fn a_weight_that_the_user_set_and_the_scheduler_ignored_is_a_breach() {
 }
 
 #[test]
-fn a_cpu_may_idle_beside_a_waiter_for_two_kicks() {
-    let idled = |micros| {
-        let mut script = Script::with_threads(2, &["0-1", "0-1"]);
+fn a_cpu_may_idle_beside_a_waiter_for_two_kicks_and_the_price_of_a_move() {
+    let idled = |is_priced, micros| {
+        let mut script = Script::with_threads(2, &["0-1", "0-1"]).priced(is_priced);
         script.wake(0, 0).wake(0, 1).run(0, 0).pass(micros).migrate(1, 0, 1).run(1, 1).pass(1000);
         script
     };
-    idled(4).assert_keeps(Promise::NoWaste);
-    idled(5).assert_breaks(Promise::NoWaste, "t1 waited for 5.00 us while CPU 1 idled");
+    idled(false, 4).assert_keeps(Promise::NoWaste);
+    idled(false, 5).assert_breaks(Promise::NoWaste, "t1 waited for 5.00 us while CPU 1 idled");
+    idled(true, 10).assert_keeps(Promise::NoWaste);
+    idled(true, 11).assert_breaks(Promise::NoWaste, "t1 waited for 11.0 us while CPU 1 idled");
 }
 
 #[test]
 fn a_waiter_has_its_kicks_anew_only_if_another_task_takes_its_cpu() {
     let moved_on = |is_displaced| {
-        let mut script = Script::with_threads(3, &["0-2", "0"]);
+        let mut script = Script::with_threads(3, &["0-2", "0"]).priced(false);
         script.wake(0, 0).pass(3);
         if is_displaced {
             script.wake(0, 1);
