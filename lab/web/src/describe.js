@@ -209,23 +209,22 @@ function numbersOf(run, candidates, time, markOf) {
   );
   const names = [...new Set(values.flatMap((it) => [...it.keys()]))];
   const virtual = (/** @type {number} */ micros) => (micros / 1e3).toFixed(3).replace("-", "−");
+  // A task with a reason of its own for winning is picked by its class, and has no other numbers.
+  const byClass = candidates.map(({ task }) => Boolean(run.data.tasks[task].pick));
+  const numbered = byClass.includes(false)
+    ? ["lag", "eligible", "deadline", "vruntime"].slice(0, isExplained ? 4 : 2)
+    : [];
+  const classed = byClass.includes(true) ? ["class"] : [];
   const rows = candidates.map(({ task, lag, eligible, deadline, vruntime }, index) => {
-    const label = run.data.tasks[task];
-    const numbers = [
-      signed(lag),
-      eligible ? "yes" : "no",
-      ...(isExplained ? [deadline, vruntime].map(virtual) : []),
-    ];
+    const numbers = [signed(lag), eligible ? "yes" : "no", virtual(deadline), virtual(vruntime)];
     return [
-      markOf(task) < 0 ? label.name : named(run, markOf(task)),
+      markOf(task) < 0 ? run.name(task) : named(run, markOf(task)),
+      ...classed.map(() => run.data.tasks[task].class ?? ""),
       ...names.map((name) => values[index].get(name) ?? ""),
-      ...(label.pick ? [label.class ?? ""] : numbers),
+      ...numbered.map((_, column) => (byClass[index] ? "" : numbers[column])),
     ];
   });
-  return {
-    head: ["task", ...names, "lag", "eligible", ...(isExplained ? ["deadline", "vruntime"] : [])],
-    rows,
-  };
+  return { head: ["task", ...classed, ...names, ...numbered], rows };
 }
 
 /**
@@ -247,14 +246,21 @@ function queueOf(run, turn) {
   const [winner, ...losers] = candidates;
   losers.sort((a, b) => Number(b.eligible) - Number(a.eligible) || a.deadline - b.deadline || b.lag - a.lag);
   const markOf = (/** @type {number} */ task) => waits.find((wait) => run.task[wait] === task) ?? -1;
-  const checked = winner.task === run.task[turn] ? run.lags[4 * turn] : NaN;
+  const isFair = (/** @type {{ task: number }} */ { task }) => !run.data.tasks[task].pick;
+  const checked = winner.task === run.task[turn] && isFair(winner) ? run.lags[4 * turn] : NaN;
+  const numbers = (/** @type {typeof winner} */ it) =>
+    String([it.eligible, it.deadline, it.vruntime, ...valuesAt(run, it.task, time)]);
   const isTied =
-    losers[0]?.eligible && losers[0].deadline === winner.deadline && losers[0].vruntime === winner.vruntime;
+    losers.length > 0 &&
+    [winner, losers[0]].every(isFair) &&
+    !Number.isNaN(winner.deadline) &&
+    numbers(winner) === numbers(losers[0]);
+  const units = Number.isNaN(winner.deadline)
+    ? "Deadlines were not recorded here: see Help."
+    : "Deadline and vruntime are in virtual ms.";
   const notes = [
     losers.length > 0 ? `The winner is first${isTied ? ", and ties with the second" : ""}.` : "",
-    Number.isNaN(winner.deadline)
-      ? "Deadlines were not recorded here: see Help."
-      : "Deadline and vruntime are in virtual ms.",
+    candidates.some(isFair) ? units : "",
     Math.abs(checked - winner.lag) > 1000 + Math.abs(checked) / 100
       ? `These lags are the policy's own. By promise 1, which the chart and the report follow, the winner's is ${signed(checked)}.`
       : "",

@@ -92,7 +92,9 @@ function fillLagReadout() {
     link(signed(lag), () => show(at - (state.to - state.from) / 2, at + (state.to - state.from) / 2));
   refill(byId("lag-readout"), [theme.ink, ...state.followed, ...now], () =>
     runs.flatMap((run, index) => {
-      const [least, most] = run.data.tasks[state.followed[index]]?.lag ?? [];
+      const task = run.data.tasks[state.followed[index]];
+      if (task?.pick) return ofRun(index, `none in the class ${task.class}`);
+      const [least, most] = task?.lag ?? [];
       return most ? ofRun(index, now[index], extreme(least), " to ", extreme(most), " overall") : [];
     }),
   );

@@ -14,13 +14,13 @@ const SHARPNESS = 2;
  */
 function copy(context, node) {
   if (node instanceof Text && node.parentElement) {
-    const range = new Range();
+    const [range, { right }] = [new Range(), node.parentElement.getBoundingClientRect()];
     setText(context, node.parentElement);
     for (const { 0: word, index } of node.data.matchAll(/\S+/g)) {
       range.setStart(node, index);
       range.setEnd(node, index + word.length);
       const { left, top, width, height } = range.getBoundingClientRect();
-      if (width > 0) context.fillText(word, left, top + height / 2, width + 1);
+      if (width > 0 && left + width <= right + 1) context.fillText(word, left, top + height / 2, width + 1);
     }
   }
   if (!(node instanceof HTMLElement) || node.matches("nav, [hidden], .pane .note")) return;
@@ -55,8 +55,7 @@ function setText(context, element) {
 
 export function savePicture() {
   const scale = Math.max(SHARPNESS, theme.scale);
-  // A canvas cannot set digits of equal width, so the page must not either.
-  document.body.style.fontVariantNumeric = "normal";
+  document.body.classList.add("saving");
   state.cursor = null;
   theme.scale = scale;
   paintAll();
@@ -76,7 +75,7 @@ export function savePicture() {
   copy(context, heading);
   context.setTransform(scale, 0, 0, scale, 0, (top - below.top + timeline.scrollTop) * scale);
   copy(context, timeline);
-  document.body.style.fontVariantNumeric = "";
+  document.body.classList.remove("saving");
   theme.scale = devicePixelRatio;
   paintAll();
 

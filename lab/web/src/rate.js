@@ -54,7 +54,7 @@ export function rateSteps({ from, to }) {
  * @param {number} [width]
  */
 export function drawSteps(context, curves, top, bottom, width) {
-  const highest = Math.max(...curves.flat().map((step) => step.mean), 1e-3);
+  const highest = Math.max(...curves.flat().map((step) => step.mean), 0) || 1;
   const ceiling = roundUp(highest * 0.999, [1, 1.5, 2, 3, 4, 5, 6, 8]);
   withinAxis(context, () => {
     curves.forEach((steps, run) => {

@@ -44,7 +44,7 @@ export class Run {
     this.otherLane = new Int32Array(count).fill(-1);
     /** Four for each: the lag at either end, then its lower and upper bound. */
     this.lags = new Float32Array(4 * count).fill(NaN);
-    this.hasLag = false;
+    this.hasLag = data.tasks.some((task) => task.lag);
     /** Where each one's decision stands in `bytes`, after its size; 0 for none. */
     this.decision = new Uint32Array(count);
     this.bytes = atob(data.marks.packed);
@@ -84,7 +84,6 @@ export class Run {
         this.lags[4 * mark + 1] = flags & ENDS_WITH_LAG ? last : NaN;
         this.lags[4 * mark + 2] = lower += nextLag();
         this.lags[4 * mark + 3] = upper += nextLag();
-        this.hasLag = true;
       }
       if (flags & HAS_DECISION) {
         this.decision[mark] = reader.position;
@@ -243,7 +242,7 @@ export class Run {
   eachLag(task, from, to, visit) {
     const marks = this.byTask[task] ?? [];
     const extremes = [...(this.data.tasks[task]?.lag ?? [])].sort(([a], [b]) => a - b);
-    if (!(from <= to)) return;
+    if (!(from <= to) || this.data.tasks[task]?.pick) return;
     // A task in debt may reach one of them in its sleep, where it has no mark.
     for (const [at, lag] of extremes) if (from <= at && at <= to) visit(-1, at, at, lag, lag);
     let index = Math.max(0, bisect(0, marks.length, (index) => this.from[marks[index]] >= from) - 1);

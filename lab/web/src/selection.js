@@ -109,6 +109,7 @@ export function stepAlong(what, direction) {
   let index = bisect(0, marks.length, (index) => isPast(marks[index])) - Number(direction < 0);
   while (index in marks && !isWanted(marks[index])) index += direction;
   if (index in marks) goTo(run, marks[index]);
+  else if (!state.picked && direction > 0) stepAlong(what, -1);
 }
 
 /**

@@ -26,6 +26,27 @@ const DISTINCT = 12;
 const sheet = document.createElement("canvas");
 
 /**
+ * Fills whole columns, from `left` up to `right`. Only these are hatched.
+ * @param {Uint32Array} pixels
+ * @param {number} width
+ * @param {number} rows
+ * @param {number} left
+ * @param {number} right
+ * @param {import("./theme.js").Paint} paint
+ */
+function fillColumns(pixels, width, rows, left, right, { pixel, hatch }) {
+  const [period, stripe] = [0.5 * theme.rem, 2].map((length) => Math.round(length * theme.scale));
+  const isHatched = hatch !== pixel && rows >= 3 * stripe;
+  for (let y = 0; y < rows; y++) {
+    const row = y * width;
+    pixels.fill(pixel, row + left, row + right);
+    for (let at = left - ((left + y) % period); isHatched && at < right; at += period) {
+      for (let x = Math.max(left, at); x < Math.min(right, at + stripe); x++) pixels[row + x] = hatch;
+    }
+  }
+}
+
+/**
  * Draws `strip` into `pixels`, which has `rows` of `width`.
  * @param {Uint32Array} pixels
  * @param {number} width
@@ -37,11 +58,16 @@ function rasterise(pixels, width, rows, { track, paint }) {
   const { paints, scale } = theme;
   const [start, step] = [state.from, (state.to - state.from) / width];
   const [times, owed] = [new Float64Array(paints.length), new Float64Array(paints.length)];
-  const [period, stripe] = [Math.round(0.5 * theme.rem * scale), rows >= 6 * scale ? 2 * scale : 0];
   let [index, lastDrawn] = [track.after(start), -Infinity];
   for (let x = 0; x < width && index < length; x++) {
     const [left, right, first] = [start + x * step, start + (x + 1) * step, index];
     if (from[index] >= right) continue;
+    const end = Math.min(width, Math.floor((to[index] - start) / step) - 1);
+    if (from[index] < left && end > x) {
+      fillColumns(pixels, width, rows, x, end, paints[paint(mark[index])]);
+      lastDrawn = x = end - 1;
+      continue;
+    }
     let [present, allWide] = [0, true];
     for (; index < length && from[index] < right; index++) {
       const colour = paint(mark[index]);
@@ -71,17 +97,10 @@ function rasterise(pixels, width, rows, { track, paint }) {
       if (!((present >> colour) & 1)) continue;
       const wanted = (times[colour] / step) * rows + owed[colour];
       const count = Math.max(0, Math.min(y, Math.round(wanted)));
-      const { pixel, hatch, faint } = paints[colour];
+      const { pixel, faint } = paints[colour];
       owed[colour] = wanted - count;
       times[colour] = 0;
-      for (const end = y - count; y-- > end;) {
-        pixels[y * width + x] = isSetOff
-          ? faint
-          : pixel !== hatch && (x + y) % period < stripe
-            ? hatch
-            : pixel;
-      }
-      y++;
+      for (let done = 0; done < count; done++) pixels[--y * width + x] = isSetOff ? faint : pixel;
     }
     if (!allWide && x - lastDrawn > LONE * scale) {
       while (y-- > 0) pixels[y * width + x] = paints[paint(mark[first])].faint;

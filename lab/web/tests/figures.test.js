@@ -53,8 +53,8 @@ function whyNoKvm() {
 }
 
 /**
- * `explained` says that the scheduler gives the numbers of each pick, and `isTrace` that there is no lag.
- * @type {{ name: string, line: string, input?: string, skip?: string | boolean, explained?: boolean, isTrace?: boolean }[]}
+ * `explained` says that the scheduler gives the numbers of each pick, and `isLinux` that there is no lag.
+ * @type {{ name: string, line: string, input?: string, skip?: string | boolean, explained?: boolean, isLinux?: boolean }[]}
  */
 const SOURCES = [
   { name: "the simulator", line: "run input --platform sim", input: MIXED, explained: true },
@@ -73,8 +73,8 @@ const SOURCES = [
   },
   { name: "QEMU's real clock", line: "run input --arch s390x", input: MIXED },
   { name: "KVM", line: "run input --platform kvm", input: MIXED, skip: whyNoKvm() },
-  { name: "a trace of Linux", line: "report input", input: fixture("ftrace.txt"), isTrace: true },
-  { name: "a trace with lost events", line: "report input", input: LOST, isTrace: true },
+  { name: "a trace of Linux", line: "report input", input: fixture("ftrace.txt"), isLinux: true },
+  { name: "a trace with lost events", line: "report input", input: LOST, isLinux: true },
 ];
 
 /**
@@ -101,7 +101,7 @@ function busyTime(run, track) {
   return sum;
 }
 
-for (const { name, line, input, skip, explained, isTrace } of SOURCES) {
+for (const { name, line, input, skip, explained, isLinux } of SOURCES) {
   describe(name, { skip }, () => {
     const load = () => {
       const { file, printed } = lab.write(`${line} --json`, input);
@@ -157,10 +157,10 @@ for (const { name, line, input, skip, explained, isTrace } of SOURCES) {
     });
 
     test(
-      isTrace ? "there is no lag" : "each chart of lag reaches the report's least and most, and no further",
+      isLinux ? "there is no lag" : "each chart of lag reaches the report's least and most, and no further",
       () => {
         const { run, tasks } = load();
-        assert.equal(run.hasLag, !isTrace);
+        assert.equal(run.hasLag, !isLinux);
         tasks.forEach(({ name, lag_ns }, index) => {
           let [least, most] = [Infinity, -Infinity];
           run.eachLag(index, run.counted, Infinity, (_, from, to, begins, ends) => {
@@ -189,7 +189,7 @@ for (const { name, line, input, skip, explained, isTrace } of SOURCES) {
       }
     });
 
-    if (!isTrace) {
+    if (!isLinux) {
       test("each switch has its queue, and the winner is the one that the policy's rule names", () => {
         const { run, report } = load();
         let contested = 0;

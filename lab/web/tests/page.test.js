@@ -128,6 +128,22 @@ testPage(
 );
 
 testPage(
+  "a queue of real-time tasks shows their classes, and no lag",
+  ["run priority-inversion --platform sim --policy baseline --duration 300ms"],
+  async (page) => {
+    await press(page, "]");
+    await shows(
+      page,
+      "#details",
+      /highest real-time priority[^]*task \| class\n\w+ \| fifo \d+\n/,
+      /^(?![^]*(ties|deadline))/i,
+    );
+    assert.equal(await text(page, "#lag-chart"), "");
+  },
+  { browsers: ["chromium"] },
+);
+
+testPage(
   "the wheel zooms about the pointer, a drag pans, and turns are drawn where they were",
   RUN_HOGS,
   async (page) => {

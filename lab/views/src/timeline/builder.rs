@@ -70,6 +70,8 @@ impl<'a> Timeline<'a> {
             What::Throttled { task } => {
                 let why = Why::Stopped(Block::Throttle);
                 self.split(why, mark(Kind::Wait, task, why), lags(task));
+                // Like a sleeper it is on no queue, and so has no lag to draw.
+                self.mark_of(number(task)).into_iter().for_each(|wait| wait.lag = [f32::NAN; 4]);
             }
             What::Released { task, placement: Some(placement), .. } => {
                 self.split(Why::Unknown, mark(Kind::Wait, task, Why::Placed(placement)), lags(task));
