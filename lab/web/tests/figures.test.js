@@ -43,6 +43,18 @@ const LOST = `
   c-3 [001] 1.008: sched_switch: c:3 [120] R ==> b:2 [120]
   b-2 [001] 1.010: sched_switch: b:2 [120] S ==> c:3 [120]`;
 
+const ON_LINUX = "run input --platform linux";
+
+/** Any other failure is left for the tests to find. */
+function whyNoLinux() {
+  try {
+    lab.write(`${ON_LINUX} --json`, THREADS);
+    return false;
+  } catch (error) {
+    return String(error).match(/cannot get Debian's Linux.*/)?.[0] ?? false;
+  }
+}
+
 function whyNoKvm() {
   try {
     accessSync("/dev/kvm", constants.R_OK | constants.W_OK);
@@ -73,6 +85,7 @@ const SOURCES = [
   },
   { name: "QEMU's real clock", line: "run input --arch s390x", input: MIXED },
   { name: "KVM", line: "run input --platform kvm", input: MIXED, skip: whyNoKvm() },
+  { name: "Linux", line: ON_LINUX, input: THREADS, skip: whyNoLinux(), isLinux: true },
   { name: "a trace of Linux", line: "report input", input: fixture("ftrace.txt"), isLinux: true },
   { name: "a trace with lost events", line: "report input", input: LOST, isLinux: true },
 ];
@@ -190,7 +203,7 @@ for (const { name, line, input, skip, explained, isLinux } of SOURCES) {
     });
 
     if (!isLinux) {
-      test("each switch has its queue, and the winner is the one that the policy's rule names", () => {
+      test("each switch has its queue, and under EEVDF the winner is eligible and has the earliest deadline", () => {
         const { run, report } = load();
         let contested = 0;
         run.flags.forEach((_, turn) => {
@@ -206,16 +219,12 @@ for (const { name, line, input, skip, explained, isLinux } of SOURCES) {
             assert.ok(!isQueued || losers.some(({ task }) => task === run.task[wait]), `turn ${turn}`);
           }
           contested += losers.length;
+          if (report.policy !== "lagvisor") return;
           // EEVDF passes over the task that has just run, if that is owed exactly nothing.
           const last = run.task[run.track("byLane", run.lane[turn], "turns").markAt(run.from[turn] - 0.5, 0)];
           const isBetter = (/** @type {typeof winner} */ it) =>
-            report.policy === "cfs"
-              ? it.vruntime < winner.vruntime - 1
-              : it.eligible && it.deadline < winner.deadline && !(it.task === last && it.lag === 0);
-          assert.ok(
-            report.policy === "cfs" || winner.eligible,
-            `turn ${turn} went to a lag of ${winner.lag}`,
-          );
+            it.eligible && it.deadline < winner.deadline && !(it.task === last && it.lag === 0);
+          assert.ok(winner.eligible, `turn ${turn} went to a lag of ${winner.lag}`);
           assert.ok(!losers.some(isBetter), `turn ${turn}: ${JSON.stringify([winner, losers])}`);
         });
         assert.ok(contested > 10);
@@ -245,7 +254,8 @@ for (const { name, line, input, skip, explained, isLinux } of SOURCES) {
           let share = 0;
           for (const { lane, turns, inside } of bars) {
             if (run.data.lanes[lane].vcpu !== null) continue;
-            const band = own[0].guest ? inside : { top: turns.top, height: turns.height - inside.height };
+            const upper = { top: turns.top, height: turns.height - inside.height };
+            const band = own[0].guest ? inside : run.guestLanes.size > 0 ? upper : turns;
             const count = await pixels(page, ".pane canvas", `tasks ${index}`, { ...box, ...band });
             share += count / band.height / (box.right - box.left);
           }

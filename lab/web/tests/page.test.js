@@ -168,13 +168,13 @@ testPage(
   },
 );
 
-/** `late` waits from 1 ms behind a real-time thread, until the other CPU has nothing to do at 37 ms. */
+/** `late` waits from 1 ms until the other CPU is free at 37 ms. It keeps only a slice of its lag when it moves. */
 const MOVED = `
   duration = "50ms"
   until = "duration"
   warmup = "10ms"
   host.topology = 2
-  sched = { policy = "cfs", slice = "100ms" }
+  sched.policy = "fifo"
   thread = [
     { name = "long", cpus = "0", steps = ["run forever"] },
     { name = "short", cpus = "1", class = "fifo", priority = 1, steps = ["run 37ms"], repeat = 1 },
@@ -187,7 +187,7 @@ testPage(
   async (page, printed) => {
     assert.match(printed, /^late .* 27.0 ms +\+0.0..\+18.0 ms$/m);
     await shows(page, "#headline", "late waited 36.0 ms for CPU 0");
-    await shows(page, "#story", /What counts\s+Its last 27.0 ms/);
+    await shows(page, "#story", /What counts\s+Its last 27.0 ms/, /It had lag .* and deadline/);
     await shows(page, ".pane .note", "warm-up");
     await press(page, "0");
     await clickAt(page, 20, /^late waited 36.0 ms for CPU 0$/);
@@ -379,13 +379,11 @@ const STALL = ["compare vhost-stall --variant two-cpus --duration 100ms"];
 
 testPage("a comparison opens on the worse run's finding, with both on one axis", STALL, async (page) => {
   const headline = await text(page, "#headline");
-  const [from, to] = (headline.match(/^baseline: helper\/\d waited .* from ([\d.]+) ms to ([\d.]+) ms/) ?? [])
-    .slice(1)
-    .map(Number);
+  const length = Number(headline.match(/^baseline: helper\S+ waited (?:for up to )?([\d.]+) ms/)?.[1]);
   const shown = await view(page);
-  assert.ok(shown.from < from && to < shown.to && shown.to - shown.from < 3 * (to - from), headline);
-  await shows(page, "#story", /It had lag .* and deadline/);
-  const [before, cured] = [await probe(page, (from + to) / 2, 0), await probe(page, (from + to) / 2, 1)];
+  assert.ok(shown.to - shown.from > length && shown.to - shown.from < 3 * length, headline);
+  const middle = (shown.from + shown.to) / 2;
+  const [before, cured] = [await probe(page, middle, 0), await probe(page, middle, 1)];
   placeOf(before, /^helper\/\d waited [\d.]+ ms/);
   placeOf(cured, /ran for/);
   assert.ok(cured.every(({ title }) => !/^helper\/\d waited [\d.]+ ms/.test(title)));
