@@ -26,6 +26,7 @@ mod reports;
 mod scenarios;
 mod scheduler;
 mod scripts;
+mod serve;
 mod settings;
 mod setup_phase;
 mod steps;

@@ -3,6 +3,7 @@
 mod doctor;
 mod files;
 mod manual;
+mod serve;
 mod terminal;
 mod unix;
 
@@ -25,6 +26,8 @@ Examples:
 enum Command {
     #[command(flatten)]
     Portable(Box<commands::Command>),
+    /// Be the vhost-user-net back end of QEMU's or DPDK's guests, with a switch port for each socket
+    Serve(Box<serve::Serve>),
     /// Try each platform on this machine, and say how to get those that do not work
     Doctor(doctor::Doctor),
     /// Print a shell's completions for lagvisor
@@ -37,6 +40,7 @@ impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Portable(command) => command.run(),
+            Self::Serve(command) => command.run(),
             Self::Doctor(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),

@@ -1,4 +1,4 @@
-//! The user's terminal: messages in bold, and a progress bar that any other output clears.
+//! The user's terminal: messages in bold, and a progress bar or a status that any other output clears.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Mutex;
@@ -49,6 +49,14 @@ pub fn progress(fraction: f64, caption: &dyn Fn() -> String) {
         bar.set_position((fraction * STEPS as f64) as u64);
         bar.set_message(caption());
     }
+}
+
+/// Shows some lines in place of the last ones.
+pub fn status(lines: &str) {
+    let Ok(mut bar) = PROGRESS.lock() else { return };
+    let style = || ProgressStyle::with_template("{msg}").expect("the template is valid");
+    bar.get_or_insert_with(|| ProgressBar::no_length().with_style(style()))
+        .set_message(lines.trim_end().to_owned());
 }
 
 fn clear_progress() {

@@ -6,6 +6,7 @@
 mod hosts;
 mod refusals;
 mod runs;
+mod serve;
 mod tap;
 
 use std::env;

@@ -11,8 +11,9 @@ use crate::tools;
 
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 /// Each target, and the folders whose files it starts from.
-const TARGETS: [(&str, &[&str]); 6] = [
+const TARGETS: [(&str, &[&str]); 7] = [
     ("queues", &[]),
+    ("vhost-user", &[]),
     ("hypercalls", &[]),
     ("records", &[]),
     ("scenario", &["scenarios", "tests/fixtures/v1"]),

@@ -6,6 +6,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use lagvisor_images::{Arch, Result, status};
 use xshell::{Shell, cmd};
@@ -30,6 +31,8 @@ pub struct Initramfs<'a> {
     arch: Arch,
     folder: PathBuf,
     pub kernel: PathBuf,
+    /// The folder of that kernel's modules.
+    modules: PathBuf,
 }
 
 /// A kernel and a packed initramfs.
@@ -41,7 +44,7 @@ pub struct Linux<'a> {
 }
 
 impl<'a> Initramfs<'a> {
-    /// One for x86_64, with busybox, the kernel's modules, and this machine's `programs`.
+    /// One for x86_64, with busybox and this machine's `programs`.
     pub fn new(sh: &'a Shell, name: &str, programs: &[&str]) -> Result<Self> {
         let root = Self::basic(sh, Arch::X86_64, name)?;
         for program in programs {
@@ -52,7 +55,7 @@ impl<'a> Initramfs<'a> {
         Ok(root)
     }
 
-    /// One for either architecture, with busybox, the kernel's modules and iperf3.
+    /// One for either architecture, with busybox and iperf3.
     pub fn with_iperf3(sh: &'a Shell, arch: Arch, name: &str) -> Result<Self> {
         if arch == Arch::X86_64 {
             return Self::new(sh, name, &["iperf3"]);
@@ -74,16 +77,17 @@ impl<'a> Initramfs<'a> {
         let (packages, folder) = (unpacked(sh, arch)?, target_dir()?.join("bench").join(name));
         sh.remove_path(&folder)?;
         sh.create_dir(folder.join("lib"))?;
-        let (modules, own_busybox) = (in_usr(&packages, "lib/modules"), own_busybox(sh)?);
-        cmd!(sh, "cp -r {modules} {folder}/lib").quiet().run()?;
-        // This unpacks every module, which would take an emulated machine many seconds at each boot.
-        for version in sh.read_dir(modules)?.iter().filter_map(|folder| folder.file_name()) {
-            cmd!(sh, "{own_busybox} depmod -b {folder} {version}").quiet().run()?;
+        let modules =
+            sh.read_dir(in_usr(&packages, "lib/modules"))?.pop().ok_or("the kernel has no modules")?;
+        if !modules.join("modules.dep").exists() {
+            let (busybox, version) = (own_busybox(sh)?, modules.file_name().unwrap_or_default());
+            let base = modules.ancestors().nth(3).expect("it is in lib/modules");
+            cmd!(sh, "{busybox} depmod -b {base} {version}").quiet().run()?;
         }
-
         let mut boot_files = sh.read_dir(packages.join("boot"))?.into_iter();
         let kernel = boot_files.find(|path| path.to_string_lossy().contains("vmlinuz"));
-        let root = Self { sh, arch, folder, kernel: kernel.ok_or("the kernel's package has no kernel")? };
+        let kernel = kernel.ok_or("the kernel's package has no kernel")?;
+        let root = Self { sh, arch, folder, kernel, modules };
         root.add(&in_usr(&packages, "bin/busybox"), "bin/busybox")?;
         Ok(root)
     }
@@ -103,9 +107,29 @@ impl<'a> Initramfs<'a> {
         libraries.try_for_each(|library| self.add(library.as_ref(), library))
     }
 
+    /// Copies in the modules with these `names`, unless they are built in, and those that they need.
+    fn add_modules(&self, names: &str) -> Result {
+        let folder = format!("lib/modules/{}", self.modules.file_name().unwrap_or_default().display());
+        let listing = self.sh.read_file(self.modules.join("modules.dep"))?;
+        let is_named = |line: &&str| {
+            let file =
+                line.split([':', '.']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+            names.split_whitespace().any(|name| name == file.replace('-', "_"))
+        };
+        let files = listing
+            .lines()
+            .filter(is_named)
+            .flat_map(|line| line.split([':', ' ']))
+            .filter(|it| !it.is_empty());
+        files
+            .chain(["modules.dep"])
+            .try_for_each(|file| self.add(&self.modules.join(file), &format!("{folder}/{file}")))
+    }
+
     /// Adds an init that loads `modules`, runs `script` and powers off, and packs the files.
     pub fn pack(self, modules: &str, script: &str) -> Result<Linux<'a>> {
-        let Self { sh, arch, folder, kernel } = self;
+        self.add_modules(modules)?;
+        let Self { sh, arch, folder, kernel, .. } = self;
         let init = format!(
             "#!/bin/busybox sh
             export PATH=/bin
@@ -135,18 +159,31 @@ impl Linux<'_> {
 
     /// Likewise, with these options for QEMU, and this command line for the kernel.
     pub fn boot_with(&self, cpus: usize, options: &str, command_line: &str) -> Result<String> {
-        let (Self { sh, arch, kernel, initramfs }, cpus, options) =
-            (self, cpus.to_string(), options.split(' '));
+        let mut qemu = self.qemu(&["timeout", "--foreground", TIME_LIMIT], cpus, command_line);
+        qemu.args(["-no-reboot", "-serial", "file:/dev/stdout", "-m", "2G"]).args(options.split(' '));
+        Ok(self.sh.cmd(qemu.get_program()).args(qemu.get_args()).read()?)
+    }
+
+    /// A command that boots it under `wrapper`, on a machine that has yet to be given memory and devices.
+    pub fn qemu(&self, wrapper: &[&str], cpus: usize, command_line: &str) -> Command {
+        let (Self { sh, arch, kernel, initramfs }, cpus) = (self, cpus.to_string());
         let machine = if *arch == Arch::X86_64 { ["-cpu", CPU] } else { ["-machine", "s390-ccw-virtio"] };
         let arch = arch.name();
-        let qemu = cmd!(
+        cmd!(
             sh,
-            "timeout --foreground {TIME_LIMIT} qemu-system-{arch} -nodefaults -nic none -display none -no-reboot
-             -serial file:/dev/stdout {options...} {machine...} -smp {cpus} -m 2G
+            "env {wrapper...} qemu-system-{arch} -nodefaults -nic none -display none {machine...} -smp {cpus}
              -kernel {kernel} -initrd {initramfs} -append {command_line}"
-        );
-        Ok(qemu.read()?)
+        )
+        .into()
     }
+}
+
+/// Fails unless this machine can get Debian's Linux.
+pub fn check_host(sh: &Shell) -> Result {
+    if tools::find(sh, "apt-get").is_none() || std::env::consts::ARCH != "x86_64" {
+        return Err("Linux under QEMU comes from Debian's packages, so this needs Debian on x86_64".into());
+    }
+    Ok(())
 }
 
 /// Where `path` is among unpacked `packages`. Debian 13 has moved it into /usr.
@@ -166,9 +203,7 @@ fn unpacked(sh: &Shell, arch: Arch) -> Result<PathBuf> {
     if folder.exists() {
         return Ok(folder);
     }
-    if tools::find(sh, "apt-get").is_none() || std::env::consts::ARCH != "x86_64" {
-        return Err("Linux under QEMU comes from Debian's packages, so this needs Debian on x86_64".into());
-    }
+    check_host(sh)?;
     sh.remove_path(&partial)?;
     let _inside = sh.push_dir(sh.create_dir(&partial)?);
     let (apt, kernels, version, programs): (&[&str], &[&str], _, _) = match arch {

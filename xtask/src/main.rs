@@ -8,6 +8,7 @@ mod job;
 mod kvm;
 mod lagvisor;
 mod linux;
+mod linux_guests;
 mod page;
 mod perfetto;
 mod qemu10;
@@ -51,6 +52,8 @@ enum Command {
         #[arg(value_name = "GROUP", value_parser = job::names(bench::GROUPS))]
         groups: Vec<String>,
     },
+    /// Boot two of Debian's Linux guests on `lagvisor serve`, and run iperf3 between them
+    LinuxGuests(linux_guests::LinuxGuests),
     /// Make a release archive for this host, under target/dist
     Dist,
     /// Build the playground, as static files in target/site
@@ -82,6 +85,7 @@ fn run(command: Option<Command>) -> Result {
         Some(Command::Test { stages }) => job::run(sh, test::STAGES, &stages),
         Some(Command::Docs(docs)) => docs.run(sh),
         Some(Command::Bench { groups }) => job::run(sh, bench::GROUPS, &groups),
+        Some(Command::LinuxGuests(guests)) => guests.run(sh),
         Some(Command::Dist) => dist::archive(sh).map(drop),
         Some(Command::Site(site)) => site.run(sh),
         Some(Command::Fuzz(fuzz)) => fuzz.run(sh),

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 use crate::job::Job;
 use crate::shell::{images, target_dir};
-use crate::{kvm, lagvisor, page, perfetto, qemu10, site, tools};
+use crate::{kvm, lagvisor, linux_guests, page, perfetto, qemu10, site, tools};
 
 pub const STAGES: &[Job] = &[
     Job::new("format", "rustfmt", format),
@@ -14,6 +14,17 @@ pub const STAGES: &[Job] = &[
     Job::new("qemu10", "boots and streams on Debian 13's QEMU", qemu10::short),
     Job::new("qemu10-full", "the end-to-end tests, and VMs of 1 to 64 vCPUs, on that QEMU", qemu10::full)
         .only_by_name(),
+    Job::new(
+        "linux-guests",
+        "a file from x86_64 Linux to s390x Linux, over `serve`",
+        linux_guests::tests::short,
+    ),
+    Job::new(
+        "linux-guests-full",
+        "Linux guests that differ, pause, reboot and lose their back end",
+        linux_guests::tests::full,
+    )
+    .only_by_name(),
     Job::new(
         "page",
         "the page's script: prettier, eslint, tsc, and tests in Chromium and Firefox",

@@ -19,6 +19,7 @@ fn packages(program: &str) -> [&str; 3] {
         // On Debian 12 this is a virtual package, which apt resolves.
         "qemu-system-s390x" => ["qemu-system-s390x", "qemu-system-s390x-core", "qemu"],
         "c++" => ["g++", "gcc-c++", "gcc"],
+        "dpdk-testpmd" => ["dpdk-dev", "dpdk-tools", "dpdk"],
         "firefox" => ["firefox-esr", "firefox", "firefox"],
         "ip" => ["iproute2", "iproute", "iproute2"],
         "node" => ["nodejs", "nodejs", "node"],

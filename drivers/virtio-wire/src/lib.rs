@@ -28,10 +28,16 @@ bitflags::bitflags! {
         const MAC = 1 << 5;
         /// The driver takes TCP/IPv4 frames that are longer than the MTU.
         const GUEST_TSO4 = 1 << 7;
-        /// The device takes them.
+        /// The driver takes such TCP/IPv6 frames.
+        const GUEST_TSO6 = 1 << 8;
+        /// The device takes such TCP/IPv4 frames.
         const HOST_TSO4 = 1 << 11;
+        /// The device takes such TCP/IPv6 frames.
+        const HOST_TSO6 = 1 << 12;
         /// A frame may span receive buffers.
         const MRG_RXBUF = 1 << 15;
+        /// The device reports whether its link is up.
+        const STATUS = 1 << 16;
         /// There is a control queue.
         const CTRL_VQ = 1 << 17;
         /// There are several queue pairs.
@@ -44,6 +50,8 @@ bitflags::bitflags! {
         const VERSION_1 = 1 << 32;
         /// The rings are packed, not split.
         const RING_PACKED = 1 << 34;
+        /// The device uses buffers in the order in which they were offered.
+        const IN_ORDER = 1 << 35;
     }
 
     /// How far a device's set-up has come. Empty is reset.

@@ -46,6 +46,7 @@ const NEEDS_CSUM: u8 = 1;
 const DATA_VALID: u8 = 2;
 const GSO_NONE: u8 = 0;
 const GSO_TCPV4: u8 = 1;
+const GSO_TCPV6: u8 = 4;
 
 /// The state of a frame's TCP or UDP checksum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,13 +65,15 @@ pub enum Checksum {
     },
 }
 
-/// How to cut a large TCP/IPv4 frame into segments that fit the MTU.
+/// How to cut a large TCP frame into segments that fit the MTU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segmentation {
     /// The payload of each segment but the last.
     pub mss: NonZeroU16,
     /// The length of the headers that each repeats. It is only a hint, which its reader must not rely on.
     pub header_bytes: u16,
+    /// Whether the frame is IPv6, and not IPv4.
+    pub is_ipv6: bool,
 }
 
 /// A frame's header.
@@ -97,7 +100,9 @@ impl Header {
             Checksum::Partial { start, offset } => (NEEDS_CSUM, start, offset),
         };
         let (kind, header_bytes, mss) = match self.segmentation {
-            Some(Segmentation { mss, header_bytes }) => (GSO_TCPV4, header_bytes, mss.get()),
+            Some(Segmentation { mss, header_bytes, is_ipv6 }) => {
+                (if is_ipv6 { GSO_TCPV6 } else { GSO_TCPV4 }, header_bytes, mss.get())
+            }
             None => (GSO_NONE, 0, 0),
         };
         let words = [u16::from_le_bytes([flags, kind]), header_bytes, mss, start, offset, self.buffers];
@@ -116,7 +121,11 @@ impl Header {
         };
         let segmentation = match bytes[1] {
             GSO_NONE => None,
-            GSO_TCPV4 => Some(Segmentation { mss: NonZeroU16::new(word(4))?, header_bytes: word(2) }),
+            kind @ (GSO_TCPV4 | GSO_TCPV6) => Some(Segmentation {
+                mss: NonZeroU16::new(word(4))?,
+                header_bytes: word(2),
+                is_ipv6: kind == GSO_TCPV6,
+            }),
             _ => return None,
         };
         Some(Self { checksum, segmentation, buffers: word(10) })

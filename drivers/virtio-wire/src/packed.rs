@@ -37,6 +37,17 @@ impl Position {
     /// Where both sides start.
     pub const START: Self = Self { index: 0, wrap: true };
 
+    /// The position whose index is in the low 15 of these bits, and whose wrap counter is in the highest.
+    pub fn from_bits(bits: u16) -> Self {
+        Self { index: (bits & !WRAP).into(), wrap: bits & WRAP != 0 }
+    }
+
+    /// Those bits.
+    #[inline]
+    pub fn to_bits(self) -> u16 {
+        self.index as u16 | if self.wrap { WRAP } else { 0 }
+    }
+
     /// The flags that make the descriptor here available.
     #[inline]
     pub fn available_flags(self) -> u16 {
@@ -57,7 +68,7 @@ impl EventSuppression {
     /// Asks for a notification: with `EVENT_IDX`, when the other side writes the descriptor `at`.
     #[inline]
     pub fn enable_notifications(&self, event_idx: bool, at: Position) {
-        self.0[0].set(at.index as u16 | if at.wrap { WRAP } else { 0 });
+        self.0[0].set(at.to_bits());
         fence(Release);
         self.0[1].set(if event_idx { AT_DESCRIPTOR } else { ENABLE });
     }
@@ -119,6 +130,20 @@ impl Ring {
         match index.checked_sub(self.descriptors.len()) {
             Some(index) => Position { index, wrap: !position.wrap },
             None => Position { index, ..position },
+        }
+    }
+
+    /// Where a device stands that works in order, and marks every descriptor of a chain as used. `None` if the ring
+    /// shows that the last device did not.
+    ///
+    /// A driver never changes a descriptor's `USED` bit. So that bit is the device's wrap counter in those before
+    /// its position, and the opposite in the rest.
+    pub fn used_position(&self) -> Option<Position> {
+        let mut bits = self.descriptors.iter().map(|descriptor| descriptor.flags.get() & USED != 0);
+        let wrap = bits.next()?;
+        match bits.position(|bit| bit != wrap) {
+            Some(before) => bits.all(|bit| bit != wrap).then_some(Position { index: before + 1, wrap }),
+            None => Some(Position { index: 0, wrap: !wrap }),
         }
     }
 

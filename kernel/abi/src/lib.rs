@@ -18,6 +18,7 @@ pub mod machine;
 mod net;
 mod page;
 mod plan;
+mod port;
 mod record;
 mod ring;
 mod step;
@@ -35,6 +36,7 @@ pub use net::{
 };
 pub use page::{Poll, VcpuPage};
 pub use plan::{Clock, GroupPlan, GuestPlan, KernelPlan, Plan, Role, ScriptRule, TaskPlan, VmId, VmPlan};
+pub use port::{PortEvent, PortFault, PortPlan, Traffic};
 pub use record::{Ending, Entry, Fault, Record, Source};
 pub use ring::{Ring, RingReader};
 pub use step::{

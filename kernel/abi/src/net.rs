@@ -9,7 +9,7 @@ use lagvisor_virtio_wire::Features;
 use lagvisor_virtio_wire::net::MAX_FRAME;
 use serde::{Deserialize, Serialize};
 
-use crate::{KernelPlan, Role, Step, VmId};
+use crate::{KernelPlan, PortEvent, PortPlan, Role, Step, VmId};
 
 /// One virtio-net device on the switch. Each field but `written` is the `[vm.net]` key of that name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -210,6 +210,8 @@ pub struct SwitchPlan {
     pub published: Vec<Published>,
     /// On KVM: the tap device behind the uplink.
     pub tap: Option<String>,
+    /// Its vhost-user ports.
+    pub ports: Vec<PortPlan>,
 }
 
 /// A guest's TCP port, as it appears on the loopback address of the user's machine.
@@ -260,6 +262,13 @@ pub enum NetEvent {
         piece: u16,
         /// The piece, padded with zeros.
         bytes: [u8; NetEvent::PIECE],
+    },
+    /// On the host: something happened at a vhost-user port.
+    Port {
+        /// An index into [`SwitchPlan::ports`].
+        port: u16,
+        /// What.
+        event: PortEvent,
     },
 }
 

@@ -162,6 +162,16 @@ pub enum Role {
         /// Its queue pair.
         queue: u16,
     },
+    /// On the host: answers the messages on the socket of a vhost-user port.
+    PortControl {
+        /// An index into [`SwitchPlan::ports`].
+        port: u16,
+    },
+    /// On the host: one of that port's I/O workers.
+    PortWorker {
+        /// Likewise.
+        port: u16,
+    },
 }
 
 /// One VM.
@@ -203,6 +213,16 @@ impl Plan {
     /// The first policy that is a script, if any is.
     pub fn script(&self) -> Option<&str> {
         self.kernels().find(|kernel| kernel.script.0.is_some()).map(|kernel| kernel.policy.as_str())
+    }
+
+    /// Whether anything is on its switch.
+    pub fn has_network(&self) -> bool {
+        self.has_ports() || self.vms.iter().any(|vm| vm.guest.net.is_some())
+    }
+
+    /// Whether it has vhost-user ports. Then work may come from outside at any time.
+    pub fn has_ports(&self) -> bool {
+        !self.switch.ports.is_empty()
     }
 
     /// Whether any VM has packed rings. Under QEMU, the uplink then has them too.

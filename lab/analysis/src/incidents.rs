@@ -81,6 +81,8 @@ impl Incidents {
             failures.push(deadlock(report, self.deadlocked_at.unwrap_or(report.elapsed_ns)));
         }
         match ending {
+            // That is how a server is stopped.
+            Some(Ending::Interrupted) if setup.plan.has_ports() => {}
             Some(Ending::Interrupted) => failures.push(format!("the run was interrupted after {elapsed}")),
             None => failures.push(format!("the run broke off after {elapsed}")),
             Some(Ending::Done) if report.measured() == Nanos::ZERO && setup.warmup > Nanos::ZERO => {
@@ -108,6 +110,10 @@ impl Incidents {
         }
         if let Some(net) = report.net.as_ref().filter(|net| net.corrupt > 0) {
             failures.push(format!("{} pieces of payload arrived corrupt", count(net.corrupt)));
+        }
+        for port in report.net.iter().flat_map(|net| &net.ports) {
+            warnings
+                .extend(port.fault.iter().map(|fault| format!("the port {} was closed: {fault}", port.name)));
         }
         let binding = report.violations.iter().find(|violation| violation.binding);
         failures.extend(binding.map(|violation| format!("a promise was broken: {}", violation.text)));

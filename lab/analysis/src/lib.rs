@@ -13,6 +13,7 @@ mod focus;
 mod incidents;
 mod kernel;
 mod net;
+pub mod ports;
 mod printed;
 pub mod promises;
 mod run;

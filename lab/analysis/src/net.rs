@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use lagvisor_abi::{Moved, NetEvent, Role, Source, VmId};
 use lagvisor_report::Report;
-use lagvisor_report::net::{Connection, Net, Series};
+use lagvisor_report::net::{Connection, Net, Port, Series};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{Nanos, TaskId};
+
+use crate::ports;
 
 /// The most intervals of the series. When they run out, each two become one.
 const INTERVALS: usize = 32;
@@ -39,9 +41,14 @@ struct Receiver {
 impl<'a> NetStatistics<'a> {
     /// `None` if there is no network.
     pub fn new(setup: &'a Setup) -> Option<Self> {
-        let (net, kicks, interrupts, early, receivers, series) = Default::default();
+        let (kicks, interrupts, early, receivers, series) = Default::default();
+        let net = Net {
+            ports: setup.plan.switch.ports.iter().map(|port| Port::called(&port.name)).collect(),
+            has_guests: setup.plan.vms.iter().any(|vm| vm.guest.net.is_some()),
+            ..Net::default()
+        };
         let statistics = Self { setup, net, kicks, interrupts, early, receivers, interval: SHORTEST, series };
-        setup.plan.vms.iter().any(|vm| vm.guest.net.is_some()).then_some(statistics)
+        setup.plan.has_network().then_some(statistics)
     }
 
     /// Takes an event of a task that exists.
@@ -51,6 +58,11 @@ impl<'a> NetStatistics<'a> {
                 self.received((vm, task), at, [bytes, verified, corrupt.into()]);
             }
             (Source::Host, NetEvent::Moved(moved)) => self.moved(at, moved),
+            (Source::Host, NetEvent::Port { port, event }) => {
+                if let Some(port) = self.net.ports.get_mut(usize::from(port)) {
+                    ports::count(port, at, event, at >= self.setup.warmup);
+                }
+            }
             _ => {}
         }
     }
@@ -102,7 +114,7 @@ impl<'a> NetStatistics<'a> {
         self.reach(report.elapsed_ns);
         let (plan, net) = (&self.setup.plan, self.net);
         let rate = |count: u64| report.rate(count).filter(|_| unmeasured.is_none());
-        let gbps = |bytes: u64| rate(bytes).map(|bytes| bytes * 8.0 / 1e9);
+        let gbps = |bytes: u64| rate(bytes).filter(|_| net.has_guests).map(|bytes| bytes * 8.0 / 1e9);
         let ratio = |part: u64, whole: u64| (whole > 0).then(|| part as f64 / whole as f64);
         let serves = |role| match role {
             Role::Vcpu { vm, .. } => plan.vms[vm.index()].guest.net.is_some(),
@@ -129,7 +141,8 @@ impl<'a> NetStatistics<'a> {
                 .filter(|_| unmeasured.is_none() && !report.has_long_setup()),
             over_time: Series { interval_ns: self.interval, gbps: rates.collect() },
             connections: self.receivers.iter().map(connection).collect(),
-            unmeasured,
+            unmeasured: unmeasured
+                .or_else(|| (!net.has_guests).then(|| "only lagvisor's own guests count payload".into())),
             ..net
         }
     }

@@ -42,6 +42,10 @@ impl Experiment {
     /// Runs it. An error means that there is nothing at all to report.
     pub fn run(&self, launch: Launcher, observers: &mut [&mut dyn Observer]) -> Result<Outcome> {
         let (target, plan) = (self.target, &self.setup.plan);
+        if let Some(port) = plan.switch.ports.first().filter(|_| target != Target::Serve) {
+            let help = format!("use `lagvisor serve --socket {}.sock`, with this scenario", port.name);
+            return Err(Error::input("a scenario with a [[port]] must be served").help(help));
+        }
         self.analyse(&Focus::all(&self.setup), observers, |sink| {
             policy_faults::watch(target, plan, sink, |sink| launch(target, plan, sink))
         })
@@ -85,6 +89,10 @@ fn tell_changes(observers: &mut [&mut dyn Observer], source: Source, analysis: &
 impl Outcome {
     /// Whether the run ended before its time for a reason outside its scenario.
     pub fn was_cut_short(&self) -> bool {
-        self.error.is_some() || matches!(self.report.ending, Some("interrupted" | "failed"))
+        let is_server = self.report.net.as_ref().is_some_and(|net| !net.ports.is_empty());
+        match self.report.ending {
+            Some("interrupted") if is_server => self.error.is_some(),
+            ending => self.error.is_some() || matches!(ending, Some("interrupted" | "failed")),
+        }
     }
 }

@@ -2,15 +2,18 @@
 
 mod child;
 mod host_cpus;
+#[cfg_attr(
+    not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))),
+    path = "hosted/absent.rs"
+)]
+mod hosted;
 #[cfg(feature = "images")]
 mod images;
 pub mod interrupt;
-#[cfg_attr(not(all(feature = "images", target_os = "linux", target_arch = "x86_64")), path = "kvm/absent.rs")]
-mod kvm;
 mod limits;
 #[cfg(feature = "images")]
 mod linux;
-#[cfg(feature = "images")]
+#[cfg(any(feature = "images", target_os = "linux"))]
 mod merge;
 mod panics;
 #[cfg(feature = "images")]
@@ -53,7 +56,8 @@ fn launch(target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -
     match target {
         #[cfg(feature = "images")]
         Target::Qemu { arch, .. } => qemu::run(arch, plan, sink),
-        Target::Kvm => panics::Panic::catch_in_threads(|| kvm::run(plan, sink), &plan.host),
+        Target::Kvm => panics::Panic::catch_in_threads(|| hosted::run_on_kvm(plan, sink), &plan.host),
+        Target::Serve => panics::Panic::catch_in_threads(|| hosted::serve(plan, sink), &plan.host),
         Target::Sim if is_isolated => child::run(plan, sink),
         Target::Sim => sim::run(plan, sink),
         #[cfg(feature = "images")]

@@ -144,6 +144,7 @@ impl From<Target> for Platform {
         let (platform, arch) = match target {
             Target::Qemu { arch, .. } => ("qemu", Some(arch.name().to_owned())),
             Target::Kvm => ("kvm", None),
+            Target::Serve => ("serve", None),
             Target::Sim => ("sim", None),
             Target::Linux(_) => ("linux", Some("x86_64".into())),
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use lagvisor_base::table::fill;
+use lagvisor_base::table::{Table, fill};
 use lagvisor_base::terminal::bold;
 use lagvisor_base::units::{count, plural, significant, time};
 use lagvisor_sched::Nanos;
@@ -35,6 +35,38 @@ pub struct Net {
     pub over_time: Series,
     /// One for each thread that received anything.
     pub connections: Vec<Connection>,
+    /// The vhost-user ports.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
+    /// Whether any of lagvisor's own guests is on the switch. Only they count payload.
+    #[serde(skip)]
+    pub has_guests: bool,
+}
+
+/// One vhost-user port. Its bytes count from the Ethernet header on.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Port {
+    pub name: String,
+    /// How many front ends it has had.
+    pub connections: u64,
+    /// The most that received at once, and the virtio features that were last in use.
+    pub queue_pairs: u16,
+    pub features: Option<u64>,
+    pub sent_frames: u64,
+    pub sent_bytes: u64,
+    pub received_frames: u64,
+    pub received_bytes: u64,
+    /// Frames for it that were dropped.
+    pub missed: u64,
+    /// How often it was closed for breaking a rule, and why it first was.
+    pub faults: u64,
+    pub fault: Option<String>,
+}
+
+impl Port {
+    pub fn called(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
 }
 
 /// The rate of payload in each whole interval since the run began, the warm-up included.
@@ -54,6 +86,51 @@ pub struct Connection {
 
 impl fmt::Display for Net {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_guests {
+            self.payload(f)?;
+        } else {
+            let [frames, held, dropped] = [self.frames, self.held, self.dropped].map(count);
+            writeln!(
+                f,
+                "{} {frames} frames delivered, {held} after a wait for room; {dropped} dropped",
+                bold("Network:")
+            )?;
+            if let [Some(kicks), Some(interrupts)] = [self.kicks_per_frame, self.interrupts_per_frame] {
+                let [kicks, interrupts] = [kicks, interrupts].map(|ratio| significant(ratio, 3));
+                writeln!(f, "  each took {kicks} kicks and {interrupts} interrupts")?;
+            }
+        }
+        let mut table = Table::new([
+            "<Ports",
+            "connections",
+            "queue pairs",
+            "sent bytes",
+            "frames",
+            "received bytes",
+            "frames",
+            "missed",
+        ]);
+        for port in &self.ports {
+            let Port {
+                connections, sent_bytes, sent_frames, received_bytes, received_frames, missed, ..
+            } = *port;
+            let counts = [
+                connections,
+                port.queue_pairs.into(),
+                sent_bytes,
+                sent_frames,
+                received_bytes,
+                received_frames,
+                missed,
+            ];
+            table.row([port.name.clone()].into_iter().chain(counts.map(count)));
+        }
+        if table.is_empty() { Ok(()) } else { write!(f, "\n{table}") }
+    }
+}
+
+impl Net {
+    fn payload(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let number = |value: f64| significant(value, 3);
         let [bytes, verified, dropped, corrupt] =
             [self.bytes, self.verified_bytes, self.dropped, self.corrupt].map(count);

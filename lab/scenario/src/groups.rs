@@ -87,6 +87,11 @@ impl<'a> Groups<'a> {
         Ok(id)
     }
 
+    /// Whether a group is called `name`.
+    pub fn has(&self, name: &str) -> bool {
+        self.tables.contains_key(name) || self.made.iter().any(|(group, _)| group.name == name)
+    }
+
     /// Adds a group that no table names, such as a VM.
     pub fn add(&mut self, name: String, spec: GroupSpec) -> GroupId {
         let cpus = spec.parent.and_then(|parent| self.made[parent.index()].1.clone());

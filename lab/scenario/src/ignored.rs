@@ -184,6 +184,12 @@ pub(super) fn find(root: &Node, plan: &Plan) -> Result<Vec<Ignored>> {
             unless(key != "tasks" || !metric.parse(Metric::named).ok()?.is_of_network(), &why, "leave it out")
         });
     }
+    for port in items(root, "port") {
+        scan.table(Some(port), |key, _| match key {
+            "slice" => host.slice(&classes_of(port)),
+            _ => group_key("port", port, key, &classes_of(port), &host),
+        });
+    }
     for vm in items(root, "vm") {
         if scan.is_left_out(vm) {
             continue;

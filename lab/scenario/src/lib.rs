@@ -20,6 +20,7 @@ mod machine;
 mod net;
 mod overrides;
 mod params;
+mod ports;
 pub mod resources;
 pub mod sched;
 mod scripts;
@@ -131,6 +132,11 @@ impl Scenario {
     /// The names of its variants.
     pub fn variants(&self) -> Vec<&str> {
         self.variants.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Gives it a `[[port]]` for each of `sockets`, in their order, where it has none.
+    pub fn add_ports(&mut self, sockets: &[String]) -> Result<()> {
+        ports::declare(&mut self.root, &ports::names(sockets))
     }
 
     /// Applies `changes`, and checks the result.

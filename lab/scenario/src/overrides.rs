@@ -11,7 +11,7 @@ use super::{classes, limits};
 use lagvisor_base::place::Place;
 
 /// The keys of arrays whose tables are addressed by name.
-const NAMED: [&str; 4] = ["thread", "vm", "group", "guest_group"];
+const NAMED: [&str; 5] = ["thread", "vm", "group", "guest_group", "port"];
 /// The keys of tables that an override makes if the scenario has none.
 const TABLES: [&str; 10] =
     ["linux", "speeds", "params", "host", "sched", "costs", "score", "post", "topology", "net"];

@@ -17,12 +17,13 @@ use super::limits::{self, Totals};
 use super::machine::Machine;
 use super::net::Peers;
 use super::tree::Node;
-use super::{LinuxKernel, linux, sched, values, vms};
+use super::{LinuxKernel, linux, ports, sched, values, vms};
 
 /// The keys at the top of a scenario.
-pub(super) const KEYS: [&str; 22] = [
+pub(super) const KEYS: [&str; 23] = [
     "version", "title", "about", "try", "duration", "until", "warmup", "seed", "host", "sched", "costs",
     "group", "thread", "vm", "score", "figure", "post", "baseline", "variant", "params", "caveats", "linux",
+    "port",
 ];
 /// The duration of a scenario that gives none, if it never ends by itself, and if it does.
 const DURATION: [Nanos; 2] = [Nanos::secs(2), Nanos::secs(600)];
@@ -190,7 +191,9 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     let seed = top.read("seed", values::integer(0..=u64::MAX))?.unwrap_or(1);
     let costs = sched::costs(top.get("costs"), seed)?;
     let endings = [("done", true), ("duration", false)];
-    let until_done = top.read("until", values::choice("ending", &endings))?.unwrap_or(true);
+    // A server goes on until it is told to stop.
+    let serves = !top.items("port").is_empty();
+    let until_done = top.read("until", values::choice("ending", &endings))?.unwrap_or(!serves);
     let duration = top.read("duration", values::time_in(Nanos(1)..=limits::TIME))?;
     let machine = Machine::host(top.get("host"))?;
     let groups = Groups::declare(top.items("group"), &Groups::default(), &machine)?;
@@ -198,7 +201,13 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     let mut used = Totals::default();
     let mut host = KernelBuilder::new(machine, groups, None);
     host.add_threads(top.items("thread"), Peers { vms: &[], own: None }, &mut used)?;
-    let (vms, guest_labels) = vms::build(&vms::declare(top.items("vm"))?, &mut host, costs, seed, &mut used)?;
+    let (mut vms, guest_labels) =
+        vms::build(&vms::declare(top.items("vm"))?, &mut host, costs, seed, &mut used)?;
+    let ports = ports::build(top.items("port"), &mut host)?;
+    if serves {
+        // The outside may look at every byte.
+        vms.iter_mut().flat_map(|vm| &mut vm.guest.net).for_each(|net| net.written = Verify::All);
+    }
     let (host, host_labels) = host.finish(top.get("sched"), costs, seed)?;
     if host.tasks.is_empty() {
         let error = Error::input("this scenario has nothing to run");
@@ -208,9 +217,10 @@ fn plan(top: &Fields<'_>) -> Result<(Plan, Vec<Labels>)> {
     }
     let ends = until_done
         && iter::once(&host).chain(vms.iter().map(|vm| &vm.guest.kernel)).any(|it| it.finite_threads() > 0);
-    let duration = duration.unwrap_or(DURATION[usize::from(ends)]);
+    let duration = duration.unwrap_or(if serves { limits::TIME } else { DURATION[usize::from(ends)] });
     let linux = linux::settings(top.get("linux"))?;
-    let plan = Plan { duration, until_done, host, vms, switch: SwitchPlan::default(), linux };
+    let switch = SwitchPlan { ports, ..SwitchPlan::default() };
+    let plan = Plan { duration, until_done, host, vms, switch, linux };
     Ok((plan, iter::once(host_labels).chain(guest_labels).collect()))
 }
 

@@ -60,6 +60,8 @@ pub enum Target {
     Qemu { arch: Arch, clock: Clock },
     /// The hypervisor as a Linux process.
     Kvm,
+    /// The same with vhost-user ports. Only its VMs need KVM.
+    Serve,
     /// The simulator.
     Sim,
     /// The scenario's threads under real Linux, on an emulated machine in virtual time.
@@ -71,7 +73,7 @@ impl Target {
     pub fn clock(self) -> Clock {
         match self {
             Self::Qemu { clock, .. } => clock,
-            Self::Kvm => Clock::Real,
+            Self::Kvm | Self::Serve => Clock::Real,
             Self::Sim | Self::Linux(_) => Clock::Modelled,
         }
     }
@@ -88,6 +90,7 @@ impl fmt::Display for Target {
             Self::Qemu { arch, clock: Clock::Real } => write!(f, "QEMU {}, real clock", arch.name()),
             Self::Qemu { arch, .. } => write!(f, "QEMU {}, virtual clock (modelled time)", arch.name()),
             Self::Kvm => f.write_str("KVM, real clock"),
+            Self::Serve => f.write_str("this machine's threads, real clock"),
             Self::Sim => f.write_str("the simulator (simulated time)"),
             Self::Linux(kernel) => write!(f, "Linux {} under QEMU (virtual time)", kernel.release),
         }

@@ -96,6 +96,7 @@ impl Header {
             let target = match (run.platform.as_deref(), run.arch.map(|arch| Arch::from_str(&arch, true))) {
                 (Some("qemu"), Some(Ok(arch))) => Target::Qemu { arch, clock },
                 (Some("kvm"), _) => Target::Kvm,
+                (Some("serve"), _) => Target::Serve,
                 (Some("sim"), _) => Target::Sim,
                 (Some("linux"), _) if let Some([name, release]) = run.kernel => {
                     Target::Linux(Box::leak(Box::new(LinuxKernel {

@@ -75,8 +75,8 @@ impl Group {
 }
 
 fn groups(plan: &Plan) -> Vec<Group> {
-    // Through an uplink, a frame may come at any time.
-    if plan.host.tasks.iter().any(|task| task.role == Role::Uplink) {
+    // Through an uplink or a vhost-user port, a frame may come at any time.
+    if plan.has_ports() || plan.host.tasks.iter().any(|task| task.role == Role::Uplink) {
         return Vec::new();
     }
     let networked = || plan.vms.iter().map(|vm| &vm.guest).filter(|guest| guest.net.is_some());

@@ -20,6 +20,8 @@ pub(crate) struct Finish {
     threads: Vec<bool>,
     /// The VMs that still have threads with a `repeat`.
     unfinished_vms: AtomicUsize,
+    /// Whether frames from outside may wake a thread at any time.
+    has_ports: bool,
     faulted: AtomicBool,
     over: AtomicBool,
 }
@@ -39,6 +41,7 @@ impl Finish {
             until_done: plan.until_done && finite,
             threads: [&plan.host].into_iter().chain(guests()).map(threads).collect(),
             unfinished_vms: unfinished_vms.into(),
+            has_ports: plan.has_ports(),
             faulted: false.into(),
             over: false.into(),
         }
@@ -93,6 +96,7 @@ impl Finish {
         // Threads that nothing will ever wake are deadlocked, unless all that were meant to end have.
         let stranded = || {
             self.threads.contains(&true)
+                && !self.has_ports
                 && !(self.finite && self.all_finished(kernel))
                 && !self.faulted.load(Relaxed)
         };

@@ -32,7 +32,8 @@ use lagvisor_sched::{CpuId, Nanos, TaskId};
 use net::Network;
 #[cfg(any(test, feature = "checks"))]
 pub use net::checks;
-pub use net::{Delivery, Link};
+pub use net::vhost_user::{Connection, Descriptor, Listener, Received};
+pub use net::{Delivery, Interrupt, Link, Region};
 pub use real_time::{Hardware, RealTime};
 use vcpu::Vcpu;
 use vcpu_state::Publisher;
@@ -120,6 +121,12 @@ impl Vmm {
                     kernel.spawn(id, start, async move |task| network.helper(&task, cpu).await)
                 }
                 Role::Uplink => kernel.spawn(id, start, async move |task| network.uplink(&task).await),
+                Role::PortControl { port } => {
+                    kernel.spawn(id, start, async move |task| network.port_control(&task, port).await)
+                }
+                Role::PortWorker { port } => {
+                    kernel.spawn(id, start, async move |task| network.port_worker(&task, port).await)
+                }
                 Role::Thread { .. } | Role::Poller { .. } => {}
             }
         }
@@ -130,7 +137,13 @@ impl Vmm {
     }
 
     /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
+    #[inline]
     pub fn step(&self, cpu: CpuId, exit: Option<Exit>) -> Action {
+        self.step_until(cpu, exit, Nanos::MAX)
+    }
+
+    /// Likewise, but it returns soon after `limit` even if tasks have more to do.
+    pub fn step_until(&self, cpu: CpuId, exit: Option<Exit>, limit: Nanos) -> Action {
         let (finish, kernel) = (&*self.finish, &self.kernel);
         if exit.is_some() {
             let (vm, vcpu) = *self.entered[cpu.index()].lock();
@@ -147,7 +160,7 @@ impl Vmm {
             Some(Exit::Interrupted) | None => Outcome::Plain,
         };
         loop {
-            let next = kernel.step(cpu, outcome, |now| finish.is_due(kernel, now));
+            let next = kernel.step(cpu, outcome, |now| now >= limit || finish.is_due(kernel, now));
             let now = finish.now();
             if now >= self.deadlocks.next_check() {
                 self.deadlocks.check(cpu, kernel, &self.vms, finish);
@@ -157,6 +170,7 @@ impl Vmm {
             }
             let end = finish.duration;
             return match next {
+                Next::Again if now >= limit => Action::Compute { until: now },
                 Next::Again => {
                     outcome = Outcome::Plain;
                     continue;
@@ -182,6 +196,16 @@ impl Vmm {
     /// Joins the switch to the outside through `link`, which the plan's `Role::Uplink` task polls.
     pub fn attach(&self, link: Box<dyn Link>) {
         self.network.attach(link);
+    }
+
+    /// Gives the plan's vhost-user port number `port` its socket. Call this before any CPU's first step.
+    pub fn listen(&self, port: u16, listener: Box<dyn Listener>) {
+        self.network.listen(port, listener);
+    }
+
+    /// Wakes the tasks that wait for `interrupt`. `cpu` is the calling CPU.
+    pub fn raise(&self, cpu: CpuId, interrupt: Interrupt) {
+        self.network.raise(interrupt, |task| self.kernel.wake(cpu, task));
     }
 
     /// Ends the run now, unless it has ended.

@@ -54,6 +54,7 @@ pub struct RealTime<H> {
     timebase: Timebase,
     windows: Vec<Window>,
     clock: Mutex<Clock>,
+    ticks: bool,
 }
 
 #[derive(Default)]
@@ -70,7 +71,20 @@ impl<H: Hardware> RealTime<H> {
     /// A machine of `cpus` CPUs whose guests have these `windows`. Its clock stands at 0.
     pub fn new(hardware: H, cpus: usize, windows: Vec<Window>) -> Self {
         let doorbells = (0..cpus).map(|_| Doorbell::default()).collect();
-        Self { hardware, doorbells, timebase: Timebase::default(), windows, clock: Mutex::default() }
+        Self {
+            hardware,
+            doorbells,
+            timebase: Timebase::default(),
+            windows,
+            clock: Mutex::default(),
+            ticks: true,
+        }
+    }
+
+    /// Lets CPUs sleep for as long as they have nothing to do. A pause then counts as part of the run, as it does for
+    /// other processes.
+    pub fn without_ticks(self) -> Self {
+        Self { ticks: false, ..self }
     }
 
     /// Starts the clock. A count of the counter lasts `scale` × 2⁻³² ns.
@@ -94,7 +108,7 @@ impl<H: Hardware> RealTime<H> {
     /// that is returned, and the clock keeps going until then.
     #[inline]
     pub fn next_reading(&self, now: Nanos, until: Nanos) -> Nanos {
-        let next = until.min(now.next_multiple(TICK));
+        let next = if self.ticks { until.min(now.next_multiple(TICK)) } else { until };
         if next + GRACE > self.timebase.limit() {
             self.extend(next);
         }

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 
 use kvm_bindings::{CpuId, KVM_API_VERSION, KVM_CAP_VCPU_ATTRIBUTES, KVM_MAX_CPUID_ENTRIES};
 use kvm_ioctls::{Cap, Kvm, VcpuFd};
+use lagvisor_hosted::{Cannot, Error, Result};
 
-use crate::error::{Cannot, Error, Result};
 use crate::tsc;
 
 const PATH: &str = "/dev/kvm";

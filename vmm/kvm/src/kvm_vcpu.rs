@@ -6,20 +6,25 @@
 
 use std::io;
 
-use kvm_bindings::{KVMIO, kvm_regs, kvm_signal_mask};
+use kvm_bindings::{KVMIO, kvm_regs, kvm_signal_mask, kvm_sregs};
 use kvm_ioctls::{SyncReg, VcpuExit, VcpuFd};
 use lagvisor_abi::Fault;
 use lagvisor_abi::boot::HYPERCALL;
+use lagvisor_hosted::{Cannot, Error, Result, SIGNAL, check};
 use lagvisor_sched::CpuId;
 use lagvisor_vmm::Exit;
-use vmm_sys_util::ioctl::{_IOC_WRITE, ioctl_expr, ioctl_with_ref};
+use vmm_sys_util::ioctl::{_IOC_NONE, _IOC_READ, _IOC_WRITE, ioctl_expr, ioctl_with_ref};
 
-use crate::error::{Cannot, Error, Result};
 use crate::ring0::{self, GENERAL_PROTECTION, HYPERCALL_ENTRY, HYPERCALL_RETURN, PAGE_FAULT, PORT};
 use crate::vm::{self, Vm};
-use crate::{Device, thread, tsc};
+use crate::{Device, tsc};
 
 const KVM_SET_SIGNAL_MASK: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0x8b, size_of::<kvm_signal_mask>() as u32);
+/// Those that running a vCPU takes: `KVM_RUN` and `KVM_GET_SREGS`.
+pub const IOCTLS: [u64; 2] = [
+    ioctl_expr(_IOC_NONE, KVMIO, 0x80, 0),
+    ioctl_expr(_IOC_READ, KVMIO, 0x83, size_of::<kvm_sregs>() as u32),
+];
 
 pub struct KvmVcpu<'a> {
     fd: VcpuFd,
@@ -55,7 +60,7 @@ impl<'a> KvmVcpu<'a> {
         }
     }
 
-    /// Runs a vCPU until it makes a hypercall or goes wrong, or until [`thread::SIGNAL`] is pending.
+    /// Runs a vCPU until it makes a hypercall or goes wrong, or until [`SIGNAL`] is pending.
     pub fn enter(&mut self, registers: &mut kvm_regs) -> Result<Exit> {
         if let Some(&fault) = self.vm.fault.get() {
             return Ok(Exit::Fault(fault));
@@ -126,14 +131,14 @@ fn host_error(exit: &str, code: u64) -> Error {
         .help("see what `dmesg` says of kvm; --platform qemu runs the same guests without it")
 }
 
-/// Has [`thread::SIGNAL`], which the thread keeps blocked, end `KVM_RUN`.
+/// Has [`SIGNAL`], which the thread keeps blocked, end `KVM_RUN`.
 fn unblock_signal_in_guest(fd: &VcpuFd) -> io::Result<()> {
     #[repr(C, packed)]
     struct Mask {
         bytes: u32,
         blocked: u64,
     }
-    let mask = Mask { bytes: 8, blocked: !(1 << (thread::SIGNAL - 1)) };
+    let mask = Mask { bytes: 8, blocked: !(1 << (SIGNAL - 1)) };
     // SAFETY: the call only reads a length, and as many bytes after it.
-    thread::check(unsafe { ioctl_with_ref(fd, KVM_SET_SIGNAL_MASK, &mask) })
+    check(unsafe { ioctl_with_ref(fd, KVM_SET_SIGNAL_MASK, &mask) })
 }

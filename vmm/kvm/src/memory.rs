@@ -6,16 +6,15 @@ use std::io;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::VmFd;
 use lagvisor_abi::boot::{self, HYPERCALL, IMAGE, INFO, Info, PAGE, PLAN, RAM};
 use lagvisor_abi::{GuestPlan, Window};
+use lagvisor_hosted::{Cannot, Result};
 use lagvisor_sched::CpuId;
 use vm_memory::{MmapRegion, VolatileMemory};
 
-use crate::error::{Cannot, Result};
 use crate::paging::{Access, PageTables};
 use crate::ring0;
 
@@ -87,12 +86,6 @@ impl Memory {
     pub fn word(&self, address: usize) -> u64 {
         self.region.get_ref(address).expect("the layout has room").load()
     }
-}
-
-/// `count` words that are 0, and cost neither time nor memory until they are used.
-pub fn zeroed_words(count: usize) -> Box<[AtomicU64]> {
-    // SAFETY: zeros make an `AtomicU64`.
-    unsafe { Box::new_zeroed_slice(count).assume_init() }
 }
 
 fn advise(region: &MmapRegion, pages: Range<usize>, advice: libc::c_int) -> io::Result<()> {

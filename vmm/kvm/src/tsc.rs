@@ -4,13 +4,17 @@ use std::io;
 
 use kvm_bindings::{KVM_VCPU_TSC_CTRL, KVM_VCPU_TSC_OFFSET, KVMIO, kvm_device_attr};
 use kvm_ioctls::VcpuFd;
+use lagvisor_hosted::{Cannot, Error, Result, check};
 use vmm_sys_util::ioctl::{_IOC_WRITE, ioctl_expr, ioctl_with_ref};
-
-use crate::error::{Cannot, Error, Result};
-use crate::thread::check;
 
 const KVM_SET_DEVICE_ATTR: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0xe1, size_of::<kvm_device_attr>() as u32);
 const KVM_GET_DEVICE_ATTR: u64 = ioctl_expr(_IOC_WRITE, KVMIO, 0xe2, size_of::<kvm_device_attr>() as u32);
+
+/// Reads it.
+pub fn read() -> u64 {
+    // SAFETY: every x86_64 CPU has one.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
 
 /// Has `rdtsc` read the same on `vcpu` as in the host.
 pub fn share(vcpu: &VcpuFd) -> Result {

@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use kvm_bindings::kvm_regs;
 use lagvisor_abi::boot::{self, IMAGE};
 use lagvisor_abi::{Fault, Plan, Role, VmPlan};
+use lagvisor_hosted::{Cannot, Result};
 use lagvisor_runtime::Mutex;
 use lagvisor_sched::{CpuId, CpuSet};
 
 use crate::Device;
-use crate::error::{Cannot, Result};
 use crate::memory::Memory;
 
 pub struct Vm {

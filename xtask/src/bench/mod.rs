@@ -7,6 +7,7 @@ mod kvm;
 mod linux;
 mod network;
 mod scheduler;
+mod serve;
 mod site;
 mod traces;
 
@@ -21,6 +22,8 @@ pub const GROUPS: &[Job] = &[
     Job::new("rings", "small frames, on packed rings against split ones", network::rings),
     Job::new("latency", "request and response beside hog VMs, against alone", network::latency),
     Job::new("scaling", "TCP with other connections, queues and MTUs", network::scaling),
+    Job::new("serve", "iperf3 between Linux guests on `serve`, against QEMU's own device", serve::linux),
+    Job::new("serve-dpdk", "DPDK's frames through `serve`, against DPDK's own back end", serve::dpdk),
     Job::new("fidelity", "the models of Linux, against the kernels", fidelity::run),
     Job::new("traces", "reading a trace of 1 GB, against awk", traces::reading),
     Job::new("page", "drawing a million events, against a hundredth of them", traces::drawing),

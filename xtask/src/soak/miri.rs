@@ -6,7 +6,8 @@ use xshell::{Shell, cmd};
 use crate::shell::target_dir;
 
 /// Tests that move so many frames that they would take hours. The others reach the same code.
-const TOO_LONG: [&str; 9] = [
+const TOO_LONG: [&str; 10] = [
+    "random_front_ends",
     "every_transmit_buffer_returns",
     "ring_indices_are_little_endian",
     "frames_of_every_size",

@@ -171,6 +171,7 @@ impl TxQueue {
             Some(Segmentation {
                 mss,
                 header_bytes: (ETHERNET_HEADER + IPV4_HEADER_LEN + TCP_HEADER_LEN) as u16,
+                is_ipv6: false,
             })
         });
     }

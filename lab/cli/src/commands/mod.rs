@@ -13,7 +13,7 @@ mod new;
 pub mod options;
 mod parallel;
 mod report;
-mod run;
+pub mod run;
 mod show;
 mod suite;
 mod sweep;

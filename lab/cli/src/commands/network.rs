@@ -15,7 +15,7 @@ pub struct NetworkOptions {
     /// Let programs on this machine reach a VM's TCP port, at 127.0.0.1:HOSTPORT; repeatable
     #[arg(long, value_name = "HOSTPORT:VM:PORT")]
     publish: Vec<String>,
-    /// For kvm: join the switch to this tap device. The VMs are 10.0.1.1, 10.0.1.2 and so on, in 10.0.0.0/16
+    /// For kvm and `serve`: join the switch to this tap device. The VMs are 10.0.1.1, 10.0.1.2 and so on, in 10.0.0.0/16
     #[arg(long, value_name = "NAME")]
     tap: Option<String>,
     /// Write the frames that cross the switch to FILE, for Wireshark or tcpdump
@@ -35,7 +35,7 @@ impl NetworkOptions {
     /// Writes these options into the plan.
     pub fn apply(&self, setup: &mut Setup, target: Target) -> Result<()> {
         if self.pcap.is_some() {
-            if setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
+            if !setup.plan.has_network() {
                 return Err(Error::input("there is nothing to capture: no VM has a [vm.net]").at("--pcap"));
             }
             setup.plan.switch.capture = self.snaplen.unwrap_or(u32::MAX).min(lagvisor_views::pcap::LONGEST);
@@ -46,11 +46,11 @@ impl NetworkOptions {
             setup.plan.switch.published.push(published);
         }
         if self.tap.is_some() {
-            if target != Target::Kvm {
+            if !matches!(target, Target::Kvm | Target::Serve) {
                 return Err(
                     Error::input("--tap is for --platform kvm alone").help("under QEMU, use --publish")
                 );
-            } else if setup.plan.vms.iter().all(|vm| vm.guest.net.is_none()) {
+            } else if !setup.plan.has_network() {
                 return Err(Error::input("there is nothing to join: no VM has a [vm.net]").at("--tap"));
             }
             setup.plan.switch.tap.clone_from(&self.tap);

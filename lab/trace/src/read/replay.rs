@@ -176,6 +176,11 @@ impl<'a> Replay<'a> {
             })?,
             "virtqueue" => net(NetEvent::Moved(fields.counters()?))?,
             "net_broken" => net(NetEvent::Broken { vm: vm()?, fault: fields.word("cause")? })?,
+            "port" => {
+                let (name, ports) = (fields.text("port")?, &self.setup.plan.switch.ports);
+                let port = ports.iter().position(|port| port.name == name)? as u16;
+                net(NetEvent::Port { port, event: fields.json("event")? })?
+            }
             "console" => {
                 let mut text = [0; _];
                 for (byte, digits) in text.iter_mut().zip(fields.text("hex")?.as_bytes().chunks(2)) {

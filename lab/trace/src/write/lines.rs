@@ -277,6 +277,11 @@ impl<W: Write> Line<'_, W> {
                 let vm = self.lines.setup.plan.vms.get(vm.index()).map_or("", |vm| &vm.name);
                 self.own("net_broken", task, format_args!(" vm={vm} cause={fault:?}"))
             }
+            NetEvent::Port { port, event } => {
+                let port =
+                    self.lines.setup.plan.switch.ports.get(usize::from(port)).map_or("", |it| &it.name);
+                self.own("port", task, format_args!(" port={port} event={}", json!(event)))
+            }
             _ => Ok(()),
         }
     }

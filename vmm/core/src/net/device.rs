@@ -6,17 +6,16 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use lagvisor_abi::DeviceFault;
 use lagvisor_runtime::{Mutex, MutexGuard};
 use lagvisor_sched::TaskId;
-use lagvisor_virtio_wire::net::{Checksum, Header};
-use lagvisor_virtio_wire::{Features, QueueLayout};
+use lagvisor_virtio_wire::Features;
+use lagvisor_virtio_wire::net::{Checksum, Header, receive_queue};
 
-use super::effects::{Effects, PairId, include};
+use super::effects::{Effects, QueueId, include};
 use super::frame::Frame;
-use super::memory::GuestMemory;
 use super::offload;
 use super::ring::{Buffer, Ring};
 use super::switch::PortId;
@@ -36,11 +35,14 @@ pub struct Device {
     pub port: PortId,
     pub mtu: u16,
     pub pairs: Vec<QueuePair>,
-    memory: Mutex<GuestMemory>,
-    /// How many pairs the driver uses.
-    active_pairs: AtomicU16,
+    /// Whether its driver is in another process. Such a one never waits for the switch, nor the switch for it.
+    pub is_external: bool,
+    /// The pairs that frames are spread over, one bit each. With none, frames wait.
+    receiving: AtomicU64,
     needs_reset: AtomicBool,
-    /// Whether its guest is gone for good.
+    /// Why, if it does.
+    fault: Mutex<Option<DeviceFault>>,
+    /// Whether its guest is gone.
     is_removed: AtomicBool,
 }
 
@@ -65,8 +67,8 @@ pub struct Queue {
 }
 
 impl Device {
-    /// A device without rings, with one worker for each queue pair.
-    pub fn new(port: PortId, mtu: u16, memory: GuestMemory, workers: impl Iterator<Item = TaskId>) -> Self {
+    /// A device without rings, with the worker of each queue pair.
+    pub fn new(port: PortId, mtu: u16, is_external: bool, workers: impl Iterator<Item = TaskId>) -> Self {
         let pair = |worker| QueuePair {
             worker,
             receive: Mutex::default(),
@@ -77,9 +79,10 @@ impl Device {
             port,
             mtu,
             pairs: workers.map(pair).collect(),
-            memory: Mutex::new(memory),
-            active_pairs: 1.into(),
+            is_external,
+            receiving: 1.into(),
             needs_reset: false.into(),
+            fault: Mutex::default(),
             is_removed: false.into(),
         }
     }
@@ -90,53 +93,31 @@ impl Device {
         if index.is_multiple_of(2) { pair.receive.lock() } else { pair.transmit.lock() }
     }
 
-    pub fn memory(&self) -> GuestMemory {
-        self.memory.lock().clone()
-    }
-
-    /// Replaces the guest's memory. Rings that are running go on in the new one, and let go of the old.
-    #[cfg_attr(not(test), expect(dead_code, reason = "the memory of lagvisor's own guests never changes"))]
-    pub fn set_memory(&self, memory: GuestMemory, effects: &mut Effects) {
-        *self.memory.lock() = memory.clone();
-        for index in 0..2 * self.pairs.len() {
-            let mut queue = self.queue(index);
-            if let Some(Err(fault)) = queue.ring.as_mut().map(|ring| ring.set_memory(memory.clone())) {
-                queue.ring = None;
-                self.fail(fault, effects);
-            }
-        }
-        self.wake_senders(effects);
-    }
-
-    /// Starts to use the ring at `layout` as queue `index`.
-    pub fn start_queue(
-        &self,
-        index: usize,
-        layout: QueueLayout,
-        features: Features,
-        effects: &mut Effects,
-    ) -> Result<(), DeviceFault> {
-        let ring = Ring::new(self.memory(), layout, features)?;
+    /// Starts to use `ring` as queue `index`.
+    pub fn start_queue(&self, index: usize, ring: Ring, features: Features, effects: &mut Effects) {
         let mut queue = self.queue(index);
         (queue.ring, queue.features) = (Some(ring), features);
         effects.wake.append(&mut queue.waiters);
-        Ok(())
     }
 
-    pub fn stop_queue(&self, index: usize) {
-        self.queue(index).ring = None;
+    /// Stops a queue, and returns its ring if it had one.
+    pub fn stop_queue(&self, index: usize) -> Option<Ring> {
+        let mut queue = self.queue(index);
+        queue.ring.iter_mut().for_each(Ring::publish);
+        queue.ring.take()
     }
 
     /// Stops every queue, and forgets any fault.
     pub fn reset(&self) {
-        (0..2 * self.pairs.len()).for_each(|index| self.stop_queue(index));
-        self.active_pairs.store(1, SeqCst);
+        (0..2 * self.pairs.len()).for_each(|index| _ = self.stop_queue(index));
+        self.receiving.store(1, SeqCst);
+        *self.fault.lock() = None;
         self.needs_reset.store(false, SeqCst);
     }
 
-    /// Spreads frames over the first `pairs`. Once this returns, no other pair gets one.
-    pub fn set_active_pairs(&self, pairs: u16, effects: &mut Effects) {
-        self.active_pairs.store(pairs, SeqCst);
+    /// Spreads frames over `pairs`, one bit each. Once this returns, no other pair gets one.
+    pub fn set_receiving(&self, pairs: u64, effects: &mut Effects) {
+        self.receiving.store(pairs, SeqCst);
         self.wake_senders(effects);
     }
 
@@ -162,6 +143,11 @@ impl Device {
         self.needs_reset.load(SeqCst)
     }
 
+    /// Why it needs a reset, if it does.
+    pub fn fault(&self) -> Option<DeviceFault> {
+        *self.fault.lock()
+    }
+
     /// Whether it neither sends nor receives.
     #[inline]
     pub fn is_dead(&self) -> bool {
@@ -171,14 +157,20 @@ impl Device {
     /// Marks it as needing a reset. Hold a lock that a reset takes, and call `wake_senders` afterwards.
     pub fn fail(&self, fault: DeviceFault, effects: &mut Effects) {
         if !self.needs_reset.swap(true, SeqCst) {
+            *self.fault.lock() = Some(fault);
             effects.faults.push((self.port, fault));
         }
     }
 
-    /// Takes it off the switch for good.
+    /// Takes it off the switch. Frames for it are dropped.
     pub fn remove(&self, effects: &mut Effects) {
         self.is_removed.store(true, SeqCst);
         self.wake_senders(effects);
+    }
+
+    /// Puts it back.
+    pub fn insert(&self) {
+        self.is_removed.store(false, SeqCst);
     }
 
     /// Has every sender that waits for room try again. The caller holds no receive queue.
@@ -199,10 +191,15 @@ impl Device {
         if self.is_dead() || !frame.fits(self.mtu) {
             return Delivery::Refused;
         }
-        include(&mut effects.filled, PairId { port: self.port, pair });
+        let Some(pair) = pair else {
+            waiter.into_iter().for_each(|waiter| include(&mut queue.waiters, waiter));
+            return Delivery::Full;
+        };
+        include(&mut effects.filled, QueueId { port: self.port, index: receive_queue(pair) });
         let takes_as_it_is = match frame.header {
-            Header { segmentation: Some(_), .. } => {
-                queue.features.contains(Features::GUEST_TSO4) && frame.segments_sent == 0
+            Header { segmentation: Some(segmentation), .. } => {
+                let offload = if segmentation.is_ipv6 { Features::GUEST_TSO6 } else { Features::GUEST_TSO4 };
+                queue.features.contains(offload | Features::GUEST_CSUM) && frame.segments_sent == 0
             }
             Header { checksum: Checksum::Partial { .. }, .. } => {
                 queue.features.contains(Features::GUEST_CSUM)
@@ -212,6 +209,11 @@ impl Device {
         let mut receive = |frame: &Frame<'_>, effects: &mut Effects| match queue.receive(frame) {
             Ok(Delivery::Done) => {
                 effects.count_delivery(frame.length);
+                if self.is_external {
+                    let traffic = effects.traffic_of(self.port);
+                    traffic.received_frames += 1;
+                    traffic.received_bytes += frame.length as u32;
+                }
                 Delivery::Done
             }
             Ok(failure) => failure,
@@ -238,14 +240,16 @@ impl Device {
         delivery
     }
 
-    /// The pair that receives `frame`, and its receive queue.
+    /// The pair that receives `frame`, and its receive queue. If no pair receives, the first one's queue.
     #[inline]
-    fn steer(&self, frame: &Frame<'_>) -> (u16, MutexGuard<'_, Queue>) {
+    fn steer(&self, frame: &Frame<'_>) -> (Option<u16>, MutexGuard<'_, Queue>) {
         loop {
-            let pairs = self.active_pairs.load(SeqCst);
-            let pair = if pairs > 1 { frame.flow().map_or(0, |flow| flow.pair(pairs)) } else { 0 };
-            let queue = self.pairs[usize::from(pair)].receive.lock();
-            if pair < self.active_pairs.load(SeqCst) {
+            let receiving = self.receiving.load(SeqCst);
+            let skipped = if receiving > 1 { frame.pair(receiving.count_ones() as u16) } else { 0 };
+            let rest = (0..skipped).fold(receiving, |rest, _| rest & (rest - 1));
+            let pair = (rest != 0).then(|| rest.trailing_zeros() as u16);
+            let queue = self.pairs[usize::from(pair.unwrap_or(0))].receive.lock();
+            if receiving == self.receiving.load(SeqCst) {
                 return (pair, queue);
             }
         }

@@ -2,16 +2,24 @@
 
 use alloc::vec::Vec;
 
-use lagvisor_abi::{DeviceFault, Moved, NetEvent};
+use lagvisor_abi::{DeviceFault, Moved, NetEvent, Traffic};
 use lagvisor_sched::TaskId;
 
 use super::switch::PortId;
 
-/// One queue pair of one device, and so its interrupt.
+/// One queue of one device, and so its interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PairId {
+pub struct QueueId {
     pub port: PortId,
-    pub pair: u16,
+    /// Its index, in the specification's order.
+    pub index: u16,
+}
+
+impl QueueId {
+    #[inline]
+    pub fn pair(self) -> u16 {
+        self.index / 2
+    }
 }
 
 /// Work done, which ends a batch and is paid for on a modelled clock.
@@ -26,9 +34,9 @@ pub struct Work {
 #[derive(Default)]
 pub struct Effects {
     /// Receive queues that have new frames. At the end of a batch, they become `interrupts` if their drivers ask.
-    pub filled: Vec<PairId>,
+    pub filled: Vec<QueueId>,
     /// Interrupts to raise.
-    pub interrupts: Vec<PairId>,
+    pub interrupts: Vec<QueueId>,
     /// Devices that have just come to need a reset.
     pub faults: Vec<(PortId, DeviceFault)>,
     /// Tasks to wake.
@@ -39,6 +47,8 @@ pub struct Effects {
     pub work: Work,
     /// Counters since they were last recorded.
     pub moved: Moved,
+    /// Likewise those of vhost-user ports.
+    pub traffic: Vec<(PortId, Traffic)>,
 }
 
 impl Effects {
@@ -48,6 +58,15 @@ impl Effects {
         self.moved.frames += 1;
         self.moved.bytes += bytes as u32;
         self.work.bytes += bytes;
+    }
+
+    /// The counters of `port`.
+    #[inline]
+    pub fn traffic_of(&mut self, port: PortId) -> &mut Traffic {
+        match self.traffic.iter().position(|&(other, _)| other == port) {
+            Some(index) => &mut self.traffic[index].1,
+            None => &mut self.traffic.push_mut((port, Traffic::default())).1,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use lagvisor_abi::wire::{Flow, Mac};
 use lagvisor_virtio_wire::net::{Checksum, ETHERNET_HEADER, Header, MAX_FRAME};
 
 use super::memory::Cursor;
-use super::offload;
+use super::{headers, offload};
 
 /// Room for a virtio header and any frame's headers. What follows those of a usual TCP segment starts a cache line.
 pub type Head = [u8; Header::BYTES + 54 + 128];
@@ -52,22 +52,22 @@ impl<'a> Frame<'a> {
     pub fn fits(&self, mtu: u16) -> bool {
         let segment =
             self.header.segmentation.map(|it| usize::from(it.header_bytes) + usize::from(it.mss.get()));
-        segment.unwrap_or(self.length) <= ETHERNET_HEADER + usize::from(mtu)
+        let (length, mtu) = (segment.unwrap_or(self.length), usize::from(mtu));
+        // VLAN tags do not count.
+        length <= ETHERNET_HEADER + mtu
+            || headers::network(self.head).is_some_and(|(_, start)| length <= start + mtu)
     }
 
+    /// Its destination and its source.
     #[inline]
-    pub fn destination(&self) -> Mac {
-        *self.head.first_chunk().expect("a frame has an Ethernet header")
+    pub fn addresses(&self) -> [Mac; 2] {
+        *self.head.as_chunks().0.first_chunk().expect("a frame has an Ethernet header")
     }
 
+    /// Which of `pairs` queue pairs receives it. All the frames of a flow get the same one.
     #[inline]
-    pub fn source(&self) -> Mac {
-        *self.head[6..].first_chunk().expect("a frame has an Ethernet header")
-    }
-
-    #[inline]
-    pub fn flow(&self) -> Option<Flow> {
-        Flow::of(self.head)
+    pub fn pair(&self, pairs: u16) -> u16 {
+        Flow::of(self.head).or_else(|| headers::flow(self.head)).map_or(0, |flow| flow.pair(pairs))
     }
 
     /// Fills `bytes` from byte `offset` of the frame on.

@@ -4,12 +4,14 @@
 //! Later frames for that receiver queue behind it, so their order is kept, while frames for others pass.
 //!
 //! The backlog is bounded. One of lagvisor's own guests is told what it holds ([`BacklogCounters`]), and if it fills
-//! up all the same, no more frames are taken from that guest, so none is lost. Any other port's are dropped.
+//! up all the same, no more frames are taken from that guest, so none is lost. Any other port's are dropped, and so
+//! are those for a vhost-user port, which may never take them.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
+use lagvisor_abi::wire::Mac;
 use lagvisor_abi::{BacklogCounters, DeviceFault};
 use lagvisor_sched::TaskId;
 use lagvisor_virtio_wire::net::{Header, MAX_FRAME};
@@ -35,6 +37,13 @@ struct StoredFrame {
     segments_sent: usize,
 }
 
+/// An answer of the switch, kept because most frames have the same addresses as the last.
+struct Route {
+    addresses: [Mac; 2],
+    generation: u64,
+    receiver: Option<PortId>,
+}
+
 pub struct Ingress<'a> {
     pub switch: &'a Switch,
     port: PortId,
@@ -46,6 +55,7 @@ pub struct Ingress<'a> {
     counters: Option<BacklogCounters<'a>>,
     backlog: VecDeque<WaitQueue>,
     backlog_cost: usize,
+    last_route: Option<Route>,
     /// Where segments are built.
     scratch: Box<[u8]>,
 }
@@ -59,7 +69,17 @@ impl<'a> Ingress<'a> {
         counters: Option<BacklogCounters<'a>>,
     ) -> Self {
         let scratch = alloc::vec![0; MAX_FRAME].into();
-        Self { switch, port, task, batch, counters, backlog: VecDeque::new(), backlog_cost: 0, scratch }
+        Self {
+            switch,
+            port,
+            task,
+            batch,
+            counters,
+            backlog: VecDeque::new(),
+            backlog_cost: 0,
+            last_route: None,
+            scratch,
+        }
     }
 
     /// Whether the work in `effects` is a whole batch.
@@ -75,53 +95,99 @@ impl<'a> Ingress<'a> {
             && self.backlog_cost + BacklogCounters::cost(1, MAX_FRAME) > BacklogCounters::CAPACITY
     }
 
-    /// Sends `frame` on its way, or drops it if it is `None` for being malformed. It fails if the source is forged.
+    /// Sends `frame` on its way, or drops it if it is `None` for being malformed. It fails if a VM forges its source.
     #[inline]
     pub fn forward(&mut self, frame: Option<Frame<'_>>, effects: &mut Effects) -> Result<(), DeviceFault> {
         effects.work.frames += 1;
-        let Some(mut frame) = frame else {
+        let Some(frame) = frame else {
             effects.moved.dropped += 1;
             return Ok(());
         };
-        if !self.switch.learn(self.port, frame.source()) {
-            effects.moved.dropped += 1;
-            return Err(DeviceFault::Forged);
-        }
+        let receiver = match self.route(frame.addresses()) {
+            Ok(receiver) => receiver,
+            Err(fault) => {
+                effects.moved.dropped += 1;
+                // Any other port may be a bridge, which passes on what others send.
+                return self.switch.vm(self.port).map_or(Ok(()), |_| Err(fault));
+            }
+        };
         self.switch.capture(frame, &mut self.scratch, effects);
-        let Some(receiver) = self.switch.route(frame.destination()) else {
-            self.switch.flood(self.port, frame, &mut self.scratch, effects);
-            return Ok(());
-        };
-        if receiver == self.port && self.switch.vm(receiver).is_none() {
+        match receiver {
             // Both ends are behind this port, so the frame has arrived already.
-            return Ok(());
+            Some(receiver) if receiver == self.port && self.switch.vm(receiver).is_none() => {}
+            Some(receiver) => effects.moved.dropped += u32::from(!self.send(receiver, frame, effects)),
+            None => self.flood(frame, effects),
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn route(&mut self, addresses: [Mac; 2]) -> Result<Option<PortId>, DeviceFault> {
+        let generation = self.switch.generation();
+        match &self.last_route {
+            Some(last) if last.addresses == addresses && last.generation == generation => Ok(last.receiver),
+            _ => {
+                let receiver = self.switch.route(self.port, addresses)?;
+                self.last_route = Some(Route { addresses, generation, receiver });
+                Ok(receiver)
+            }
+        }
+    }
+
+    /// Sends `frame` out of every other port. It skips a full one, unless that is a vhost-user port: frames for those
+    /// are flooded until they have sent one themselves, and must keep their order.
+    fn flood(&mut self, frame: Frame<'_>, effects: &mut Effects) {
+        let (switch, from) = (self.switch, self.port);
+        for port in switch.connected().filter(|&port| port != from) {
+            let is_taken = if switch.is_external(port) {
+                self.send(port, frame, effects)
+            } else {
+                switch.deliver(port, &mut { frame }, &mut self.scratch, None, effects) == Delivery::Done
+            };
+            effects.moved.skipped += u32::from(!is_taken);
+        }
+    }
+
+    /// Delivers `frame`, or adds it to the backlog. False if it is lost.
+    #[inline]
+    fn send(&mut self, receiver: PortId, mut frame: Frame<'_>, effects: &mut Effects) -> bool {
         let delivery = if self.backlog.iter().any(|queue| queue.receiver == receiver) {
             Delivery::Full
         } else {
             self.switch.deliver(receiver, &mut frame, &mut self.scratch, Some(self.task), effects)
         };
-        match delivery {
-            Delivery::Done => {}
-            Delivery::Full => self.store(receiver, frame, effects),
-            Delivery::Refused => effects.moved.dropped += 1,
+        let is_taken =
+            delivery == Delivery::Done || delivery == Delivery::Full && self.store(receiver, frame, effects);
+        if !is_taken {
+            self.count_loss(receiver, effects);
         }
-        Ok(())
+        is_taken
     }
 
+    fn count_loss(&self, receiver: PortId, effects: &mut Effects) {
+        if self.switch.is_external(receiver) {
+            effects.traffic_of(receiver).missed += 1;
+        }
+    }
+
+    /// The counters, if frames for `receiver` are never to be dropped.
+    fn counters_for(&self, receiver: PortId) -> Option<BacklogCounters<'a>> {
+        self.counters.filter(|_| !self.switch.is_external(receiver))
+    }
+
+    /// False if there is no room.
     #[cold]
-    fn store(&mut self, receiver: PortId, frame: Frame<'_>, effects: &mut Effects) {
+    fn store(&mut self, receiver: PortId, frame: Frame<'_>, effects: &mut Effects) -> bool {
         let cost = BacklogCounters::cost(1, frame.length);
         let index = self.backlog.iter().position(|queue| queue.receiver == receiver);
-        match self.counters {
+        match self.counters_for(receiver) {
             Some(counters) => counters.add(self.switch.vm(receiver), cost),
             // A receiver may hold as much as is still free (Choudhury and Hahne's dynamic threshold), so one that
             // has stalled leaves room for the others.
             None if index.map_or(0, |index| self.backlog[index].cost) + cost + self.backlog_cost
                 > BacklogCounters::CAPACITY =>
             {
-                effects.moved.dropped += 1;
-                return;
+                return false;
             }
             None => {}
         }
@@ -140,6 +206,7 @@ impl<'a> Ingress<'a> {
         self.backlog_cost += cost;
         effects.moved.held += 1;
         effects.work.bytes += frame.length;
+        true
     }
 
     /// Delivers what it can of the backlog, within the batch. True if the sender is to be interrupted, because it
@@ -175,11 +242,14 @@ impl<'a> Ingress<'a> {
         queue.frames.pop_front();
         queue.cost -= cost;
         self.backlog_cost -= cost;
-        if let Some(counters) = self.counters {
+        if let Some(counters) = self.counters_for(queue.receiver) {
             counters.remove(self.switch.vm(queue.receiver), cost);
         }
         effects.work.frames += 1;
-        effects.moved.dropped += u32::from(delivery == Delivery::Refused);
+        if delivery == Delivery::Refused {
+            effects.moved.dropped += 1;
+            self.count_loss(queue.receiver, effects);
+        }
         true
     }
 }

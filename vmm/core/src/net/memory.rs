@@ -14,6 +14,9 @@ use lagvisor_virtio_wire::{Memory, Shareable, Shared};
 /// The most pieces that one frame may be in. It bounds the work that a receiver can cause a sender.
 const MAX_PIECES: usize = 128;
 
+/// Whether [`GuestMemory::prefetch`] does anything. Under an emulator it would only take time.
+pub const CAN_PREFETCH: bool = cfg!(all(target_arch = "x86_64", target_os = "linux", not(miri)));
+
 /// Bytes of guest memory, as the host has mapped them.
 #[derive(Clone, Copy)]
 struct Piece {
@@ -37,7 +40,32 @@ impl Piece {
     }
 }
 
-/// A table of regions, which keeps them mapped. To change a guest's memory, give its device a new table.
+/// Memory that a guest shares, and what keeps it mapped.
+pub struct Region {
+    piece: Piece,
+    owner: Arc<dyn Any + Send + Sync>,
+}
+
+impl Region {
+    /// The `length` bytes at `start`.
+    ///
+    /// # Safety
+    ///
+    /// They must be initialised, and valid for reads and writes for as long as `owner` lives. No Rust reference may
+    /// cover them, except to atomics.
+    pub unsafe fn new(start: NonNull<u8>, length: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
+        Self { piece: Piece { start, length }, owner }
+    }
+
+    /// The DMA area of `window`.
+    pub(crate) fn of_window(window: &Window) -> Self {
+        let area = &window.layout().dma;
+        // SAFETY: the area is inside the window, which a clone keeps mapped.
+        unsafe { Self::new(window.base().add(area.start), area.len(), Arc::new(window.clone())) }
+    }
+}
+
+/// A table of regions, which keeps them mapped. To change a guest's memory, start its rings again in a new table.
 #[derive(Clone)]
 pub struct GuestMemory {
     /// Each with the address that descriptors know it by.
@@ -46,12 +74,16 @@ pub struct GuestMemory {
 }
 
 impl GuestMemory {
+    /// Each region, at an address.
+    pub fn new(regions: impl IntoIterator<Item = (u64, Region)>) -> Self {
+        let (regions, owners): (Vec<_>, Vec<_>) =
+            regions.into_iter().map(|(address, region)| ((address, region.piece), region.owner)).unzip();
+        Self { regions: regions.into(), owner: Arc::new(owners) }
+    }
+
     /// The DMA area of `window`, whose addresses are offsets in the window.
     pub fn of_window(window: &Window) -> Self {
-        let area = &window.layout().dma;
-        // SAFETY: the area is inside the window.
-        let piece = Piece { start: unsafe { window.base().add(area.start) }, length: area.len() };
-        Self { regions: [(area.start as u64, piece)].into(), owner: Arc::new(window.clone()) }
+        Self::new([(window.layout().dma.start as u64, Region::of_window(window))])
     }
 
     /// The bytes from `address` to the end of its region.
@@ -65,6 +97,24 @@ impl GuestMemory {
             region.take(offset as usize);
             Some(region)
         })
+    }
+
+    /// Starts to bring the first two cache lines at `address` to this core.
+    #[inline]
+    pub fn prefetch(&self, address: u64, for_writing: bool) {
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        if let Some(start) = self.find(address).map(|piece| piece.start.as_ptr()) {
+            use core::arch::asm;
+            // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+            unsafe {
+                if for_writing {
+                    asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", in(reg) start, options(readonly, nostack, preserves_flags));
+                } else {
+                    asm!("prefetcht0 [{0}]", "prefetcht0 [{0} + 64]", in(reg) start, options(readonly, nostack, preserves_flags));
+                }
+            }
+        }
+        _ = (address, for_writing);
     }
 
     /// Copies out the `N` bytes at `address`, if they are in one region.

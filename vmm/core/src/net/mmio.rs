@@ -14,7 +14,7 @@ use lagvisor_virtio_wire::net::{self, COMMAND_ERROR, COMMAND_OK, SET_PAIRS, conf
 use lagvisor_virtio_wire::{Features, QueueLayout, Status};
 
 use super::device::Device;
-use super::effects::{Effects, PairId, include};
+use super::effects::{Effects, QueueId, include};
 use super::memory::GuestMemory;
 use super::ring::Ring;
 use super::switch::{PortId, Switch};
@@ -25,6 +25,7 @@ pub struct MmioDevice {
     pub device: Arc<Device>,
     pub plan: NetPlan,
     pub window: Window,
+    pub memory: GuestMemory,
     offered: Features,
     config: [u8; config::BYTES],
     registers: Mutex<Registers>,
@@ -85,20 +86,32 @@ fn set_half(word: &mut u64, half: u32, value: u32) {
 impl MmioDevice {
     /// The device of `vm`, in reset, with one worker for each queue pair.
     pub fn new(vm: VmId, plan: &NetPlan, window: Window, workers: impl Iterator<Item = TaskId>) -> Self {
-        let device =
-            Arc::new(Device::new(PortId(vm.index()), plan.mtu, GuestMemory::of_window(&window), workers));
+        let device = Arc::new(Device::new(PortId(vm.index()), plan.mtu, false, workers));
         let mut config = [0; config::BYTES];
         config[config::MAC..][..6].copy_from_slice(&wire::mac(vm));
         config[config::MAX_PAIRS..][..2].copy_from_slice(&plan.queues.to_le_bytes());
         config[config::MTU..][..2].copy_from_slice(&plan.mtu.to_le_bytes());
         let (offered, registers) = (plan.driver().features, Mutex::new(Registers::new(plan)));
-        Self { device, plan: plan.clone(), window, offered, config, registers }
+        Self {
+            device,
+            plan: plan.clone(),
+            memory: GuestMemory::of_window(&window),
+            window,
+            offered,
+            config,
+            registers,
+        }
     }
 
     /// What the worker of a queue pair moves its frames with.
     pub fn transmitter<'a>(&'a self, switch: &'a Switch, pair: u16) -> Transmitter<'a> {
-        let id = PairId { port: self.device.port, pair };
-        Transmitter::new(switch, id, self.plan.batch.into(), Some(self.window.backlog(pair)))
+        Transmitter::new(
+            switch,
+            self.device.port,
+            pair,
+            self.plan.batch.into(),
+            Some(self.window.backlog(pair)),
+        )
     }
 
     /// Reads a register. One that does not exist reads as 0. A narrow field of the configuration is in the low bits.
@@ -228,13 +241,13 @@ impl MmioDevice {
         if is_ready && layout.size > self.plan.queue_size {
             return Err(DeviceFault::Ring);
         }
+        let ring = || Ring::new(self.memory.clone(), layout, features);
         if self.control_queue(registers) == Some(index) {
-            registers.control =
-                if is_ready { Some(Ring::new(self.device.memory(), layout, features)?) } else { None };
+            registers.control = is_ready.then(ring).transpose()?;
         } else if index >= 2 * usize::from(self.pairs(registers)) {
             // The features that the driver took leave this queue out.
         } else if is_ready {
-            self.device.start_queue(index, layout, features, effects)?;
+            self.device.start_queue(index, ring()?, features, effects);
         } else {
             self.device.stop_queue(index);
         }
@@ -268,7 +281,7 @@ impl MmioDevice {
                 && command[..2] == SET_PAIRS
                 && (1..=max_pairs).contains(&pairs);
             if is_valid {
-                self.device.set_active_pairs(pairs, effects);
+                self.device.set_receiving(u64::MAX >> (64 - pairs), effects);
             }
             let mut answer = ring.cursor();
             answer.skip(buffer.readable);
@@ -277,7 +290,7 @@ impl MmioDevice {
         }
         ring.enable_kicks();
         if ring.needs_interrupt() {
-            include(&mut effects.interrupts, PairId { port: self.device.port, pair: 0 });
+            include(&mut effects.interrupts, QueueId { port: self.device.port, index: 0 });
         }
         Ok(())
     }

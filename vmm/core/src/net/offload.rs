@@ -2,11 +2,12 @@
 
 use lagvisor_abi::wire;
 use lagvisor_virtio_wire::net::{Checksum, ETHERNET_HEADER, Header, Segmentation};
-use smoltcp::wire::{IPV4_HEADER_LEN, IpProtocol, Ipv4Packet, TcpPacket, checksum};
+use smoltcp::wire::{Ipv4Packet, TcpPacket, checksum};
 
 use super::device::Delivery;
 use super::effects::Effects;
 use super::frame::Frame;
+use super::headers::{self, IPV6_HEADER, Ip};
 
 /// Where a TCP header has its checksum.
 const TCP_CHECKSUM: u16 = 16;
@@ -23,30 +24,24 @@ pub fn validate(frame: &mut Frame<'_>) -> bool {
     if usize::from(start) < ETHERNET_HEADER || usize::from(start) + usize::from(offset) + 2 > frame.length {
         return false;
     }
-    let Some(Segmentation { mss, .. }) = frame.header.segmentation else { return true };
-    let Some(header_bytes) = tcp_header_end(frame.head, start.into()) else { return false };
-    let has_several = frame.length > header_bytes + usize::from(mss.get());
+    let Some(asked) = frame.header.segmentation else { return true };
+    let Some(header_bytes) = tcp_header_end(frame.head, start.into(), asked.is_ipv6) else { return false };
+    let has_several = frame.length > header_bytes + usize::from(asked.mss.get());
     frame.header.segmentation =
-        has_several.then_some(Segmentation { mss, header_bytes: header_bytes as u16 });
-    offset == TCP_CHECKSUM && mss.get() >= MIN_MSS
+        has_several.then_some(Segmentation { header_bytes: header_bytes as u16, ..asked });
+    offset == TCP_CHECKSUM && asked.mss.get() >= MIN_MSS
 }
 
-/// Where the payload starts, if `head` holds all the headers of a TCP/IPv4 frame whose TCP header is at `start`.
-fn tcp_header_end(head: &[u8], start: usize) -> Option<usize> {
-    let tcp = TcpPacket::new_checked(head.get(start..)?).ok()?;
-    let ip = Ipv4Packet::new_unchecked(head[ETHERNET_HEADER..start].first_chunk::<IPV4_HEADER_LEN>()?);
-    let is_tcp = head[12..ETHERNET_HEADER] == wire::IPV4.to_be_bytes()
-        && ip.version() == 4
-        && ETHERNET_HEADER + usize::from(ip.header_len()) == start
-        && ip.next_header() == IpProtocol::Tcp
-        && !ip.more_frags()
-        && ip.frag_offset() == 0;
-    is_tcp.then(|| start + usize::from(tcp.header_len()))
+/// Where the payload starts, if `head` holds all the headers of a TCP frame whose TCP header is at `start`.
+fn tcp_header_end(head: &[u8], start: usize, is_ipv6: bool) -> Option<usize> {
+    let (ip, tcp) = (Ip::of(head)?, TcpPacket::new_checked(head.get(start..)?).ok()?);
+    let is_as_said = ip.is_ipv6 == is_ipv6 && ip.protocol == headers::TCP && ip.end == start;
+    is_as_said.then(|| start + usize::from(tcp.header_len()))
 }
 
 /// How many frames `frame` is on a wire.
 pub fn segment_count(frame: &Frame<'_>) -> usize {
-    frame.header.segmentation.map_or(1, |Segmentation { mss, header_bytes }| {
+    frame.header.segmentation.map_or(1, |Segmentation { mss, header_bytes, .. }| {
         (frame.length - usize::from(header_bytes)).div_ceil(mss.get().into())
     })
 }
@@ -74,7 +69,7 @@ pub fn send_segments(
 fn build_segment<'a>(frame: &Frame<'_>, scratch: &'a mut [u8]) -> &'a [u8] {
     let Header { checksum, segmentation, .. } = frame.header;
     let (header_bytes, mss) = match segmentation {
-        Some(Segmentation { mss, header_bytes }) => (header_bytes.into(), mss.get().into()),
+        Some(Segmentation { mss, header_bytes, .. }) => (header_bytes.into(), mss.get().into()),
         None => (0, frame.length),
     };
     let skipped = frame.segments_sent * mss;
@@ -84,7 +79,7 @@ fn build_segment<'a>(frame: &Frame<'_>, scratch: &'a mut [u8]) -> &'a [u8] {
     frame.read(header_bytes + skipped, payload);
     if segmentation.is_some() {
         let is_last = skipped + segment.len() == frame.length;
-        adjust_headers(&mut segment[ETHERNET_HEADER..], frame.segments_sent, skipped, is_last);
+        adjust_headers(segment, frame.segments_sent, skipped, is_last);
     }
     if let Checksum::Partial { start, offset } = checksum {
         wire::complete_checksum(&mut segment[start.into()..], offset.into());
@@ -93,17 +88,23 @@ fn build_segment<'a>(frame: &Frame<'_>, scratch: &'a mut [u8]) -> &'a [u8] {
 }
 
 /// Turns a large frame's headers into those of its segment number `index`, with a partial checksum.
-fn adjust_headers(packet: &mut [u8], index: usize, payload_before: usize, is_last: bool) {
-    let length = packet.len() as u16;
-    let mut ip = Ipv4Packet::new_unchecked(packet);
-    ip.set_total_len(length);
-    ip.set_ident(ip.ident().wrapping_add(index as u16));
-    ip.fill_checksum();
-    let tcp_length = length - u16::from(ip.header_len());
-    let pseudo =
-        checksum::pseudo_header_v4(&ip.src_addr(), &ip.dst_addr(), IpProtocol::Tcp, tcp_length.into());
+fn adjust_headers(segment: &mut [u8], index: usize, payload_before: usize, is_last: bool) {
+    let ip = Ip::of(segment).expect("the headers were validated, and are the host's own copy");
+    let (header, transport) = segment[ip.start..].split_at_mut(ip.end - ip.start);
+    let length = (header.len() + transport.len()) as u16;
+    let addresses = if ip.is_ipv6 {
+        header[4..6].copy_from_slice(&(length - IPV6_HEADER as u16).to_be_bytes());
+        &header[8..IPV6_HEADER]
+    } else {
+        let mut packet = Ipv4Packet::new_unchecked(&mut *header);
+        packet.set_total_len(length);
+        packet.set_ident(packet.ident().wrapping_add(index as u16));
+        packet.fill_checksum();
+        &header[12..20]
+    };
+    let pseudo = checksum::combine(&[checksum::data(addresses), headers::TCP.into(), transport.len() as u16]);
 
-    let mut tcp = TcpPacket::new_unchecked(ip.payload_mut());
+    let mut tcp = TcpPacket::new_unchecked(transport);
     tcp.set_seq_number(tcp.seq_number() + payload_before);
     tcp.set_cwr(tcp.cwr() && index == 0);
     tcp.set_psh(tcp.psh() && is_last);

@@ -15,11 +15,11 @@ use lagvisor_sched::{CpuId, Nanos, TaskId};
 use lagvisor_virtio_wire::mmio::USED_BUFFER;
 
 use super::Network;
-use super::effects::{Effects, PairId, include};
+use super::effects::{Effects, QueueId, include};
 
 pub struct Helpers {
     /// Each CPU's helper, and the interrupts that it has yet to raise. None unless some VM defers its interrupts.
-    by_cpu: Vec<(TaskId, Mutex<VecDeque<PairId>>)>,
+    by_cpu: Vec<(TaskId, Mutex<VecDeque<QueueId>>)>,
     /// For each VM, the queue pairs whose interrupt some helper holds, one bit each.
     deferred: Vec<AtomicU64>,
 }
@@ -46,19 +46,19 @@ impl Network {
             };
             task.charge(task.costs().signal);
             task.pause().await;
-            self.helpers.deferred[id.port.0].fetch_and(!(1 << id.pair), SeqCst);
+            self.helpers.deferred[id.port.0].fetch_and(!(1 << id.pair()), SeqCst);
             self.interrupt(task, id, USED_BUFFER);
         }
     }
 
     /// Leaves a worker's interrupts with its CPU's helper, and offers that its turn. As with a Linux work
     /// item, one that some helper already holds stays where it is.
-    pub(super) async fn defer(&self, task: &Task, effects: &mut Effects, awaited: &mut Vec<PairId>) {
+    pub(super) async fn defer(&self, task: &Task, effects: &mut Effects, awaited: &mut Vec<QueueId>) {
         let (helper, queue) = &self.helpers.by_cpu[task.cpu().index()];
         let mut has_work = false;
-        for id in effects.interrupts.drain(..) {
+        for id in effects.interrupts.extract_if(.., |id| self.switch.vm(id.port).is_some()) {
             include(awaited, id);
-            if self.helpers.deferred[id.port.0].fetch_or(1 << id.pair, SeqCst) & 1 << id.pair == 0 {
+            if self.helpers.deferred[id.port.0].fetch_or(1 << id.pair(), SeqCst) & 1 << id.pair() == 0 {
                 queue.lock().push_back(id);
                 effects.moved.interrupts += 1;
                 has_work = true;
@@ -71,11 +71,11 @@ impl Network {
     }
 
     /// Whether a live guest has yet to take an interrupt.
-    pub(super) fn is_pending(&self, id: PairId) -> bool {
+    pub(super) fn is_pending(&self, id: QueueId) -> bool {
         let mmio = self.mmio(id);
         let pages = mmio.window.pages();
-        let is_raised = pages[usize::from(id.pair) % pages.len()].is_interrupted(id.pair);
-        let is_deferred = self.helpers.deferred[id.port.0].load(SeqCst) & 1 << id.pair != 0;
+        let is_raised = pages[usize::from(id.pair()) % pages.len()].is_interrupted(id.pair());
+        let is_deferred = self.helpers.deferred[id.port.0].load(SeqCst) & 1 << id.pair() != 0;
         (is_deferred || is_raised) && !mmio.device.is_dead()
     }
 }

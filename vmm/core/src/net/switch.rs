@@ -1,16 +1,16 @@
 //! The switch: its ports, and which of them a frame goes to.
 //!
 //! The address of one of lagvisor's own VMs is bound to its port, so no other port can claim it. Other addresses are
-//! learnt. A frame for an address that is unknown, or a group's, is flooded, and skips any port that is full.
+//! learnt. A frame for an address that is unknown, or a group's, is flooded.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use lagvisor_abi::wire::{self, Mac};
-use lagvisor_abi::{NetEvent, VmId};
+use lagvisor_abi::{DeviceFault, NetEvent, VmId};
 use lagvisor_runtime::Mutex;
 use lagvisor_sched::TaskId;
 
@@ -20,10 +20,10 @@ use super::frame::Frame;
 use super::offload;
 use super::uplink::Uplink;
 
-/// The most addresses learnt. Past it the switch forgets them all, and learns again.
+/// The most addresses learnt at one port. Past it the switch forgets that port's, and no other's.
 const MAX_LEARNT: usize = 1024;
 
-/// A port's place in the switch. The first ports are the VMs', in their order.
+/// A port's place in the switch. The VMs' come first, in their order; then the uplink; then the vhost-user ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortId(pub usize);
 
@@ -34,11 +34,42 @@ pub enum Port {
     Uplink(Arc<Uplink>),
 }
 
+/// Where addresses have been seen.
+struct Learnt {
+    ports: BTreeMap<Mac, PortId>,
+    /// By port.
+    counts: Vec<usize>,
+}
+
+impl Learnt {
+    fn forget(&mut self, port: PortId) {
+        self.ports.retain(|_, other| *other != port);
+        self.counts[port.0] = 0;
+    }
+
+    /// Whether this is news.
+    fn learn(&mut self, address: Mac, port: PortId) -> bool {
+        if self.ports.get(&address) == Some(&port) {
+            return false;
+        }
+        if self.counts[port.0] == MAX_LEARNT {
+            self.forget(port);
+        }
+        if let Some(old) = self.ports.insert(address, port) {
+            self.counts[old.0] -= 1;
+        }
+        self.counts[port.0] += 1;
+        true
+    }
+}
+
 pub struct Switch {
     ports: Vec<Port>,
     /// How many of them are VMs'.
     vms: usize,
-    learnt: Mutex<BTreeMap<Mac, PortId>>,
+    learnt: Mutex<Learnt>,
+    /// How often that has changed.
+    generation: AtomicU64,
     /// How much of each frame is recorded.
     snap_length: usize,
     /// How many frames have been.
@@ -47,7 +78,8 @@ pub struct Switch {
 
 impl Switch {
     pub fn new(ports: Vec<Port>, vms: usize, snap_length: usize) -> Self {
-        Self { ports, vms, learnt: Mutex::default(), snap_length, captured: 0.into() }
+        let learnt = Mutex::new(Learnt { ports: BTreeMap::new(), counts: alloc::vec![0; ports.len()] });
+        Self { ports, vms, learnt, generation: 0.into(), snap_length, captured: 0.into() }
     }
 
     #[inline]
@@ -70,28 +102,42 @@ impl Switch {
         (port.0 < self.vms && self.device(port).is_some()).then_some(port)
     }
 
-    /// Whether `port` may send from `source`. If so, that is where `source` is from now on.
-    #[inline]
-    pub fn learn(&self, port: PortId, source: Mac) -> bool {
-        if let Some(bound) = self.bound_port(source) {
-            return bound == port;
-        }
+    /// Where a frame from `port` with these addresses goes; `None` for everywhere. That is where `source` is from
+    /// now on. It fails if the port may not send from `source`.
+    pub fn route(
+        &self,
+        port: PortId,
+        [destination, source]: [Mac; 2],
+    ) -> Result<Option<PortId>, DeviceFault> {
         let is_group = source[0] & 1 != 0;
-        if port.0 < self.vms || is_group {
-            return false;
+        match self.bound_port(source) {
+            Some(bound) if bound == port => {}
+            None if port.0 >= self.vms && !is_group => {
+                if self.learnt.lock().learn(source, port) {
+                    self.generation.fetch_add(1, Release);
+                }
+            }
+            _ => return Err(DeviceFault::Forged),
         }
-        let mut learnt = self.learnt.lock();
-        if learnt.len() == MAX_LEARNT {
-            learnt.clear();
-        }
-        learnt.insert(source, port);
-        true
+        Ok(self.bound_port(destination).or_else(|| self.learnt.lock().ports.get(&destination).copied()))
     }
 
-    /// Where a frame for `destination` goes; `None` for everywhere.
+    /// While this stays the same, so do the answers of `route`.
     #[inline]
-    pub fn route(&self, destination: Mac) -> Option<PortId> {
-        self.bound_port(destination).or_else(|| self.learnt.lock().get(&destination).copied())
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    /// Forgets the addresses that were learnt at `port`.
+    pub fn forget(&self, port: PortId) {
+        self.learnt.lock().forget(port);
+        self.generation.fetch_add(1, Release);
+    }
+
+    /// Whether `port` is a vhost-user port.
+    #[inline]
+    pub fn is_external(&self, port: PortId) -> bool {
+        self.device(port).is_some_and(|device| device.is_external)
     }
 
     /// Sends `frame` out of `port`. If there is no room, `waiter` is woken when there may be.
@@ -111,25 +157,20 @@ impl Switch {
         }
     }
 
-    /// Sends `frame` out of every port that has room, but the one that it came from.
-    pub fn flood(&self, from: PortId, frame: Frame<'_>, scratch: &mut [u8], effects: &mut Effects) {
-        for (index, port) in self.ports.iter().enumerate() {
-            let is_connected = match port {
-                Port::Empty => false,
-                Port::Device(_) => true,
-                Port::Uplink(uplink) => uplink.is_attached(),
-            };
-            if is_connected && index != from.0 {
-                let delivery = self.deliver(PortId(index), &mut { frame }, scratch, None, effects);
-                effects.moved.skipped += u32::from(delivery != Delivery::Done);
-            }
-        }
+    /// The ports that a flooded frame goes to, but for the one that it came from.
+    pub fn connected(&self) -> impl Iterator<Item = PortId> {
+        let is_connected = |port: &Port| match port {
+            Port::Empty => false,
+            Port::Device(device) => !(device.is_external && device.is_dead()),
+            Port::Uplink(uplink) => uplink.is_attached(),
+        };
+        (0..self.ports.len()).filter(move |&index| is_connected(&self.ports[index])).map(PortId)
     }
 
     /// Ends a batch: finds out which of the receivers want an interrupt.
     pub fn finish_batch(&self, effects: &mut Effects) {
         for id in effects.filled.drain(..) {
-            if self.device(id.port).is_some_and(|device| device.needs_receive_interrupt(id.pair)) {
+            if self.device(id.port).is_some_and(|device| device.needs_receive_interrupt(id.pair())) {
                 include(&mut effects.interrupts, id);
             }
         }

@@ -4,15 +4,17 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use lagvisor_abi::{BacklogCounters, DeviceFault};
 use lagvisor_virtio_wire::Features;
+use lagvisor_virtio_wire::net::{Segmentation, transmit_queue};
 
 use super::device::{Device, Queue, QueuePair};
-use super::effects::{Effects, PairId, include};
+use super::effects::{Effects, QueueId, include};
 use super::frame::{Frame, Head};
 use super::ingress::Ingress;
-use super::switch::Switch;
+use super::ring::Ring;
+use super::switch::{PortId, Switch};
 
 pub struct Transmitter<'a> {
-    id: PairId,
+    id: QueueId,
     device: &'a Device,
     pair: &'a QueuePair,
     ingress: Ingress<'a>,
@@ -21,10 +23,16 @@ pub struct Transmitter<'a> {
 
 impl<'a> Transmitter<'a> {
     /// With `counters`, the queue loses no frame to a full receiver.
-    pub fn new(switch: &'a Switch, id: PairId, batch: usize, counters: Option<BacklogCounters<'a>>) -> Self {
-        let device = switch.device(id.port).expect("a worker's port has a device");
-        let pair = &device.pairs[usize::from(id.pair)];
-        let ingress = Ingress::new(switch, id.port, pair.worker, batch, counters);
+    pub fn new(
+        switch: &'a Switch,
+        port: PortId,
+        pair: u16,
+        batch: usize,
+        counters: Option<BacklogCounters<'a>>,
+    ) -> Self {
+        let device = switch.device(port).expect("a worker's port has a device");
+        let (id, pair) = (QueueId { port, index: transmit_queue(pair) }, &device.pairs[usize::from(pair)]);
+        let ingress = Ingress::new(switch, port, pair.worker, batch, counters);
         Self { id, device, pair, ingress, head: [0; _] }
     }
 
@@ -43,13 +51,20 @@ impl<'a> Transmitter<'a> {
             self.device.fail(fault, effects);
             self.device.wake_senders(effects);
         }
+        // Receivers come first, so that a crash between the two repeats frames and loses none.
         self.ingress.switch.finish_batch(effects);
+        if queue.ring.as_mut().is_some_and(Ring::needs_interrupt) {
+            include(&mut effects.interrupts, self.id);
+        }
         self.ingress.is_batch_full(effects)
     }
 
     fn drain_ring(&mut self, queue: &mut Queue, effects: &mut Effects) -> Result<(), DeviceFault> {
         let Some(ring) = &mut queue.ring else { return Ok(()) };
-        let may_segment = queue.features.contains(Features::HOST_TSO4);
+        let features = queue.features;
+        let may_ask = |segmentation: Segmentation| {
+            features.contains(if segmentation.is_ipv6 { Features::HOST_TSO6 } else { Features::HOST_TSO4 })
+        };
         ring.disable_kicks();
         while !self.ingress.is_batch_full(effects)
             && !self.ingress.is_blocked()
@@ -59,12 +74,14 @@ impl<'a> Transmitter<'a> {
                 return Err(DeviceFault::Direction);
             }
             let frame = Frame::from_guest(ring.cursor(), buffer.readable, self.device.mtu, &mut self.head);
-            let frame = frame.filter(|frame| may_segment || frame.header.segmentation.is_none());
+            let frame = frame.filter(|frame| frame.header.segmentation.is_none_or(may_ask));
+            if let Some(frame) = frame.as_ref().filter(|_| self.device.is_external) {
+                let traffic = effects.traffic_of(self.id.port);
+                traffic.sent_frames += 1;
+                traffic.sent_bytes += frame.length as u32;
+            }
             self.ingress.forward(frame, effects)?;
             ring.complete(&[(buffer, 0)]);
-        }
-        if ring.needs_interrupt() {
-            include(&mut effects.interrupts, self.id);
         }
         Ok(())
     }

@@ -33,11 +33,18 @@ struct Attached {
     link: Box<dyn Link>,
     /// Senders that found no room.
     waiters: Vec<TaskId>,
+    /// The task that polls it, if that sleeps until it is woken.
+    sleeper: Option<TaskId>,
 }
 
 impl Uplink {
-    pub fn attach(&self, link: Box<dyn Link>) {
-        *self.0.lock() = Some(Attached { link, waiters: Vec::new() });
+    pub fn attach(&self, link: Box<dyn Link>, sleeper: Option<TaskId>) {
+        *self.0.lock() = Some(Attached { link, waiters: Vec::new(), sleeper });
+    }
+
+    /// Whether senders are waiting for the next poll.
+    pub fn has_waiters(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|attached| !attached.waiters.is_empty())
     }
 
     pub fn is_attached(&self) -> bool {
@@ -52,7 +59,7 @@ impl Uplink {
         waiter: Option<TaskId>,
         effects: &mut Effects,
     ) -> Delivery {
-        let Some(Attached { link, waiters }) = &mut *self.0.lock() else { return Delivery::Refused };
+        let Some(Attached { link, waiters, sleeper }) = &mut *self.0.lock() else { return Delivery::Refused };
         if !frame.fits(link.mtu()) {
             return Delivery::Refused;
         }
@@ -65,6 +72,7 @@ impl Uplink {
         });
         if let (Delivery::Full, Some(waiter)) = (delivery, waiter) {
             include(waiters, waiter);
+            effects.wake.extend(*sleeper);
         }
         delivery
     }
@@ -96,7 +104,7 @@ impl<'a> UplinkPoller<'a> {
             && let Some(length) = self.receive()
         {
             let bytes = self.buffer.get(..length).filter(|bytes| bytes.len() >= ETHERNET_HEADER);
-            // A forged frame has been dropped and counted, and there is no device to blame for it.
+            // Only a VM's frames can fail.
             _ = self.ingress.forward(bytes.map(|bytes| Frame::from_bytes(Header::default(), bytes)), effects);
         }
         self.ingress.switch.finish_batch(effects);

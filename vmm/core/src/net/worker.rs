@@ -1,13 +1,14 @@
-//! The tasks that move frames: a worker for each queue pair, and the uplink's.
+//! The tasks that move frames: a worker for each queue pair of a VM, the workers of vhost-user ports, and the uplink's.
 
 use alloc::vec::Vec;
 
-use lagvisor_abi::{Entry, Moved, NetEvent, Signal, VmId};
+use lagvisor_abi::{Moved, NetEvent, PortEvent, Signal, VmId};
 use lagvisor_runtime::Task;
 use lagvisor_sched::Nanos;
 
-use super::effects::{Effects, PairId, Work};
+use super::effects::{Effects, QueueId, Work};
 use super::switch::PortId;
+use super::transmit::Transmitter;
 use super::uplink::UplinkPoller;
 use super::{Network, record_events};
 
@@ -23,7 +24,7 @@ const BOOT_WAIT: Nanos = Nanos::millis(500);
 impl Network {
     /// The task of the worker of one queue pair.
     pub async fn worker(&self, task: &Task, vm: VmId, pair: u16) {
-        let mmio = self.mmio(PairId { port: PortId(vm.index()), pair });
+        let mmio = self.mmio(QueueId { port: PortId(vm.index()), index: 0 });
         let (plan, mut transmitter, mut effects) =
             (&mmio.plan, mmio.transmitter(&self.switch, pair), Effects::default());
         // Deferred interrupts that their guests have not yet taken.
@@ -52,12 +53,56 @@ impl Network {
             self.apply(task, &mut effects);
             if sleeps || now >= reported + REPORT {
                 reported = now;
-                report(task, &mut effects);
+                self.report(task, &mut effects);
             }
             if sleeps {
                 task.park(Nanos::MAX).await;
             } else if work.frames == 0 {
                 task.spin(LOOK).await;
+            }
+        }
+    }
+
+    /// The task of a worker of the vhost-user port `owner`. It serves every queue pair that names it, of any port.
+    pub async fn port_worker(&self, task: &Task, owner: u16) {
+        let plan = &self.ports[usize::from(owner)].plan;
+        // Each port that it serves, with how many of its pairs have been looked at.
+        let mut ports: Vec<_> =
+            self.ports.iter().filter(|port| port.plan.served_by == owner).map(|port| (port, 0)).collect();
+        let (mut transmitters, mut effects) = (Vec::new(), Effects::default());
+        let (mut poll_until, mut reported) = (Nanos::ZERO, Nanos::ZERO);
+        loop {
+            for (port, seen) in &mut ports {
+                let new = core::mem::replace(seen, port.pairs_ever_used())..*seen;
+                let own = new.filter(|&pair| port.device.pairs[usize::from(pair)].worker == task.id());
+                let batch = plan.batch.into();
+                transmitters.extend(
+                    own.map(|pair| Transmitter::new(&self.switch, port.device.port, pair, batch, None)),
+                );
+            }
+            let mut has_more = false;
+            for transmitter in &mut transmitters {
+                let is_batch_full = transmitter.run(&mut effects);
+                self.apply(task, &mut effects);
+                if is_batch_full {
+                    (has_more, effects.work) = (true, Work::default());
+                    task.pause().await;
+                }
+            }
+            let now = task.resumed_at();
+            if core::mem::take(&mut effects.work).frames > 0 || has_more {
+                poll_until = now + plan.poll;
+            }
+            let sleeps =
+                now >= poll_until && !has_more && transmitters.iter_mut().all(Transmitter::enable_kicks);
+            if sleeps || now >= reported + REPORT {
+                reported = now;
+                self.report(task, &mut effects);
+            }
+            if sleeps {
+                task.park(Nanos::MAX).await;
+            } else if !has_more {
+                task.pause().await;
             }
         }
     }
@@ -79,12 +124,26 @@ impl Network {
                 active = now;
             }
             self.apply(task, &mut effects);
-            report(task, &mut effects);
+            self.report(task, &mut effects);
             pay(task, work).await;
-            if !has_more {
-                task.park(now + ((now - active) / 8).clamp(UPLINK_POLL[0], UPLINK_POLL[1])).await;
+            if has_more {
+                continue;
             }
+            let sleeps = self.sleeping_uplink.is_some() && !self.uplink.has_waiters();
+            let next_poll = now + ((now - active) / 8).clamp(UPLINK_POLL[0], UPLINK_POLL[1]);
+            task.park(if sleeps { Nanos::MAX } else { next_poll }).await;
         }
+    }
+
+    fn report(&self, task: &Task, effects: &mut Effects) {
+        if effects.moved != Moved::default() {
+            effects.events.push(NetEvent::Moved(core::mem::take(&mut effects.moved)));
+        }
+        for (port, traffic) in effects.traffic.drain(..) {
+            let port = self.vhost(port).expect("only those are counted").number;
+            effects.events.push(NetEvent::Port { port, event: PortEvent::Traffic(traffic) });
+        }
+        record_events(task, effects);
     }
 }
 
@@ -92,13 +151,4 @@ impl Network {
 async fn pay(task: &Task, work: Work) {
     task.charge(task.costs().frame * work.frames as u64 + task.costs().copy(work.bytes));
     task.pause().await;
-}
-
-fn report(task: &Task, effects: &mut Effects) {
-    if effects.moved != Moved::default() {
-        task.record(Entry::Net {
-            task: task.id(),
-            event: NetEvent::Moved(core::mem::take(&mut effects.moved)),
-        });
-    }
 }

@@ -8,18 +8,18 @@ use super::harness::{Harness, Vm, frame, large_frame};
 const MTU: u16 = 4000;
 
 /// The bytes that are left. After them come zeros.
-struct Script<'a>(&'a [u8]);
+pub struct Script<'a>(pub &'a [u8]);
 
 impl Script<'_> {
-    fn bytes<const N: usize>(&mut self) -> [u8; N] {
+    pub fn bytes<const N: usize>(&mut self) -> [u8; N] {
         core::array::from_fn(|_| self.0.split_off_first().copied().unwrap_or(0))
     }
 
-    fn below(&mut self, limit: usize) -> usize {
+    pub fn below(&mut self, limit: usize) -> usize {
         usize::from(u16::from_le_bytes(self.bytes())) % limit
     }
 
-    fn length(&mut self) -> usize {
+    pub fn length(&mut self) -> usize {
         22 + self.below(usize::from(MTU) - 7)
     }
 }
@@ -80,7 +80,7 @@ pub fn queues(script: &[u8]) -> bool {
     !hostile.faults().is_empty() || !peer.faults().is_empty()
 }
 
-fn misbehave(vm: &mut Vm<'_>, action: usize, script: &mut Script<'_>) {
+pub fn misbehave(vm: &mut Vm<'_>, action: usize, script: &mut Script<'_>) {
     let (rings, area) = (vm.rings[script.below(vm.rings.len())], vm.mmio.window.layout().dma.clone());
     match action {
         4 => vm.poke(rings.driver_area + script.below(14) as u64, &script.bytes::<1>()),
@@ -105,13 +105,18 @@ fn misbehave(vm: &mut Vm<'_>, action: usize, script: &mut Script<'_>) {
 }
 
 #[cfg(test)]
-#[test]
-fn random_scripts_harm_nobody_else() {
+pub fn random_scripts() -> impl Iterator<Item = [u8; 200]> {
     let mut state = 1u64;
-    let mut random = || {
+    let mut random = move || {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 56) as u8
     };
-    let broken = (0..1000).filter(|_| queues(&[(); 200].map(|()| random()))).count();
+    core::iter::repeat_with(move || [(); 200].map(|()| random()))
+}
+
+#[cfg(test)]
+#[test]
+fn random_scripts_harm_nobody_else() {
+    let broken = random_scripts().take(1000).filter(|script| queues(script)).count();
     assert!((100..900).contains(&broken), "{broken} of the scripts broke their device");
 }

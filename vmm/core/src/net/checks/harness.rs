@@ -6,8 +6,8 @@ use core::cell::RefCell;
 use core::pin::pin;
 use core::task::{Context, Poll, Waker};
 
-use lagvisor_abi::{DeviceFault, Layout, NetPlan, RingFormat, VmId, Window, wire};
-use lagvisor_sched::TaskId;
+use lagvisor_abi::{DeviceFault, Layout, NetPlan, PortPlan, RingFormat, VmId, Window, wire};
+use lagvisor_sched::{Nanos, TaskId};
 use lagvisor_virtio::mmio::{Mmio, Registers};
 use lagvisor_virtio::net::{Config, Net, Receiver, Sender};
 use lagvisor_virtio::{Dma, Error, Width};
@@ -19,9 +19,10 @@ use smoltcp::wire::{IpProtocol, checksum};
 use crate::net::effects::Effects;
 use crate::net::memory::ScatterList;
 use crate::net::mmio::MmioDevice;
-use crate::net::switch::Switch;
+use crate::net::switch::{PortId, Switch};
 use crate::net::transmit::Transmitter;
 use crate::net::uplink::Uplink;
+use crate::net::vhost_user::VhostPort;
 
 /// A switch with a VM for each plan. VM `n`'s workers are tasks `100 n` and up.
 pub struct Harness {
@@ -29,17 +30,29 @@ pub struct Harness {
     pub devices: Vec<Option<MmioDevice>>,
     #[cfg_attr(not(test), expect(dead_code))]
     pub uplink: Arc<Uplink>,
+    pub ports: Vec<VhostPort>,
 }
 
 impl Harness {
     pub fn new(plans: &[NetPlan]) -> Self {
+        Self::with_ports(plans, 0)
+    }
+
+    /// Likewise, with some vhost-user ports too.
+    pub fn with_ports(plans: &[NetPlan], ports: u16) -> Self {
+        let plan = PortPlan { name: "".into(), socket: "".into(), served_by: 0, batch: 1, poll: Nanos::ZERO };
+        let port = |number: u16| {
+            let id = PortId(plans.len() + 1 + usize::from(number));
+            VhostPort::new(id, number, &plan, TaskId(98), &[TaskId(99)])
+        };
+        let ports: Vec<_> = (0..ports).map(port).collect();
         let device = |(index, plan): (usize, &NetPlan)| {
             let window = Window::allocate(Layout::new(1, 1, Some(plan)));
             let workers = (0..plan.queues.into()).map(|pair: usize| TaskId::from_index(100 * index + pair));
             Some(MmioDevice::new(VmId::from_index(index), plan, window, workers))
         };
         let (devices, uplink): (Vec<_>, _) = (plans.iter().enumerate().map(device).collect(), Arc::default());
-        Self { switch: crate::net::connect(&devices, &uplink, 0), devices, uplink }
+        Self { switch: crate::net::connect(&devices, &uplink, &ports, 0), devices, uplink, ports }
     }
 
     /// VM `index`, whose driver has not started.
@@ -83,7 +96,7 @@ pub fn large_frame(from: u16, to: u16, payload: usize, mss: u16) -> (Header, Vec
         [&[0x08, 0x00, 0x45, 0, high, low, 0, 7, 0x40, 0, 64, 6, 0, 0][..], &from.octets(), &to.octets()];
     let tcp = [&[0, 1, 0, 2, 0xff, 0xff, 0xff, 0x00, 0, 0, 0, 9, 0x50, 0x99, 1, 0][..], &pseudo, &[0, 0]];
     frame[12..54].copy_from_slice(&[ip.concat(), tcp.concat()].concat());
-    let segmentation = Some(Segmentation { mss: mss.try_into().unwrap(), header_bytes: 54 });
+    let segmentation = Some(Segmentation { mss: mss.try_into().unwrap(), header_bytes: 54, is_ipv6: false });
     (Header { checksum: Checksum::Partial { start: 34, offset: 16 }, segmentation, buffers: 0 }, frame)
 }
 
@@ -212,12 +225,12 @@ impl Vm<'_> {
 
     /// Bytes of its memory.
     pub fn peek<const N: usize>(&self, address: u64) -> [u8; N] {
-        self.mmio.device.memory().read(address).unwrap()
+        self.mmio.memory.read(address).unwrap()
     }
 
     /// Writes its memory, as a hostile guest may.
     pub fn poke(&self, address: u64, bytes: &[u8]) {
-        let mut list = ScatterList::new(self.mmio.device.memory());
+        let mut list = ScatterList::new(self.mmio.memory.clone());
         list.push(address, bytes.len()).unwrap();
         list.cursor().write(bytes);
     }

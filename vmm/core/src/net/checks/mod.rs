@@ -2,8 +2,10 @@
 //! and under a fuzzer. Each panics if it fails.
 
 mod field;
+mod front_end;
 mod fuzz;
 pub(super) mod harness;
 
 pub use field::FIELD_CASES;
+pub use front_end::vhost_user;
 pub use fuzz::queues;

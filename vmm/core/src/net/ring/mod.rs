@@ -2,11 +2,14 @@
 //!
 //! Buffers are given back in the order in which they were taken, so one position describes a ring's state.
 //! Each descriptor is read once and then checked, so a driver that changes it afterwards changes nothing.
+//!
+//! What a driver on another core polls or has just written is costly to touch. So buffers are given back several at a
+//! time, and those that come next are prefetched.
 
 mod packed;
 mod split;
 
-use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::Ordering::{Release, SeqCst};
 use core::sync::atomic::fence;
 
 use lagvisor_abi::DeviceFault;
@@ -14,9 +17,14 @@ use lagvisor_virtio_wire::{Features, QueueLayout, WRITE};
 
 use self::packed::Packed;
 use self::split::Split;
-use super::memory::{Cursor, GuestMemory, ScatterList};
+use super::memory::{CAN_PREFETCH, Cursor, GuestMemory, ScatterList};
 
 const DESCRIPTOR_BYTES: usize = 16;
+/// The driver is shown the buffers that are complete once they are this many, or hold this many bytes.
+const PUBLISH_ENTRIES: usize = 32;
+const PUBLISH_BYTES: usize = 24 << 10;
+/// How many entries ahead buffers are prefetched.
+const PREFETCH_ENTRIES: usize = if CAN_PREFETCH { 8 } else { 0 };
 
 /// A buffer that the driver has offered: bytes for the device to read, followed by bytes for it to write.
 #[derive(Clone, Copy, Default)]
@@ -92,13 +100,17 @@ macro_rules! with_format {
 
 pub struct Ring {
     format: Format,
-    layout: QueueLayout,
+    size: usize,
     /// The bytes of the buffers that have been taken and not given back.
     list: ScatterList,
     /// The entries of the ring that those buffers take.
     taken: usize,
     /// The entries that have been given back since `needs_interrupt` last answered.
     unsignalled: usize,
+    /// Those of them that the driver has yet to be shown, and their bytes.
+    unpublished: (usize, usize),
+    /// How many of the entries that come next have been prefetched.
+    prefetched: usize,
     wants_kicks: bool,
 }
 
@@ -111,35 +123,48 @@ impl Ring {
         } else {
             Format::Split(Split::new(&memory, layout, event_idx)?)
         };
+        let (size, list) = (layout.size.into(), ScatterList::new(memory));
         Ok(Self {
             format,
-            layout,
-            list: ScatterList::new(memory),
+            size,
+            list,
             taken: 0,
             unsignalled: 0,
+            unpublished: (0, 0),
+            prefetched: 0,
             wants_kicks: true,
         })
     }
 
-    /// Goes on from where it is, in other memory.
-    pub fn set_memory(&mut self, memory: GuestMemory) -> Result<(), DeviceFault> {
-        self.put_back();
-        with_format!(&mut self.format, ring => ring.remap(&memory, self.layout))?;
-        self.list = ScatterList::new(memory);
-        Ok(())
+    /// Goes on from the first buffer that no device has given back, as the ring itself shows it. `base` is what
+    /// [`Self::base`] last said, which is out of date after a crash.
+    pub fn resume(&mut self, base: u32) -> Result<(), DeviceFault> {
+        with_format!(&mut self.format, ring => ring.resume(base))
+    }
+
+    /// Where it stands, as vhost-user's `GET_VRING_BASE` puts it.
+    pub fn base(&self) -> u32 {
+        with_format!(&self.format, ring => ring.base())
     }
 
     /// Takes the next buffer.
     #[inline]
     pub fn pop(&mut self) -> Result<Option<Buffer>, DeviceFault> {
+        while self.prefetched != PREFETCH_ENTRIES
+            && let Some((address, flags)) = with_format!(&mut self.format, ring => ring.peek(self.prefetched))
+        {
+            self.list.memory().prefetch(address, flags & WRITE != 0);
+            self.prefetched += 1;
+        }
         let buffer = with_format!(&mut self.format, ring => ring.pop(&mut self.list))?;
-        self.taken += buffer.map_or(0, |buffer| buffer.entries);
-        if self.taken > self.layout.size.into() { Err(DeviceFault::Index) } else { Ok(buffer) }
+        let entries = buffer.map_or(0, |buffer| buffer.entries);
+        (self.taken, self.prefetched) = (self.taken + entries, self.prefetched.saturating_sub(entries));
+        if self.taken > self.size { Err(DeviceFault::Index) } else { Ok(buffer) }
     }
 
     /// Whether every buffer that the driver can offer has been taken.
     pub fn is_exhausted(&self) -> bool {
-        self.taken == self.layout.size.into()
+        self.taken == self.size
     }
 
     /// The bytes of the buffers that have been taken, end to end.
@@ -155,17 +180,34 @@ impl Ring {
         self.taken = 0;
     }
 
-    /// Gives back all the buffers that have been taken, each with the bytes written to it. They appear together.
+    /// Gives back all the buffers that have been taken, each with the bytes written to it. They appear together,
+    /// at the latest with the next `publish`.
     #[inline]
     pub fn complete(&mut self, buffers: &[(Buffer, usize)]) {
         debug_assert_eq!(buffers.iter().map(|(buffer, _)| buffer.entries).sum::<usize>(), self.taken);
         with_format!(&mut self.format, ring => ring.complete(buffers));
         self.list.clear();
-        self.unsignalled += core::mem::take(&mut self.taken);
+        self.unsignalled += self.taken;
+        self.unpublished.0 += core::mem::take(&mut self.taken);
+        self.unpublished.1 +=
+            buffers.iter().map(|(buffer, written)| buffer.readable + written).sum::<usize>();
+        if self.unpublished.0 >= PUBLISH_ENTRIES || self.unpublished.1 >= PUBLISH_BYTES {
+            self.publish();
+        }
     }
 
-    /// Whether the driver wants an interrupt for what was given back since the last call.
+    /// Shows the driver every buffer that is complete.
+    #[inline]
+    pub fn publish(&mut self) {
+        if core::mem::take(&mut self.unpublished).0 > 0 {
+            fence(Release);
+            with_format!(&mut self.format, ring => ring.publish());
+        }
+    }
+
+    /// Publishes, and says whether the driver wants an interrupt for what was given back since the last call.
     pub fn needs_interrupt(&mut self) -> bool {
+        self.publish();
         let count = core::mem::take(&mut self.unsignalled);
         if count == 0 {
             return false;

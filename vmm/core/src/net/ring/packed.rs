@@ -1,5 +1,6 @@
 //! The device's side of a packed ring.
 
+use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::fence;
 
@@ -7,7 +8,7 @@ use lagvisor_abi::DeviceFault;
 use lagvisor_virtio_wire::packed::{self, Position};
 use lagvisor_virtio_wire::{INDIRECT, NEXT, QueueLayout, WRITE};
 
-use super::{Buffer, IndirectTable};
+use super::{Buffer, IndirectTable, PUBLISH_ENTRIES};
 use crate::net::memory::{GuestMemory, ScatterList};
 
 pub struct Packed {
@@ -15,22 +16,52 @@ pub struct Packed {
     event_idx: bool,
     next_available: Position,
     next_used: Position,
+    /// What is to be written to the ring, in this order.
+    unpublished: Vec<Used>,
+}
+
+/// A descriptor, as it is given back.
+struct Used {
+    index: u16,
+    id: u16,
+    length: u32,
+    flags: u16,
 }
 
 impl Packed {
     pub fn new(memory: &GuestMemory, layout: QueueLayout, event_idx: bool) -> Result<Self, DeviceFault> {
         let ring = packed::Ring::map(memory, layout).ok_or(DeviceFault::Ring)?;
-        Ok(Self { ring, event_idx, next_available: Position::START, next_used: Position::START })
+        Ok(Self {
+            ring,
+            event_idx,
+            next_available: Position::START,
+            next_used: Position::START,
+            unpublished: Vec::with_capacity(2 * PUBLISH_ENTRIES),
+        })
     }
 
-    pub fn remap(&mut self, memory: &GuestMemory, layout: QueueLayout) -> Result<(), DeviceFault> {
-        self.ring = packed::Ring::map(memory, layout).ok_or(DeviceFault::Ring)?;
-        Ok(())
+    pub fn resume(&mut self, base: u32) -> Result<(), DeviceFault> {
+        self.next_used = self.ring.used_position().unwrap_or(Position::from_bits(base as u16));
+        self.put_back();
+        if self.next_used.index < self.ring.descriptors.len() { Ok(()) } else { Err(DeviceFault::Index) }
+    }
+
+    /// The next available position and the next used one, which are the same.
+    pub fn base(&self) -> u32 {
+        u32::from(self.next_used.to_bits()) * 0x1_0001
     }
 
     #[inline]
     pub fn has_available(&self) -> bool {
         self.ring.is_available(self.next_available)
+    }
+
+    /// The address and flags of the descriptor that is `ahead` of the next, if it has been offered.
+    #[inline]
+    pub fn peek(&self, ahead: usize) -> Option<(u64, u16)> {
+        let position = self.ring.advance(self.next_available, ahead);
+        let descriptor = self.ring.descriptors.get(position.index)?;
+        self.ring.is_available(position).then(|| (descriptor.address.get(), descriptor.flags.get()))
     }
 
     #[inline]
@@ -75,14 +106,30 @@ impl Packed {
         let end = self.ring.advance(self.next_used, offset);
         for &(buffer, written) in buffers.iter().rev() {
             offset -= buffer.entries;
-            let position = self.ring.advance(self.next_used, offset);
-            let descriptor = &self.ring.descriptors[position.index];
-            descriptor.id.set(buffer.id);
-            descriptor.length.set(written as u32);
-            fence(Release);
-            descriptor.flags.set(position.used_flags() | if written > 0 { WRITE } else { 0 });
+            // The driver skips the rest of a chain. Marking it too lets `resume` find its place.
+            for entry in (0..buffer.entries).rev() {
+                let position = self.ring.advance(self.next_used, offset + entry);
+                let flags = position.used_flags() | if written > 0 { WRITE } else { 0 };
+                self.unpublished.push(Used {
+                    index: position.index as u16,
+                    id: buffer.id,
+                    length: written as u32,
+                    flags,
+                });
+            }
         }
         self.next_used = end;
+    }
+
+    #[inline]
+    pub fn publish(&mut self) {
+        for Used { index, id, length, flags } in self.unpublished.drain(..) {
+            let descriptor = &self.ring.descriptors[usize::from(index)];
+            descriptor.id.set(id);
+            descriptor.length.set(length);
+            fence(Release);
+            descriptor.flags.set(flags);
+        }
     }
 
     pub fn wants_interrupt(&self, count: usize) -> bool {

@@ -1,6 +1,6 @@
 //! The device's side of a split ring.
 
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::Acquire;
 use core::sync::atomic::fence;
 
 use lagvisor_abi::DeviceFault;
@@ -14,30 +14,58 @@ pub struct Split {
     event_idx: bool,
     next_available: u16,
     next_used: u16,
+    /// The driver's index, when it was last read.
+    offered: u16,
 }
 
 impl Split {
     pub fn new(memory: &GuestMemory, layout: QueueLayout, event_idx: bool) -> Result<Self, DeviceFault> {
         let ring = split::Ring::map(memory, layout).ok_or(DeviceFault::Ring)?;
-        Ok(Self { ring, event_idx, next_available: 0, next_used: 0 })
+        Ok(Self { ring, event_idx, next_available: 0, next_used: 0, offered: 0 })
     }
 
-    pub fn remap(&mut self, memory: &GuestMemory, layout: QueueLayout) -> Result<(), DeviceFault> {
-        self.ring = split::Ring::map(memory, layout).ok_or(DeviceFault::Ring)?;
+    pub fn resume(&mut self, _base: u32) -> Result<(), DeviceFault> {
+        self.next_used = self.ring.device.index().get();
+        self.offered = self.next_used;
+        self.put_back();
         Ok(())
     }
 
+    pub fn base(&self) -> u32 {
+        self.next_used.into()
+    }
+
     pub fn has_available(&self) -> bool {
-        self.ring.driver.index().get() != self.next_available
+        self.offered != self.next_available || self.ring.driver.index().get() != self.next_available
+    }
+
+    /// The address and flags of the first descriptor of the buffer that is `ahead` of the next, if that is known.
+    #[inline]
+    pub fn peek(&mut self, ahead: usize) -> Option<(u64, u16)> {
+        if ahead >= self.count_offered() {
+            return None;
+        }
+        let index = self.ring.available[self.ring.slot(self.next_available.wrapping_add(ahead as u16))].get();
+        self.ring.descriptors.get(usize::from(index)).map(|it| (it.address.get(), it.flags.get()))
+    }
+
+    /// How many buffers are known to be waiting. It looks for more only if that is none.
+    #[inline]
+    fn count_offered(&mut self) -> usize {
+        if self.offered == self.next_available {
+            self.offered = self.ring.driver.index().get();
+            fence(Acquire);
+        }
+        self.offered.wrapping_sub(self.next_available).into()
     }
 
     #[inline]
     pub fn pop(&mut self, list: &mut ScatterList) -> Result<Option<Buffer>, DeviceFault> {
-        let ring = &self.ring;
-        match usize::from(ring.driver.index().get().wrapping_sub(self.next_available)) {
+        let (offered, ring) = (self.count_offered(), &self.ring);
+        match offered {
             0 => return Ok(None),
-            offered if offered > ring.descriptors.len() => return Err(DeviceFault::Index),
-            _ => fence(Acquire),
+            _ if offered > ring.descriptors.len() => return Err(DeviceFault::Index),
+            _ => {}
         }
         let mut index = ring.available[ring.slot(self.next_available)].get();
         self.next_available = self.next_available.wrapping_add(1);
@@ -71,7 +99,10 @@ impl Split {
             entry[1].set(written as u32);
             self.next_used = self.next_used.wrapping_add(1);
         }
-        fence(Release);
+    }
+
+    #[inline]
+    pub fn publish(&mut self) {
         self.ring.device.index().set(self.next_used);
     }
 

@@ -73,7 +73,7 @@ struct Outside<'a> {
 impl<'a> Outside<'a> {
     fn attach(harness: &'a Harness) -> Self {
         let wire = Arc::default();
-        harness.uplink.attach(Box::new(SlowLink(Arc::clone(&wire))));
+        harness.uplink.attach(Box::new(SlowLink(Arc::clone(&wire))), None);
         let poller =
             UplinkPoller::new(&harness.switch, PortId(harness.devices.len()), &harness.uplink, TaskId(7));
         Self { wire, poller, effects: Effects::default() }

@@ -2,13 +2,12 @@
 
 use alloc::vec::Vec;
 
-use lagvisor_abi::{BacklogCounters, Layout, NetPlan, VmId, Window};
+use lagvisor_abi::{BacklogCounters, NetPlan, VmId};
 use lagvisor_sched::TaskId;
 use lagvisor_virtio::net::Sender;
 
 use super::{Outside, small};
 use crate::net::checks::harness::{Harness, both_formats, frame};
-use crate::net::memory::GuestMemory;
 
 #[test]
 fn frames_of_every_size_arrive_whole_under_every_set_of_features() {
@@ -99,36 +98,6 @@ fn frames_wait_for_a_vm_that_has_not_started_and_not_for_one_that_has_stopped() 
     assert_eq!(b.effects.wake, [TaskId(0)]);
     a.work();
     assert_eq!((a.effects.moved.dropped, b.receive()), (4, Some(frame(0, 1, 0, 60))));
-}
-
-#[test]
-fn rings_go_on_in_new_memory_and_let_go_of_the_old() {
-    for plan in both_formats(small()) {
-        let harness = Harness::new(&[plan.clone(), plan.clone(), plan]);
-        let [mut a, mut b, spare] = harness.boot();
-        a.send(&frame(0, 1, 0, 60));
-        a.work();
-        // The third VM's memory becomes a copy of the second's, and takes its place.
-        let (old, new) = (b.mmio.device.memory(), GuestMemory::of_window(&spare.mmio.window));
-        let pages = b.mmio.window.layout().dma.clone().step_by(4096).map(|page| page as u64);
-        pages.clone().for_each(|page| spare.poke(page, &b.peek::<4096>(page)));
-        b.mmio.device.set_memory(new, &mut b.effects);
-        a.send(&frame(0, 1, 1, 60));
-        a.work();
-        assert_eq!(
-            [b.receive(), b.receive()],
-            [Some(frame(0, 1, 0, 60)), None],
-            "the old memory is not written"
-        );
-
-        let copies: Vec<_> = pages.clone().map(|page| b.peek::<4096>(page)).collect();
-        b.mmio.device.set_memory(old, &mut b.effects);
-        pages.zip(copies).for_each(|(page, copy)| b.poke(page, &copy));
-        assert_eq!(b.receive(), Some(frame(0, 1, 1, 60)));
-        let empty = GuestMemory::of_window(&Window::allocate(Layout::new(1, 1, None)));
-        b.mmio.device.set_memory(empty, &mut b.effects);
-        assert!(b.needs_reset(), "its rings are nowhere in that memory");
-    }
 }
 
 #[test]

@@ -19,18 +19,18 @@ pub struct Pins {
     _reservations: Vec<UnixListener>,
 }
 
-/// Chooses and reserves a CPU of `real` for each of `wanted`.
-pub fn choose(wanted: &Topology, real: &Machine) -> Result<Pins> {
+/// Chooses and reserves a CPU of `real` for each of `wanted`. A plan that `serves` has no other platform to go to.
+pub fn choose(wanted: &Topology, real: &Machine, serves: bool) -> Result<Pins> {
     let (needed, available) = (wanted.cpu_count(), real.numbers.len());
     if needed > available {
         let cause = format!(
-            "the scenario's host has {needed} CPUs, and KVM needs a real one for each, but this process may use {}",
+            "the scenario's host has {needed} CPUs, and {} needs a real one for each, but this process may use {}",
+            if serves { "`serve`" } else { "KVM" },
             plural(available, "CPU")
         );
-        return Err(Error::input(cause).help(
-            "use --platform sim, or --platform qemu --clock virtual; or fit the scenario to this machine with \
-             --set host.topology=auto",
-        ));
+        let others = if serves { "" } else { "use --platform sim, or --platform qemu --clock virtual; or " };
+        let help = format!("{others}fit the scenario to this machine with --set host.topology=auto");
+        return Err(Error::input(cause).help(help));
     }
     let mut reservations = Vec::new();
     let numbers = assign(wanted, real, |number| {

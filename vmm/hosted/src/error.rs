@@ -8,7 +8,6 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 
 /// A failure, and what to do about it if that is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Error {
     /// What went wrong.
     pub cause: String,
@@ -19,17 +18,20 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(cause: impl Into<String>) -> Self {
+    /// One that is not a system call's.
+    pub fn new(cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), help: None, errno: None }
     }
 
-    pub(crate) fn help(self, help: impl Into<String>) -> Self {
+    /// Adds what to do about it.
+    pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }
 }
 
 /// Names the operation that Linux refused.
-pub(crate) trait Cannot<T> {
+pub trait Cannot<T> {
+    /// The error says that we cannot do `what`, and why.
     fn or_cannot(self, what: impl Display) -> Result<T>;
 }
 

@@ -1,28 +1,27 @@
 //! One run: its VMs, the threads that are its CPUs, and what those share.
 
 use std::ops::ControlFlow;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{panic, thread as threads};
 
-use lagvisor_abi::{Plan, Ring};
+use lagvisor_abi::{Plan, Ring, Window};
 use lagvisor_sched::{CpuId, Nanos};
-use lagvisor_vmm::{Hardware, RealTime, Vmm};
+use lagvisor_vmm::{Hardware, Interrupt, RealTime, Vmm};
 
 use crate::cpu::Cpu;
 use crate::error::{Cannot, Error, Result};
-use crate::memory::zeroed_words;
-use crate::seccomp::Filter;
-use crate::thread::{self, ThreadId, counter};
-use crate::vm::Vm;
-use crate::{Device, Tap};
+use crate::guests::{Counter, Guests};
+use crate::interrupts::Interrupts;
+use crate::seccomp::{Filter, Needs};
+use crate::thread::{self, ThreadId, zeroed_words};
+use crate::{Socket, Tap, mapping};
 
 /// The records that the host's ring holds.
 const RING_SLOTS: usize = 1 << 17;
-/// Closing a VM is mostly a wait of some milliseconds, so this many are closed at once.
-const CLOSING_THREADS: usize = 32;
 
 /// The threads that are the host's CPUs, as its kernel sees them.
 pub(crate) struct Threads {
@@ -30,7 +29,10 @@ pub(crate) struct Threads {
     pub thread_ids: Vec<OnceLock<ThreadId>>,
     /// The nanoseconds that Linux has taken from each.
     pub stolen: Vec<AtomicU64>,
+    counter: Counter,
     ring: Box<[AtomicU64]>,
+    /// The thread that reads it.
+    reader: threads::Thread,
     /// Why they must all stop at once.
     failure: OnceLock<Error>,
 }
@@ -38,7 +40,7 @@ pub(crate) struct Threads {
 impl Hardware for Threads {
     #[inline]
     fn counter(&self) -> u64 {
-        counter()
+        (self.counter.read)()
     }
 
     fn send_ipi(&self, cpu: CpuId) {
@@ -51,6 +53,7 @@ impl Hardware for Threads {
     }
 
     fn wait_for_reader(&self) -> ControlFlow<()> {
+        self.reader.unpark();
         // Unlike a sleep, this is a system call that the seccomp filter allows.
         threads::park_timeout(Duration::from_micros(200));
         if self.failure.get().is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -64,14 +67,15 @@ impl Hardware for Threads {
 /// A plan that is ready to run.
 pub struct Machine {
     pub(crate) vmm: Vmm,
-    pub(crate) vms: Vec<Vm>,
+    pub(crate) guests: Option<Box<dyn Guests>>,
+    windows: Vec<Window>,
     pub(crate) host: Arc<RealTime<Threads>>,
-    pub(crate) device: Device,
     pub(crate) filter: Filter,
-    /// The length of a count of the counter, for [`RealTime::start`].
-    scale: u64,
-    /// The least time that any CPU has measured for an exit, in counts.
-    exit_cost: AtomicU64,
+    /// How many vhost-user ports it has, and if any, what they and the tap raise.
+    pub(crate) ports: u16,
+    pub(crate) interrupts: Option<Arc<Interrupts>>,
+    /// The CPUs that have stopped.
+    stopped: AtomicUsize,
     /// The CPUs that are still setting up.
     absent: AtomicUsize,
     started: AtomicBool,
@@ -79,36 +83,46 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// Loads `plan`, whose clock must be real, with a guest image for each of its VMs. With a `tap`, it must
-    /// have an uplink.
-    pub fn new(device: Device, plan: &Plan, images: &[&[u8]], tap: Option<Tap>) -> Result<Self> {
-        // Each VM takes a file, and another for each CPU. If that is too many, opening one will say so.
-        let _ = thread::allow_many_files();
-        let vms = plan.vms.iter().zip(images).map(|(vm, image)| Vm::new(&device, plan, vm, image));
-        let vms = vms.collect::<Result<Vec<_>>>()?;
-        let scale = (Nanos::millis(1).0 << 32) / u64::from(device.counter_khz);
+    /// Loads `plan`, whose clock must be real. It needs `guests` if it has VMs, and one of `sockets` for each of its
+    /// ports. With a `tap`, it must have an uplink.
+    pub fn new(
+        plan: &Plan,
+        guests: Option<Box<dyn Guests>>,
+        tap: Option<Tap>,
+        sockets: &[Socket],
+    ) -> Result<Self> {
         let cpus = || plan.host.topology.cpus();
         let threads = Threads {
             thread_ids: cpus().map(|_| OnceLock::new()).collect(),
             stolen: cpus().map(|_| 0.into()).collect(),
+            counter: guests.as_ref().map_or(Counter::MONOTONIC, |guests| guests.counter()),
             ring: zeroed_words(Ring::bytes(RING_SLOTS) / 8),
+            reader: threads::current(),
             failure: OnceLock::new(),
         };
-        let windows: Vec<_> = vms.iter().map(|vm| vm.memory.window.clone()).collect();
-        let host = Arc::new(RealTime::new(threads, cpus().count(), windows.clone()));
-        let vmm = Vmm::new(plan, windows, host.clone());
-        let filter = Filter::new(tap.as_ref().map(Tap::fd))?;
+        let windows = guests.as_ref().map(|guests| guests.windows()).unwrap_or_default();
+        let host = RealTime::new(threads, cpus().count(), windows.clone());
+        let host = Arc::new(if plan.has_ports() { host.without_ticks() } else { host });
+        let vmm = Vmm::new(plan, windows.clone(), host.clone());
+        let filter = Filter::new(&Needs {
+            ioctls: guests.as_ref().map_or(&[], |guests| guests.ioctls()),
+            tap: tap.as_ref().map(|tap| tap.fd().as_raw_fd()),
+            has_ports: plan.has_ports(),
+        })?;
+        let interrupts = plan.has_ports().then(|| listen(&vmm, sockets, tap.as_ref()));
+        let interrupts = interrupts.transpose().or_cannot("watch the sockets")?;
         if let Some(tap) = tap {
             vmm.attach(Box::new(tap));
         }
         Ok(Self {
             vmm,
-            vms,
+            guests,
+            windows,
             host,
-            device,
             filter,
-            scale,
-            exit_cost: u64::MAX.into(),
+            ports: sockets.len() as u16,
+            interrupts,
+            stopped: 0.into(),
             absent: cpus().count().into(),
             started: false.into(),
             interrupted: false.into(),
@@ -122,22 +136,27 @@ impl Machine {
 
     /// Where each guest's go.
     pub fn guest_rings(&self) -> impl Iterator<Item = Ring<'_>> {
-        self.vms.iter().map(|vm| vm.memory.window.ring())
+        self.windows.iter().map(Window::ring)
     }
 
     /// Runs the plan, once, with its CPUs on those of Linux's that `pins` lists. Meanwhile this thread calls
-    /// `watch` again and again, which may interrupt the run.
+    /// `watch` again and again, which may interrupt the run. It is unparked when a ring is full, or a CPU has stopped.
     pub fn run(&self, pins: &[u32], mut watch: impl FnMut() -> ControlFlow<()>) -> Result {
         assert_eq!(pins.len(), self.host.hardware.thread_ids.len());
         threads::scope(|scope| {
             let spawn = |(index, &pin)| {
-                let serve = move || self.guard(|| Cpu::run(self, CpuId::from_index(index), pin));
+                let serve = move || {
+                    self.guard(|| Cpu::run(self, CpuId::from_index(index), pin));
+                    self.stopped.fetch_add(1, SeqCst);
+                    self.host.hardware.reader.unpark();
+                };
                 let thread = threads::Builder::new().name(format!("cpu{index}")).spawn_scoped(scope, serve);
                 thread.or_cannot("start a thread").map_err(|error| self.abandon(error)).ok()
             };
             let cpus: Vec<_> = pins.iter().enumerate().map_while(spawn).collect();
             self.guard(|| {
-                while cpus.iter().any(|cpu| !cpu.is_finished()) {
+                while self.stopped.load(SeqCst) < cpus.len() {
+                    mapping::release_unused();
                     if watch().is_break() {
                         // A CPU ends the run: that writes a record, and so may wait for this thread.
                         self.interrupted.store(true, SeqCst);
@@ -147,7 +166,8 @@ impl Machine {
                 Ok(())
             });
         });
-        self.host.hardware.failure.get().cloned().map_or_else(|| self.device.check_counter(), Err)
+        let finish = || self.guests.iter().try_for_each(|guests| guests.finish());
+        self.host.hardware.failure.get().cloned().map_or_else(finish, Err)
     }
 
     /// Does `work`, and stops every CPU if it fails.
@@ -175,29 +195,26 @@ impl Machine {
         self.started.load(SeqCst)
     }
 
-    /// Notes that a CPU is ready, and how many counts an exit took it. The last one starts the clock.
-    pub(crate) fn arrive(&self, exit_cost: Option<u64>) {
-        self.exit_cost.fetch_min(exit_cost.unwrap_or(u64::MAX), SeqCst);
+    /// Notes that a CPU is ready. The last one starts the clock.
+    pub(crate) fn arrive(&self) {
         if self.absent.fetch_sub(1, SeqCst) == 1 {
-            let exit_cost = self.exit_cost.load(SeqCst).saturating_mul(self.scale) >> 32;
-            self.vms.iter().for_each(|vm| vm.memory.window.exit_cost().store(exit_cost, SeqCst));
-            self.host.start(self.scale);
+            self.guests.iter().for_each(|guests| guests.start());
+            self.host.start(self.host.hardware.counter.scale);
             self.started.store(true, SeqCst);
             self.host.kick_all();
         }
     }
 }
 
-impl Drop for Machine {
-    fn drop(&mut self) {
-        let share = self.vms.len().div_ceil(CLOSING_THREADS);
-        threads::scope(|scope| {
-            while self.vms.len() > share {
-                let some = self.vms.split_off(self.vms.len() - share);
-                // If there is no thread to be had, they are closed here.
-                let _ = threads::Builder::new().spawn_scoped(scope, || drop(some));
-            }
-            self.vms.clear();
-        });
+/// Gives the ports of `vmm` their `sockets`, and returns the set that those and the `tap` are in.
+fn listen(vmm: &Vmm, sockets: &[Socket], tap: Option<&Tap>) -> std::io::Result<Arc<Interrupts>> {
+    // Each queue takes two descriptors.
+    _ = thread::allow_many_files();
+    mapping::catch_losses()?;
+    let interrupts = Arc::new(Interrupts::new()?);
+    for (port, socket) in (0..).zip(sockets) {
+        vmm.listen(port, socket.listener(port, &interrupts)?);
     }
+    tap.iter().try_for_each(|tap| interrupts.add(tap.fd(), Interrupt::Link))?;
+    Ok(interrupts)
 }

@@ -4,18 +4,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::RawFd;
 
-use kvm_bindings::{KVMIO, kvm_sregs};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
 };
-use vmm_sys_util::ioctl::{_IOC_NONE, _IOC_READ, ioctl_expr};
 
 use crate::error::{Cannot, Result};
 use crate::thread::SIGNAL;
-
-const KVM_RUN: u64 = ioctl_expr(_IOC_NONE, KVMIO, 0x80, 0);
-const KVM_GET_SREGS: u64 = ioctl_expr(_IOC_READ, KVMIO, 0x83, size_of::<kvm_sregs>() as u32);
 
 /// Allowed with any arguments: the timer, the allocator, and the end of a thread.
 const ALLOWED: &[libc::c_long] = &[
@@ -32,29 +27,45 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_close,
     libc::SYS_gettid,
     libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
     libc::SYS_sigaltstack,
     libc::SYS_exit,
 ];
 
+/// Allowed with vhost-user ports: using the sockets that exist, and the descriptors that come over them.
+const FOR_PORTS: &[libc::c_long] =
+    &[libc::SYS_epoll_pwait, libc::SYS_epoll_ctl, libc::SYS_accept4, libc::SYS_recvmsg, libc::SYS_fstat];
+
 /// These fail instead. The C library's allocator and a panic's backtrace try them, and do without.
 const REFUSED: &[libc::c_long] = &[
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_open,
-    libc::SYS_openat,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_readlink,
-    libc::SYS_getcwd,
+    #[cfg(target_arch = "x86_64")]
     libc::SYS_stat,
+    libc::SYS_openat,
+    libc::SYS_readlinkat,
+    libc::SYS_getcwd,
     libc::SYS_statx,
     libc::SYS_newfstatat,
     libc::SYS_sched_getaffinity,
 ];
 
+/// What a run's threads use, besides memory and standard error.
+#[derive(Default)]
+pub struct Needs<'a> {
+    pub ioctls: &'a [u64],
+    pub tap: Option<RawFd>,
+    pub has_ports: bool,
+}
+
 /// A filter has one action for all that it names, so there are two. Linux takes the stricter answer.
 pub struct Filter([BpfProgram; 2]);
 
 impl Filter {
-    /// The filter for threads whose only file, besides KVM's and standard error, is `tap`.
-    pub fn new(tap: Option<RawFd>) -> Result<Self> {
-        compile(tap).map(Self).map_err(io::Error::other).or_cannot("compile the seccomp filter")
+    pub fn new(needs: &Needs<'_>) -> Result<Self> {
+        compile(needs).map(Self).map_err(io::Error::other).or_cannot("compile the seccomp filter")
     }
 
     /// Confines the calling thread, permanently.
@@ -67,14 +78,12 @@ impl Filter {
     }
 }
 
-fn compile(tap: Option<RawFd>) -> std::result::Result<[BpfProgram; 2], BackendError> {
+fn compile(needs: &Needs<'_>) -> std::result::Result<[BpfProgram; 2], BackendError> {
     let test = |index, how, value| SeccompCondition::new(index, SeccompCmpArgLen::Dword, how, value);
     let is = |index, value| test(index, SeccompCmpOp::Eq, value);
     let no_code = || test(2, SeccompCmpOp::MaskedEq(libc::PROT_EXEC as u64), 0);
     let anonymous = libc::MAP_ANONYMOUS as u64;
     let mut limited = vec![
-        (libc::SYS_ioctl, vec![is(1, KVM_RUN)?]),
-        (libc::SYS_ioctl, vec![is(1, KVM_GET_SREGS)?]),
         (libc::SYS_tgkill, vec![is(0, std::process::id().into())?, is(2, SIGNAL as u64)?]),
         (libc::SYS_mmap, vec![no_code()?, test(3, SeccompCmpOp::MaskedEq(anonymous), anonymous)?]),
         (libc::SYS_mprotect, vec![no_code()?]),
@@ -82,7 +91,19 @@ fn compile(tap: Option<RawFd>) -> std::result::Result<[BpfProgram; 2], BackendEr
         // A debug build checks that a file is open before it closes it.
         (libc::SYS_fcntl, vec![is(1, libc::F_GETFD as u64)?]),
     ];
-    if let Some(tap) = tap {
+    for &request in needs.ioctls {
+        limited.push((libc::SYS_ioctl, vec![is(1, request)?]));
+    }
+    if needs.has_ports {
+        limited.extend([
+            (libc::SYS_mmap, vec![no_code()?]),
+            (libc::SYS_ioctl, vec![is(1, libc::FIONBIO as _)?]),
+            // An eventfd takes 8 bytes, and a reply has no address of its own.
+            (libc::SYS_write, vec![is(2, 8)?]),
+            (libc::SYS_sendto, vec![is(5, 0)?]),
+        ]);
+    }
+    if let Some(tap) = needs.tap {
         limited.extend([
             (libc::SYS_read, vec![is(0, tap as u64)?]),
             (libc::SYS_write, vec![is(0, tap as u64)?]),
@@ -91,12 +112,12 @@ fn compile(tap: Option<RawFd>) -> std::result::Result<[BpfProgram; 2], BackendEr
 
     let always =
         |calls: &[libc::c_long]| calls.iter().map(|&call| (call, Vec::new())).collect::<BTreeMap<_, _>>();
-    let mut known = always(&[ALLOWED, REFUSED].concat());
+    let mut known = always(&[ALLOWED, REFUSED, if needs.has_ports { FOR_PORTS } else { &[] }].concat());
     for (call, conditions) in limited {
         known.entry(call).or_default().push(SeccompRule::new(conditions)?);
     }
-    let program =
-        |rules, named, others| SeccompFilter::new(rules, others, named, TargetArch::x86_64)?.try_into();
+    let arch = TargetArch::try_from(std::env::consts::ARCH)?;
+    let program = |rules, named, others| SeccompFilter::new(rules, others, named, arch)?.try_into();
     Ok([
         program(always(REFUSED), SeccompAction::Errno(libc::EPERM as u32), SeccompAction::Allow)?,
         program(known, SeccompAction::Allow, SeccompAction::KillProcess)?,
@@ -111,15 +132,14 @@ mod tests {
     use std::process::Command;
     use std::{env, fs, net, thread};
 
-    use vm_memory::mmap::MmapRegionBuilder;
-
     use super::*;
 
-    /// Runs the test `name` in a process of its own, where it does `action` in a confined thread.
+    /// Runs the test `name` in a process of its own, where it does `action` in a thread that is
+    /// confined as loosely as any.
     fn is_fatal(name: &str, action: impl FnOnce() + Send) -> bool {
         const CHILD: &str = "LAGVISOR_TEST_CONFINED";
         if env::var_os(CHILD).is_some() {
-            let filter = Filter::new(None).unwrap();
+            let filter = Filter::new(&Needs { has_ports: true, ..Needs::default() }).unwrap();
             thread::scope(|scope| _ = scope.spawn(|| filter.apply().map(|()| action()).unwrap()));
             std::process::exit(0);
         }
@@ -142,7 +162,7 @@ mod tests {
 
     #[test]
     fn new_code_is_fatal() {
-        let code = || _ = MmapRegionBuilder::<()>::new(4096).with_mmap_prot(libc::PROT_EXEC).build();
+        let code = || _ = memmap2::MmapMut::map_anon(4096).unwrap().make_exec();
         assert!(is_fatal("new_code_is_fatal", code));
     }
 
@@ -151,7 +171,7 @@ mod tests {
         let (mut tap, mut outside) = io::pipe().unwrap();
         outside.write_all(b"frame").unwrap();
         let confined = thread::spawn(move || {
-            Filter::new(Some(tap.as_raw_fd())).unwrap().apply().unwrap();
+            Filter::new(&Needs { tap: Some(tap.as_raw_fd()), ..Needs::default() }).unwrap().apply().unwrap();
             let mut buffer = vec![0; 64 << 20];
             (tap.read(&mut buffer).ok(), fs::File::open("/").map_err(|error| error.raw_os_error()).err())
         });
