@@ -90,7 +90,7 @@ pub struct Guest {
 impl Guest {
     fn start(mut qemu: Command, monitor: PathBuf) -> Result<Self> {
         let (reader, writer) = std::io::pipe()?;
-        let qemu = Process(qemu.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn()?);
+        let qemu = Process(qemu.stdin(Stdio::piped()).stdout(writer).spawn()?);
         let (lines, console) = mpsc::channel();
         thread::spawn(move || {
             let mut printed = BufReader::new(reader).split(b'\n').map_while(|line| line.ok());
