@@ -95,10 +95,8 @@ impl Finish {
     pub fn check(&self, kernel: &Kernel, now: Nanos, resting: bool) -> bool {
         // Threads that nothing will ever wake are deadlocked, unless all that were meant to end have.
         let stranded = || {
-            self.threads.contains(&true)
-                && !self.has_ports
-                && !(self.finite && self.all_finished(kernel))
-                && !self.faulted.load(Relaxed)
+            let is_over = || self.finite && self.all_finished(kernel) || self.faulted.load(Relaxed);
+            self.threads.contains(&true) && !self.has_ports && !is_over()
         };
         let stuck = || (resting && kernel.is_at_rest() && stranded()).then_some(Ending::Deadlock);
         if let Some(ending) = self.cause(kernel, now).or_else(stuck) {
