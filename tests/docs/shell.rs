@@ -18,7 +18,7 @@ use super::{files, repository};
 const PRELUDE: &str = r#"exec 2>&1
 cargo() {
     case "$1 $2" in
-        "xtask "|"xtask test"|"xtask docs"|"xtask bench"|"xtask soak"|"xtask fuzz"|"xtask dist"|"xtask site") ;;
+        "xtask "|"xtask test"|"xtask docs"|"xtask bench"|"xtask soak"|"xtask fuzz"|"xtask dist"|"xtask site"|"xtask linux-guests") ;;
         "xtask "*|"sim "*) shift; lagvisor "$@" ;;
         *) echo "mark this block: <!-- not run: REASON -->"; return 1 ;;
     esac

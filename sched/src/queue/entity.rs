@@ -55,6 +55,8 @@ pub struct Entity {
     pub(super) carried: Service,
     /// Whether it has never been on a queue.
     pub(super) is_new: bool,
+    /// Whether the rule chose the virtual runtime at which it joined.
+    pub(super) is_placed: bool,
     pub(super) data: Data,
 }
 
@@ -76,6 +78,7 @@ impl Entity {
             key: origin,
             carried: 0,
             is_new: true,
+            is_placed: false,
             data: Data::default(),
         }
     }

@@ -98,18 +98,29 @@ impl RunQueue {
     }
 
     /// Changes a task's weight. It keeps its lag and the rest of its slice, so virtual time stays put.
+    /// One that the rule has placed keeps its virtual runtime instead.
     pub fn reweight(&mut self, slot: Slot, weight: Weight) {
         let entity = self.entity(slot);
         if !entity.is_member() {
             self.entities[slot.index()].weight = weight;
             return;
         }
-        let lag = self.fluid.lag(entity.vruntime, entity.weight);
+        let (lag, is_placed) = (self.fluid.lag(entity.vruntime, entity.weight), entity.is_placed);
         if entity.is_runnable() {
             self.load = self.load - self.rule.load(entity.weight).raw() + self.rule.load(weight).raw();
         }
-        let lag = self.clamp(lag);
-        self.rejoin(slot, lag, weight);
+        if is_placed {
+            let state = self.unlink(slot, State::Asleep);
+            let entity = &mut self.entities[slot.index()];
+            self.fluid.leave(entity.vruntime, entity.weight);
+            (entity.vruntime, entity.weight) = (Point::new(entity.vruntime()), weight);
+            self.fluid.join_at(entity.vruntime, weight);
+            entity.request(entity.left);
+            self.link(slot, state, 0);
+        } else {
+            let lag = self.clamp(lag);
+            self.rejoin(slot, lag, weight);
+        }
         self.release_debtors();
     }
 
@@ -162,7 +173,9 @@ impl RunQueue {
             return;
         }
         let was_empty = self.fluid.weight() == 0;
-        let vruntime = if let Some(at) = self.rule.place(self.entity(slot), self) {
+        let place = self.rule.place(self.entity(slot), self);
+        self.entities[slot.index()].is_placed = place.is_some();
+        let vruntime = if let Some(at) = place {
             self.fluid.join_at(Point::new(at), weight);
             Point::new(at)
         } else {

@@ -79,7 +79,8 @@ pub trait Rule: Sync {
         self.base()?.preempts(wakee, runner, queue)
     }
 
-    /// The virtual runtime at which a task joins, if not the one that its lag gives it.
+    /// The virtual runtime at which a task joins, if not the one that its lag gives it. A new weight then leaves its
+    /// virtual runtime as it is, and not its lag.
     fn place(&self, task: &Entity, queue: &RunQueue) -> Option<VirtualTime> {
         self.base()?.place(task, queue)
     }
