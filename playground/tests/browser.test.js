@@ -111,11 +111,9 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
         installed("compare nine-on-eight --policy baseline --policy lagvisor"),
       );
       assert.match(await text(await timeline(page), "#headline"), /baseline/);
-      assert.equal(
-        (await page.$$("#scenario option")).length,
-        readdirSync(join(TOP, "scenarios"), { recursive: true }).filter((it) => `${it}`.endsWith(".toml"))
-          .length,
-      );
+      const files = ["scenarios", "scenarios/suite"].flatMap((folder) => readdirSync(join(TOP, folder)));
+      const builtIn = files.filter((file) => file.endsWith(".toml"));
+      assert.equal((await page.$$("#scenario option")).length, builtIn.length);
       await picture(page, "opening");
 
       await page.select("#scenario", "three-hogs");
