@@ -116,6 +116,8 @@ pub struct Control<'a> {
     port: &'a VhostPort,
     listener: Box<dyn Listener>,
     session: Option<Session<'a>>,
+    /// A connection that waits until all that the present one has sent is handled.
+    next: Option<Box<dyn Connection>>,
 }
 
 impl<'a> Control<'a> {
@@ -126,16 +128,17 @@ impl<'a> Control<'a> {
         effects: &mut Effects,
     ) -> Self {
         port.record(PortEvent::Listening, effects);
-        Self { switch, port, listener, session: None }
+        Self { switch, port, listener, session: None, next: None }
     }
 
     /// Handles one message or one connection. False if there was none.
     pub fn run(&mut self, effects: &mut Effects) -> bool {
-        // The last front end comes first, as it may have gone just before the next one came.
+        // The last front end may have gone just before the next one came, which shows only to a look after that.
+        self.next = self.next.take().or_else(|| self.listener.accept());
         if self.serve(effects) {
             return true;
         }
-        let Some(connection) = self.listener.accept() else { return false };
+        let Some(connection) = self.next.take() else { return false };
         if self.session.is_some() {
             self.port.record(PortEvent::TurnedAway, effects);
         } else {
