@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{IoSlice, Read};
 use std::mem::MaybeUninit;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -346,4 +347,11 @@ impl Transport for Bus {
     }
 
     async fn notify(&self, _: u16) {}
+}
+
+impl Drop for FrontEnd {
+    /// Closing is not enough: a process that another test is starting holds a copy of the socket until its `exec`.
+    fn drop(&mut self) {
+        self.socket.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+    }
 }

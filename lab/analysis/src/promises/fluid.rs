@@ -27,6 +27,7 @@ pub struct Standing {
     pub lag: f64,
     /// Its lag when that was last judged. A task that has left a queue since has kept at most a slice of it.
     pub judged: f64,
+    pub judged_at: Nanos,
     pub lower: f64,
     pub upper: f64,
 }
@@ -71,6 +72,7 @@ struct Task {
     wait: Option<Wait>,
     seen: Totals,
     judged: f64,
+    judged_at: Nanos,
     /// The least and the most of those after the warm-up, each with its time.
     range: Option<[(f64, Nanos); 2]>,
     /// When it last joined a queue, and its time on queues before that.
@@ -191,14 +193,16 @@ impl Fluid {
     }
 
     pub fn standing(&self, task: usize) -> Standing {
-        let task @ &Task { judged, .. } = &self.tasks[task];
+        let task @ &Task { judged, judged_at, .. } = &self.tasks[task];
         let Some((queue, _)) = task.place else {
-            return Standing { lag: task.lag, judged, lower: -self.longest_turn, upper: self.longest_turn };
+            let turn = self.longest_turn;
+            return Standing { lag: task.lag, judged, judged_at, lower: -turn, upper: turn };
         };
         let queue = &self.queues[queue];
         Standing {
             lag: task.lag + task.weight * (queue.totals.level() - task.seen.level()),
             judged,
+            judged_at,
             lower: -self.longest_turn - task.lost - task.weight * (queue.totals.lost - task.seen.lost),
             upper: self.longest_turn + queue.carried,
         }
@@ -259,7 +263,7 @@ impl Fluid {
         let Some(queue) = self.update(index) else { return };
         let (task, Queue { at, carried, .. }) = (&mut self.tasks[index], &self.queues[queue]);
         let (at, lag, turn) = (*at, task.lag, self.longest_turn);
-        task.judged = lag;
+        (task.judged, task.judged_at) = (lag, at);
         if at >= self.warmup {
             match task.range.get_or_insert([(lag, at); 2]) {
                 [least, _] if lag < least.0 => *least = (lag, at),

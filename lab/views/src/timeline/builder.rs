@@ -166,7 +166,7 @@ impl<'a> Timeline<'a> {
     }
 
     fn open(&mut self, mut mark: Mark, lag: Option<Standing>) {
-        if let Some(Standing { lag, judged, lower, upper }) = lag {
+        if let Some(Standing { lag, judged, lower, upper, .. }) = lag {
             // A move ends one mark with the lag that the task had, and begins the next with what it has kept.
             let lag = if matches!(mark.why, Why::Moved(_)) { lag } else { judged };
             mark.lag = [lag, f64::NAN, lower, upper].map(|nanos| nanos as f32);

@@ -1,6 +1,7 @@
 //! Feeds a timeline from lagvisor's own records, with their reasons and each task's lag.
 
 use lagvisor_abi::{Entry, NetEvent, Record, Role, Source};
+use lagvisor_analysis::promises::Standing;
 use lagvisor_analysis::tracker::Change;
 use lagvisor_analysis::{Analysis, Observer};
 use lagvisor_base::error::Result;
@@ -62,7 +63,10 @@ impl<'a> RunTimeline<'a> {
 impl Observer for RunTimeline<'_> {
     fn follow(&mut self, source: Source, changes: &[Change], analysis: &Analysis<'_>) {
         for change in changes {
-            self.timeline.follow(source, change, |task| analysis.standing(source, task));
+            // A move can outlast the warm-up, when the CPU that makes it is held up. The report leaves out a lag from
+            // before that, so it is not drawn after it.
+            let is_current = |lag: &Standing| lag.judged_at >= self.warmup || change.at < self.warmup;
+            self.timeline.follow(source, change, |task| analysis.standing(source, task).filter(is_current));
         }
     }
 
