@@ -27,7 +27,7 @@ pub use overview::Overview;
 use shares::Shares;
 pub use snapshot::TaskSample;
 pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
-use snapshot::{MAX_DEFICIT, MOVE_THRESHOLD};
+use snapshot::MOVE_THRESHOLD;
 
 #[derive(Default)]
 pub(crate) struct Balancer {
@@ -72,7 +72,7 @@ impl Balancer {
                 // Time that nobody wanted repays a sleeper's debt too.
                 deficit = (deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64).min(0);
             }
-            let deficit = deficit.max(task.lag.0 - MAX_DEFICIT);
+            let deficit = deficit.max(task.lag.0 - snapshot.max_deficit());
             Account { deficit, rate: snapshot.rate_of(due), halvings: 0 }
         }));
     }
@@ -94,8 +94,9 @@ impl Balancer {
         // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks of a mask that
         // are past half of a limit are moved back together, once one of them is past three quarters.
         let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy);
+        let limit = snapshot.max_deficit();
         let set_of = |index: usize, behind: i64| {
-            (behind.abs() >= MAX_DEFICIT / 2)
+            (behind.abs() >= limit / 2)
                 .then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
         };
         self.peers.clear();
@@ -110,7 +111,7 @@ impl Balancer {
         for (index, task) in busy() {
             let behind = accounts[index].behind(task);
             if let Some((2.., least, largest)) = set_of(index, behind).map(|set| self.peers[set]) {
-                let drift = (least - MAX_DEFICIT / 2).min(largest - MAX_DEFICIT * 3 / 4).max(0);
+                let drift = (least - limit / 2).min(largest - limit * 3 / 4).max(0);
                 accounts[index].deficit -= drift * behind.signum();
             }
         }

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::flow::Network;
-use super::snapshot::{MAX_DEFICIT, Snapshot, TaskSample};
+use super::snapshot::{Snapshot, TaskSample};
 
 /// Extra binary places of a weight, so that dividing a group's shares loses nothing that matters.
 const PLACES: u32 = 16;
@@ -43,7 +43,7 @@ pub(super) struct Shares {
 /// asks for what it is ahead by, which it is given and does not use.
 fn demand(task: &TaskSample, snapshot: &Snapshot) -> u64 {
     let behind = task.account.behind(task);
-    let extra = if task.busy { MAX_DEFICIT - behind } else { (-task.account.deficit).max(0) };
+    let extra = if task.busy { snapshot.max_deficit() - behind } else { (-task.account.deficit).max(0) };
     let most = if task.busy { task.wanted.min(snapshot.period) } else { snapshot.period };
     task.service.0.saturating_add_signed(extra).min(most.max(task.service).0)
 }

@@ -14,7 +14,7 @@ pub(super) const MOVE_THRESHOLD: i64 = 24_000_000;
 /// The furthest that a task is held to be behind or ahead. One that must have its CPU to itself is 28 ms further
 /// behind than the others there (see `weights`), and those are up to a move's threshold behind. A larger deficit
 /// would buy nothing more, and would take longer to forget once it cannot be repaid.
-pub(super) const MAX_DEFICIT: i64 = 64_000_000;
+const MAX_DEFICIT: i64 = 64_000_000;
 
 /// The unit of [`Account::rate`].
 const WHOLE_CPU: u128 = 1 << 20;
@@ -106,6 +106,7 @@ pub(crate) struct CpuSample {
 #[derive(Default)]
 pub(crate) struct Snapshot {
     pub period: Nanos,
+    pub longest_slice: Nanos,
     pub cpus: Vec<CpuSample>,
     pub tasks: Vec<TaskSample>,
     /// Each comes after its parent.
@@ -116,6 +117,11 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// The limit of a deficit. A task that leaves a queue may lose a slice of lag, which its deficit must then hold.
+    pub(super) fn max_deficit(&self) -> i64 {
+        MAX_DEFICIT + self.longest_slice.0 as i64
+    }
+
     pub(super) fn rate_of(&self, time: u64) -> u32 {
         (u128::from(time) * WHOLE_CPU / u128::from(self.period.0)).min(WHOLE_CPU) as u32
     }

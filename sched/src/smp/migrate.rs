@@ -277,12 +277,12 @@ impl<M: Machine> Cpu<'_, M> {
                     return None;
                 }
                 let search = self.search(mask, Seeker::Waiter);
-                match search.nearest_idle(here, rings).or_else(|| search.nearly_idle(here, rings)) {
-                    Some((to, _)) => Some((waiter.slot(), to, Migration::Push)),
-                    None => {
-                        Some((waiter.slot(), search.lowest_rank(here, waiter.rank())?.0, Migration::Rank))
-                    }
-                }
+                // A task that polls may be woken before the waiter arrives, so a lower rank is the safer choice.
+                let (push, by_rank) = (|(to, _)| (to, Migration::Push), |(to, _)| (to, Migration::Rank));
+                let (to, cause) = (search.nearest_idle(here, rings).map(push))
+                    .or_else(|| search.lowest_rank(here, waiter.rank()).map(by_rank))
+                    .or_else(|| search.nearly_idle(here, rings).map(push))?;
+                Some((waiter.slot(), to, cause))
             })?;
         let transfer = self.detach(slot, to, cause);
         self.publish();

@@ -18,6 +18,7 @@ pub enum Request {
     /// To sleep until it is woken. If it was woken since it last asked, it goes on instead.
     Sleep,
     /// To poll for its wake-up, but to sleep as soon as any other task can use the CPU, or its quota is running short.
+    /// It is refused as a sleep is. The `Continue` that ends a poll takes the wake-up that it was waiting for.
     Poll,
     /// To give up the rest of its slice.
     Yield,
@@ -161,16 +162,21 @@ impl<M: Machine> Cpu<'_, M> {
     /// Does what the task on the CPU asks. Returns why the turn is over, if that ends it.
     #[inline]
     fn grant(&mut self, request: Request) -> Option<Reason> {
-        self.local.polling = false;
+        let was_polling = core::mem::take(&mut self.local.polling);
         let queue = &self.local.queue;
         let (slot, task) = queue.on_cpu().map(|task| (task.slot(), task.task()))?;
         // A task that stops in another's turn hands the rest of it back.
         let is_borrower = queue.borrower().is_some();
         let stopped = if is_borrower { None } else { Some(Reason::Blocked) };
         match request {
+            // Others are sent to a CPU that polls, so no wake-up may be left over that would keep the task from sleeping.
+            Request::Continue if was_polling => {
+                self.sched.tasks[task.index()].take_notification();
+                None
+            }
             Request::Continue => None,
             Request::Poll if queue.len() == 1 && self.can_afford_polling(slot) => {
-                self.local.polling = true;
+                self.local.polling = !self.sched.tasks[task.index()].take_notification();
                 None
             }
             Request::Sleep | Request::Poll => {

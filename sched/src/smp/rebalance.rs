@@ -98,6 +98,7 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Adds this CPU and its tasks to the snapshot that was begun at `began`, and starts their next period.
     fn sample(&mut self, snapshot: &mut Snapshot, began: Nanos) {
+        snapshot.longest_slice = self.local.longest_slice;
         let sample = &mut snapshot.cpus[self.local.id.index()];
         sample.capacity = core::mem::take(&mut self.local.busy_time);
         sample.idle = core::mem::take(&mut self.local.idle_time);

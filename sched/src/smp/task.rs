@@ -77,6 +77,12 @@ impl TaskEntry {
         self.status.fetch_update(AcqRel, Acquire, next) != Ok(NOTIFIED)
     }
 
+    /// Returns whether the task, which is awake, has been woken since it last took a wake-up.
+    #[inline]
+    pub fn take_notification(&self) -> bool {
+        self.status.compare_exchange(NOTIFIED, AWAKE, AcqRel, Acquire).is_ok()
+    }
+
     #[inline]
     pub fn is_awake(&self) -> bool {
         matches!(self.status.load(Acquire), AWAKE | NOTIFIED)
