@@ -11,7 +11,7 @@ pub const RULE: &dyn Rule = &Decay;
 pub const fn config() -> Config {
     let mut config = Policy::LAGVISOR.config;
     // These three would end a turn, or put off its end, without asking the rule.
-    config.switches = config.switches.with(Mechanism::UrgentWakeup, false).with(Mechanism::SleepCredit, false);
+    config.switches = config.switches.with(Mechanism::UrgentWakeup, false);
     config.switches = config.switches.with(Mechanism::MinTurn, false).with(Mechanism::CatchUp, false);
     config
 }

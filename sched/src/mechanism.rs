@@ -105,6 +105,8 @@ mechanisms! {
         "tasks moved up",
     SleepCredit "sleep_credit" "A task that has fallen behind hogs in its sleep runs its next burst first"
         "wakees given credit",
+    AdaptiveSlice "adaptive_slice" "A wakee asks for a short slice, and any other task for twice its last turn"
+        "short slices given to wakees",
     MovePrice "move_price" "A task leaves for an idle CPU only if that saves more than refilling its caches costs"
         "moves put off",
     RunToParity "run_to_parity" "In the models of Linux's EEVDF, a runner that is eligible finishes its slice"

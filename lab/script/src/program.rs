@@ -38,7 +38,7 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_CAUSE: usize = 600;
 
 /// The switches that end a turn, or put off its end, without asking the rule. A script that has its own order is without them.
-const OVERRULING: [&str; 4] = ["urgent_wakeup", "min_turn", "catch_up", "sleep_credit"];
+const OVERRULING: [&str; 3] = ["urgent_wakeup", "min_turn", "catch_up"];
 
 pub struct Program {
     engine: Engine,

@@ -189,6 +189,10 @@ impl Rule for ScriptRule {
         )
     }
 
+    fn picks_by_deadline(&self) -> bool {
+        self.usual().picks_by_deadline()
+    }
+
     /// A wakee that has lost a pick is not asked about again. If the answer stayed yes, the CPU would do nothing but pick.
     fn preempts(&self, wakee: &Entity, runner: &Entity, queue: &RunQueue) -> Option<Nanos> {
         if object_of_task(wakee).is_passed_over() {

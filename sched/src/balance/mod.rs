@@ -25,9 +25,9 @@ use alloc::vec::Vec;
 use moves::Matcher;
 pub use overview::Overview;
 use shares::Shares;
+use snapshot::MOVE_THRESHOLD;
 pub use snapshot::TaskSample;
 pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
-use snapshot::MOVE_THRESHOLD;
 
 #[derive(Default)]
 pub(crate) struct Balancer {
@@ -96,8 +96,7 @@ impl Balancer {
         let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy);
         let limit = snapshot.max_deficit();
         let set_of = |index: usize, behind: i64| {
-            (behind.abs() >= limit / 2)
-                .then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
+            (behind.abs() >= limit / 2).then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
         };
         self.peers.clear();
         self.peers.resize(2 * snapshot.tasks.len(), (0, i64::MAX, 0));

@@ -48,6 +48,7 @@ impl Fluid {
             }
         };
         let snapshot = Snapshot {
+            longest_slice: Nanos::millis(3),
             period: PERIOD,
             cpus: vec![CpuSample::default(); cpus],
             tasks: hogs.iter().enumerate().map(task).collect(),

@@ -64,13 +64,18 @@ impl RunQueue {
 
     /// Makes a sleeping task runnable, with a whole slice. Nothing happens to one that is runnable.
     pub fn wake(&mut self, slot: Slot) {
+        self.wake_for(slot, Nanos::MAX);
+    }
+
+    /// The same, with at most `longest` of its slice.
+    pub(crate) fn wake_for(&mut self, slot: Slot, longest: Nanos) {
         match self.entity(slot).state {
             State::Asleep => self.join(slot),
             State::Indebted => _ = self.unlink(slot, State::Asleep),
             _ => return,
         }
         let entity = &mut self.entities[slot.index()];
-        entity.left = entity.slice;
+        entity.left = entity.slice.min(longest);
         self.take_ticket(slot);
         if self.entity(slot).class.is_fair() {
             self.rule.woke(self.entity(slot), self);

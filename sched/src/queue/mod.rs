@@ -199,6 +199,15 @@ impl RunQueue {
         self.release_debtors();
     }
 
+    /// Leaves the runner at most `longest` of its slice, or of its next if it has used that up.
+    #[inline]
+    pub(crate) fn limit_request(&mut self, longest: Nanos) {
+        let Some(runner) = self.runner.map(|slot| &mut self.entities[slot.index()]) else { return };
+        if longest < runner.slice && (runner.left == Nanos::ZERO || longest < runner.left) {
+            runner.request(longest);
+        }
+    }
+
     /// Ends the turn. The runner waits again, with a new slice if it has used its last.
     #[inline]
     pub(crate) fn requeue(&mut self) {

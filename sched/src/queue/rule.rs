@@ -73,6 +73,11 @@ pub trait Rule: Sync {
         self.base().map_or(runner.slice_left(), |base| base.turn(runner, queue))
     }
 
+    /// Whether it is EEVDF's pick. Only then do the switches `adaptive_slice` and `sleep_credit` apply. It is asked once.
+    fn picks_by_deadline(&self) -> bool {
+        self.base().is_some_and(Rule::picks_by_deadline)
+    }
+
     /// Whether a wakee should end the runner's turn: at once, after the runner has run this much longer,
     /// or not at all.
     fn preempts(&self, wakee: &Entity, runner: &Entity, queue: &RunQueue) -> Option<Nanos> {

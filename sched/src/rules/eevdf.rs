@@ -16,6 +16,10 @@ impl Rule for Eevdf {
         queue.first_eligible()
     }
 
+    fn picks_by_deadline(&self) -> bool {
+        true
+    }
+
     fn criterion(&self) -> &'static str {
         "it has the earliest deadline of those that are eligible"
     }

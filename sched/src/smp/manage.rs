@@ -10,7 +10,7 @@ use super::domains::Domains;
 use super::group::Group;
 use super::queue_state::{Eviction, QueueState};
 use super::task::{TaskEntry, TaskState};
-use crate::Mechanism::{CatchUp, IdleCore, PeriodicBalance, Rotation, TaskSlices, Tickless};
+use crate::Mechanism::*;
 use crate::balance::{CpuSample, Snapshot};
 use crate::cpuset::Mask;
 use crate::{
@@ -67,7 +67,10 @@ impl<M: Machine> Scheduler<M> {
             let above = group.parent.map_or(Some(&0), |parent| depths.get(parent.index()));
             depths.push(above.expect("a group comes after its parent") + 1);
         }
-        let (config, depth) = (policy.config.checked(), depths.into_iter().max().unwrap_or(0));
+        let (mut config, depth) = (policy.config.checked(), depths.into_iter().max().unwrap_or(0));
+        if !policy.rule.picks_by_deadline() {
+            config.switches = config.switches.with(AdaptiveSlice, false).with(SleepCredit, false);
+        }
         let on = |mechanism| config.switches.on(mechanism);
         let domains = Domains::new(topology, on(IdleCore));
         let board = Board::new(topology.cpu_count());

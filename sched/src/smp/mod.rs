@@ -43,6 +43,7 @@ mod quota;
 mod rank;
 mod rebalance;
 mod search;
+mod slice;
 mod task;
 mod tick;
 mod trace;

@@ -163,6 +163,7 @@ impl<M: Machine> Cpu<'_, M> {
 
     fn enqueue(&mut self, slot: Slot, waker: Waker, placement: Placement) {
         let (task, now) = (self.local.queue.entity(slot).task(), self.local.now);
+        let has_run = self.local.task(slot).started;
         let state = self.local.task_mut(slot);
         (state.last_waker, state.usage.runnable_since) = (waker.task, now);
         state.barely_slept = state.started && is_busy(state.ran + state.waited, now - state.woke_at);
@@ -181,7 +182,11 @@ impl<M: Machine> Cpu<'_, M> {
             self.local.start_sampling(slot);
         }
         self.record(Event::Wake { task, by: waker.task, placement });
-        self.local.queue.wake(slot);
+        let longest = if has_run { self.longest_request(slot, Nanos::ZERO) } else { Nanos::MAX };
+        self.local.queue.wake_for(slot, longest);
+        if longest < Nanos::MAX && self.local.queue.len() > 1 {
+            self.acted(AdaptiveSlice, task);
+        }
         self.count_runnable(slot, true);
         self.record_queue_mechanisms(task);
         self.refresh_groups();
