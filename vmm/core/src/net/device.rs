@@ -4,6 +4,7 @@
 //! different devices. A ring is used only under its lock, so once it has been stopped the device has let go of its
 //! buffers. A fault is recorded under that lock too, so it cannot outlive a reset.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -12,7 +13,7 @@ use lagvisor_abi::DeviceFault;
 use lagvisor_runtime::{Mutex, MutexGuard};
 use lagvisor_sched::TaskId;
 use lagvisor_virtio_wire::Features;
-use lagvisor_virtio_wire::net::{Checksum, Header, receive_queue};
+use lagvisor_virtio_wire::net::{Checksum, Header, MAX_FRAME, receive_queue};
 
 use super::effects::{Effects, QueueId, include};
 use super::frame::Frame;
@@ -29,6 +30,26 @@ pub enum Delivery {
     Full,
     /// There never will be.
     Refused,
+}
+
+/// What a sender keeps from one delivery to the next.
+pub struct Egress<'a> {
+    /// Where segments are built.
+    pub scratch: Box<[u8]>,
+    /// The last frame's receive queue, which stays locked while frames go there. To take a lock the CPU must wait for
+    /// all its stores, and those to a guest's cache lines are slow.
+    held: Option<(QueueId, MutexGuard<'a, Queue>)>,
+}
+
+impl Egress<'_> {
+    pub fn new() -> Self {
+        Self { scratch: alloc::vec![0; MAX_FRAME].into(), held: None }
+    }
+
+    #[inline]
+    pub fn release(&mut self) {
+        self.held = None;
+    }
 }
 
 pub struct Device {
@@ -180,14 +201,15 @@ impl Device {
 
     /// Copies `frame` into receive buffers. If they are too few, `waiter` is woken at the next.
     #[inline]
-    pub fn deliver(
-        &self,
+    pub fn deliver<'a>(
+        &'a self,
         frame: &mut Frame<'_>,
-        scratch: &mut [u8],
+        egress: &mut Egress<'a>,
         waiter: Option<TaskId>,
         effects: &mut Effects,
     ) -> Delivery {
-        let (pair, mut queue) = self.steer(frame);
+        let pair = self.steer(frame, egress);
+        let (_, queue) = egress.held.as_mut().expect("it has just been locked");
         if self.is_dead() || !frame.fits(self.mtu) {
             return Delivery::Refused;
         }
@@ -225,14 +247,14 @@ impl Device {
         let delivery = if takes_as_it_is {
             receive(frame, effects)
         } else {
-            offload::send_segments(frame, scratch, effects, |segment, effects| {
+            offload::send_segments(frame, &mut egress.scratch, effects, |segment, effects| {
                 receive(&Frame::from_bytes(Header::default(), segment), effects)
             })
         };
         match (delivery, waiter) {
             (Delivery::Full, Some(waiter)) => include(&mut queue.waiters, waiter),
             (Delivery::Refused, _) if self.needs_reset() => {
-                drop(queue);
+                egress.release();
                 self.wake_senders(effects);
             }
             _ => {}
@@ -240,17 +262,21 @@ impl Device {
         delivery
     }
 
-    /// The pair that receives `frame`, and its receive queue. If no pair receives, the first one's queue.
+    /// The pair that receives `frame`. It leaves that pair's receive queue in `egress`, or if there is none, the first's.
     #[inline]
-    fn steer(&self, frame: &Frame<'_>) -> (Option<u16>, MutexGuard<'_, Queue>) {
+    fn steer<'a>(&'a self, frame: &Frame<'_>, egress: &mut Egress<'a>) -> Option<u16> {
         loop {
             let receiving = self.receiving.load(SeqCst);
             let skipped = if receiving > 1 { frame.pair(receiving.count_ones() as u16) } else { 0 };
             let rest = (0..skipped).fold(receiving, |rest, _| rest & (rest - 1));
             let pair = (rest != 0).then(|| rest.trailing_zeros() as u16);
-            let queue = self.pairs[usize::from(pair.unwrap_or(0))].receive.lock();
+            let id = QueueId { port: self.port, index: receive_queue(pair.unwrap_or(0)) };
+            if egress.held.as_ref().is_none_or(|(held, _)| *held != id) {
+                egress.release();
+                egress.held = Some((id, self.queue(id.index.into())));
+            }
             if receiving == self.receiving.load(SeqCst) {
-                return (pair, queue);
+                return pair;
             }
         }
     }
@@ -267,17 +293,19 @@ impl Queue {
         // A driver that has not yet started is waited for, like one that is slow.
         let Some(ring) = &mut self.ring else { return Ok(Delivery::Full) };
         self.buffers.clear();
-        let mut missing = Header::BYTES + frame.length;
+        let (mut missing, mut has_seen_one) = (Header::BYTES + frame.length, false);
         while missing > 0 {
-            let buffer = match ring.pop()? {
-                Some(buffer) => buffer,
-                None if ring.enable_kicks() => {
+            let Some(buffer) = ring.pop()? else {
+                if ring.enable_kicks() {
                     ring.put_back();
                     return Ok(Delivery::Full);
+                } else if core::mem::replace(&mut has_seen_one, true) {
+                    // Only a driver that takes a buffer back can fail to have the one that was just seen.
+                    return Err(DeviceFault::Index);
                 }
-                // Only a driver that takes a buffer back can fail to have the one that was just seen.
-                None => ring.pop()?.ok_or(DeviceFault::Index)?,
+                continue;
             };
+            has_seen_one = false;
             if buffer.readable > 0 {
                 return Err(DeviceFault::Direction);
             }

@@ -26,9 +26,9 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The frame in a transmit buffer of `total` bytes. `None` if it is malformed, or longer than `mtu` allows.
-    #[inline]
-    pub fn from_guest(mut tail: Cursor<'a>, total: usize, mtu: u16, head: &'a mut Head) -> Option<Self> {
+    /// The frame in a transmit buffer of `total` bytes. It must be validated. `None` if it has no valid header.
+    #[inline(always)]
+    pub fn from_guest(mut tail: Cursor<'a>, total: usize, head: &'a mut Head) -> Option<Self> {
         let head = head.split_at_mut(total.min(size_of::<Head>())).0;
         tail.read(head);
         let (header, head) = head.split_first_chunk()?;
@@ -37,9 +37,13 @@ impl<'a> Frame<'a> {
             // Only a device may say so.
             header.checksum = Checksum::Complete;
         }
-        let mut frame = Self { header, head, tail, length: total - Header::BYTES, segments_sent: 0 };
-        let is_sized = (ETHERNET_HEADER..=MAX_FRAME).contains(&frame.length);
-        (is_sized && offload::validate(&mut frame) && frame.fits(mtu)).then_some(frame)
+        Some(Self { header, head, tail, length: total - Header::BYTES, segments_sent: 0 })
+    }
+
+    /// Whether a guest's frame is well formed, and no longer than `mtu` allows.
+    #[inline]
+    pub fn validate(&mut self, mtu: u16) -> bool {
+        (ETHERNET_HEADER..=MAX_FRAME).contains(&self.length) && offload::validate(self) && self.fits(mtu)
     }
 
     /// A frame that is all in the host's memory. It has an Ethernet header, and `header` has been validated.

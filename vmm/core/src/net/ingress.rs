@@ -7,7 +7,6 @@
 //! up all the same, no more frames are taken from that guest, so none is lost. Any other port's are dropped, and so
 //! are those for a vhost-user port, which may never take them.
 
-use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
@@ -16,7 +15,7 @@ use lagvisor_abi::{BacklogCounters, DeviceFault};
 use lagvisor_sched::TaskId;
 use lagvisor_virtio_wire::net::{Header, MAX_FRAME};
 
-use super::device::Delivery;
+use super::device::{Delivery, Egress};
 use super::effects::Effects;
 use super::frame::Frame;
 use super::switch::{PortId, Switch};
@@ -45,7 +44,7 @@ struct Route {
 }
 
 pub struct Ingress<'a> {
-    pub switch: &'a Switch,
+    switch: &'a Switch,
     port: PortId,
     /// The task that is woken when a receiver may have room.
     task: TaskId,
@@ -56,8 +55,7 @@ pub struct Ingress<'a> {
     backlog: VecDeque<WaitQueue>,
     backlog_cost: usize,
     last_route: Option<Route>,
-    /// Where segments are built.
-    scratch: Box<[u8]>,
+    egress: Egress<'a>,
 }
 
 impl<'a> Ingress<'a> {
@@ -68,7 +66,6 @@ impl<'a> Ingress<'a> {
         batch: usize,
         counters: Option<BacklogCounters<'a>>,
     ) -> Self {
-        let scratch = alloc::vec![0; MAX_FRAME].into();
         Self {
             switch,
             port,
@@ -78,7 +75,7 @@ impl<'a> Ingress<'a> {
             backlog: VecDeque::new(),
             backlog_cost: 0,
             last_route: None,
-            scratch,
+            egress: Egress::new(),
         }
     }
 
@@ -86,6 +83,17 @@ impl<'a> Ingress<'a> {
     #[inline]
     pub fn is_batch_full(&self, effects: &Effects) -> bool {
         effects.work.frames >= self.batch || effects.work.bytes >= BATCH_BYTES
+    }
+
+    /// Unlocks the receive queue of the last frame.
+    pub fn release(&mut self) {
+        self.egress.release();
+    }
+
+    /// Does that, and finds out which of the batch's receivers want an interrupt.
+    pub fn finish_batch(&mut self, effects: &mut Effects) {
+        self.release();
+        self.switch.finish_batch(effects);
     }
 
     /// Whether the sender must keep its frames until the backlog has room.
@@ -97,7 +105,11 @@ impl<'a> Ingress<'a> {
 
     /// Sends `frame` on its way, or drops it if it is `None` for being malformed. It fails if a VM forges its source.
     #[inline]
-    pub fn forward(&mut self, frame: Option<Frame<'_>>, effects: &mut Effects) -> Result<(), DeviceFault> {
+    pub fn forward(
+        &mut self,
+        frame: Option<&mut Frame<'_>>,
+        effects: &mut Effects,
+    ) -> Result<(), DeviceFault> {
         effects.work.frames += 1;
         let Some(frame) = frame else {
             effects.moved.dropped += 1;
@@ -111,12 +123,12 @@ impl<'a> Ingress<'a> {
                 return self.switch.vm(self.port).map_or(Ok(()), |_| Err(fault));
             }
         };
-        self.switch.capture(frame, &mut self.scratch, effects);
+        self.switch.capture(frame, &mut self.egress.scratch, effects);
         match receiver {
             // Both ends are behind this port, so the frame has arrived already.
             Some(receiver) if receiver == self.port && self.switch.vm(receiver).is_none() => {}
             Some(receiver) => effects.moved.dropped += u32::from(!self.send(receiver, frame, effects)),
-            None => self.flood(frame, effects),
+            None => self.flood(*frame, effects),
         }
         Ok(())
     }
@@ -140,9 +152,9 @@ impl<'a> Ingress<'a> {
         let (switch, from) = (self.switch, self.port);
         for port in switch.connected().filter(|&port| port != from) {
             let is_taken = if switch.is_external(port) {
-                self.send(port, frame, effects)
+                self.send(port, &mut { frame }, effects)
             } else {
-                switch.deliver(port, &mut { frame }, &mut self.scratch, None, effects) == Delivery::Done
+                switch.deliver(port, &mut { frame }, &mut self.egress, None, effects) == Delivery::Done
             };
             effects.moved.skipped += u32::from(!is_taken);
         }
@@ -150,11 +162,11 @@ impl<'a> Ingress<'a> {
 
     /// Delivers `frame`, or adds it to the backlog. False if it is lost.
     #[inline]
-    fn send(&mut self, receiver: PortId, mut frame: Frame<'_>, effects: &mut Effects) -> bool {
+    fn send(&mut self, receiver: PortId, frame: &mut Frame<'_>, effects: &mut Effects) -> bool {
         let delivery = if self.backlog.iter().any(|queue| queue.receiver == receiver) {
             Delivery::Full
         } else {
-            self.switch.deliver(receiver, &mut frame, &mut self.scratch, Some(self.task), effects)
+            self.switch.deliver(receiver, frame, &mut self.egress, Some(self.task), effects)
         };
         let is_taken =
             delivery == Delivery::Done || delivery == Delivery::Full && self.store(receiver, frame, effects);
@@ -177,7 +189,7 @@ impl<'a> Ingress<'a> {
 
     /// False if there is no room.
     #[cold]
-    fn store(&mut self, receiver: PortId, frame: Frame<'_>, effects: &mut Effects) -> bool {
+    fn store(&mut self, receiver: PortId, frame: &Frame<'_>, effects: &mut Effects) -> bool {
         let cost = BacklogCounters::cost(1, frame.length);
         let index = self.backlog.iter().position(|queue| queue.receiver == receiver);
         match self.counters_for(receiver) {
@@ -233,7 +245,7 @@ impl<'a> Ingress<'a> {
         let mut frame = Frame::from_bytes(stored.header, &stored.bytes);
         frame.segments_sent = stored.segments_sent;
         let delivery =
-            self.switch.deliver(queue.receiver, &mut frame, &mut self.scratch, Some(self.task), effects);
+            self.switch.deliver(queue.receiver, &mut frame, &mut self.egress, Some(self.task), effects);
         stored.segments_sent = frame.segments_sent;
         if delivery == Delivery::Full {
             return false;

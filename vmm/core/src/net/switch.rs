@@ -14,7 +14,7 @@ use lagvisor_abi::{DeviceFault, NetEvent, VmId};
 use lagvisor_runtime::Mutex;
 use lagvisor_sched::TaskId;
 
-use super::device::{Delivery, Device};
+use super::device::{Delivery, Device, Egress};
 use super::effects::{Effects, include};
 use super::frame::Frame;
 use super::offload;
@@ -142,18 +142,21 @@ impl Switch {
 
     /// Sends `frame` out of `port`. If there is no room, `waiter` is woken when there may be.
     #[inline]
-    pub fn deliver(
-        &self,
+    pub fn deliver<'a>(
+        &'a self,
         port: PortId,
         frame: &mut Frame<'_>,
-        scratch: &mut [u8],
+        egress: &mut Egress<'a>,
         waiter: Option<TaskId>,
         effects: &mut Effects,
     ) -> Delivery {
         match &self.ports[port.0] {
             Port::Empty => Delivery::Refused,
-            Port::Device(device) => device.deliver(frame, scratch, waiter, effects),
-            Port::Uplink(uplink) => uplink.deliver(frame, scratch, waiter, effects),
+            Port::Device(device) => device.deliver(frame, egress, waiter, effects),
+            Port::Uplink(uplink) => {
+                egress.release();
+                uplink.deliver(frame, &mut egress.scratch, waiter, effects)
+            }
         }
     }
 
@@ -178,13 +181,13 @@ impl Switch {
 
     /// With a capture, records `frame` as it would be on a wire. This comes before anyone can answer it.
     #[inline]
-    pub fn capture(&self, mut frame: Frame<'_>, scratch: &mut [u8], effects: &mut Effects) {
+    pub fn capture(&self, frame: &Frame<'_>, scratch: &mut [u8], effects: &mut Effects) {
         if self.snap_length == 0 {
             return;
         }
         // A modelled run must take the same course with and without a capture.
         let work = effects.work;
-        offload::send_segments(&mut frame, scratch, effects, |segment, effects| {
+        offload::send_segments(&mut { *frame }, scratch, effects, |segment, effects| {
             let number = self.captured.fetch_add(1, Relaxed);
             effects.events.push(NetEvent::Crossed { number, length: segment.len() as u32 });
             for (piece, chunk) in

@@ -41,18 +41,17 @@ impl<'a> Transmitter<'a> {
         if self.pair.kicks.load(Relaxed) > 0 {
             effects.moved.kicks = effects.moved.kicks.saturating_add(self.pair.kicks.swap(0, Relaxed));
         }
+        let mut queue = self.pair.transmit.lock();
         if self.ingress.drain_backlog(effects) {
             include(&mut effects.interrupts, self.id);
         }
-        let mut queue = self.pair.transmit.lock();
-        if !self.device.is_dead()
-            && let Err(fault) = self.drain_ring(&mut queue, effects)
-        {
+        let result = if self.device.is_dead() { Ok(()) } else { self.drain_ring(&mut queue, effects) };
+        // Receivers come first, so that a crash between the two repeats frames and loses none.
+        self.ingress.finish_batch(effects);
+        if let Err(fault) = result {
             self.device.fail(fault, effects);
             self.device.wake_senders(effects);
         }
-        // Receivers come first, so that a crash between the two repeats frames and loses none.
-        self.ingress.switch.finish_batch(effects);
         if queue.ring.as_mut().is_some_and(Ring::needs_interrupt) {
             include(&mut effects.interrupts, self.id);
         }
@@ -73,7 +72,8 @@ impl<'a> Transmitter<'a> {
             if buffer.writable > 0 {
                 return Err(DeviceFault::Direction);
             }
-            let frame = Frame::from_guest(ring.cursor(), buffer.readable, self.device.mtu, &mut self.head);
+            let mut frame = Frame::from_guest(ring.cursor(), buffer.readable, &mut self.head);
+            let frame = frame.as_mut().and_then(|frame| frame.validate(self.device.mtu).then_some(frame));
             let frame = frame.filter(|frame| frame.header.segmentation.is_none_or(may_ask));
             if let Some(frame) = frame.as_ref().filter(|_| self.device.is_external) {
                 let traffic = effects.traffic_of(self.id.port);

@@ -100,14 +100,18 @@ impl<'a> UplinkPoller<'a> {
             effects.wake.append(&mut attached.waiters);
         }
         self.ingress.drain_backlog(effects);
+        self.ingress.release();
         while !self.ingress.is_batch_full(effects)
             && let Some(length) = self.receive()
         {
             let bytes = self.buffer.get(..length).filter(|bytes| bytes.len() >= ETHERNET_HEADER);
             // Only a VM's frames can fail.
-            _ = self.ingress.forward(bytes.map(|bytes| Frame::from_bytes(Header::default(), bytes)), effects);
+            let mut frame = bytes.map(|bytes| Frame::from_bytes(Header::default(), bytes));
+            _ = self.ingress.forward(frame.as_mut(), effects);
+            // The link's lock comes before a receive queue's, and reading it takes a system call.
+            self.ingress.release();
         }
-        self.ingress.switch.finish_batch(effects);
+        self.ingress.finish_batch(effects);
         self.ingress.is_batch_full(effects)
     }
 

@@ -23,8 +23,8 @@ const DESCRIPTOR_BYTES: usize = 16;
 /// The driver is shown the buffers that are complete once they are this many, or hold this many bytes.
 const PUBLISH_ENTRIES: usize = 32;
 const PUBLISH_BYTES: usize = 24 << 10;
-/// How many entries ahead buffers are prefetched.
-const PREFETCH_ENTRIES: usize = if CAN_PREFETCH { 8 } else { 0 };
+/// Buffers are prefetched many at once, so that their misses overlap: this many entries ahead, when a quarter are left.
+const PREFETCH_ENTRIES: usize = 32;
 
 /// A buffer that the driver has offered: bytes for the device to read, followed by bytes for it to write.
 #[derive(Clone, Copy, Default)]
@@ -38,7 +38,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// Adds a descriptor's bytes to the buffer, and to `list`.
-    #[inline]
+    #[inline(always)]
     fn add(
         &mut self,
         list: &mut ScatterList,
@@ -148,18 +148,26 @@ impl Ring {
     }
 
     /// Takes the next buffer.
-    #[inline]
+    // A result that is passed through memory is read back in other pieces than it was written in. The CPU must then
+    // wait for all earlier stores, which are to the guest's cache lines.
+    #[inline(always)]
     pub fn pop(&mut self) -> Result<Option<Buffer>, DeviceFault> {
-        while self.prefetched != PREFETCH_ENTRIES
-            && let Some((address, flags)) = with_format!(&mut self.format, ring => ring.peek(self.prefetched))
-        {
-            self.list.memory().prefetch(address, flags & WRITE != 0);
-            self.prefetched += 1;
+        if CAN_PREFETCH && self.prefetched <= PREFETCH_ENTRIES / 4 {
+            self.prefetch();
         }
         let buffer = with_format!(&mut self.format, ring => ring.pop(&mut self.list))?;
         let entries = buffer.map_or(0, |buffer| buffer.entries);
         (self.taken, self.prefetched) = (self.taken + entries, self.prefetched.saturating_sub(entries));
         if self.taken > self.size { Err(DeviceFault::Index) } else { Ok(buffer) }
+    }
+
+    fn prefetch(&mut self) {
+        while self.prefetched < PREFETCH_ENTRIES
+            && let Some((address, flags)) = with_format!(&mut self.format, ring => ring.peek(self.prefetched))
+        {
+            self.list.memory().prefetch(address, flags & WRITE != 0);
+            self.prefetched += 1;
+        }
     }
 
     /// Whether every buffer that the driver can offer has been taken.
@@ -182,7 +190,7 @@ impl Ring {
 
     /// Gives back all the buffers that have been taken, each with the bytes written to it. They appear together,
     /// at the latest with the next `publish`.
-    #[inline]
+    #[inline(always)]
     pub fn complete(&mut self, buffers: &[(Buffer, usize)]) {
         debug_assert_eq!(buffers.iter().map(|(buffer, _)| buffer.entries).sum::<usize>(), self.taken);
         with_format!(&mut self.format, ring => ring.complete(buffers));

@@ -64,7 +64,7 @@ impl Packed {
         self.ring.is_available(position).then(|| (descriptor.address.get(), descriptor.flags.get()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, list: &mut ScatterList) -> Result<Option<Buffer>, DeviceFault> {
         if !self.has_available() {
             return Ok(None);

@@ -59,7 +59,7 @@ impl Split {
         self.offered.wrapping_sub(self.next_available).into()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, list: &mut ScatterList) -> Result<Option<Buffer>, DeviceFault> {
         let (offered, ring) = (self.count_offered(), &self.ring);
         match offered {
@@ -120,6 +120,7 @@ impl Split {
 }
 
 /// Ends `buffer` with the chain that starts at the first entry of `table`.
+#[inline(always)]
 fn add_table(
     mut buffer: Buffer,
     list: &mut ScatterList,
