@@ -87,7 +87,7 @@ impl<'a> Frame<'a> {
     /// Writes a virtio header that says `buffers`, and then the frame.
     #[inline]
     pub fn write_to(&self, mut target: Cursor<'_>, buffers: u16) {
-        target.write(&Header { buffers, ..self.header }.encode());
+        target.update(&Header { buffers, ..self.header }.encode());
         target.write(self.head);
         target.copy_from(self.tail, self.length - self.head.len());
     }

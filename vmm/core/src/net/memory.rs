@@ -99,19 +99,22 @@ impl GuestMemory {
         })
     }
 
-    /// Starts to bring the first two cache lines at `address` to this core.
+    /// Starts to bring the buffer at `address` to this core: its virtio header, which is seldom written, and the next two
+    /// cache lines.
     #[inline]
     pub fn prefetch(&self, address: u64, for_writing: bool) {
         #[cfg(all(target_arch = "x86_64", not(miri)))]
         if let Some(start) = self.find(address).map(|piece| piece.start.as_ptr()) {
             use core::arch::asm;
+            let frame = start.wrapping_add(lagvisor_virtio_wire::net::Header::BYTES);
             // SAFETY: a prefetch never faults, and changes nothing that a program can see.
             unsafe {
                 if for_writing {
-                    asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", in(reg) start, options(readonly, nostack, preserves_flags));
+                    asm!("prefetchw [{0}]", "prefetchw [{0} + 64]", in(reg) frame, options(readonly, nostack, preserves_flags));
                 } else {
-                    asm!("prefetcht0 [{0}]", "prefetcht0 [{0} + 64]", in(reg) start, options(readonly, nostack, preserves_flags));
+                    asm!("prefetcht0 [{0}]", "prefetcht0 [{0} + 64]", in(reg) frame, options(readonly, nostack, preserves_flags));
                 }
+                asm!("prefetcht0 [{0}]", in(reg) start, options(readonly, nostack, preserves_flags));
             }
         }
         _ = (address, for_writing);
@@ -217,6 +220,14 @@ impl Cursor<'_> {
     pub fn write(&mut self, bytes: &[u8]) {
         let mut source = Piece { length: bytes.len(), start: NonNull::from(bytes).cast() };
         self.advance(source.length, |piece| copy(source.take(piece.length), piece));
+    }
+
+    /// The same, but bytes that are there already are left alone, so that their cache line stays with the guest too.
+    #[inline]
+    pub fn update<const N: usize>(&mut self, bytes: &[u8; N]) {
+        let (mut after, mut old) = (*self, [0; N]);
+        after.read(&mut old);
+        if old == *bytes { *self = after } else { self.write(bytes) }
     }
 
     /// Writes the next `length` bytes of `source`.

@@ -22,9 +22,9 @@ use super::memory::{CAN_PREFETCH, Cursor, GuestMemory, ScatterList};
 const DESCRIPTOR_BYTES: usize = 16;
 /// The driver is shown the buffers that are complete once they are this many, or hold this many bytes.
 const PUBLISH_ENTRIES: usize = 32;
-const PUBLISH_BYTES: usize = 24 << 10;
-/// Buffers are prefetched many at once, so that their misses overlap: this many entries ahead, when a quarter are left.
-const PREFETCH_ENTRIES: usize = 32;
+const PUBLISH_BYTES: usize = 48 << 10;
+/// Buffers are prefetched many at once, so that their misses overlap. This is the most.
+const PREFETCH_ENTRIES: usize = 16;
 
 /// A buffer that the driver has offered: bytes for the device to read, followed by bytes for it to write.
 #[derive(Clone, Copy, Default)]
@@ -109,8 +109,9 @@ pub struct Ring {
     unsignalled: usize,
     /// Those of them that the driver has yet to be shown, and their bytes.
     unpublished: (usize, usize),
-    /// How many of the entries that come next have been prefetched.
+    /// How many of the entries that come next have been prefetched, and at how few more are.
     prefetched: usize,
+    prefetch_at: usize,
     wants_kicks: bool,
 }
 
@@ -132,6 +133,7 @@ impl Ring {
             unsignalled: 0,
             unpublished: (0, 0),
             prefetched: 0,
+            prefetch_at: 0,
             wants_kicks: true,
         })
     }
@@ -152,7 +154,7 @@ impl Ring {
     // wait for all earlier stores, which are to the guest's cache lines.
     #[inline(always)]
     pub fn pop(&mut self) -> Result<Option<Buffer>, DeviceFault> {
-        if CAN_PREFETCH && self.prefetched <= PREFETCH_ENTRIES / 4 {
+        if CAN_PREFETCH && self.prefetched <= self.prefetch_at {
             self.prefetch();
         }
         let buffer = with_format!(&mut self.format, ring => ring.pop(&mut self.list))?;
@@ -168,6 +170,8 @@ impl Ring {
             self.list.memory().prefetch(address, flags & WRITE != 0);
             self.prefetched += 1;
         }
+        // To look again and again at an entry that the driver is about to write would slow both sides.
+        self.prefetch_at = if self.prefetched == PREFETCH_ENTRIES { PREFETCH_ENTRIES / 2 } else { 0 };
     }
 
     /// Whether every buffer that the driver can offer has been taken.
