@@ -92,11 +92,12 @@ impl Balancer {
         }
 
         // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks of a mask that
-        // are past half of a limit are moved back together, once one of them is past three quarters.
+        // are past a quarter of a limit are moved back together, once one of them is past three quarters. A task that is left
+        // out then differs from that one by enough for a move.
         let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy);
         let limit = snapshot.max_deficit();
         let set_of = |index: usize, behind: i64| {
-            (behind.abs() >= limit / 2).then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
+            (behind.abs() >= limit / 4).then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
         };
         self.peers.clear();
         self.peers.resize(2 * snapshot.tasks.len(), (0, i64::MAX, 0));
@@ -110,7 +111,7 @@ impl Balancer {
         for (index, task) in busy() {
             let behind = accounts[index].behind(task);
             if let Some((2.., least, largest)) = set_of(index, behind).map(|set| self.peers[set]) {
-                let drift = (least - limit / 2).min(largest - limit * 3 / 4).max(0);
+                let drift = (least - limit / 4).min(largest - limit * 3 / 4).max(0);
                 accounts[index].deficit -= drift * behind.signum();
             }
         }

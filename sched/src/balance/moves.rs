@@ -3,7 +3,7 @@
 //! Each CPU has a *holder*, the task with the most weight there, and a *price*, which is how far that task is behind.
 //! Any other runnable task looks for a CPU whose price is well below its own deficit. If there is none in its mask, it
 //! takes over a CPU whose holder takes over another, and so on. Such a chain of moves also reaches an idle CPU that
-//! no waiter may use. Each CPU is in at most one chain.
+//! no waiter may use. At most one task comes to each CPU, and at most one leaves it.
 
 use alloc::vec::Vec;
 use core::cmp::Reverse;
@@ -145,7 +145,7 @@ impl Matcher {
     ) {
         let start = snapshot.tasks[task].cpu;
         let node = &mut self.cpus[start.index()];
-        if node.used || node.holder == Some(task) {
+        if node.leaving.is_some() || node.holder == Some(task) {
             return;
         }
         node.search = self.search;
@@ -180,6 +180,8 @@ impl Matcher {
 
     /// Follows the last search back from `end` to `start`.
     fn add_chain(&mut self, snapshot: &Snapshot, start: CpuId, end: CpuId, moves: &mut Vec<Move>) {
+        // Its holder is one no more, and may now look for a CPU itself.
+        self.cpus[end.index()].holder = None;
         let mut to = end;
         while to != start {
             let task = self.cpus[to.index()].via;
