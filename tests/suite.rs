@@ -161,4 +161,7 @@ fn the_default_holds_its_own_on_two_sockets() {
     assert_eq!(throughput["workloads"], 36);
     assert!(number(&throughput["geometric_mean"]["ratio"]) > 1.0, "{throughput:#}");
     assert!(number(&throughput["worst"]["ratio"]) > 0.9, "{throughput:#}");
+    let latency = &suite["summary"]["latency"];
+    assert!(number(&latency["geometric_mean"]["ratio"]) < 0.9, "{latency:#}");
+    assert!(number(&latency["worst"]["ratio"]) < 2.0, "{latency:#}");
 }

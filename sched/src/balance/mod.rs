@@ -21,6 +21,7 @@ mod tests;
 mod weights;
 
 use alloc::vec::Vec;
+use core::iter::successors;
 
 use moves::Matcher;
 pub use overview::Overview;
@@ -37,6 +38,8 @@ pub(crate) struct Balancer {
     largest: Vec<i64>,
     /// For each mask, of its busy tasks that are far ahead and of those far behind: how many, and the least and most.
     peers: Vec<(u32, i64, i64)>,
+    /// For each group: how far its busy tasks are behind together, and the time that they were due.
+    groups: Vec<(i64, u64)>,
 }
 
 impl Balancer {
@@ -46,6 +49,7 @@ impl Balancer {
         self.matcher.reserve(tasks, cpus);
         self.largest.reserve(cpus);
         self.peers.reserve(2 * tasks);
+        self.groups.reserve(tasks);
     }
 
     /// Overwrites `plan`.
@@ -53,6 +57,7 @@ impl Balancer {
         self.shares.divide(snapshot);
         self.update_deficits(snapshot, &mut plan.accounts);
         self.remove_drift(snapshot, &mut plan.accounts);
+        self.add_group_deficits(snapshot, &mut plan.accounts);
         plan.moves.clear();
         if snapshot.may_move {
             // Who has a CPU depends on the weights, and the weights on who is left there after the moves.
@@ -73,8 +78,33 @@ impl Balancer {
                 deficit = (deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64).min(0);
             }
             let deficit = deficit.max(task.lag.0 - snapshot.max_deficit());
-            Account { deficit, rate: snapshot.rate_of(due), halvings: 0 }
+            Account { deficit, of_groups: 0, rate: snapshot.rate_of(due), halvings: 0 }
         }));
+    }
+
+    /// Errors that are too small to correct in one task add up in a group of many. So what a group is behind or ahead by,
+    /// beyond a move's threshold, is divided among the CPUs that it is due, and counts for each of its busy tasks.
+    fn add_group_deficits(&mut self, snapshot: &Snapshot, accounts: &mut [Account]) {
+        let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy && task.group.is_some());
+        let ancestry =
+            |task: &TaskSample| successors(task.group, |group| snapshot.groups[group.index()].parent);
+        self.groups.clear();
+        self.groups.resize(snapshot.groups.len(), (0, 0));
+        for (index, task) in busy() {
+            for group in ancestry(task) {
+                let (behind, due) = &mut self.groups[group.index()];
+                (*behind, *due) = (*behind + accounts[index].behind(task), *due + self.shares.due(index));
+            }
+        }
+        let limited = |time: i64| time.clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
+        for (index, task) in busy() {
+            let own = accounts[index].behind(task);
+            let others = ancestry(task).map(|group| {
+                let (behind, due) = self.groups[group.index()];
+                (behind - own - limited(behind - own)) / due.div_ceil(snapshot.period.0).max(1) as i64
+            });
+            accounts[index].of_groups = limited(others.sum());
+        }
     }
 
     /// Keeps tasks from reaching a limit together, where the differences between them would be lost.

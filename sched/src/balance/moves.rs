@@ -9,10 +9,10 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::shares::Shares;
-use super::snapshot::{MOVE_THRESHOLD, Move, Plan, Snapshot};
-use crate::{CpuId, Nanos};
+use super::snapshot::{MOVE_THRESHOLD, Move, Plan, Snapshot, TaskSample};
+use crate::{Config, CpuId, Nanos};
 
-/// The price of a CPU that has time to spare. No task can pay the opposite, which is that of a closed one.
+/// The price of a CPU that has time to spare.
 const FREE: i64 = i64::MIN / 2;
 
 #[derive(Clone, Copy, Default)]
@@ -32,14 +32,26 @@ struct CpuNode {
 #[derive(Default)]
 pub(super) struct Matcher {
     cpus: Vec<CpuNode>,
-    /// For each mask, the last search that went through it.
-    masks: Vec<u64>,
+    /// For each mask, the last search that went through its open CPUs, and through all.
+    masks: Vec<[u64; 2]>,
     /// A search that fails leaves its marks, since a task that is less far behind would fail there too.
     search: u64,
     /// The runnable tasks, furthest behind first.
     tasks: Vec<usize>,
     /// The tasks that the present search would move, in the order in which it reached them.
     frontier: Vec<usize>,
+}
+
+/// What counts before the price, when `task` is to take `cpu` from its `holder`. The most important comes first.
+fn fit(snapshot: &Snapshot, task: &TaskSample, cpu: CpuId, holder: Option<&TaskSample>) -> [bool; 3] {
+    let least_weight = |holder: &TaskSample| holder.fair_weight.raw() / u64::from(Config::MAX_WEIGHT_DIVISOR);
+    [
+        // Lowering the holder's weight can give it the CPU.
+        holder.is_none_or(|holder| least_weight(holder) < task.fair_weight.raw()),
+        // If the CPU that it leaves falls idle, the holder can go there. Otherwise the task itself must go back.
+        holder.is_none_or(|holder| holder.mask.contains(task.cpu)),
+        snapshot.cpus[cpu.index()].cache == snapshot.cpus[task.cpu.index()].cache,
+    ]
 }
 
 impl Matcher {
@@ -61,13 +73,13 @@ impl Matcher {
 
     pub fn find_moves(&mut self, snapshot: &Snapshot, shares: &Shares, plan: &mut Plan) {
         let Plan { accounts, moves } = plan;
-        let behind = |task: usize| accounts[task].behind(&snapshot.tasks[task]);
+        let behind = |task: usize| accounts[task].urgency(&snapshot.tasks[task]);
         let weight = |task: usize| snapshot.tasks[task].fair_weight.raw() << 16 >> accounts[task].halvings;
         self.tasks.clear();
         self.tasks.extend((0..snapshot.tasks.len()).filter(|&task| snapshot.tasks[task].runnable));
         self.tasks.sort_unstable_by_key(|&task| (Reverse(behind(task)), task));
         self.set_prices(snapshot, behind, weight);
-        self.masks.resize(snapshot.tasks.len(), 0);
+        self.masks.resize(snapshot.tasks.len(), [0; 2]);
         let lowest = self.cpus.iter().map(|node| node.price).min().unwrap_or(0);
         let tasks = core::mem::take(&mut self.tasks);
 
@@ -129,12 +141,9 @@ impl Matcher {
                 node.price = behind(index);
             }
         }
-        for (node, _) in self.cpus.iter_mut().zip(&snapshot.cpus).filter(|(_, cpu)| cpu.is_closed) {
-            (node.holder, node.price) = (None, -FREE);
-        }
     }
 
-    /// Unless `task` is a holder, looks for the shortest chain that makes it one and ends on an `acceptable` CPU.
+    /// Unless `task` holds an open CPU, looks for the shortest chain that makes it one and ends on an `acceptable` CPU.
     fn find_chain(
         &mut self,
         snapshot: &Snapshot,
@@ -145,7 +154,8 @@ impl Matcher {
     ) {
         let start = snapshot.tasks[task].cpu;
         let node = &mut self.cpus[start.index()];
-        if node.leaving.is_some() || node.holder == Some(task) {
+        let is_closed = |cpu: CpuId| snapshot.cpus[cpu.index()].is_closed;
+        if node.leaving.is_some() || node.holder == Some(task) && !is_closed(start) {
             return;
         }
         node.search = self.search;
@@ -155,12 +165,14 @@ impl Matcher {
         let mut next = 0;
         while let Some(&mover) = self.frontier.get(next) {
             next += 1;
-            if core::mem::replace(&mut self.masks[shares.mask_index(mover)], self.search) == self.search {
+            let (own, mut best) = (&snapshot.tasks[mover], None);
+            // A CPU that real-time tasks fill gains only a task that must share another such.
+            let may_use_closed = is_closed(own.cpu) && self.cpus[own.cpu.index()].holder != Some(mover);
+            let mark = &mut self.masks[shares.mask_index(mover)][usize::from(may_use_closed)];
+            if core::mem::replace(mark, self.search) == self.search {
                 continue;
             }
-            let cache = snapshot.cpus[snapshot.tasks[mover].cpu.index()].cache;
-            let mut best = None;
-            for &cpu in &snapshot.tasks[mover].mask.list {
+            for &cpu in own.mask.list.iter().filter(|&&cpu| may_use_closed || !is_closed(cpu)) {
                 let node = &mut self.cpus[cpu.index()];
                 if node.used || node.search == self.search {
                     continue;
@@ -168,8 +180,8 @@ impl Matcher {
                 (node.search, node.via) = (self.search, mover);
                 self.frontier.extend(node.holder);
                 if acceptable(node) {
-                    let is_near = snapshot.cpus[cpu.index()].cache == cache;
-                    best = best.max(Some((is_near, Reverse((node.price, cpu)))));
+                    let holder = node.holder.map(|holder| &snapshot.tasks[holder]);
+                    best = best.max(Some((fit(snapshot, own, cpu, holder), Reverse((node.price, cpu)))));
                 }
             }
             if let Some((_, Reverse((_, end)))) = best {
@@ -202,7 +214,10 @@ impl Matcher {
         moves: &mut Vec<Move>,
     ) {
         let own = &snapshot.tasks[task];
-        if self.cpus[own.cpu.index()].used || self.cpus[own.cpu.index()].holder != Some(task) {
+        if self.cpus[own.cpu.index()].used
+            || snapshot.cpus[own.cpu.index()].is_closed
+            || self.cpus[own.cpu.index()].holder != Some(task)
+        {
             return;
         }
         let nodes = own.mask.list.iter().map(|cpu| &self.cpus[cpu.index()]);

@@ -31,6 +31,8 @@ pub(crate) fn is_busy(runnable: Nanos, period: Nanos) -> bool {
 pub(crate) struct Account {
     /// What it was due, less what it got, all told. It is negative while the task is ahead.
     pub deficit: i64,
+    /// What its groups' deficits add to that.
+    pub of_groups: i64,
     /// The part of a CPU that it was due in the last period.
     pub rate: u32,
     /// How many times its weight is halved.
@@ -51,6 +53,11 @@ impl Account {
     /// The part of the deficit that is the balancer's to repay. The task's own queue repays its lag.
     pub(super) fn behind(&self, task: &TaskSample) -> i64 {
         self.deficit - task.lag.0
+    }
+
+    /// What decides moves and weights.
+    pub(super) fn urgency(&self, task: &TaskSample) -> i64 {
+        self.behind(task) + self.of_groups
     }
 }
 

@@ -34,11 +34,11 @@ pub(super) fn lower(
     largest.resize(snapshot.cpus.len(), i64::MIN);
     for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy) {
         let largest = &mut largest[cpu_of(index).index()];
-        *largest = accounts[index].behind(task).max(*largest);
+        *largest = accounts[index].urgency(task).max(*largest);
     }
     for (index, (task, account)) in snapshot.tasks.iter().zip(accounts).enumerate() {
         let reference = if task.busy { largest[cpu_of(index).index()] } else { 0 };
-        let lead = reference - account.behind(task);
+        let lead = reference - account.urgency(task);
         account.halvings = ((lead - FREE_LEAD) / HALVING_LEAD).clamp(0, MAX_HALVINGS) as u8;
     }
 }
