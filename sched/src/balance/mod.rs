@@ -36,8 +36,6 @@ pub(crate) struct Balancer {
     matcher: Matcher,
     /// For each CPU, the largest deficit of its busy tasks.
     largest: Vec<i64>,
-    /// For each mask, of its busy tasks that are far ahead and of those far behind: how many, and the least and most.
-    peers: Vec<(u32, i64, i64)>,
     /// For each group: how far its busy tasks are behind together, and the time that they were due.
     groups: Vec<(i64, u64)>,
 }
@@ -48,7 +46,6 @@ impl Balancer {
         self.shares.reserve(tasks, cpus);
         self.matcher.reserve(tasks, cpus);
         self.largest.reserve(cpus);
-        self.peers.reserve(2 * tasks);
         self.groups.reserve(tasks);
     }
 
@@ -108,41 +105,34 @@ impl Balancer {
     }
 
     /// Keeps tasks from reaching a limit together, where the differences between them would be lost.
-    fn remove_drift(&mut self, snapshot: &Snapshot, accounts: &mut [Account]) {
-        // What one task lacks another had, so deficits sum to zero, except that tasks take theirs along when they
-        // end or sleep. A mean within the threshold stays, because it may be what starts a move.
+    fn remove_drift(&self, snapshot: &Snapshot, accounts: &mut [Account]) {
+        let limit = snapshot.max_deficit();
         for set in self.shares.competing_sets() {
-            let busy = || set.iter().copied().filter(|&task| snapshot.tasks[task].busy);
-            let sum: i64 = busy().map(|task| accounts[task].behind(&snapshot.tasks[task])).sum();
+            let busy =
+                || set.iter().map(|&index| (index, &snapshot.tasks[index])).filter(|(_, task)| task.busy);
+
+            // What one task lacks another had, so deficits sum to zero, except that tasks take theirs along when they
+            // end or sleep. A mean within the threshold stays, because it may be what starts a move.
+            let sum: i64 = busy().map(|(index, task)| accounts[index].behind(task)).sum();
             let mean = sum / busy().count().max(1) as i64;
             let drift = mean - mean.clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
-            if drift != 0 {
-                busy().for_each(|task| accounts[task].deficit -= drift);
-            }
-        }
+            busy().for_each(|(index, _)| accounts[index].deficit -= drift);
 
-        // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks of a mask that
-        // are past a quarter of a limit are moved back together, once one of them is past three quarters. A task that is left
-        // out then differs from that one by enough for a move.
-        let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy);
-        let limit = snapshot.max_deficit();
-        let set_of = |index: usize, behind: i64| {
-            (behind.abs() >= limit / 4).then(|| 2 * self.shares.mask_index(index) + usize::from(behind > 0))
-        };
-        self.peers.clear();
-        self.peers.resize(2 * snapshot.tasks.len(), (0, i64::MAX, 0));
-        for (index, task) in busy() {
-            let behind = accounts[index].behind(task);
-            if let Some((count, least, largest)) = set_of(index, behind).map(|set| &mut self.peers[set]) {
-                (*count, *least, *largest) =
-                    (*count + 1, behind.abs().min(*least), behind.abs().max(*largest));
-            }
-        }
-        for (index, task) in busy() {
-            let behind = accounts[index].behind(task);
-            if let Some((2.., least, largest)) = set_of(index, behind).map(|set| self.peers[set]) {
-                let drift = (least - limit / 4).min(largest - limit * 3 / 4).max(0);
-                accounts[index].deficit -= drift * behind.signum();
+            // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks that are
+            // past a quarter of a limit are moved back together, once one of them is past three quarters. A task that
+            // is left out then differs from that one by enough for a move.
+            for sign in [-1, 1] {
+                let distances = busy().map(|(index, task)| sign * accounts[index].behind(task));
+                let far = distances.filter(|&distance| distance >= limit / 4);
+                let (count, least, largest) = far.fold((0, i64::MAX, 0), |(count, least, largest), it| {
+                    (count + 1, it.min(least), it.max(largest))
+                });
+                let drift = (least - limit / 4).min(largest - limit * 3 / 4);
+                for (index, task) in busy().filter(|_| count > 1 && drift > 0) {
+                    if sign * accounts[index].behind(task) >= limit / 4 {
+                        accounts[index].deficit -= sign * drift;
+                    }
+                }
             }
         }
     }

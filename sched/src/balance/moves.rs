@@ -3,7 +3,7 @@
 //! Each CPU has a *holder*, the task with the most weight there, and a *price*, which is how far that task is behind.
 //! Any other runnable task looks for a CPU whose price is well below its own deficit. If there is none in its mask, it
 //! takes over a CPU whose holder takes over another, and so on. Such a chain of moves also reaches an idle CPU that
-//! no waiter may use. At most one task comes to each CPU, and at most one leaves it.
+//! no waiter may use. At most one task comes to each CPU.
 
 use alloc::vec::Vec;
 use core::cmp::Reverse;
@@ -21,9 +21,9 @@ struct CpuNode {
     price: i64,
     /// The time that sleepers, or a host, took from its busy tasks.
     taken: Nanos,
-    /// Whether a chain uses it, and the task that leaves it, with its destination.
+    /// Whether a chain uses it, and whether a task leaves it.
     used: bool,
-    leaving: Option<(usize, CpuId)>,
+    is_left: bool,
     /// The last search that reached it, and the task that would come here.
     search: u64,
     via: usize,
@@ -38,6 +38,8 @@ pub(super) struct Matcher {
     search: u64,
     /// The runnable tasks, furthest behind first.
     tasks: Vec<usize>,
+    /// Where each task goes, if it moves.
+    destinations: Vec<Option<CpuId>>,
     /// The tasks that the present search would move, in the order in which it reached them.
     frontier: Vec<usize>,
 }
@@ -59,16 +61,13 @@ impl Matcher {
         self.cpus.reserve(cpus);
         self.masks.reserve(tasks);
         self.tasks.reserve(tasks);
+        self.destinations.reserve(tasks);
         self.frontier.reserve(cpus + 1);
     }
 
     /// Where a task is after the moves.
     pub fn destination(&self, snapshot: &Snapshot, task: usize) -> CpuId {
-        let cpu = snapshot.tasks[task].cpu;
-        match self.cpus.get(cpu.index()).and_then(|node| node.leaving) {
-            Some((leaving, to)) if leaving == task => to,
-            _ => cpu,
-        }
+        self.destinations.get(task).copied().flatten().unwrap_or(snapshot.tasks[task].cpu)
     }
 
     pub fn find_moves(&mut self, snapshot: &Snapshot, shares: &Shares, plan: &mut Plan) {
@@ -79,6 +78,8 @@ impl Matcher {
         self.tasks.extend((0..snapshot.tasks.len()).filter(|&task| snapshot.tasks[task].runnable));
         self.tasks.sort_unstable_by_key(|&task| (Reverse(behind(task)), task));
         self.set_prices(snapshot, behind, weight);
+        self.destinations.clear();
+        self.destinations.resize(snapshot.tasks.len(), None);
         self.masks.resize(snapshot.tasks.len(), [0; 2]);
         let lowest = self.cpus.iter().map(|node| node.price).min().unwrap_or(0);
         let tasks = core::mem::take(&mut self.tasks);
@@ -91,10 +92,13 @@ impl Matcher {
                 self.find_chain(snapshot, shares, task, is_idle, moves);
             }
         }
-        // A busy one may have a CPU whose holder is well ahead of it.
+        // A busy one may have a CPU whose holder is well ahead of it, unless its own is about to get lighter.
         self.search += 1;
         let well_behind = tasks.iter().take_while(|&&task| behind(task) > lowest + MOVE_THRESHOLD);
         for &task in well_behind.filter(|&&task| snapshot.tasks[task].busy) {
+            if self.cpus[snapshot.tasks[task].cpu.index()].is_left {
+                continue;
+            }
             let is_cheap = |node: &CpuNode| node.price + MOVE_THRESHOLD < behind(task);
             self.find_chain(snapshot, shares, task, is_cheap, moves);
             if shares.due(task) > snapshot.tasks[task].service.0 {
@@ -155,7 +159,7 @@ impl Matcher {
         let start = snapshot.tasks[task].cpu;
         let node = &mut self.cpus[start.index()];
         let is_closed = |cpu: CpuId| snapshot.cpus[cpu.index()].is_closed;
-        if node.leaving.is_some() || node.holder == Some(task) && !is_closed(start) {
+        if self.destinations[task].is_some() || node.holder == Some(task) && !is_closed(start) {
             return;
         }
         node.search = self.search;
@@ -185,22 +189,25 @@ impl Matcher {
                 }
             }
             if let Some((_, Reverse((_, end)))) = best {
-                return self.add_chain(snapshot, start, end, moves);
+                return self.add_chain(snapshot, task, end, moves);
             }
         }
     }
 
-    /// Follows the last search back from `end` to `start`.
-    fn add_chain(&mut self, snapshot: &Snapshot, start: CpuId, end: CpuId, moves: &mut Vec<Move>) {
+    /// Follows the last search back from `end` to the CPU of `seeker`.
+    fn add_chain(&mut self, snapshot: &Snapshot, seeker: usize, end: CpuId, moves: &mut Vec<Move>) {
         // Its holder is one no more, and may now look for a CPU itself.
         self.cpus[end.index()].holder = None;
-        let mut to = end;
+        let (start, mut to) = (snapshot.tasks[seeker].cpu, end);
         while to != start {
             let task = self.cpus[to.index()].via;
             let from = snapshot.tasks[task].cpu;
             let after = if from == start { None } else { Some(self.cpus[from.index()].via) };
             self.add_move(snapshot, task, to, after, moves);
             to = from;
+        }
+        if self.destinations[seeker].is_none() {
+            self.cpus[start.index()].holder = Some(seeker);
         }
         self.search += 1;
     }
@@ -242,7 +249,8 @@ impl Matcher {
         moves: &mut Vec<Move>,
     ) {
         let from = snapshot.tasks[task].cpu;
-        self.cpus[from.index()].leaving = Some((task, to));
+        (self.destinations[task], self.cpus[from.index()].is_left) = (Some(to), true);
+        self.cpus[from.index()].holder.take_if(|holder| *holder == task);
         self.cpus[from.index()].used = true;
         self.cpus[to.index()].used = true;
         let after = after.map(|other| snapshot.tasks[other].id);

@@ -152,6 +152,6 @@ pub(crate) struct Move {
 pub(crate) struct Plan {
     /// The new account of each task of the snapshot.
     pub accounts: Vec<Account>,
-    /// At most one from each CPU. A move comes before the one that it waits for.
+    /// At most one to each CPU. A move comes before the one that it waits for.
     pub moves: Vec<Move>,
 }

@@ -83,7 +83,7 @@ impl Fluid {
             for planned in &self.plan.moves {
                 let task = &mut self.snapshot.tasks[planned.task.index()];
                 assert!(task.cpu == planned.from && task.mask.contains(planned.to), "{planned:?}");
-                assert_eq!(self.plan.moves.iter().filter(|other| other.from == planned.from).count(), 1);
+                assert_eq!(self.plan.moves.iter().filter(|other| other.to == planned.to).count(), 1);
                 task.cpu = planned.to;
                 self.moves += 1;
             }
@@ -197,6 +197,13 @@ fn hogs_that_divide_evenly_stop_moving() {
     let settled = fluid.moves;
     fluid.run(1000);
     assert_eq!(fluid.moves, settled);
+}
+
+#[test]
+fn waiters_of_one_cpu_reach_several_idle_ones_in_one_period() {
+    let mut fluid = Fluid::new(4, &[(1024, 0b1111); 4]);
+    fluid.run(1);
+    assert_eq!(fluid.plan.moves.len(), 3);
 }
 
 #[test]

@@ -12,14 +12,15 @@ impl<M: Machine> Scheduler<M> {
         if home == cpu {
             return;
         }
-        let (now, turn_left, rank) =
-            self.with_cpu(cpu, |cpu| (cpu.local.now, cpu.turn_end().time, cpu.local.rank()));
+        let (now, turn_left, rank) = self.with_cpu(cpu, |cpu| {
+            (cpu.local.now, cpu.turn_end().time, cpu.local.queue.runner().map(Entity::rank))
+        });
         // A visitor misses its turns on its own CPU. One that is well behind its share stays there to have them,
         // unless a more urgent task waits for it.
         let wanted = |waiter: &Entity, state: &TaskState| {
             let can_spare_turns = now >= state.stays_until && !state.account.is_well_behind();
             waiter.task() == task
-                && (can_spare_turns || rank > waiter.rank())
+                && (can_spare_turns || rank > Some(waiter.rank()))
                 && self.has_quota_left(waiter, state, now)
         };
         if turn_left > Nanos::ZERO && self.steal(cpu, home, Migration::HandOff, wanted) {

@@ -49,10 +49,14 @@ impl<M: Machine> Scheduler<M> {
                     }
                 }
                 for &planned in &plan.moves {
-                    self.with_cpu(planned.from, |cpu| {
-                        if planned.after.is_some() {
+                    // A task that was fetched for a hand-off is not where the snapshot has it.
+                    self.with_task(planned.task, |cpu, _| {
+                        let is_as_planned = cpu.local.id == planned.from;
+                        if planned.after.is_some() && is_as_planned {
                             cpu.local.next_move = Some(planned);
-                        } else {
+                        } else if is_as_planned
+                            || cpu.local.id != planned.to && self.board.idle.get(planned.to)
+                        {
                             cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
                             cpu.kick_if_needed(from);
                         }

@@ -158,13 +158,16 @@ impl Thrashing {
     }
 
     /// A migration is needless if the task could have stayed, went to a busy CPU, and did not run there at once. A CPU
-    /// that only polls for a halted vCPU is not busy.
+    /// that only polls for a halted vCPU is not busy, nor one that runs a lower rank: promise 3 demands that move.
     #[inline]
     pub fn migrate(&mut self, at: Nanos, task: usize, from: CpuId, to: usize, state: &State) {
         if self.moved_at[task].take().is_some() {
             self.migrations.take(at, task);
         }
-        if state.cpus[to].runner.is_some_and(|runner| !state.tasks[runner].is_halted)
+        let (CpuState { runner, payer, .. }, rank) =
+            (state.cpus[to], |task: usize| state.tasks[task].class.rank());
+        if runner.is_some_and(|runner| !state.tasks[runner].is_halted)
+            && payer.is_some_and(|payer| rank(payer) >= rank(task))
             && state.mask_of(task).set.contains(from)
         {
             self.moved_at[task] = Some(at);
