@@ -163,7 +163,9 @@ fn inheritance_bounds_the_wait_by_the_critical_section() {
         };
         let [with, under_cfs, without] = ["", "--policy cfs", "--policy baseline"].map(longest);
         // A cycle is 10 ms, and the lock is held for 2.
-        assert!(with < 12.4e3 && without > 30e3, "{with} and {without}");
+        // In the fair class, the medium thread is also due a tenth of that time, which it may get as two short turns.
+        let bound = if variant.is_empty() { 12.4e3 } else { 12.8e3 };
+        assert!(with < bound && without > 30e3, "{with} and {without}");
         assert!(!variant.is_empty() || under_cfs < 12.4e3, "{under_cfs}");
     }
 }

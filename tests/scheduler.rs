@@ -335,7 +335,8 @@ fn a_wakee_does_not_wait_for_the_rest_of_a_slice() {
         { name = 'short', steps = ['sleep 2ms..6ms', 'run 50us'] },
     ]";
     let longest = |on: bool| {
-        let report = simulate(scenario, &format!("--duration 1s --set sched.adaptive_slice={on}"));
+        let report =
+            simulate(scenario, &format!("--duration 1s --set warmup=10ms --set sched.adaptive_slice={on}"));
         number(&named(&report["tasks"], "short")["wait_ns"]["max"])
     };
     assert!(longest(true) <= 420e3 && longest(false) > 2e6, "{} and {}", longest(true), longest(false));

@@ -177,7 +177,10 @@ fn the_figures_of_a_stream_agree_with_each_other_and_its_connections_are_served_
         let cpu: f64 = report["vms"].as_array().unwrap().iter().map(|vm| number(&vm["run_ns"])).sum();
         assert!((number(&net["cpu_ns_per_byte"]) * number(&net["bytes"]) / cpu - 1.0).abs() < 1e-9);
         for key in ["kicks_per_frame", "interrupts_per_frame", "exits_per_frame"] {
-            assert!(number(&net[key]) > 0.0 && number(&net[key]) < 0.3, "{scenario}: {key} is {}", net[key]);
+            // With traffic both ways the pollers may never sleep, and then need no interrupt.
+            let may_be_none = (scenario, key) == ("two-way", "interrupts_per_frame");
+            let rate = number(&net[key]);
+            assert!((rate > 0.0 || may_be_none) && rate < 0.3, "{scenario}: {key} is {rate}");
         }
     }
 }

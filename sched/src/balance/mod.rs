@@ -36,8 +36,8 @@ pub(crate) struct Balancer {
     matcher: Matcher,
     /// For each CPU, the largest deficit of its busy tasks.
     largest: Vec<i64>,
-    /// For each group: how far its busy tasks are behind together, and the time that they were due.
-    groups: Vec<(i64, u64)>,
+    /// For each group: how many busy tasks it has, how far they are behind together, and the time that they were due.
+    groups: Vec<(i64, i64, u64)>,
 }
 
 impl Balancer {
@@ -86,19 +86,21 @@ impl Balancer {
         let ancestry =
             |task: &TaskSample| successors(task.group, |group| snapshot.groups[group.index()].parent);
         self.groups.clear();
-        self.groups.resize(snapshot.groups.len(), (0, 0));
+        self.groups.resize(snapshot.groups.len(), (0, 0, 0));
         for (index, task) in busy() {
             for group in ancestry(task) {
-                let (behind, due) = &mut self.groups[group.index()];
+                let (count, behind, due) = &mut self.groups[group.index()];
+                *count += 1;
                 (*behind, *due) = (*behind + accounts[index].behind(task), *due + self.shares.due(index));
             }
         }
         let limited = |time: i64| time.clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
         for (index, task) in busy() {
-            let own = accounts[index].behind(task);
             let others = ancestry(task).map(|group| {
-                let (behind, due) = self.groups[group.index()];
-                (behind - own - limited(behind - own)) / due.div_ceil(snapshot.period.0).max(1) as i64
+                let (count, behind, due) = self.groups[group.index()];
+                // Each task has its own part of that already.
+                let rest = behind - behind / count;
+                (rest - limited(rest)) / due.div_ceil(snapshot.period.0).max(1) as i64
             });
             accounts[index].of_groups = limited(others.sum());
         }

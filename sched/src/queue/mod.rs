@@ -199,11 +199,11 @@ impl RunQueue {
         self.release_debtors();
     }
 
-    /// Leaves the runner at most `longest` of its slice, or of its next if it has used that up.
+    /// Gives the runner `longest` to ask for, if it has more than that left, or too little for a turn of `shortest`.
     #[inline]
-    pub(crate) fn limit_request(&mut self, longest: Nanos) {
+    pub(crate) fn limit_request(&mut self, shortest: Nanos, longest: Nanos) {
         let Some(runner) = self.runner.map(|slot| &mut self.entities[slot.index()]) else { return };
-        if longest < runner.slice && (runner.left == Nanos::ZERO || longest < runner.left) {
+        if longest < runner.slice && (runner.left <= shortest || longest < runner.left) {
             runner.request(longest);
         }
     }

@@ -248,7 +248,7 @@ impl<M: Machine> Cpu<'_, M> {
         let last = self.local.queue.runner().map(Entity::task);
         if let Some(runner) = self.local.queue.runner().filter(|_| reason != Reason::Yielded) {
             let longest = self.longest_request(runner.slot(), self.local.queue.ran());
-            self.local.queue.limit_request(longest);
+            self.local.queue.limit_request(self.sched.config.min_turn, longest);
         }
         self.local.queue.requeue();
         if self.local.queue.time_until_timer() == Nanos::ZERO {
