@@ -349,7 +349,8 @@ fn a_deadlock_over_the_network_stops_its_vms_while_others_go_on() {
     let pair = |name: &str, answer: &str| {
         format!(
             "{{ name = '{name}-server', net = {{}}, thread = [{{ name = 't', setup = ['accept'], steps = ['recv 64', '{answer}'] }}] }},
-             {{ name = '{name}-client', net = {{}}, thread = [{{ name = 't', setup = ['connect {name}-server'], steps = ['sleep 30ms', 'send 64', 'recv 64'] }}] }}"
+             {{ name = '{name}-client', net = {{}}, thread = [
+                 {{ name = 't', setup = ['connect {name}-server'], steps = ['sleep 30ms', 'send 64', 'recv 64'] }}] }}"
         )
     };
     let text = format!(

@@ -109,12 +109,12 @@ impl RatioPanel {
     }
 }
 
-/// At most eight round ratios from `least` to `most`, of which one is 1.
+/// At most six round ratios from `least` to `most`, of which one is 1.
 fn ticks(least: f64, most: f64) -> Vec<f64> {
     let even = [0.01, 0.02, 0.05, 0.1, 0.25]
         .map(|step| Vec::from_iter((-9..=9).map(|it| 1.0 + step * f64::from(it))));
     let doubling = [2f64, 4.0].map(|factor| Vec::from_iter((-4..=4).map(|it| factor.powi(it))));
     let inside = |all: Vec<f64>| Vec::from_iter(all.into_iter().filter(|it| (least..=most).contains(it)));
     let even = even.into_iter().filter(|_| most / least < 3.0);
-    even.chain(doubling).map(inside).find(|ticks| ticks.len() <= 8).unwrap_or_default()
+    even.chain(doubling).map(inside).find(|ticks| ticks.len() <= 6).unwrap_or_default()
 }

@@ -131,7 +131,10 @@ pub fn scaling(sh: &Shell) -> Result {
         // A thread with an `echo` step keeps its bytes in socket buffers, as smoltcp would. These never reach it.
         (
             "the same, through socket buffers",
-            r#"--set vm.server.thread.send.steps=[{repeat=1000000000,steps=["send\u002030k"]},"echo"] --set vm.client.thread.recv.steps=[{repeat=1000000000,steps=["recv\u002030k"]},"echo"]"#,
+            concat!(
+                r#"--set vm.server.thread.send.steps=[{repeat=1000000000,steps=["send\u002030k"]},"echo"] "#,
+                r#"--set vm.client.thread.recv.steps=[{repeat=1000000000,steps=["recv\u002030k"]},"echo"]"#,
+            ),
         ),
     ];
     let lagvisor = build(sh)?;

@@ -87,7 +87,10 @@ pub fn full(sh: &Shell) -> Result {
     a.run("(sleep 1; iperf3 -c 10.0.0.3 -t 4 > /dev/null) & sleep 3")?;
     server.crash_and_restart()?;
     for guest in [&mut a, &mut b, &mut c] {
-        guest.run("until [ $(cat /sys/class/net/eth0/carrier) = 1 ] && ping -c 1 -W 1 10.0.0.$((n % 3 + 1)); do [ $((++tries)) -lt 60 ] || break; sleep 0.5; done")?;
+        guest.run(
+            "until [ $(cat /sys/class/net/eth0/carrier) = 1 ] && ping -c 1 -W 1 10.0.0.$((n % 3 + 1)); \
+             do [ $((++tries)) -lt 60 ] || break; sleep 0.5; done",
+        )?;
     }
     send_file(&mut a, &mut b, "10.0.0.2")?;
     send_file(&mut b, &mut c, "10.0.0.3")?;

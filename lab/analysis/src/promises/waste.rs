@@ -1,6 +1,7 @@
 //! Promise 3: no CPU idles for longer than two kicks while a task that may use it waits.
 //!
-//! [`Ranks`](super::ranks::Ranks) says who waits and which CPUs count as idle. An overlap of an idle period and a wait ends when either does, and is measured then.
+//! [`Ranks`](super::ranks::Ranks) says who waits and which CPUs count as idle. An overlap of an idle period and a
+//! wait ends when either does, and is measured then.
 
 use lagvisor_sched::{CpuId, Nanos};
 

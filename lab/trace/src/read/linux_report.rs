@@ -192,7 +192,8 @@ fn warnings(info: &TraceInfo, gaps: &GapFinder, analysis: &LinuxAnalysis<'_>) ->
             format!("left out {events} that came over {window} places too late; sort the trace by time")
         }),
         some(gaps.missing_switches, "place").map(|places| {
-            format!("switches are missing in {places}, where a task leaves a CPU that it was not seen to get; that time is unknown, and waits there are left out")
+            format!("switches are missing in {places}, where a task leaves a CPU that it was not seen to get; \
+                 that time is unknown, and waits there are left out")
         }),
         (analysis.tasks.len() > NAMED)
             .then(|| format!("the tasks after the first {} are pooled as `later tasks`", count(NAMED as u64))),

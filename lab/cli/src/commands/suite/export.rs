@@ -36,14 +36,22 @@ impl Results {
             })
         };
         let rivals = self.rivals().iter().enumerate();
-        let rivals = rivals.map(|(index, side)| joined(json!({ "policy": side.name, "platform": self.platforms[index].platform, "kernel": self.platforms[index].kernel }), summary(Some(index))));
+        let rivals = rivals.map(|(index, side)| {
+            let Platform { platform, kernel, .. } = &self.platforms[index];
+            joined(
+                json!({ "policy": side.name, "platform": platform, "kernel": kernel }),
+                summary(Some(index)),
+            )
+        });
         let effects = self.effects().into_iter().map(|(mechanism, effects)| {
             let effect = |measure| {
                 let effect = &effects[measure as usize];
-                let worst = effect.worst.map(|(workload, it)| json!({ "workload": workload.name, "ratio": it.ratio, "interval": it.interval }));
+                let worst = effect.worst.map(|(workload, it)| {
+                    json!({ "workload": workload.name, "ratio": it.ratio, "interval": it.interval })
+                });
                 json!({ "geometric_mean": effect.geometric_mean, "worst": worst })
             };
-            joined(json!({ "mechanism": mechanism.name() }), each_measure(|measure: Measure| effect(measure)))
+            joined(json!({ "mechanism": mechanism.name() }), each_measure(effect))
         });
         let left_out = self.left_out.iter().map(|(name, reason)| json!({ "name": name, "reason": reason }));
         let Platform { platform, arch, clock, kernel, .. } = &self.platforms[self.rivals().len()];

@@ -36,7 +36,7 @@ pub struct Suite {
     #[command(flatten)]
     sides: SideOptions,
     /// Run each with N seeds
-    #[arg(long, value_name = "N", default_value = "5", alias = "runs", value_parser = runs)]
+    #[arg(long, value_name = "N", default_value = "5", value_parser = runs)]
     seeds: usize,
     /// Only the workloads whose names contain TEXT, as in numa or guest; repeatable
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]

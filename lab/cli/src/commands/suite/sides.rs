@@ -12,7 +12,8 @@ const MODELS_OF_LINUX: [&str; 3] = ["cfs", "eevdf-6.6", "eevdf-6.12"];
 
 #[derive(Args)]
 pub struct SideOptions {
-    /// A policy; repeatable. The last is held against the best of the others, or alone against lagvisor. Default: the models of Linux, then lagvisor
+    /// A policy; repeatable. The last is held against the best of the others, or alone against lagvisor.
+    /// Default: the models of Linux, then lagvisor
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     policy: Vec<String>,
     /// Run each policy with each value of one key, as in sched.push=true,false
