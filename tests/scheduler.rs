@@ -329,6 +329,16 @@ fn a_wakee_is_not_passed_from_one_polling_cpu_to_the_next() {
 }
 
 #[test]
+fn a_waiter_pays_the_price_of_a_move_only_once() {
+    let scenario = "host.topology = '2x4x1'
+    thread = [
+        { name = 'server', count = 3, start = '8us', slice = '42684us', steps = ['wait ask{i}', 'run 21us..84us', 'post reply{i}'] },
+        { name = 'client', count = 3, steps = ['lock m', 'run 6us', 'unlock m', 'post ask{i}', 'spin reply{i}'] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "--duration 10ms")["promises"], "no waste")["kept"], true);
+}
+
+#[test]
 fn a_wakee_does_not_wait_for_the_rest_of_a_slice() {
     let scenario = "thread = [
         { name = 'long', steps = ['run 2500us', 'sleep 100us'] },

@@ -57,6 +57,7 @@ fn a_setting_that_only_this_policy_ignores_is_warned_of() {
         ("--set vm.a.sched.tick=1ms", "vm.*.sched.tickless=false"),
         ("--policy global-rr --set vm.b.shares=2", "sched.vm_shares=true"),
         ("--policy global-rr --set thread.hog.nice=5", "no weights"),
+        ("--policy cfs --set sched.adaptive_slice=true", "own pick"),
         ("--policy fifo --set sched.slice=1ms", "no slices"),
         ("--set vm.a.sched.policy=fifo --policy cfs", "--policy cfs replaces it"),
         ("--set sched.quota=false", "s.toml:4: `quota` has no effect"),

@@ -20,6 +20,8 @@ const GUEST_ONLY: [&str; 3] = ["halt_aware", "busy_halt", "spin_yield"];
 const HOST_ONLY: [&str; 4] = ["halt_polling", "halt_poll", "fastest_idle", "move_up"];
 /// Those that only the models of Linux read.
 const FOR_MODELS: [&str; 4] = ["run_to_parity", "search_limit", "load_tracking", "cache_hot"];
+/// Those that only a rule that picks by deadline reads.
+const FOR_DEADLINES: [&str; 2] = ["adaptive_slice", "sleep_credit"];
 /// Those that a guest reads only if it has groups.
 const FOR_GROUPS: [&str; 3] = ["vm_shares", "quota", "avoid_siblings"];
 
@@ -327,6 +329,14 @@ impl Scheduler {
         if FOR_MODELS.contains(&key) && !Policy::named(&self.policy).is_some_and(|policy| policy.scales_slice)
         {
             let (why, help) = (format!("under {}", self.policy), "only the models of Linux read it".into());
+            return Some((Cause::Policy, why, help));
+        }
+        let is_other_rule = |(_, policy): (_, Policy)| !policy.rule.picks_by_deadline();
+        if FOR_DEADLINES.contains(&key)
+            && !is_off(value)
+            && sched::policy(&self.policy).is_ok_and(is_other_rule)
+        {
+            let (why, help) = (format!("under {}", self.policy), "only lagvisor's own pick reads it".into());
             return Some((Cause::Policy, why, help));
         }
         let &(_, switches, on) = NEEDS.iter().find(|(dependent, ..)| *dependent == key)?;

@@ -215,6 +215,7 @@ impl<M: Machine> Cpu<'_, M> {
         let slot = self.local.insert(entity, state);
         self.sched.tasks[task.index()].set_location(self.local.id, slot);
         if is_runnable {
+            self.local.cold_waiter = Some(task);
             self.count_runnable(slot, true);
             self.record_queue_mechanisms(task);
             self.refresh_groups();
@@ -309,6 +310,12 @@ impl<M: Machine> Cpu<'_, M> {
             let Some(slot) = self.find(task) else { continue };
             let (entity, mask) = (self.local.queue.entity(slot), &self.local.task(slot).mask);
             let is_stale = match eviction {
+                // A CPU that is only just starting would idle for longer, until the next task of the chain came.
+                Eviction::To(_, Migration::Rotation)
+                    if self.local.current.0.is_none() && self.local.queue.len() == 1 =>
+                {
+                    true
+                }
                 Eviction::To(to, _) => !entity.is_runnable() || !mask.contains(to),
                 Eviction::Affinity => !entity.is_runnable() || mask.contains(self.local.id),
                 Eviction::Removed => false,

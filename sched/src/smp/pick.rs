@@ -261,6 +261,8 @@ impl<M: Machine> Cpu<'_, M> {
             let Err(until) = self.reserve_quota(slot) else {
                 self.record_pick(slot, last, reason);
                 self.local.queue.start(slot);
+                let task = self.local.queue.entity(slot).task();
+                self.local.cold_waiter.take_if(|cold| *cold == task);
                 break;
             };
             self.throttle(slot, until);

@@ -32,7 +32,8 @@ impl<M: Machine> Cpu<'_, M> {
     fn time_until_worth_moving(&self, to: CpuId) -> Nanos {
         let (sched, local) = (self.sched, &*self.local);
         let price = sched.topology.refill(local.id, to) * REFILLS;
-        if price == Nanos::ZERO || !sched.on(MovePrice) || sched.has_classes() {
+        if price == Nanos::ZERO || !sched.on(MovePrice) || sched.has_classes() || local.cold_waiter.is_some()
+        {
             return Nanos::ZERO;
         }
         let idle = Nanos(

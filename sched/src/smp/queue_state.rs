@@ -80,6 +80,8 @@ pub(super) struct QueueState {
     pub next_move: Option<Move>,
     /// A task that the balancer has brought since the last decision. Until the next, no other CPU may take it.
     pub newcomer: Option<TaskId>,
+    /// The last waiter to come from another CPU, until it runs or leaves. It has no cache here to lose.
+    pub cold_waiter: Option<TaskId>,
     /// A task that the balancer's last plan has taken from here, to make room for another.
     pub displaced: Option<TaskId>,
 
@@ -124,6 +126,7 @@ impl QueueState {
             visitors: Vec::new(),
             next_move: None,
             newcomer: None,
+            cold_waiter: None,
             displaced: None,
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,
@@ -189,6 +192,7 @@ impl QueueState {
         }
         let entity = self.queue.remove(slot).expect("the slot holds a task");
         self.evictions.retain(|&(task, _)| task != entity.task());
+        self.cold_waiter.take_if(|task| *task == entity.task());
         (entity, state)
     }
 

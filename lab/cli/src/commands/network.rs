@@ -12,7 +12,7 @@ use crate::system::system;
 #[derive(Args)]
 #[command(next_help_heading = "The network")]
 pub struct NetworkOptions {
-    /// Let programs on this machine reach a VM's TCP port, at 127.0.0.1:HOSTPORT; repeatable
+    /// For qemu: let programs on this machine reach a VM's TCP port, at 127.0.0.1:HOSTPORT; repeatable
     #[arg(long, value_name = "HOSTPORT:VM:PORT")]
     publish: Vec<String>,
     /// For kvm and `serve`: join the switch to this tap device. The VMs are 10.0.1.1, 10.0.1.2 and so on, in 10.0.0.0/16
