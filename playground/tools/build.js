@@ -33,6 +33,7 @@ const REFERENCE = [
   "commands",
   "explain",
   "suite",
+  "timeline",
   "traces",
   "assignments",
 ];
