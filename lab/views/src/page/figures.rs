@@ -113,6 +113,11 @@ impl Figures {
             shares: shares.collect(),
         }
     }
+
+    /// Whether the longest wait of `task` is the worst case of one of the scenario's figures.
+    pub fn measure_wait_of(&self, task: usize) -> bool {
+        self.figures.iter().any(|figure| figure.worst == Some(("wait", task as u32)))
+    }
 }
 
 /// The mean of `time` over the report's CPUs, as a percentage.

@@ -173,26 +173,29 @@ fn uneven_ends(report: &Report) -> Option<Finding> {
     extremes.into_values().filter_map(finding).max_by_key(|finding| (finding.to - finding.from, finding.task))
 }
 
-/// If the runs' longest waits are alike: the pool whose own longest wait differs most between the runs.
+/// The pool whose longest wait differs most between the runs: of those that a figure of the scenario is about, or else
+/// of all, if the runs' own longest waits are alike.
 fn contrast(runs: &[Run]) -> Option<Finding> {
     let longest = |run: &Run| run.pools.first().map_or(Nanos::ZERO, |pool| pool.to - pool.from);
-    if runs.iter().map(longest).max()? > runs.iter().map(longest).min()? * CONTRAST {
-        return None;
-    }
+    let are_alike = runs.iter().map(longest).max()? <= runs.iter().map(longest).min()? * CONTRAST;
     let pools =
         runs.iter().enumerate().flat_map(|(index, run)| run.pools.iter().map(move |pool| (index, pool)));
     let findings = pools.filter_map(|(run, pool)| {
         let others =
             runs.iter().filter_map(|run| Some((run, run.pools.iter().find(|it| it.name == pool.name)?)));
         let (best, least) = others.map(|(run, it)| (&run.name, it.to - it.from)).min_by_key(|it| it.1)?;
-        let length = pool.to - pool.from;
-        (length > least * CONTRAST && length > Nanos::micros(100)).then(|| {
+        let (length, is_measured) = (pool.to - pool.from, runs[run].figures.measure_wait_of(pool.task));
+        let differs = length > least * CONTRAST && length > Nanos::micros(100);
+        (differs && (is_measured || are_alike)).then(|| {
             let least =
                 if least == Nanos::ZERO { "never".into() } else { format!("for {} at most", time(least)) };
             let headline = format!("{} waited for up to {}; under {best}, {least}", pool.name, time(length));
             let finding = Finding::new(Rank::Contrast, "Wait that differs", headline);
-            Finding { run, task: Some(pool.task), from: pool.from, to: pool.to, ..finding }
+            (
+                (is_measured, length),
+                Finding { run, task: Some(pool.task), from: pool.from, to: pool.to, ..finding },
+            )
         })
     });
-    findings.max_by_key(|finding| finding.to - finding.from)
+    findings.max_by_key(|&(order, _)| order).map(|(_, finding)| finding)
 }

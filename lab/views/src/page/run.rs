@@ -28,7 +28,7 @@ pub struct Run {
     end: Nanos,
     warmup: Nanos,
     #[serde(flatten)]
-    figures: Figures,
+    pub figures: Figures,
     marks: Marks,
     gaps: Vec<[Nanos; 2]>,
     unknown: Vec<(u32, [Nanos; 2])>,
