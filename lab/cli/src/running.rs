@@ -11,6 +11,9 @@ use lagvisor_sched::{Event, Nanos};
 
 use crate::output;
 
+/// The most lines of a policy's that a run prints.
+const MOST_SHOWN: u64 = 200;
+
 /// Prints the warnings, and fails if the run did.
 pub fn verdict(outcome: &Outcome) -> Result<()> {
     output::warn(&outcome.report.warnings);
@@ -57,10 +60,16 @@ struct Prints<'a> {
 
 impl Observer for Prints<'_> {
     fn observe(&mut self, source: Source, record: &Record, _: &Analysis<'_>) -> Result<()> {
-        const MOST_SHOWN: u64 = 200;
-        if !matches!(record.entry, Entry::Sched(Event::Text { .. })) || self.count > MOST_SHOWN {
-            return Ok(());
+        if matches!(record.entry, Entry::Sched(Event::Text { .. })) && self.count <= MOST_SHOWN {
+            self.show(source, record);
         }
+        Ok(())
+    }
+}
+
+impl Prints<'_> {
+    #[cold]
+    fn show(&mut self, source: Source, record: &Record) {
         for line in self.lines.take(source, record, self.setup.plan.kernel(source)) {
             self.count += 1;
             if self.count > MOST_SHOWN {
@@ -73,6 +82,5 @@ impl Observer for Prints<'_> {
                 line,
             );
         }
-        Ok(())
     }
 }

@@ -62,10 +62,14 @@ impl Experiment {
         let (mut started, mut error) = (false, None);
         let launched = source(&mut |source, record| {
             started = true;
-            let counts = analysis.observe(source, &record);
+            let counts = analysis.observe(source, record);
             tell_changes(observers, source, &analysis);
-            if counts && error.is_none() {
-                error = observers.iter_mut().try_for_each(|it| it.observe(source, &record, &analysis)).err();
+            if counts
+                && error.is_none()
+                && let Err(failed) =
+                    observers.iter_mut().try_for_each(|it| it.observe(source, record, &analysis))
+            {
+                error = Some(failed);
             }
             if error.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });

@@ -20,29 +20,46 @@ pub fn watch(
     sink: &mut Sink<'_>,
     launch: impl FnOnce(&mut Sink<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (mut first, mut has_ended, mut messages) = (None, false, HashMap::<_, Vec<u8>>::new());
+    let mut faults = Faults::default();
     let outcome = launch(&mut |source, record| {
-        match record.entry {
-            Entry::Sched(Event::Text { bytes, is_error: true }) => {
-                let message = messages.entry(source).or_default();
+        if let Entry::Sched(event @ (Event::Text { is_error: true, .. } | Event::PolicyFault(_))) =
+            &record.entry
+        {
+            faults.take(target, plan, source, event);
+        }
+        if faults.has_ended { ControlFlow::Break(()) } else { sink(source, record) }
+    });
+    faults.first.map_or(outcome, Err)
+}
+
+#[derive(Default)]
+struct Faults {
+    first: Option<Error>,
+    has_ended: bool,
+    /// What each kernel's policy has said of its own failure.
+    messages: HashMap<Source, Vec<u8>>,
+}
+
+impl Faults {
+    #[cold]
+    fn take(&mut self, target: Target, plan: &Plan, source: Source, event: &Event) {
+        let message = self.messages.entry(source).or_default();
+        match *event {
+            Event::Text { bytes, .. } => {
                 message.extend(bytes.into_iter().filter(|&byte| byte != 0));
                 message.truncate(MESSAGE_BYTES);
             }
-            Entry::Sched(Event::PolicyFault(fault)) => {
-                first.get_or_insert_with(|| {
-                    let message = messages.remove(&source).unwrap_or_default();
-                    describe(fault, &String::from_utf8_lossy(&message), plan.kernel(source))
+            Event::PolicyFault(fault) => {
+                self.first.get_or_insert_with(|| {
+                    describe(fault, &String::from_utf8_lossy(message), plan.kernel(source))
                 });
-                has_ended |= source == Source::Host || target == Target::Sim;
+                self.has_ended |= source == Source::Host || target == Target::Sim;
             }
             _ => {}
         }
-        if has_ended { ControlFlow::Break(()) } else { sink(source, record) }
-    });
-    first.map_or(outcome, Err)
+    }
 }
 
-/// `message` is what the policy has said of its own failure.
 fn describe(fault: PolicyFault, message: &str, kernel: &KernelPlan) -> Error {
     let error =
         |what: &str| Error::failed(format!("the policy `{}` {}", kernel.policy, kernel.with_names(what)));
@@ -70,13 +87,13 @@ mod tests {
         let plan = Scenario::builtin("stream").unwrap().resolve(&Changes::default()).unwrap().plan;
         let fault = Entry::Sched(Event::PolicyFault(PolicyFault::PickedNotRunnable(TaskId(task))));
         let (end, mut saw_end) = (Entry::End(Ending::Duration), false);
-        let mut sink = |_, record: Record| {
+        let mut sink = |_, record: &Record| {
             saw_end |= record.entry == end;
             ControlFlow::Continue(())
         };
         let outcome = watch(target, &plan, &mut sink, |sink| {
             for (source, entry) in [(source, fault), (Source::Host, end)] {
-                let _ = sink(source, Record { at: Nanos::ZERO, cpu: CpuId(0), entry });
+                let _ = sink(source, &Record { at: Nanos::ZERO, cpu: CpuId(0), entry });
             }
             Ok(())
         });

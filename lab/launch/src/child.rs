@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, mem, thread};
 
-use lagvisor_abi::{Plan, Source};
+use lagvisor_abi::{Plan, Record, Source};
 use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_base::place::Place;
 use lagvisor_scenario::{Script, Sink};
@@ -66,7 +66,7 @@ pub(crate) fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let ending = loop {
         match receive(&mut output) {
             Ok(Message::Records(batch)) => {
-                if batch.into_iter().filter(|&(source, record)| sink(source, record).is_break()).count() > 0 {
+                if batch.iter().filter(|(source, record)| sink(*source, record).is_break()).count() > 0 {
                     input = None;
                 }
             }
@@ -109,7 +109,7 @@ fn serve() -> io::Result<()> {
     })?;
 
     let (mut output, mut batch) = (io::stdout().lock(), Batch::new());
-    let mut forward = |source: Source, record| {
+    let mut forward = |source: Source, &record: &Record| {
         batch.push((source, record));
         if batch.len() == RECORDS_PER_MESSAGE
             && send(&mut output, &Message::Records(mem::take(&mut batch))).is_err()

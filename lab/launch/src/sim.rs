@@ -49,7 +49,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         }
         match batches.recv_timeout(Duration::from_nanos(Watchdog::INTERVAL.0)) {
             Ok(batch) => {
-                if batch.into_iter().filter(|&(source, record)| sink(source, record).is_break()).count() > 0 {
+                if batch.iter().filter(|(source, record)| sink(*source, record).is_break()).count() > 0 {
                     progress.stop();
                 }
             }
@@ -93,8 +93,8 @@ fn simulate(plan: &Plan, windows: &[Window], sender: &SyncSender<Batch>, progres
 
 #[cfg(test)]
 mod tests {
+    use lagvisor_abi::Record;
     use lagvisor_scenario::{Changes, Scenario};
-
     use lagvisor_sched::{Entity, Nanos, Rule, RunQueue};
 
     use super::*;
@@ -124,7 +124,7 @@ mod tests {
         let mut plan = Scenario::builtin("ping-pong").unwrap().resolve(&Changes::default()).unwrap().plan;
         plan.duration = Nanos::millis(20);
         let (mut batched, mut single) = (Vec::new(), Vec::new());
-        let mut keep = |source, record| {
+        let mut keep = |source, &record: &Record| {
             batched.push((source, record));
             ControlFlow::Continue(())
         };

@@ -137,8 +137,9 @@ pub fn run(
             steps += 1;
             progress.steps.store(steps, Relaxed);
             if records.len() >= size || steps.is_multiple_of(1 << 16) {
-                let full = mem::replace(records, Batch::with_capacity(size + size / 8));
-                interrupted |= (delivery.sink)(full).is_break();
+                // A copy, so that records are written to memory that no other core has read.
+                interrupted |= (delivery.sink)(records.clone()).is_break();
+                records.clear();
             }
             match action {
                 Action::Compute { until } | Action::Idle { until } => break until,
