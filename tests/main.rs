@@ -1,6 +1,7 @@
 //! End-to-end tests: the `lagvisor` binary, run as users run it. One module a topic.
 
 mod assignments;
+mod balancer;
 mod check;
 mod comparisons;
 mod docs;

@@ -259,65 +259,6 @@ fn client_and_server_pairs_do_as_much_work_as_under_cfs() {
 
 /// Each of these is a random scenario, shrunk.
 #[test]
-fn the_balancer_is_fair_in_rare_shapes() {
-    let long_slices = "duration = '90s'
-    host.topology = 8
-    sched.slice = '87856us'
-    thread = [
-        { name = 'light', count = 7, nice = 3, steps = ['run forever'] },
-        { name = 'heavy', count = 5, slice = '9381us', steps = ['run forever'] },
-    ]";
-    let a_visitor_in_every_period = "duration = '2s'
-    host.topology = '2x3x1'
-    group = [{ name = 'g', shares = 26914, period = '2992us', quota = '7549us' }]
-    thread = [
-        { name = 'hog', count = 3, cpus = '0-2', steps = ['run forever'] },
-        { name = 'visitor', count = 3, cpus = '1,3,4', group = 'g', steps = ['run forever'] },
-    ]";
-    let small_errors_in_a_large_group = "duration = '3s'
-    host.topology = 6
-    group = [{ name = 'outer' }, { name = 'inner', parent = 'outer', shares = 123151 }]
-    thread = [
-        { name = 'a', count = 4, steps = ['run forever'] },
-        { name = 'b', count = 6, cpus = '0-1', group = 'inner', steps = ['run forever'] },
-        { name = 'c', count = 7, group = 'outer', steps = ['run forever'] },
-    ]";
-    let too_light_to_win_nearby = "duration = '1s'
-    host.topology = '2x4x1'
-    group = [{ name = 'outer', shares = 1 }, { name = 'inner', parent = 'outer' }]
-    thread = [
-        { name = 'a', count = 7, group = 'outer', steps = ['run forever'] },
-        { name = 'b', count = 4, steps = ['run forever'] },
-        { name = 'c', count = 6, group = 'inner', steps = ['run forever'] },
-    ]";
-    let only_the_reserves = "duration = '20s'
-    host.topology = 2
-    sched = { rt_period = '21027us', rt_runtime = '19969us' }
-    thread = [
-        { name = 'rt', count = 2, class = 'rr', steps = ['run forever'] },
-        { name = 'hog', count = 3, steps = ['run forever'] },
-    ]";
-    let beside_one_that_naps = "duration = '1s'
-    host.topology = 6
-    thread = [
-        { name = 'a', steps = ['run forever'] },
-        { name = 'nap', cpus = '3', steps = ['run 252us..1010us', 'sleep 100us'] },
-        { name = 'b', count = 3, steps = ['run forever'] },
-        { name = 'c', count = 2, cpus = '0-1', steps = ['run forever'] },
-    ]";
-    for scenario in [
-        long_slices,
-        a_visitor_in_every_period,
-        small_errors_in_a_large_group,
-        too_light_to_win_nearby,
-        only_the_reserves,
-        beside_one_that_naps,
-    ] {
-        assert_eq!(fairness(&simulate(scenario, ""))["kept"], true, "{scenario}");
-    }
-}
-
-#[test]
 fn a_wakee_is_not_passed_from_one_polling_cpu_to_the_next() {
     let scenario = "host.topology = 4
     thread = [{ name = 'filler', class = 'idle', steps = ['run forever'] }]

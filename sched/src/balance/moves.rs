@@ -9,11 +9,15 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::shares::Shares;
-use super::snapshot::{MOVE_THRESHOLD, Move, Plan, Snapshot, TaskSample};
+use super::snapshot::{Account, MOVE_THRESHOLD, Move, Plan, Snapshot, TaskSample};
 use crate::{Config, CpuId, Nanos};
 
 /// The price of a CPU that has time to spare.
 const FREE: i64 = i64::MIN / 2;
+
+/// A holder that is this much further behind than a move needs has not been helped by the usual moves. It changes places
+/// with an equal, and again each time that it has lost this much more.
+const LOSS_TO_SWAP: i64 = MOVE_THRESHOLD / 2;
 
 #[derive(Clone, Copy, Default)]
 struct CpuNode {
@@ -72,12 +76,12 @@ impl Matcher {
 
     pub fn find_moves(&mut self, snapshot: &Snapshot, shares: &Shares, plan: &mut Plan) {
         let Plan { accounts, moves } = plan;
-        let behind = |task: usize| accounts[task].urgency(&snapshot.tasks[task]);
+        let behind = |accounts: &[Account], task: usize| accounts[task].urgency(&snapshot.tasks[task]);
         let weight = |task: usize| snapshot.tasks[task].fair_weight.raw() << 16 >> accounts[task].halvings;
         self.tasks.clear();
         self.tasks.extend((0..snapshot.tasks.len()).filter(|&task| snapshot.tasks[task].runnable));
-        self.tasks.sort_unstable_by_key(|&task| (Reverse(behind(task)), task));
-        self.set_prices(snapshot, behind, weight);
+        self.tasks.sort_unstable_by_key(|&task| (Reverse(behind(accounts, task)), task));
+        self.set_prices(snapshot, |task| behind(accounts, task), weight);
         self.destinations.clear();
         self.destinations.resize(snapshot.tasks.len(), None);
         self.masks.resize(snapshot.tasks.len(), [0; 2]);
@@ -94,18 +98,45 @@ impl Matcher {
         }
         // A busy one may have a CPU whose holder is well ahead of it, unless its own is about to get lighter.
         self.search += 1;
-        let well_behind = tasks.iter().take_while(|&&task| behind(task) > lowest + MOVE_THRESHOLD);
-        for &task in well_behind.filter(|&&task| snapshot.tasks[task].busy) {
-            if self.cpus[snapshot.tasks[task].cpu.index()].is_left {
-                continue;
-            }
-            let is_cheap = |node: &CpuNode| node.price + MOVE_THRESHOLD < behind(task);
-            self.find_chain(snapshot, shares, task, is_cheap, moves);
-            if shares.due(task) > snapshot.tasks[task].service.0 {
-                self.find_swap(snapshot, task, is_cheap, moves);
-            }
+        let well_behind = tasks.partition_point(|&task| behind(accounts, task) > lowest + MOVE_THRESHOLD);
+        for &task in tasks[..well_behind].iter().filter(|&&task| snapshot.tasks[task].busy) {
+            self.help(snapshot, shares, task, &mut accounts[task], moves);
         }
         self.tasks = tasks;
+    }
+
+    /// Looks for a better CPU for a busy task that is well behind.
+    fn help(
+        &mut self,
+        snapshot: &Snapshot,
+        shares: &Shares,
+        task: usize,
+        account: &mut Account,
+        moves: &mut Vec<Move>,
+    ) {
+        let own = &snapshot.tasks[task];
+        let CpuNode { holder, is_left, taken, .. } = self.cpus[own.cpu.index()];
+        let dearest = account.urgency(own) - MOVE_THRESHOLD;
+        let is_cheap = |node: &CpuNode| node.price < dearest;
+        if is_left || holder == Some(task) && account.stays > 0 {
+            return;
+        } else if holder != Some(task) {
+            return self.find_chain(snapshot, shares, task, is_cheap, moves);
+        }
+        // Near the limit it cannot fall much further behind.
+        let margin = LOSS_TO_SWAP.min(snapshot.max_deficit() - account.behind(own)).max(0);
+        let is_equal = |node: &CpuNode, other: &TaskSample| {
+            node.price + margin < dearest && other.fair_weight >= own.fair_weight
+        };
+        if account.lost >= LOSS_TO_SWAP && self.find_swap(snapshot, task, is_equal, moves) {
+            account.lost = 0;
+        } else if snapshot.cpus[own.cpu.index()].is_closed {
+            self.find_chain(snapshot, shares, task, is_cheap, moves);
+        } else if shares.due(task) > own.service.0 {
+            // Sleepers take a part of its CPU, so it swaps with a task on one where they take less.
+            self.find_swap(snapshot, task, |node, _| is_cheap(node) && node.taken < taken, moves);
+        }
+        account.moved_to = self.destinations[task];
     }
 
     fn set_prices(
@@ -170,8 +201,9 @@ impl Matcher {
         while let Some(&mover) = self.frontier.get(next) {
             next += 1;
             let (own, mut best) = (&snapshot.tasks[mover], None);
-            // A CPU that real-time tasks fill gains only a task that must share another such.
-            let may_use_closed = is_closed(own.cpu) && self.cpus[own.cpu.index()].holder != Some(mover);
+            // A CPU that real-time tasks fill gains only one of the tasks that share another such.
+            let may_use_closed =
+                own.cpu == start && is_closed(start) && self.cpus[start.index()].holder != Some(task);
             let mark = &mut self.masks[shares.mask_index(mover)][usize::from(may_use_closed)];
             if core::mem::replace(mark, self.search) == self.search {
                 continue;
@@ -212,32 +244,30 @@ impl Matcher {
         self.search += 1;
     }
 
-    /// A holder falls behind if sleepers take a part of its CPU. It then swaps with one on a CPU where they take less.
+    /// Has the holder `task` change places with an `acceptable` one, and returns whether there was one. One that is as
+    /// heavy comes first: a light task's place may be no good for a heavy one.
     fn find_swap(
         &mut self,
         snapshot: &Snapshot,
         task: usize,
-        acceptable: impl Fn(&CpuNode) -> bool,
+        acceptable: impl Fn(&CpuNode, &TaskSample) -> bool,
         moves: &mut Vec<Move>,
-    ) {
+    ) -> bool {
         let own = &snapshot.tasks[task];
-        if self.cpus[own.cpu.index()].used
-            || snapshot.cpus[own.cpu.index()].is_closed
-            || self.cpus[own.cpu.index()].holder != Some(task)
-        {
-            return;
+        if self.cpus[own.cpu.index()].used {
+            return false;
         }
-        let nodes = own.mask.list.iter().map(|cpu| &self.cpus[cpu.index()]);
-        let has_more_room = |node: &CpuNode| node.taken < self.cpus[own.cpu.index()].taken;
-        let nodes = nodes.filter(|node| !node.used && acceptable(node) && has_more_room(node));
-        let holders = nodes.filter_map(|node| node.holder);
-        let fits =
-            |&other: &usize| snapshot.tasks[other].busy && snapshot.tasks[other].mask.contains(own.cpu);
-        let price = |&other: &usize| self.cpus[snapshot.tasks[other].cpu.index()].price;
-        if let Some(other) = holders.filter(fits).min_by_key(price) {
-            self.add_move(snapshot, other, own.cpu, Some(task), moves);
-            self.add_move(snapshot, task, snapshot.tasks[other].cpu, None, moves);
-        }
+        let open =
+            own.mask.list.iter().filter(|&&cpu| cpu != own.cpu && !snapshot.cpus[cpu.index()].is_closed);
+        let holders = open.map(|cpu| &self.cpus[cpu.index()]).filter(|node| !node.used).filter_map(|node| {
+            let other = &snapshot.tasks[node.holder?];
+            let fits = other.busy && other.mask.contains(own.cpu) && acceptable(node, other);
+            fits.then_some((Reverse(other.fair_weight.min(own.fair_weight)), node.price, node.holder?))
+        });
+        let Some((.., other)) = holders.min() else { return false };
+        self.add_move(snapshot, other, own.cpu, Some(task), moves);
+        self.add_move(snapshot, task, snapshot.tasks[other].cpu, None, moves);
+        true
     }
 
     fn add_move(

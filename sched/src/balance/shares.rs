@@ -9,6 +9,7 @@ use core::ops::Range;
 
 use super::flow::Network;
 use super::snapshot::{Snapshot, TaskSample};
+use crate::Nanos;
 
 /// Extra binary places of a weight, so that dividing a group's shares loses nothing that matters.
 const PLACES: u32 = 16;
@@ -40,11 +41,16 @@ pub(super) struct Shares {
 }
 
 /// The most that a task can be due. A sleeper asks for what it used, so that it gains no deficit by waiting. It also
-/// asks for what it is ahead by, which it is given and does not use.
+/// asks for what it is ahead by, which it is given and does not use. A task that keeps being throttled asks for no more
+/// than its quotas could give.
 fn demand(task: &TaskSample, snapshot: &Snapshot) -> u64 {
-    let behind = task.account.behind(task);
+    let behind = task.account.behind(task).min(task.account.deficit);
     let extra = if task.busy { snapshot.max_deficit() - behind } else { (-task.account.deficit).max(0) };
     let most = if task.busy { task.wanted.min(snapshot.period) } else { snapshot.period };
+    let groups = snapshot.ancestry(task).map(|group| &snapshot.groups[group.index()]);
+    let quotas =
+        groups.filter_map(|group| Some(group.quota? * (snapshot.period.0 / group.period.0.max(1) + 2)));
+    let most = if task.account.limited > 0 { quotas.fold(most, Nanos::min) } else { most };
     task.service.0.saturating_add_signed(extra).min(most.max(task.service).0)
 }
 
@@ -108,6 +114,23 @@ impl Shares {
         self.unsolved.push(0..self.order.len());
         while let Some(problem) = self.unsolved.pop() {
             self.solve(snapshot, problem);
+        }
+        self.divide_rest(snapshot);
+    }
+
+    /// A task whose mask has changed may have run where no task can now. The tasks that seem ahead for that reason
+    /// are due that time too.
+    fn divide_rest(&mut self, snapshot: &Snapshot) {
+        let (mut rest, mut weight) = (0, 0);
+        for (claim, task) in self.claims.iter().zip(&snapshot.tasks) {
+            rest += task.service.0 as i64 - claim.due as i64;
+            weight += if task.service.0 > claim.due { u128::from(claim.weight) } else { 0 };
+        }
+        for (claim, task) in self.claims.iter_mut().zip(&snapshot.tasks).filter(|_| rest > 0) {
+            if task.service.0 > claim.due {
+                claim.due =
+                    claim.demand.min(claim.due + (rest as u128 * u128::from(claim.weight) / weight) as u64);
+            }
         }
     }
 

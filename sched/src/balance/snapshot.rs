@@ -33,6 +33,15 @@ pub(crate) struct Account {
     pub deficit: i64,
     /// What its groups' deficits add to that.
     pub of_groups: i64,
+    /// How far it has fallen behind since it last changed places with an equal.
+    pub lost: i64,
+    /// Where the last plan sent it, if it was a holder and in search of a better CPU.
+    pub moved_to: Option<CpuId>,
+    /// For how many more periods it makes no such search, and how many those were after its last move.
+    pub stays: u8,
+    pub backoff: u8,
+    /// For how many more periods its quotas limit what it is due.
+    pub limited: u8,
     /// The part of a CPU that it was due in the last period.
     pub rate: u32,
     /// How many times its weight is halved.
@@ -79,6 +88,8 @@ pub struct TaskSample {
     pub waiting: bool,
     /// Whether it wanted a CPU for nearly all of the period. Any other task is a *sleeper*.
     pub(crate) busy: bool,
+    /// Whether it ran out of quota in the period.
+    pub(crate) throttled: bool,
     /// For how long it wanted one.
     pub wanted: Nanos,
     /// The CPU time that it paid for in the period.
@@ -116,7 +127,7 @@ pub(crate) struct Snapshot {
     pub longest_slice: Nanos,
     pub cpus: Vec<CpuSample>,
     pub tasks: Vec<TaskSample>,
-    /// Each comes after its parent.
+    /// Each comes after its parent, and has a quota only if that is enforced.
     pub groups: Vec<GroupSpec>,
     /// The switches `rotation` and `catch_up`.
     pub may_move: bool,
@@ -127,6 +138,11 @@ impl Snapshot {
     /// The limit of a deficit. A task that leaves a queue may lose a slice of lag, which its deficit must then hold.
     pub(super) fn max_deficit(&self) -> i64 {
         MAX_DEFICIT + self.longest_slice.0 as i64
+    }
+
+    /// The group of `task`, its parent, and so on.
+    pub(super) fn ancestry(&self, task: &TaskSample) -> impl Iterator<Item = GroupId> {
+        core::iter::successors(task.group, |group| self.groups[group.index()].parent)
     }
 
     pub(super) fn rate_of(&self, time: u64) -> u32 {

@@ -41,6 +41,7 @@ impl Fluid {
                 runnable: true,
                 waiting: false,
                 busy: true,
+                throttled: false,
                 wanted: Nanos::MAX,
                 service: Nanos::ZERO,
                 lag: Lag(0),

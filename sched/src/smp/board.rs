@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::atomics;
 use super::domains::Domains;
@@ -96,6 +96,8 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
+    /// Whether its runner is well behind its share.
+    pub is_behind: AtomicBool,
 }
 
 pub(super) struct Board {

@@ -81,7 +81,10 @@ impl<M: Machine> Scheduler<M> {
         let sample = |cpu| CpuSample { cache: topology.position(cpu).cache, ..CpuSample::default() };
         let snapshot = Snapshot {
             cpus: topology.cpus().map(sample).collect(),
-            groups: groups.to_vec(),
+            groups: groups
+                .iter()
+                .map(|&it| GroupSpec { quota: it.quota.filter(|_| on(Quota)), ..it })
+                .collect(),
             may_lower: on(CatchUp),
             ..Snapshot::default()
         };

@@ -84,7 +84,8 @@ impl<M: Machine> Cpu<'_, M> {
             let (slot, _) = self.local.throttled[index];
             self.block(slot, Block::Throttle);
             self.acted(Quota, self.local.queue.entity(slot).task());
-            self.local.task_mut(slot).throttled = true;
+            let state = self.local.task_mut(slot);
+            (state.throttled, state.usage.throttled) = (true, true);
         }
         // Each has left its lag to those that were still there, and gets it back only if they return before it.
         if self.sched.on(LagPlacement) {

@@ -147,6 +147,7 @@ impl<M: Machine> Cpu<'_, M> {
             waiting: entity.is_waiting(),
             // A task that yields does not want its share.
             busy: is_busy(wanted, period) && !usage.yielded,
+            throttled: usage.throttled,
             wanted,
             service: usage.service,
             lag: local.queue.lag(slot),

@@ -127,7 +127,10 @@ impl<M: Machine> Search<'_, M> {
         let ranks = cpus.filter_map(|cpu| Some((cpu, rank_of(cpu)?)));
         // Only a real-time task may have an idle CPU that the switches keep from the search for one.
         let lower = ranks.filter(|&(_, other)| other < rank && (other > Rank::NONE || rank > Rank::FAIR));
-        lower.min_by_key(|&(_, other)| other).map(|(cpu, _)| (cpu, Placement::LowestRank))
+        // It also spares a fair task that is well behind, or it could displace the same one every time.
+        let is_spared =
+            |cpu: CpuId| rank > Rank::FAIR && sched.board.queues[cpu.index()].is_behind.load(Relaxed);
+        lower.min_by_key(|&(cpu, other)| (other, is_spared(cpu))).map(|(cpu, _)| (cpu, Placement::LowestRank))
     }
 
     /// The nearest idle CPU in `rings`, which are seen from `start`. In each ring an idle core comes first.

@@ -129,6 +129,7 @@ pub(super) struct Usage {
     pub runnable: Nanos,
     pub runnable_since: Nanos,
     pub yielded: bool,
+    pub throttled: bool,
 }
 
 /// What a task takes from queue to queue, beside its [`Entity`]. It is boxed, so that a move copies none of it.

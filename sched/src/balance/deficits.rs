@@ -1,0 +1,121 @@
+//! Keeps each task's deficit: what it was due, less what it got, within limits.
+
+use alloc::vec::Vec;
+
+use super::shares::Shares;
+use super::snapshot::{Account, MOVE_THRESHOLD, Snapshot, TaskSample};
+
+/// The most periods for which a task stays where it is after a move that did not help. A task that runs from a burst can
+/// arrive just ahead of each next one. So it stays for 1, 3 and then this many periods, which no rhythm can match.
+const MAX_BACKOFF: u8 = 7;
+
+/// For this many periods after a throttle a task is due no more than its quota. One that has waited for longer is starved.
+const LIMITED_FOR: u8 = 4;
+
+/// Overwrites `accounts` with those of the snapshot's tasks, one period later.
+pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Account>) {
+    accounts.clear();
+    accounts.extend(
+        snapshot.tasks.iter().enumerate().map(|(index, task)| next(snapshot, task, shares.due(index))),
+    );
+}
+
+fn next(snapshot: &Snapshot, task: &TaskSample, due: u64) -> Account {
+    let (last, service, limit) = (&task.account, task.service.0 as i64, snapshot.max_deficit());
+    let mut account = Account {
+        deficit: last.deficit + due as i64 - service,
+        lost: last.lost,
+        stays: last.stays.saturating_sub(1),
+        backoff: last.backoff,
+        limited: if task.throttled { LIMITED_FOR } else { last.limited.saturating_sub(1) },
+        rate: snapshot.rate_of(due),
+        ..Account::default()
+    };
+    if !task.busy && account.deficit < 0 {
+        // Time that nobody wanted repays a sleeper's debt too.
+        account.deficit = (account.deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64).min(0);
+    }
+    // Offsets can give it a great deal of lag for a moment, which is no reason to forgive it anything.
+    account.deficit = account.deficit.max(task.lag.0.min(0) - limit);
+    if task.busy {
+        // At the limit it is due no more than it gets, and any wait is a loss.
+        let loss = if account.behind(task) < limit { due } else { task.wanted.0 } as i64 - service;
+        account.lost = (last.lost + loss).clamp(0, MOVE_THRESHOLD);
+        if last.moved_to == Some(task.cpu) {
+            let has_helped = loss <= snapshot.period.0 as i64 / 16;
+            account.backoff = if has_helped { 0 } else { (2 * last.backoff + 1).min(MAX_BACKOFF) };
+            account.stays = account.backoff;
+        }
+    }
+    account
+}
+
+/// Keeps tasks from reaching a limit together, where the differences between them would be lost. Tasks drift in
+/// proportion to what they are due, and are moved back in that proportion.
+pub(super) fn remove_drift(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
+    let (limit, due) = (snapshot.max_deficit(), |index| i128::from(shares.due(index)) + 1);
+    for set in shares.competing_sets() {
+        let busy = || set.iter().copied().filter(|&index| snapshot.tasks[index].busy);
+        let behind = |accounts: &[Account], index: usize| accounts[index].behind(&snapshot.tasks[index]);
+
+        // What one task lacks another had, so deficits sum to zero, except that tasks take theirs along when they
+        // end or sleep. A mean within the threshold stays, because it may be what starts a move.
+        let (sum, allowed) = (
+            busy().map(|index| behind(accounts, index)).sum::<i64>(),
+            MOVE_THRESHOLD * busy().count() as i64,
+        );
+        let (drift, dues) = (i128::from(sum - sum.clamp(-allowed, allowed)), busy().map(due).sum::<i128>());
+        for index in busy().filter(|_| drift != 0) {
+            accounts[index].deficit -= (drift * due(index) / dues) as i64;
+        }
+
+        // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks that are
+        // past half of a limit are moved back together, once one of them is past seven eighths, and none by more
+        // than that one. A task that is left out then differs from it by enough for a move.
+        for sign in [-1, 1] {
+            let far =
+                || busy().map(|index| (sign * behind(accounts, index), index)).filter(|it| it.0 >= limit / 2);
+            let (Some((least, nearest)), Some((largest, furthest))) = (far().min(), far().max()) else {
+                continue;
+            };
+            let drift = i128::from((least - limit / 2).min(largest - limit * 7 / 8));
+            for index in busy().filter(|_| nearest != furthest && drift > 0) {
+                if sign * behind(accounts, index) >= limit / 2 {
+                    accounts[index].deficit -=
+                        sign * (drift * due(index).min(due(furthest)) / due(furthest)) as i64;
+                }
+            }
+        }
+    }
+}
+
+/// Errors that are too small to correct in one task add up in a group of many. So what a group is behind or ahead by,
+/// beyond a move's threshold, is divided among the CPUs that it is due, and counts for each of its busy tasks.
+/// `groups` is a buffer.
+pub(super) fn add_groups(
+    snapshot: &Snapshot,
+    shares: &Shares,
+    accounts: &mut [Account],
+    groups: &mut Vec<(i64, i64, u64)>,
+) {
+    let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy && task.group.is_some());
+    groups.clear();
+    groups.resize(snapshot.groups.len(), (0, 0, 0));
+    for (index, task) in busy() {
+        for group in snapshot.ancestry(task) {
+            let (count, behind, due) = &mut groups[group.index()];
+            *count += 1;
+            (*behind, *due) = (*behind + accounts[index].behind(task), *due + shares.due(index));
+        }
+    }
+    let limited = |time: i64| time.clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
+    for (index, task) in busy() {
+        let others = snapshot.ancestry(task).map(|group| {
+            let (count, behind, due) = groups[group.index()];
+            // Each task has its own part of that already.
+            let rest = behind - behind / count;
+            (rest - limited(rest)) / due.div_ceil(snapshot.period.0).max(1) as i64
+        });
+        accounts[index].of_groups = limited(others.sum());
+    }
+}

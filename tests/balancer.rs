@@ -1,0 +1,160 @@
+//! Promise 4 in the rare shapes that random scenarios have found, each cut down to what matters.
+
+use crate::support::{named, simulate};
+
+fn assert_fair(scenario: &str) {
+    let report = simulate(scenario, "");
+    assert_eq!(named(&report["promises"], "fair across the machine")["kept"], true, "{scenario}");
+}
+
+#[test]
+fn the_balancer_is_fair_in_rare_shapes() {
+    let long_slices = "duration = '90s'
+    host.topology = 8
+    sched.slice = '87856us'
+    thread = [
+        { name = 'light', count = 7, nice = 3, steps = ['run forever'] },
+        { name = 'heavy', count = 5, slice = '9381us', steps = ['run forever'] },
+    ]";
+    let a_visitor_in_every_period = "duration = '2s'
+    host.topology = '2x3x1'
+    group = [{ name = 'g', shares = 26914, period = '2992us', quota = '7549us' }]
+    thread = [
+        { name = 'hog', count = 3, cpus = '0-2', steps = ['run forever'] },
+        { name = 'visitor', count = 3, cpus = '1,3,4', group = 'g', steps = ['run forever'] },
+    ]";
+    let small_errors_in_a_large_group = "duration = '3s'
+    host.topology = 6
+    group = [{ name = 'outer' }, { name = 'inner', parent = 'outer', shares = 123151 }]
+    thread = [
+        { name = 'a', count = 4, steps = ['run forever'] },
+        { name = 'b', count = 6, cpus = '0-1', group = 'inner', steps = ['run forever'] },
+        { name = 'c', count = 7, group = 'outer', steps = ['run forever'] },
+    ]";
+    let too_light_to_win_nearby = "duration = '1s'
+    host.topology = '2x4x1'
+    group = [{ name = 'outer', shares = 1 }, { name = 'inner', parent = 'outer' }]
+    thread = [
+        { name = 'a', count = 7, group = 'outer', steps = ['run forever'] },
+        { name = 'b', count = 4, steps = ['run forever'] },
+        { name = 'c', count = 6, group = 'inner', steps = ['run forever'] },
+    ]";
+    let only_the_reserves = "duration = '20s'
+    host.topology = 2
+    sched = { rt_period = '21027us', rt_runtime = '19969us' }
+    thread = [
+        { name = 'rt', count = 2, class = 'rr', steps = ['run forever'] },
+        { name = 'hog', count = 3, steps = ['run forever'] },
+    ]";
+    let beside_one_that_naps = "duration = '1s'
+    host.topology = 6
+    thread = [
+        { name = 'a', steps = ['run forever'] },
+        { name = 'nap', cpus = '3', steps = ['run 252us..1010us', 'sleep 100us'] },
+        { name = 'b', count = 3, steps = ['run forever'] },
+        { name = 'c', count = 2, cpus = '0-1', steps = ['run forever'] },
+    ]";
+    for scenario in [
+        long_slices,
+        a_visitor_in_every_period,
+        small_errors_in_a_large_group,
+        too_light_to_win_nearby,
+        only_the_reserves,
+        beside_one_that_naps,
+    ] {
+        assert_fair(scenario);
+    }
+}
+
+#[test]
+fn a_hog_does_not_arrive_just_ahead_of_every_real_time_burst() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 3
+        sched = { slice = '21975us', rt_period = '10575us', rt_runtime = '7920us' }
+        thread = [{ name = 'hog', count = 3, steps = ['run forever'] }]
+        vm = [
+            { name = 'rt', vcpus = 2, class = 'fifo', thread = [{ name = 't', count = 2, steps = ['run forever'] }] },
+            { name = 'capped', period = '8ms', quota = '511us', thread = [{ name = 't', steps = ['run forever'] }] },
+        ]",
+    );
+}
+
+#[test]
+fn a_change_of_mask_after_a_quiet_spell_hides_no_loss() {
+    assert_fair(
+        "duration = '15s'
+        host.topology = 4
+        thread = [
+            { name = 'hog', count = 3, cpus = '0-2', steps = ['run 2544us..10176us'] },
+            { name = 'visitor', nice = -8, steps = ['cpus 2', { for = '297420us', steps = ['run 4097us', 'cpus 0-3'] }] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_that_is_always_the_one_displaced_changes_places_with_an_equal() {
+    assert_fair(
+        "duration = '30s'
+        host.topology = 4
+        costs.cold_core = '4us'
+        thread = [{ name = 'hog', steps = ['run forever'] }]
+        vm = [
+            { name = 'busy', thread = [{ name = 't', steps = ['run forever'] }] },
+            { name = 'capped', count = 2, vcpus = 2, period = '8ms', quota = '1006us', thread = [{ name = 't', count = 2, steps = ['run forever'] }] },
+        ]",
+    );
+    assert_fair(
+        "duration = '2s'
+        host.topology = 4
+        sched = { rt_period = '1973us', rt_runtime = '1176us' }
+        thread = [
+            { name = 'heavy', count = 2, weight = 138802, steps = ['run forever'] },
+            { name = 'light', steps = ['run forever'] },
+            { name = 'rr', class = 'rr', steps = ['run 218us'] },
+            { name = 'fifo', class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_loss_that_cannot_be_repaid_is_shared_by_weight() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 2
+        sched = { rt_period = '10832us', rt_runtime = '9738us' }
+        group = [{ name = 'outer', shares = 245414 }, { name = 'inner', parent = 'outer', shares = 8192 }]
+        thread = [
+            { name = 'rt', cpus = '0', class = 'fifo', steps = ['run forever'] },
+            { name = 'hog', group = 'outer', steps = ['run forever'] },
+        ]
+        vm = [
+            { name = 'heavy', group = 'inner', thread = [{ name = 't', steps = ['run forever'] }] },
+            { name = 'pinned', cpus = '0', thread = [{ name = 't', steps = ['run forever'] }] },
+        ]",
+    );
+}
+
+#[test]
+fn lag_that_throttled_tasks_leave_behind_forgives_no_lead() {
+    assert_fair(
+        "duration = '20s'
+        thread = [{ name = 'heavy', nice = -2, steps = ['run forever'] }, { name = 'light', steps = ['run forever'] }]
+        vm = [{ name = 'capped', vcpus = 3, slice = '95664us', quota = '13102us', thread = [{ name = 't', count = 3, steps = ['run forever'] }] }]",
+    );
+}
+
+#[test]
+fn hogs_take_turns_beside_a_pinned_one_where_every_cpu_has_only_its_reserve() {
+    assert_fair(
+        "duration = '20s'
+        host.topology = 2
+        sched = { rt_period = '16853us', rt_runtime = '15998us' }
+        thread = [
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', steps = ['run forever'] },
+            { name = 'rr', class = 'rr', steps = ['run forever'] },
+            { name = 'fifo', class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
