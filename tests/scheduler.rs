@@ -292,3 +292,16 @@ fn a_wakee_does_not_wait_for_the_rest_of_a_slice() {
     };
     assert!(longest(true) <= 420e3 && longest(false) > 2e6, "{} and {}", longest(true), longest(false));
 }
+
+#[test]
+fn a_task_that_is_throttled_as_it_arrives_does_not_end_an_idle_period() {
+    let scenario = "host.topology = '2x1x2'
+    group = [{ name = 'outer' }, { name = 'capped', parent = 'outer', quota = '28us' }]
+    thread = [
+        { name = 'a', count = 4, stagger = '10us', group = 'capped', steps = ['run forever'] },
+        { name = 'b', count = 4, group = 'capped', steps = ['sleep 10ms'] },
+        { name = 'c', steps = ['sleep 10ms'] },
+        { name = 'd', count = 3, group = 'outer', steps = ['run forever'] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "--duration 1ms")["promises"], "no waste")["kept"], true);
+}

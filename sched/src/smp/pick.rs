@@ -70,7 +70,11 @@ impl<M: Machine> Scheduler<M> {
         let mut outgoing = None;
         loop {
             let (decision, follow_up, displaced) = self.with_cpu(cpu, |cpu| {
+                let was_busy = cpu.local.current.0.is_some();
                 cpu.decide(request);
+                if was_busy && cpu.local.current.0.is_none() {
+                    cpu.note_idle();
+                }
                 let follow_up = cpu.find_follow_up(&mut outgoing);
                 let time = cpu.time_until_decision();
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
@@ -284,9 +288,6 @@ impl<M: Machine> Cpu<'_, M> {
         if self.local.polling {
             sched.board.polling.set(id, true);
         } else if self.local.queue.len() == 0 {
-            if !sched.board.idle.get(id) {
-                self.note_idle();
-            }
             sched.board.set_idle(&sched.domains, id, true);
         } else if self.claim_balancing() {
             return Some(FollowUp::Balance);
