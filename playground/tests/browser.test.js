@@ -146,6 +146,8 @@ for (const name of /** @type {const} */ (["chromium", "firefox"])) {
       await page.goto(site.url);
       await page.select("#scenario", "three-hogs");
       await page.waitForFunction(() => location.hash.includes("three-hogs"));
+      // Firefox gives up a reload if the timeline's frame begins to load meanwhile.
+      await finished(page);
       await page.reload();
       assert.equal(await finished(page), "done");
       assert.match(await text(page, "#output"), /mine\/1/);
