@@ -99,10 +99,16 @@ fn a_hog_that_is_always_the_one_displaced_changes_places_with_an_equal() {
         host.topology = 4
         costs.cold_core = '4us'
         thread = [{ name = 'hog', steps = ['run forever'] }]
-        vm = [
-            { name = 'busy', thread = [{ name = 't', steps = ['run forever'] }] },
-            { name = 'capped', count = 2, vcpus = 2, period = '8ms', quota = '1006us', thread = [{ name = 't', count = 2, steps = ['run forever'] }] },
-        ]",
+        [[vm]]
+        name = 'busy'
+        thread = [{ name = 't', steps = ['run forever'] }]
+        [[vm]]
+        name = 'capped'
+        count = 2
+        vcpus = 2
+        period = '8ms'
+        quota = '1006us'
+        thread = [{ name = 't', count = 2, steps = ['run forever'] }]",
     );
     assert_fair(
         "duration = '2s'
@@ -140,7 +146,12 @@ fn lag_that_throttled_tasks_leave_behind_forgives_no_lead() {
     assert_fair(
         "duration = '20s'
         thread = [{ name = 'heavy', nice = -2, steps = ['run forever'] }, { name = 'light', steps = ['run forever'] }]
-        vm = [{ name = 'capped', vcpus = 3, slice = '95664us', quota = '13102us', thread = [{ name = 't', count = 3, steps = ['run forever'] }] }]",
+        [[vm]]
+        name = 'capped'
+        vcpus = 3
+        slice = '95664us'
+        quota = '13102us'
+        thread = [{ name = 't', count = 3, steps = ['run forever'] }]",
     );
 }
 

@@ -27,8 +27,12 @@ pub const SOAKS: &[Job] = &[
 
 /// New scenarios each time. One that breaks a promise is shrunk, and written to a file.
 fn trials(sh: &Shell) -> Result {
-    let (lagvisor, seed) = (lagvisor::build(sh)?, SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs());
-    Ok(cmd!(sh, "{lagvisor} check --promises --trials 100000 --seed").arg(seed.to_string()).run()?)
+    const TRIALS: u64 = 100_000;
+    // Seeds count up from the first, so two runs must begin a whole run apart.
+    let (lagvisor, seed) =
+        (lagvisor::build(sh)?, SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() * TRIALS);
+    let [trials, seed] = [TRIALS, seed].map(|number| number.to_string());
+    Ok(cmd!(sh, "{lagvisor} check --promises --trials {trials} --seed {seed}").run()?)
 }
 
 fn boots(sh: &Shell) -> Result {
