@@ -216,7 +216,17 @@ for (const { name, line, input, skip, explained, isLinux } of SOURCES) {
           for (const wait of waitsAt(run, run.lane[turn], run.from[turn])) {
             const isQueued =
               run.from[wait] < run.from[turn] && !run.data.marks.phrases[run.why[wait]].includes("quota");
-            assert.ok(!isQueued || losers.some(({ task }) => task === run.task[wait]), `turn ${turn}`);
+            // On the real clock a move takes time, and the wait is drawn on the old CPU until the task arrives.
+            const isOnItsWay = () =>
+              report.clock === "real" &&
+              run.from.some(
+                (from, next) =>
+                  from === run.to[wait] &&
+                  run.task[next] === run.task[wait] &&
+                  run.lane[next] !== run.lane[wait],
+              );
+            const isListed = losers.some(({ task }) => task === run.task[wait]);
+            assert.ok(!isQueued || isListed || isOnItsWay(), `turn ${turn}`);
           }
           contested += losers.length;
           if (report.policy !== "lagvisor") return;
