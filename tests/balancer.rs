@@ -169,3 +169,58 @@ fn hogs_take_turns_beside_a_pinned_one_where_every_cpu_has_only_its_reserve() {
         ]",
     );
 }
+
+#[test]
+fn equal_hogs_are_forgiven_together_beside_heavy_tasks_that_cannot_be_repaid() {
+    assert_fair(
+        "duration = '12s'
+        seed = 1798750810
+        thread = [
+            { name = 't0', count = 7, nice = -17, steps = ['run 4221us..16884us', 'busy 1838us', 'every 6219us..24878us'] },
+            { name = 't1', nice = 1, steps = ['run forever'] },
+            { name = 't2', count = 3, cpus = '1', steps = ['spinlock m', 'run 8486us..33946us', 'unlock m'] },
+            { name = 't3', count = 2, cpus = '0-3', steps = ['run forever'] },
+        ]
+        [[vm]]
+        name = 'vm0-'
+        vcpus = 3
+        shares = 6066
+        thread = [{ name = 't0', steps = ['spinlock m', 'run 7629us..30518us', 'unlock m'] }]
+        [host.topology]
+        cpus = '0-6'
+        cores = ['0-1', '2', '3-5', '6']
+        caches = ['0-2', '3-5', '6']
+        sockets = ['0-5', '6']
+        nodes = ['0-2', '3-6']",
+    );
+}
+
+#[test]
+fn sleepers_that_cannot_repay_their_lead_do_not_take_their_groups_weight() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 3
+        sched.slice = '14217us'
+        group = [{ name = 'heavy', shares = 14954 }, { name = 'light' }]
+        thread = [
+            { name = 'heavy', cpus = '0', group = 'heavy', steps = ['run forever'] },
+            { name = 'sleeper', count = 2, cpus = '0', group = 'light', steps = ['wait ask-{i}', 'run 711us'] },
+            { name = 'asker', count = 2, cpus = '2', steps = ['run 16ms..20ms', 'post ask-{i}'] },
+            { name = 'sibling', group = 'light', steps = ['run forever'] },
+            { name = 'other', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_task_that_naps_makes_room_for_a_hog_that_would_only_be_called_back() {
+    assert_fair(
+        "duration = '15s'
+        host.topology = '2x1x2'
+        thread = [
+            { name = 'nap', steps = [{ repeat = 15, steps = ['run 9182us', 'sleep 3037us'] }] },
+            { name = 'hog', count = 2, slice = '36556us', steps = ['run forever'] },
+            { name = 'light', count = 2, nice = 8, cpus = '0,1', steps = ['run forever'] },
+        ]",
+    );
+}

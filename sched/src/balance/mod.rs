@@ -34,6 +34,8 @@ pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
 pub(crate) struct Balancer {
     shares: Shares,
     matcher: Matcher,
+    /// The busy tasks that compete with each other.
+    busy: Vec<usize>,
     /// For each CPU, the largest deficit of its busy tasks.
     largest: Vec<i64>,
     /// For each group: how many busy tasks it has, how far they are behind together, and the time that they were due.
@@ -45,6 +47,7 @@ impl Balancer {
     pub fn reserve(&mut self, tasks: usize, cpus: usize) {
         self.shares.reserve(tasks, cpus);
         self.matcher.reserve(tasks, cpus);
+        self.busy.reserve(tasks);
         self.largest.reserve(cpus);
         self.groups.reserve(tasks);
     }
@@ -53,7 +56,7 @@ impl Balancer {
     pub fn balance(&mut self, snapshot: &Snapshot, plan: &mut Plan) {
         self.shares.divide(snapshot);
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
-        deficits::remove_drift(snapshot, &self.shares, &mut plan.accounts);
+        deficits::remove_drift(snapshot, &self.shares, &mut plan.accounts, &mut self.busy);
         deficits::add_groups(snapshot, &self.shares, &mut plan.accounts, &mut self.groups);
         plan.moves.clear();
         if snapshot.may_move {

@@ -19,6 +19,9 @@ const FREE: i64 = i64::MIN / 2;
 /// with an equal, and again each time that it has lost this much more.
 const LOSS_TO_SWAP: i64 = MOVE_THRESHOLD / 2;
 
+/// A task that has been awake for this many periods is taken to stay so.
+const LATELY: u64 = 8;
+
 #[derive(Clone, Copy, Default)]
 struct CpuNode {
     holder: Option<usize>,
@@ -194,9 +197,14 @@ impl Matcher {
             return;
         }
         node.search = self.search;
-        // If the holder of its CPU moves, the task can stay.
+        // If the holder of its CPU moves, the task can stay. One that has just woken is the first to go: if it stayed
+        // and slept again, the other would have to come back to its idle CPU.
         self.frontier.clear();
         self.frontier.extend([Some(task), node.holder].into_iter().flatten());
+        let awake_for = |task: usize| snapshot.tasks[task].awake_for.min(snapshot.period * LATELY);
+        if node.holder.is_some_and(|holder| awake_for(holder) < awake_for(task)) {
+            self.frontier.reverse();
+        }
         let mut next = 0;
         while let Some(&mover) = self.frontier.get(next) {
             next += 1;
@@ -280,8 +288,9 @@ impl Matcher {
     ) {
         let from = snapshot.tasks[task].cpu;
         (self.destinations[task], self.cpus[from.index()].is_left) = (Some(to), true);
-        self.cpus[from.index()].holder.take_if(|holder| *holder == task);
-        self.cpus[from.index()].used = true;
+        // A CPU that keeps its holder may still get a task. A waiter that left it in every period would otherwise bar it.
+        let node = &mut self.cpus[from.index()];
+        node.used |= node.holder.take_if(|holder| *holder == task).is_some();
         self.cpus[to.index()].used = true;
         let after = after.map(|other| snapshot.tasks[other].id);
         moves.push(Move { task: snapshot.tasks[task].id, from, to, after });

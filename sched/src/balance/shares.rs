@@ -135,8 +135,9 @@ impl Shares {
     }
 
     /// Gives each member of a group, be it a task or a subgroup, a part of the group's weight, in proportion to its part
-    /// of the group's time: sleepers have what they demand, and busy members the rest by weight. That time is not known
-    /// yet, so the last period's stands for it.
+    /// of the group's time: sleepers have what they take, and busy members the rest by weight. That time is not known
+    /// yet, so the last period's stands for it. A sleeper keeps its part by weight too, as it does on its queue: on a
+    /// crowded CPU that buys little time, and only the time is its siblings' loss.
     fn flatten_groups(&mut self, snapshot: &Snapshot) {
         let (tasks, groups, claims) = (&snapshot.tasks, &snapshot.groups, &mut self.claims);
         // The groups' claims follow the tasks'. Until a group's time is divided, its `due` holds its members' rates.
@@ -155,8 +156,9 @@ impl Shares {
         for member in (0..tasks.len()).chain((tasks.len()..claims.len()).rev()) {
             let Some(group) = owner(member) else { continue };
             if let Some(task) = tasks.get(member) {
-                claims[member].due = task.account.rate.into();
-                claims[member].demand = if task.busy { u64::MAX } else { claims[member].demand };
+                let (claim, rate) = (&mut claims[member], task.account.rate.into());
+                let takes = claim.demand.min(task.service.0.max(snapshot.time_at(rate)));
+                (claim.due, claim.demand) = (rate, if task.busy { u64::MAX } else { takes });
             }
             claims[group].due += claims[member].due;
             claims[group].demand = claims[group].demand.saturating_add(claims[member].demand);
@@ -171,9 +173,11 @@ impl Shares {
             // A group that had nothing is given a little, which its members then divide by weight.
             water_fill(members, claims, time.max(snapshot.period.0 / 64));
             let time: u128 = members.iter().map(|&member| u128::from(claims[member].due)).sum();
+            let weights: u128 = members.iter().map(|&member| u128::from(claims[member].weight)).sum();
+            let part = |own: u64, all: u128| (u128::from(weight) * u128::from(own) / all.max(1)) as u64;
             for &member in members.iter() {
                 let claim = &mut claims[member];
-                claim.weight = (u128::from(weight) * u128::from(claim.due) / time.max(1)).max(1) as u64;
+                claim.weight = part(claim.due, time).max(part(claim.weight, weights)).max(1);
                 claim.demand = tasks.get(member).map_or(0, |task| demand(task, snapshot));
             }
         }

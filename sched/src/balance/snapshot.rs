@@ -54,6 +54,11 @@ impl Account {
         self.deficit > MOVE_THRESHOLD
     }
 
+    /// Whether such moves have not helped it.
+    pub fn is_far_behind(&self) -> bool {
+        self.deficit > 2 * MOVE_THRESHOLD
+    }
+
     /// Whether it has had more than its share, by more than a burst or two could make up.
     pub fn is_ahead(&self) -> bool {
         self.deficit < -MOVE_THRESHOLD / 8
@@ -94,6 +99,8 @@ pub struct TaskSample {
     pub wanted: Nanos,
     /// The CPU time that it paid for in the period.
     pub service: Nanos,
+    /// The time since it last woke.
+    pub(crate) awake_for: Nanos,
     pub(crate) lag: Lag,
     pub(crate) account: Account,
 }

@@ -44,6 +44,7 @@ impl Fluid {
                 throttled: false,
                 wanted: Nanos::MAX,
                 service: Nanos::ZERO,
+                awake_for: Nanos::MAX,
                 lag: Lag(0),
                 account: Account::default(),
             }
@@ -123,6 +124,18 @@ impl Fluid {
         self.balancer.balance(&self.snapshot, &mut self.plan);
         self.plan.accounts.iter().map(|account| account.deficit as f64 / PERIOD.0 as f64).collect()
     }
+}
+
+#[test]
+fn a_cpu_that_a_waiter_leaves_can_get_a_hog_in_the_same_period() {
+    let mut fluid = Fluid::new(3, &[(1024, 0b110), (1024, 0b110), (1024, 0b110), (1024, 0b011)]);
+    fluid.make_sleeper(3, 0.1);
+    for (task, cpu, millis) in [(0, 1, -40), (1, 2, 21), (2, 2, 20), (3, 1, 0)] {
+        let task = &mut fluid.snapshot.tasks[task];
+        (task.cpu, task.runnable, task.account.deficit) = (CpuId(cpu), true, millis * 1_000_000);
+    }
+    fluid.run(1);
+    assert_eq!(Vec::from_iter(fluid.plan.moves.iter().map(|it| (it.from.0, it.to.0))), [(1, 0), (2, 1)]);
 }
 
 /// Weighted max-min by its definition: again and again, the set of tasks that has the least left for its weight

@@ -14,7 +14,7 @@ use super::periodic::PeriodicBalancer;
 use super::queue_state::QueueState;
 use super::task::TaskEntry;
 use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
-use crate::balance::{Balancer, Plan, Snapshot};
+use crate::balance::{Account, Balancer, Plan, Snapshot};
 use crate::cpuset::Mask;
 use crate::data::Data;
 use crate::{
@@ -292,6 +292,7 @@ impl<M: Machine> Cpu<'_, M> {
         let hints = &sched.board.queues[id.index()];
         hints.load.store(queue.load(), Relaxed);
         hints.runnable.store(queue.len(), Relaxed);
+        hints.is_behind.store(self.local.runners_account().is_some_and(Account::is_well_behind), Relaxed);
         if sched.on(GlobalQueue)
             && let Some(first) = queue.first()
         {

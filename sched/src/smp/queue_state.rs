@@ -7,7 +7,7 @@ use core::cell::Cell;
 
 use super::group::Grant;
 use super::task::{TaskState, Transfer};
-use crate::balance::Move;
+use crate::balance::{Account, Move};
 use crate::cpuset::Mask;
 use crate::{CpuId, Entity, Migration, Nanos, RunQueue, Slot, TaskId};
 
@@ -155,6 +155,11 @@ impl QueueState {
     #[inline]
     pub fn task_mut(&mut self, slot: Slot) -> &mut TaskState {
         self.tasks[slot.index()].as_mut().expect("the slot holds a task")
+    }
+
+    #[inline]
+    pub fn runners_account(&self) -> Option<&Account> {
+        self.queue.runner().map(|runner| &self.task(runner.slot()).account)
     }
 
     #[inline]

@@ -43,8 +43,6 @@ impl QueueState {
     pub fn publish_ranks(&self, board: &Board, config: &Config) {
         let hints = &board.queues[self.id.index()];
         hints.rank.set(self.rank());
-        let runner = self.queue.runner().map(|runner| self.task(runner.slot()));
-        hints.is_behind.store(runner.is_some_and(|runner| runner.account.is_well_behind()), Relaxed);
         hints.waiting.set(self.movable_waiters().next().map_or(Rank::NONE, Entity::rank));
         hints.rank_expires.store((self.now + self.time_until_reserve_event(config)).0, Relaxed);
     }

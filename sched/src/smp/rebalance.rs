@@ -150,6 +150,7 @@ impl<M: Machine> Cpu<'_, M> {
             throttled: usage.throttled,
             wanted,
             service: usage.service,
+            awake_for: local.now - state.woke_at,
             lag: local.queue.lag(slot),
             account: state.account,
         }

@@ -204,7 +204,8 @@ impl<M: Machine> Search<'_, M> {
                 true => hints.load.load(Relaxed),
                 false => 0,
             };
-            if has_sibling(cpu) { load + own } else { load }
+            // A sibling, and a runner that is well behind its share, each count as one more task like this one.
+            load + own * (u64::from(has_sibling(cpu)) + u64::from(!is_new && hints.is_behind.load(Relaxed)))
         };
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
         let margin = if is_new { 0 } else { (cost(start) + own) / 4 };
