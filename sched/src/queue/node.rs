@@ -24,15 +24,11 @@ impl Entry {
     pub fn new(key: VirtualTime, mark: VirtualTime, slot: Slot) -> Self {
         Self { key, mark, least: mark, slot, child: 0 }
     }
-
-    #[inline]
-    pub fn follows(&self, other: &Self) -> bool {
-        let distance = self.key.since(other.key);
-        distance > 0 || distance == 0 && self.slot > other.slot
-    }
 }
 
+/// Its bounds come first, in the cache line of a lone entry.
 #[derive(Clone)]
+#[repr(C)]
 pub(super) struct Node {
     start: usize,
     end: usize,
@@ -49,9 +45,20 @@ impl Node {
         &self.entries[self.start..self.end]
     }
 
+    /// The remainder changes nothing but that the index needs no check.
+    #[inline]
+    pub fn entry(&self, at: usize) -> &Entry {
+        &self.entries[(self.start + at) % FANOUT]
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.end - self.start
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.end - self.start == FANOUT
+        self.len() == FANOUT
     }
 
     pub fn clear(&mut self) {
@@ -60,31 +67,78 @@ impl Node {
 
     /// Makes this its only entry.
     #[inline]
-    pub fn begin(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
-        (self.start, self.end, self.entries[0]) = (0, 1, Entry::new(key, mark, slot));
+    pub fn begin(&mut self, entry: Entry) {
+        (self.start, self.end, self.entries[0]) = (0, 1, Entry { least: entry.mark, ..entry });
+    }
+
+    /// How many entries come before `new`.
+    #[inline]
+    pub fn place_from_back(&self, new: &Entry) -> usize {
+        let mut before = self.entries();
+        // Four at a time, then one at a time.
+        while let [rest @ .., fourth, _, _, _] = before
+            && new.key.is_before(fourth.key)
+        {
+            before = rest;
+        }
+        while let [rest @ .., last] = before
+            && (new.key.is_before(last.key) || new.key == last.key && new.slot < last.slot)
+        {
+            before = rest;
+        }
+        before.len()
+    }
+
+    /// The last entry that does not come after `old`. There is one.
+    #[inline]
+    pub fn find_from_front(&self, old: &Entry) -> usize {
+        let is_reached = |it: &&Entry| it.key.is_before(old.key) || it.key == old.key && it.slot <= old.slot;
+        self.entries()[1..].iter().take_while(is_reached).count()
+    }
+
+    /// The first entry whose mark `now` has reached. There is one.
+    #[inline]
+    pub fn first_reached(&self, now: VirtualTime) -> &Entry {
+        self.entries().iter().find(|entry| !now.is_before(entry.mark)).expect("the least mark is reached")
     }
 
     /// The first key and the least mark of a node that is not empty, and is called `child`.
     #[inline]
     pub fn summary(&self, child: u32) -> Entry {
-        let first = self.entries[self.start];
+        let first = *self.entry(0);
         Entry { mark: first.least, child, ..first }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, at: usize, entry: Entry) {
         if self.end == FANOUT {
             self.entries.copy_within(self.start.., 0);
-            (self.start, self.end) = (0, self.end - self.start);
-        }
-        if self.start + at < self.end {
-            self.entries.copy_within(self.start + at..self.end, self.start + at + 1);
+            (self.start, self.end) = (0, self.len());
         }
         self.end += 1;
-        self.set(at, entry);
+        let (before, rest) = self.entries[self.start..self.end].split_at_mut(at);
+        let mut least = entry.mark;
+        if let [next, _, ..] = rest {
+            least = least.earlier(next.least);
+            rest.copy_within(..rest.len() - 1, 1);
+        }
+        rest[0] = Entry { least, ..entry };
+        lower(before, entry.mark);
     }
 
+    /// Takes note that `new`, which has `at` entries before it here, is entering a child.
     #[inline]
+    pub fn include(&mut self, at: usize, new: &Entry) {
+        let run = &mut self.entries[self.start..self.start + at.max(1)];
+        let last = &mut run[at.max(1) - 1];
+        last.mark = last.mark.earlier(new.mark);
+        if at == 0 {
+            (last.key, last.slot) = (new.key, new.slot);
+        }
+        lower(run, new.mark);
+    }
+
+    #[inline(always)]
     pub fn remove(&mut self, at: usize) {
         self.start += 1;
         if self.start == self.end {
@@ -108,12 +162,17 @@ impl Node {
         }
     }
 
-    /// Gives the back half of a full node to `sibling`, and returns how many it keeps.
-    pub fn split(&mut self, sibling: &mut Self) -> usize {
+    /// Gives the back half of a full node to `sibling`.
+    pub fn split(&mut self, sibling: &mut Self) {
         const HALF: usize = FANOUT / 2;
         sibling.entries[..HALF].copy_from_slice(&self.entries[HALF..]);
         (sibling.start, sibling.end, self.end) = (0, HALF, HALF);
         self.set(HALF - 1, self.entries[HALF - 1]);
-        HALF
     }
+}
+
+/// Takes note of a new `mark` behind `run`.
+#[inline]
+fn lower(run: &mut [Entry], mark: VirtualTime) {
+    run.iter_mut().rev().take_while(|entry| mark.is_before(entry.least)).for_each(|entry| entry.least = mark);
 }

@@ -12,6 +12,9 @@ use super::Slot;
 use super::node::{Entry, FANOUT, Node};
 use crate::VirtualTime;
 
+/// Each level takes 32 times as many insertions to fill as the one below, so a thirteenth would take 2⁶⁰.
+const MAX_HEIGHT: usize = 12;
+
 /// Slots in the order of their keys, and then of themselves.
 #[derive(Clone, Default)]
 pub(super) struct Timeline {
@@ -20,6 +23,7 @@ pub(super) struct Timeline {
     root: u32,
     /// The number of levels; 0 until the first insertion.
     height: u32,
+    first: Option<Slot>,
     /// After `reserve`: the most nodes that may be in use, and room for every entry during a rebuild.
     node_limit: Option<usize>,
     scratch: Vec<Entry>,
@@ -44,7 +48,7 @@ impl Timeline {
         entries.extend(self.entries());
         self.nodes.clear();
         self.free.clear();
-        (self.root, self.height) = (0, 0);
+        (self.root, self.height, self.first) = (0, 0, None);
         let limit = self.node_limit.take();
         for entry in entries.drain(..) {
             self.insert(entry.key, entry.mark, entry.slot);
@@ -57,60 +61,119 @@ impl Timeline {
     #[inline]
     pub fn insert(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
         match self.nodes.get_mut(self.root as usize) {
-            Some(only) if only.entries().is_empty() => only.begin(key, mark, slot),
+            Some(only) if self.first.is_none() => {
+                only.begin(Entry::new(key, mark, slot));
+                self.first = Some(slot);
+            }
             _ => self.insert_among_others(key, mark, slot),
         }
     }
 
+    /// One descent, which splits the full nodes on its way.
     fn insert_among_others(&mut self, key: VirtualTime, mark: VirtualTime, slot: Slot) {
         // An insertion may split a node on every level, and add a root.
-        let needed = self.nodes.len() - self.free.len() + self.height as usize + 1;
-        if self.node_limit.is_some_and(|limit| needed > limit) {
+        let needed = || self.nodes.len() - self.free.len() + self.height as usize + 1;
+        if self.node_limit.is_some_and(|limit| needed() > limit) {
             self.rebuild();
         }
-        if self.height == 0 {
-            (self.root, self.height) = (self.allocate(), 1);
+        if self.nodes.get(self.root as usize).is_none_or(Node::is_full) {
+            self.add_level();
         }
-        if let Some(right) = self.insert_below(self.root, self.height, Entry::new(key, mark, slot)) {
-            let left = self.summary(self.root);
-            (self.root, self.height) = (self.allocate(), self.height + 1);
-            self.nodes[self.root as usize].insert(0, left);
-            self.nodes[self.root as usize].insert(1, right);
+        let (new, mut index, mut level) = (Entry::new(key, mark, slot), self.root, self.height);
+        loop {
+            let at = self.nodes[index as usize].place_from_back(&new);
+            if level == 1 {
+                // Any other leaf begins before `new`.
+                if at == 0 {
+                    self.first = Some(slot);
+                }
+                return self.nodes[index as usize].insert(at, new);
+            }
+            let child = self.nodes[index as usize].entry(at.max(1) - 1).child;
+            if self.nodes[child as usize].is_full() {
+                self.split(index, at.max(1) - 1);
+            } else {
+                self.nodes[index as usize].include(at, &new);
+                (index, level) = (child, level - 1);
+            }
         }
+    }
+
+    #[cold]
+    fn add_level(&mut self) {
+        let below = (self.height > 0).then(|| self.summary(self.root));
+        (self.root, self.height) = (self.allocate(), self.height + 1);
+        below.inspect(|&below| self.nodes[self.root as usize].begin(below));
+    }
+
+    /// Splits the child `at` of `parent`, which has room for another.
+    #[cold]
+    fn split(&mut self, parent: u32, at: usize) {
+        let (left, right) = (self.nodes[parent as usize].entry(at).child, self.allocate());
+        let [old, new] = self.nodes.get_disjoint_mut([left as usize, right as usize]).expect("two nodes");
+        old.split(new);
+        let (left, right) = (self.summary(left), self.summary(right));
+        self.nodes[parent as usize].set(at, left);
+        self.nodes[parent as usize].insert(at + 1, right);
     }
 
     /// Removes `slot`, which was inserted with `key`.
     #[inline]
     pub fn remove(&mut self, key: VirtualTime, slot: Slot) {
         match &mut self.nodes[self.root as usize] {
-            only if only.entries().len() == 1 => only.clear(),
+            only if only.len() == 1 => {
+                only.clear();
+                self.first = None;
+            }
             _ => self.remove_from_others(key, slot),
         }
     }
 
     fn remove_from_others(&mut self, key: VirtualTime, slot: Slot) {
-        self.remove_below(self.root, self.height, &Entry::new(key, key, slot));
-        while let (2.., [only]) = (self.height, self.nodes[self.root as usize].entries()) {
+        let (old, mut index, mut path) = (Entry::new(key, key, slot), self.root, [(0, 0); MAX_HEIGHT]);
+        let path = &mut path[..self.height as usize - 1];
+        for step in path.iter_mut() {
+            let at = self.nodes[index as usize].find_from_front(&old);
+            (*step, index) = ((index, at as u32), self.nodes[index as usize].entry(at).child);
+        }
+        let mut node = &mut self.nodes[index as usize];
+        let at = node.entries().iter().position(|entry| entry.slot == slot);
+        node.remove(at.expect("a task is removed with the key that it came with"));
+        for &(parent, at) in path.iter().rev() {
+            let (summary, is_empty) = (node.summary(index), node.len() == 0);
+            node = &mut self.nodes[parent as usize];
+            if is_empty {
+                self.free.push(index);
+                node.remove(at as usize);
+            } else {
+                node.set(at as usize, summary);
+            }
+            index = parent;
+        }
+        self.first = Some(node.entry(0).slot);
+        while node.len() == 1 && self.height > 1 {
             self.free.push(self.root);
-            (self.root, self.height) = (only.child, self.height - 1);
+            (self.root, self.height) = (node.entry(0).child, self.height - 1);
+            node = &mut self.nodes[self.root as usize];
         }
     }
 
     #[inline]
     pub fn first(&self) -> Option<Slot> {
-        Some(self.nodes.get(self.root as usize)?.entries().first()?.slot)
+        self.first
     }
 
     /// The first whose mark `now` has reached; failing that, the first of those that it will reach next.
     #[inline]
     pub fn first_eligible(&self, now: VirtualTime) -> Option<Slot> {
-        let root = self.nodes.get(self.root as usize).filter(|root| !root.entries().is_empty())?;
-        let search = |now: VirtualTime| {
-            let reached =
-                |node: &Node| node.entries().iter().find(|entry| !now.is_before(entry.mark)).copied();
-            (1..self.height).try_fold(reached(root)?, |entry, _| reached(&self.nodes[entry.child as usize]))
-        };
-        search(now).or_else(|| search(root.summary(self.root).mark)).map(|entry| entry.slot)
+        self.first?;
+        let mut node = &self.nodes[self.root as usize];
+        let least = node.summary(self.root).mark;
+        let now = if now.is_before(least) { least } else { now };
+        for _ in 1..self.height {
+            node = &self.nodes[node.first_reached(now).child as usize];
+        }
+        Some(node.first_reached(now).slot)
     }
 
     /// Every slot in order.
@@ -122,7 +185,7 @@ impl Timeline {
     /// Each leaf costs one descent, and nothing is allocated.
     #[inline]
     fn entries(&self) -> impl Iterator<Item = &Entry> {
-        let root = self.nodes.get(self.root as usize).map_or(&[][..], Node::entries);
+        let root = self.first.map_or(&[][..], |_| self.nodes[self.root as usize].entries());
         let (mut leaf, mut next) = if self.height > 1 { (&[][..], root.first()) } else { (root, None) };
         core::iter::from_fn(move || {
             if leaf.is_empty() {
@@ -134,55 +197,12 @@ impl Timeline {
 
     /// The leaf that begins with `first`, and what the next one begins with.
     fn leaf_of(&self, first: &Entry) -> (&[Entry], Option<&Entry>) {
-        let (mut entries, mut next) = (self.nodes[self.root as usize].entries(), None);
+        let (mut node, mut next) = (&self.nodes[self.root as usize], None);
         for _ in 1..self.height {
-            let at = entries.iter().take_while(|entry| !entry.follows(first)).count();
-            (entries, next) =
-                (self.nodes[entries[at - 1].child as usize].entries(), entries.get(at).or(next));
+            let at = node.find_from_front(first);
+            (node, next) = (&self.nodes[node.entry(at).child as usize], node.entries().get(at + 1).or(next));
         }
-        (entries, next)
-    }
-
-    /// Returns the summary of a new right sibling, if `index` had to split.
-    fn insert_below(&mut self, index: u32, level: u32, mut new: Entry) -> Option<Entry> {
-        let entries = self.nodes[index as usize].entries();
-        let mut at = entries.len() - entries.iter().rev().take_while(|entry| entry.follows(&new)).count();
-        if level > 1 {
-            at = at.max(1);
-            let child = entries[at - 1].child;
-            let sibling = self.insert_below(child, level - 1, new);
-            let summary = self.summary(child);
-            self.nodes[index as usize].set(at - 1, summary);
-            new = sibling?;
-        }
-        if !self.nodes[index as usize].is_full() {
-            self.nodes[index as usize].insert(at, new);
-            return None;
-        }
-        let right = self.allocate();
-        let [old, sibling] =
-            self.nodes.get_disjoint_mut([index as usize, right as usize]).expect("two nodes");
-        match old.split(sibling) {
-            kept if at <= kept => old.insert(at, new),
-            kept => sibling.insert(at - kept, new),
-        }
-        Some(self.summary(right))
-    }
-
-    fn remove_below(&mut self, index: u32, level: u32, old: &Entry) {
-        let entries = self.nodes[index as usize].entries();
-        let at = entries[1..].iter().take_while(|entry| !entry.follows(old)).count();
-        let Entry { child, slot, .. } = entries[at];
-        debug_assert!(level > 1 || slot == old.slot, "a task is removed with the key that it came with");
-        if level > 1 {
-            self.remove_below(child, level - 1, old);
-            if !self.nodes[child as usize].entries().is_empty() {
-                let summary = self.summary(child);
-                return self.nodes[index as usize].set(at, summary);
-            }
-            self.free.push(child);
-        }
-        self.nodes[index as usize].remove(at);
+        (node.entries(), next)
     }
 
     #[inline]
