@@ -1,6 +1,6 @@
 //! Promise 4 in the rare shapes that random scenarios have found, each cut down to what matters.
 
-use crate::support::{named, simulate};
+use crate::support::{named, number, simulate};
 
 fn assert_fair(scenario: &str) {
     let report = simulate(scenario, "");
@@ -223,4 +223,29 @@ fn a_task_that_naps_makes_room_for_a_hog_that_would_only_be_called_back() {
             { name = 'light', count = 2, nice = 8, cpus = '0,1', steps = ['run forever'] },
         ]",
     );
+}
+
+#[test]
+fn a_light_task_is_not_due_the_cpus_that_others_left_all_at_once() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 4
+        group = [{ name = 'capped', shares = 128, period = '128537us', quota = '307240us' }]
+        thread = [
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'light', weight = 1, steps = ['run forever'] },
+            { name = 'capped', count = 3, group = 'capped', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn moves_alone_are_fair_among_equals_that_stand_at_both_limits() {
+    let scenario = "duration = '20s'
+        host.topology = 8
+        sched = { policy = 'sticky-rr', rotation = true }
+        thread = [{ name = 'hog', count = 9, steps = ['run forever'] }]";
+    for task in simulate(scenario, "")["tasks"].as_array().unwrap() {
+        assert!((number(&task["run_ns"]) / 20e9 - 8.0 / 9.0).abs() < 0.03, "{task}");
+    }
 }

@@ -6,10 +6,10 @@ use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use core::task::{Context, Waker};
 
 use lagvisor_abi::{Entry, Record};
-use lagvisor_sched::{CpuId, Nanos, Request, TaskId};
+use lagvisor_sched::{CpuId, Machine, Nanos, Request, TaskId};
 
-use crate::Kernel;
 use crate::task::{Mailbox, Reply, Wait};
+use crate::{Kernel, MutexGuard};
 
 /// On the real clock, a poll that takes this long is reported.
 const STUCK: Nanos = Nanos::millis(500);
@@ -114,6 +114,13 @@ pub(crate) struct CpuState {
     stolen: Nanos,
 }
 
+/// The task on a CPU, while that CPU steps.
+struct Running<'a> {
+    task: TaskId,
+    coroutine: MutexGuard<'a, Coroutine>,
+    mailbox: &'a Mailbox,
+}
+
 /// What comes of looking at the running task.
 enum Action {
     Ask(Request),
@@ -127,8 +134,15 @@ impl Kernel {
     pub fn step(&self, cpu: CpuId, outcome: Outcome, is_needed: impl Fn(Nanos) -> bool) -> Next {
         let (shared, timers) = (&*self.shared, &self.timers[cpu.index()]);
         let state = &mut *self.cpus[cpu.index()].lock();
-        let mut now = shared.platform().now();
-        self.account_for_step(cpu, state, outcome, now);
+        let mut now = shared.sched.machine().enter();
+        if let Some(expected) = state.expected.take() {
+            let kicked = shared.sched.machine().kicked_since(cpu);
+            self.note_lateness(cpu, state, now - kicked.map_or(expected, |kicked| kicked.min(expected)), now);
+        }
+        let mut running = state.task.map(|task| self.lock_task(task));
+        if let Some(running) = &mut running {
+            self.account_for_step(cpu, state, running, outcome, now);
+        }
         let mut request = None;
         loop {
             if request.is_none() && is_needed(now) {
@@ -140,16 +154,18 @@ impl Kernel {
             if shared.sched.machine().take_kick(cpu) || now >= state.due || request.is_some() {
                 let usual = if state.polling { Request::Poll } else { Request::Continue };
                 let last = state.task;
+                drop(running);
                 self.reschedule(cpu, state, request.take().unwrap_or(usual), now);
+                running = state.task.map(|task| self.lock_task(task));
                 // A donor may be placed on this very CPU, which must then decide again.
                 if last.is_some_and(|last| state.task != Some(last) && shared.wake_donor(cpu, last)) {
                     continue;
                 }
             }
             let until = state.due.min(timers.first());
-            let action = match state.task {
+            let action = match &mut running {
                 _ if timers.first() <= now => Action::Polled,
-                Some(task) => self.run_task(cpu, state, task, now, until),
+                Some(running) => self.run_task(cpu, state, running, now, until),
                 None => {
                     if until == Nanos::MAX {
                         shared.sched.machine().mark_resting(cpu);
@@ -194,25 +210,34 @@ impl Kernel {
         }
     }
 
+    #[inline]
+    fn lock_task(&self, task: TaskId) -> Running<'_> {
+        let (coroutine, mailbox) =
+            (self.coroutines[task.index()].lock(), &self.shared.mailboxes[task.index()]);
+        Running { task, coroutine, mailbox }
+    }
+
     /// Credits the task with what the platform did since the last step.
-    fn account_for_step(&self, cpu: CpuId, state: &mut CpuState, outcome: Outcome, now: Nanos) {
-        let platform = self.shared.platform();
-        if let Some(expected) = state.expected.take() {
-            let kicked = self.shared.sched.machine().kicked_since(cpu);
-            self.note_lateness(cpu, state, now - kicked.map_or(expected, |kicked| kicked.min(expected)), now);
-        }
-        let Some(task) = state.task else { return };
+    #[inline(always)]
+    fn account_for_step(
+        &self,
+        cpu: CpuId,
+        state: &mut CpuState,
+        running: &mut Running<'_>,
+        outcome: Outcome,
+        now: Nanos,
+    ) {
+        let coroutine = &mut *running.coroutine;
         if let Some((since, stolen)) = state.computing.take() {
-            self.shared.mailboxes[task.index()].spinning.store(false, Relaxed);
-            let time = now - since - (platform.stolen(cpu, now) - stolen);
+            running.mailbox.spinning.store(false, Relaxed);
+            let time = now - since - (self.shared.sched.machine().stolen(cpu, now) - stolen);
             let work = match (outcome, &self.speeds) {
                 (Outcome::Computed(work), _) => work,
                 (_, Some(speeds)) => speeds.end(cpu, now),
                 (_, None) => time,
             };
-            self.coroutines[task.index()].lock().credit(work, time);
+            coroutine.credit(work, time);
         } else if core::mem::take(&mut state.calling) {
-            let coroutine = &mut *self.coroutines[task.index()].lock();
             coroutine.wait = Wait::Ready;
             coroutine.reply.answer = if let Outcome::Answered(words) = outcome { Some(words) } else { None };
         }
@@ -220,7 +245,7 @@ impl Kernel {
 
     /// Records that `cpu` could not decide for `late`, unless that is nothing unusual.
     fn note_lateness(&self, cpu: CpuId, state: &mut CpuState, mut late: Nanos, now: Nanos) {
-        if self.shared.platform().is_guest() {
+        if self.shared.sched.machine().is_guest {
             let stolen = self.shared.platform().stolen(cpu, now);
             late -= stolen - core::mem::replace(&mut state.stolen, stolen);
         }
@@ -253,14 +278,21 @@ impl Kernel {
     }
 
     /// Sees to what the running task waits for, and polls it if that has come.
-    fn run_task(&self, cpu: CpuId, state: &mut CpuState, task: TaskId, now: Nanos, limit: Nanos) -> Action {
-        let (coroutine, mailbox) =
-            (&mut *self.coroutines[task.index()].lock(), &self.shared.mailboxes[task.index()]);
+    #[inline(always)]
+    fn run_task(
+        &self,
+        cpu: CpuId,
+        state: &mut CpuState,
+        running: &mut Running<'_>,
+        now: Nanos,
+        limit: Nanos,
+    ) -> Action {
+        let (task, coroutine, mailbox) = (running.task, &mut *running.coroutine, running.mailbox);
         if core::mem::take(&mut state.just_switched) {
             self.switch_in(cpu, coroutine);
         }
         let mut compute = |budget, until: Nanos| {
-            state.computing = Some((now, self.shared.platform().stolen(cpu, now)));
+            state.computing = Some((now, self.shared.sched.machine().stolen(cpu, now)));
             let budget = self.speeds.as_ref().map_or(budget, |speeds| speeds.begin(cpu, now, budget));
             Action::Leave(Next::Compute { budget, until: until.min(limit) })
         };

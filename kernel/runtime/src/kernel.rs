@@ -122,6 +122,7 @@ impl Kernel {
 
     /// Wakes `task` from outside any task, as an interrupt does. `cpu` is the calling CPU.
     pub fn wake(&self, cpu: CpuId, task: TaskId) {
+        self.shared.sched.machine().enter();
         self.shared.wake(cpu, task, None);
     }
 

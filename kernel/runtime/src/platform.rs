@@ -56,6 +56,9 @@ pub(crate) struct SchedMachine {
     pub platform: Arc<dyn Platform>,
     explain: bool,
     real: bool,
+    pub is_guest: bool,
+    /// A modelled clock as it was last read. It stands still while the kernel runs.
+    modelled_now: AtomicU64,
     kicks: Vec<KickState>,
     /// Never more than the number of CPUs that rest.
     resting: AtomicIsize,
@@ -64,7 +67,19 @@ pub(crate) struct SchedMachine {
 impl SchedMachine {
     pub fn new(platform: Arc<dyn Platform>, plan: &KernelPlan) -> Self {
         let kicks = plan.topology.cpus().map(|_| KickState::default()).collect();
-        Self { platform, explain: plan.explain, real: plan.clock == Clock::Real, kicks, resting: 0.into() }
+        let (real, is_guest, modelled_now) =
+            (plan.clock == Clock::Real, platform.is_guest(), platform.now().0.into());
+        Self { platform, explain: plan.explain, real, is_guest, modelled_now, kicks, resting: 0.into() }
+    }
+
+    /// Reads the platform's clock. Every call from outside the kernel begins with this.
+    #[inline]
+    pub fn enter(&self) -> Nanos {
+        let now = self.platform.now();
+        if !self.real {
+            self.modelled_now.store(now.0, Relaxed);
+        }
+        now
     }
 
     /// Marks `cpu` as active, and returns whether it was kicked.
@@ -111,7 +126,7 @@ impl Machine for SchedMachine {
 
     #[inline]
     fn now(&self) -> Nanos {
-        self.platform.now()
+        if self.real { self.platform.now() } else { Nanos(self.modelled_now.load(Relaxed)) }
     }
 
     #[inline]
@@ -136,11 +151,11 @@ impl Machine for SchedMachine {
 
     #[inline]
     fn stolen(&self, cpu: CpuId, now: Nanos) -> Nanos {
-        self.platform.stolen(cpu, now)
+        if self.real || self.is_guest { self.platform.stolen(cpu, now) } else { Nanos::ZERO }
     }
 
     #[inline]
     fn presence(&self, cpu: CpuId) -> Presence {
-        self.platform.presence(cpu)
+        if self.is_guest { self.platform.presence(cpu) } else { Presence::Running }
     }
 }

@@ -11,7 +11,7 @@ use core::task::Poll;
 
 use lagvisor_abi::{Costs, Entry, Hypercall, Record};
 use lagvisor_sched::{
-    Config, CpuId, CpuSet, Error, Event, Mechanism, Nanos, Presence, Request, TaskId, Weight,
+    Config, CpuId, CpuSet, Error, Event, Machine, Mechanism, Nanos, Presence, Request, TaskId, Weight,
 };
 
 use crate::Mutex;
@@ -114,7 +114,7 @@ impl Task {
     /// The time since the run began.
     #[inline]
     pub fn now(&self) -> Nanos {
-        self.shared.platform().now()
+        self.shared.sched.machine().now()
     }
 
     /// The time at which it last came back from an `await`. On a modelled clock that is now; on the real one it
@@ -309,6 +309,7 @@ impl Task {
 
 impl Wake for Task {
     fn wake(self: Arc<Self>) {
+        self.shared.sched.machine().enter();
         self.shared.wake(UNKNOWN_CPU, self.id, None);
     }
 }

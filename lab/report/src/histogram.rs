@@ -105,8 +105,14 @@ impl Histogram {
             (self.count + other.count, self.sum + other.sum, self.max.max(other.max));
         self.min = self.min.into_iter().chain(other.min).min();
         self.precision = Precision::FULL;
+        let others = other.all_buckets();
+        // A few buckets are looked up, and many are walked through.
+        if others.len() * 8 > self.buckets.len() {
+            self.buckets = merged(&self.buckets, others.iter().copied(), self.precision);
+            return;
+        }
         let number = |bucket: &Bucket| self.precision.bucket(bucket.largest);
-        for &new in other.all_buckets().iter() {
+        for &new in others.iter() {
             match self.buckets.binary_search_by_key(&number(&new), number) {
                 Ok(at) => {
                     let Bucket { largest, count } = self.buckets[at];

@@ -78,29 +78,27 @@ pub(super) fn remove_drift(
         // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks that are
         // past half of a limit are moved back together, once one of them is past seven eighths, and none by more
         // than that one. A task that is left out then differs from it by enough for a move. Their equals go along,
-        // wherever they stand: those can always repay each other, by changing places.
+        // since those can repay each other by changing places, unless they are past half of the other limit.
         let kind = |&index: &usize| (tasks[index].mask.id, tasks[index].group, tasks[index].weight);
         for sign in [-1, 1] {
             let furthest = |accounts: &[Account], of: &[usize]| {
                 of.iter().map(|&index| (sign * behind(accounts, index), index)).max().unwrap_or_default()
             };
             let (largest, leader) = furthest(accounts, busy);
-            if largest <= limit * 7 / 8 {
+            let far = busy.iter().filter(|&&index| sign * behind(accounts, index) >= limit / 2);
+            if largest <= limit * 7 / 8 || far.count() < 2 {
                 continue;
             }
             busy.sort_unstable_by_key(kind);
             let kinds = || busy.chunk_by(|a, b| kind(a) == kind(b));
-            let (mut drift, mut count) = (largest - limit * 7 / 8, 0);
+            let rooms = kinds().map(|equals| furthest(accounts, equals).0 - limit / 2);
+            let drift = rooms.filter(|&room| room >= 0).fold(largest - limit * 7 / 8, i64::min);
             for equals in kinds() {
-                if let room @ 0.. = furthest(accounts, equals).0 - limit / 2 {
-                    (drift, count) = (drift.min(room), count + equals.len());
-                }
-            }
-            for equals in kinds().filter(|_| count > 1) {
                 let is_far = furthest(accounts, equals).0 >= limit / 2;
                 for &index in equals.iter().filter(|_| is_far) {
                     let part = i128::from(drift) * due(index).min(due(leader)) / due(leader);
-                    accounts[index].deficit -= sign * part as i64;
+                    let room = sign * behind(accounts, index) + limit / 2;
+                    accounts[index].deficit -= sign * room.clamp(0, part as i64);
                 }
             }
         }

@@ -99,12 +99,21 @@ impl Matcher {
                 self.find_chain(snapshot, shares, task, is_idle, moves);
             }
         }
-        // A busy one may have a CPU whose holder is well ahead of it, unless its own is about to get lighter.
-        self.search += 1;
+        // A busy one may have a CPU whose holder is well ahead of it, unless its own is about to get lighter. Those
+        // that had a move in the last period come last, or one whose moves never help could take the same CPU each time.
         let well_behind = tasks.partition_point(|&task| behind(accounts, task) > lowest + MOVE_THRESHOLD);
-        for &task in tasks[..well_behind].iter().filter(|&&task| snapshot.tasks[task].busy) {
-            self.help(snapshot, shares, task, &mut accounts[task], moves);
+        for was_moved in [false, true] {
+            self.search += 1;
+            for &task in &tasks[..well_behind] {
+                if snapshot.tasks[task].busy && snapshot.tasks[task].account.was_moved == was_moved {
+                    self.help(snapshot, shares, task, &mut accounts[task], moves);
+                }
+            }
         }
+        accounts
+            .iter_mut()
+            .zip(&self.destinations)
+            .for_each(|(account, to)| account.was_moved = to.is_some());
         self.tasks = tasks;
     }
 
@@ -198,11 +207,13 @@ impl Matcher {
         }
         node.search = self.search;
         // If the holder of its CPU moves, the task can stay. One that has just woken is the first to go: if it stayed
-        // and slept again, the other would have to come back to its idle CPU.
+        // and slept again, the other would have to come back to its idle CPU. Such a move is not tried twice in a row.
         self.frontier.clear();
         self.frontier.extend([Some(task), node.holder].into_iter().flatten());
         let awake_for = |task: usize| snapshot.tasks[task].awake_for.min(snapshot.period * LATELY);
-        if node.holder.is_some_and(|holder| awake_for(holder) < awake_for(task)) {
+        let goes_first =
+            |holder: usize| awake_for(holder) < awake_for(task) && !snapshot.tasks[holder].account.was_moved;
+        if node.holder.is_some_and(goes_first) {
             self.frontier.reverse();
         }
         let mut next = 0;

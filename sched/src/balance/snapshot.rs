@@ -35,6 +35,8 @@ pub(crate) struct Account {
     pub of_groups: i64,
     /// How far it has fallen behind since it last changed places with an equal.
     pub lost: i64,
+    /// Whether the last plan moved it.
+    pub was_moved: bool,
     /// Where the last plan sent it, if it was a holder and in search of a better CPU.
     pub moved_to: Option<CpuId>,
     /// For how many more periods it makes no such search, and how many those were after its last move.

@@ -214,9 +214,10 @@ impl<M: Machine> Cpu<'_, M> {
         let (slot, task, class, slice) = (runner.slot(), runner.task(), runner.class(), runner.slice());
         local.queue.charge(service);
         local.grants.iter_mut().for_each(|grant| grant.used += service);
-        local.task_mut(slot).ran += service;
-        if local.task(slot).ran >= slice && !local.task(slot).is_hog && class.is_fair() {
-            (local.task_mut(slot).is_hog, local.hogs) = (true, local.hogs + 1);
+        let state = local.tasks[slot.index()].as_mut().expect("the slot holds a task");
+        state.ran += service;
+        if state.ran >= slice && !state.is_hog && class.is_fair() {
+            (state.is_hog, local.hogs) = (true, local.hogs + 1);
             sched.board.queues[local.id.index()].hogs.store(local.hogs, Relaxed);
         }
         // The balancer divides the time of the fair tasks. Polling and the idle class only fill what they do not want.
@@ -226,7 +227,7 @@ impl<M: Machine> Cpu<'_, M> {
             local.real_time += service;
         } else {
             local.busy_time += service;
-            local.task_mut(slot).usage.service += service;
+            state.usage.service += service;
         }
         if stolen > Nanos::ZERO {
             self.record(Event::Stolen { time: stolen });

@@ -33,6 +33,13 @@ impl<M: Machine> Cpu<'_, M> {
     /// Sends home the visitors that no longer have the donor's turn, which they lost for this `reason`.
     #[inline]
     pub fn return_visitors(&mut self, reason: Reason) {
+        if !self.local.visitors.is_empty() {
+            self.send_visitors_home(reason);
+        }
+    }
+
+    #[inline(never)]
+    fn send_visitors_home(&mut self, reason: Reason) {
         for index in (0..self.local.visitors.len()).rev() {
             let (task, home) = self.local.visitors[index];
             if self.local.queue.borrower().map(Entity::task) == Some(task) {

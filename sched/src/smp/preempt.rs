@@ -65,7 +65,7 @@ impl<M: Machine> Cpu<'_, M> {
                 || is_held_back())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn turn_end(&mut self) -> TurnEnd {
         if self.sched.has_classes()
             && let Some((time, reason)) = self.local.turn_end_by_rank(&self.sched.config)
@@ -80,6 +80,7 @@ impl<M: Machine> Cpu<'_, M> {
         self.contested_turn_end()
     }
 
+    #[inline(never)]
     fn contested_turn_end(&mut self) -> TurnEnd {
         let mut end = TurnEnd { time: self.slice_left(), reason: Reason::SliceEnd, wakee: None };
         let (sched, queue) = (self.sched, &self.local.queue);

@@ -7,26 +7,17 @@ use alloc::vec::Vec;
 
 use lagvisor_sched::{CpuId, Nanos};
 
-/// A time in the high bits and a CPU in the low bits, so that one comparison orders by both.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Due(u128);
-
-impl Due {
-    #[inline]
-    fn new(at: Nanos, cpu: CpuId) -> Self {
-        Self(u128::from(at.0) << 64 | u128::from(cpu.0))
-    }
-
-    #[inline]
-    fn parts(self) -> (Nanos, CpuId) {
-        (Nanos((self.0 >> 64) as u64), CpuId(self.0 as u16))
-    }
-}
+/// A key has a time in its high bits and a CPU in these low ones, so that one comparison orders by both.
+const CPU_BITS: u32 = u16::BITS;
+/// The latest time that a key can hold: three days after the epoch. It stands for every later one too.
+const HORIZON: u64 = u64::MAX >> CPU_BITS;
 
 /// When each CPU is due, in a tournament tree. All are due at time 0.
 pub struct EventQueue {
-    /// Node `n` holds the earlier of `2n` and `2n + 1`; the second half is the CPUs.
-    tree: Vec<Due>,
+    due: Vec<Nanos>,
+    /// Node `n` holds the lesser key of `2n` and `2n + 1`; the second half is the CPUs.
+    tree: Vec<u64>,
+    epoch: Nanos,
     now: Nanos,
     kick: Nanos,
     /// The CPU that runs, and when a kick that it has had meanwhile arrives.
@@ -36,9 +27,9 @@ pub struct EventQueue {
 impl EventQueue {
     /// A queue for `cpus` CPUs, on which a kick takes `kick` to arrive.
     pub fn new(cpus: usize, kick: Nanos) -> Self {
-        let tree = vec![Due::new(Nanos::MAX, CpuId(0)); 2 * cpus.next_power_of_two()];
-        let mut events = Self { tree, now: Nanos::ZERO, kick, running: None };
-        (0..cpus).for_each(|cpu| events.set(CpuId::from_index(cpu), Nanos::ZERO));
+        let (due, tree) = (vec![Nanos::ZERO; cpus], vec![u64::MAX; 2 * cpus.next_power_of_two()]);
+        let mut events = Self { due, tree, epoch: Nanos::ZERO, now: Nanos::ZERO, kick, running: None };
+        events.begin_epoch();
         events
     }
 
@@ -62,7 +53,7 @@ impl EventQueue {
         let arrives = self.now + self.kick;
         match &mut self.running {
             Some((running, kicked)) if *running == cpu => *kicked = arrives,
-            _ if arrives < self.tree[self.tree.len() / 2 + cpu.index()].parts().0 => self.set(cpu, arrives),
+            _ if arrives < self.due[cpu.index()] => self.set(cpu, arrives),
             _ => {}
         }
     }
@@ -74,7 +65,10 @@ impl EventQueue {
         if let Some((stopped, _)) = self.running.take() {
             self.set(stopped, Nanos::MAX);
         }
-        let (at, cpu) = self.tree[1].parts();
+        if self.tree[1] >> CPU_BITS == HORIZON {
+            self.begin_epoch();
+        }
+        let (at, cpu) = (self.epoch + Nanos(self.tree[1] >> CPU_BITS), CpuId(self.tree[1] as u16));
         if at == Nanos::MAX {
             return None;
         }
@@ -82,14 +76,23 @@ impl EventQueue {
         Some(cpu)
     }
 
+    #[cold]
+    fn begin_epoch(&mut self) {
+        self.epoch = self.due.iter().copied().min().unwrap_or(Nanos::MAX);
+        (0..self.due.len()).for_each(|cpu| self.set(CpuId::from_index(cpu), self.due[cpu]));
+    }
+
     #[inline]
     fn set(&mut self, cpu: CpuId, at: Nanos) {
-        let (mut node, mut first) = (self.tree.len() / 2 + cpu.index(), Due::new(at, cpu));
+        self.due[cpu.index()] = at;
+        let tree = &mut self.tree[..];
+        let mut least = (at - self.epoch).0.min(HORIZON) << CPU_BITS | u64::from(cpu.0);
+        let mut node = tree.len() / 2 + cpu.index();
         while node > 1 {
-            self.tree[node] = first;
-            (first, node) = (first.min(self.tree[node ^ 1]), node / 2);
+            tree[node] = least;
+            (least, node) = (least.min(tree[node ^ 1]), node / 2);
         }
-        self.tree[1] = first;
+        tree[1] = least;
     }
 }
 
@@ -110,5 +113,16 @@ mod tests {
             }
         }
         assert_eq!(order, [(0, 0), (0, 1), (0, 2), (10, 1), (10, 2), (12, 0)]);
+    }
+
+    #[test]
+    fn times_that_are_years_apart_keep_their_order() {
+        let (mut events, year) = (EventQueue::new(3, Nanos(2)), Nanos::secs(365 * 86_400));
+        let (mut times, mut order) = ([year * 2, year + Nanos(1), year].into_iter(), Vec::new());
+        while let Some(cpu) = events.next() {
+            order.push((events.now(), cpu.0));
+            events.park(cpu, times.next().unwrap_or(Nanos::MAX));
+        }
+        assert_eq!(order[3..], [(year, 2), (year + Nanos(1), 1), (year * 2, 0)]);
     }
 }

@@ -207,9 +207,26 @@ impl Shares {
         }
     }
 
+    /// The rates, but no more than if every task had stayed busy to the end of the window. Those that did not had their
+    /// time all at its start, when there may have been no CPU left over.
+    fn least_rates(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
+        if busy.iter().all(|task| task.usage.left_after.is_none()) {
+            return self.rates.clone();
+        }
+        let member = |task: &BusyTask| Member { group: task.group, weight: task.weight, part: 1.0 };
+        let weights = self.groups.weights(busy.iter().map(member));
+        let claim = |task: &BusyTask| {
+            let weight = self.groups.flat_weight(task.group, task.weight, &weights);
+            Claim { weight, limit: 1.0, mask: task.mask }
+        };
+        let at_start = max_min::rates(&Vec::from_iter(busy.iter().map(claim)), masks, &window.capacities);
+        self.rates.iter().zip(at_start).map(|(rate, at_start)| rate.min(at_start)).collect()
+    }
+
     /// The least that each task should have got of its max-min share.
     fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
-        let (mut dues, mut rates) = (Vec::with_capacity(busy.len()), self.rates.iter());
+        let (mut dues, mut rates) =
+            (Vec::with_capacity(busy.len()), self.least_rates(window, busy, masks).into_iter());
         // For each CPU, the least mean capacity of the masks that have it. A burst on any CPU of a mask sends its tasks
         // to the rest.
         let mut least_means = vec![1.0f64; window.capacities.len()];
