@@ -1,18 +1,25 @@
 // Says what is at a place on the timeline. Every reason is one that the scheduler recorded, in its words.
 
-import { decisionOf, valuesAt, waitsAt } from "./decisions.js";
-import { duration, instant, plural, signed, typeset } from "./format.js";
+import { choiceOf, numbersOf, queueOf } from "./choice.js";
+import { decisionOf } from "./decisions.js";
+import { duration, plural, typeset } from "./format.js";
+import {
+  MOST_NAMED,
+  counting,
+  holders,
+  hopsOf,
+  lagOver,
+  listed,
+  named,
+  roleOf,
+  sentence,
+  when,
+} from "./phrases.js";
 import { MOVE, STOLEN, TURN, WAKER_UNSURE, WAKEUP } from "./run.js";
-import { hopsTo, wakerOf, wokenBy } from "./wakers.js";
+import { wakerOf, wokenBy } from "./wakers.js";
 
+/** @import { Part, Words } from "./phrases.js" */
 /** @import { Run } from "./run.js" */
-
-/**
- * Text, text that leads to a mark, or a table of those.
- * @typedef {string | { text: string, mark: number }} Words
- * @typedef {Words | { head: string[], rows: Words[][] }} Piece
- * @typedef {[question: string, ...answer: Piece[]]} Part
- */
 
 /**
  * Only a click asks for the `parts`, which cost more.
@@ -20,55 +27,6 @@ import { hopsTo, wakerOf, wokenBy } from "./wakers.js";
  */
 
 const UNRECORDED = "The scheduler's reasons are not recorded.";
-/** The most tasks that one answer names, and the most rows of a queue. */
-const [MOST_NAMED, MOST_ROWS] = [4, 33];
-
-/** @param {string} clause */
-function sentence(clause) {
-  return clause && `${clause[0].toUpperCase()}${clause.slice(1)}.`;
-}
-
-/**
- * @param {Run} run
- * @param {number} time
- */
-export function when(run, time) {
-  return instant(time - (time % 1000), run.data.origin, 1000);
-}
-
-/**
- * The name of a mark's task, leading to the mark.
- * @param {Run} run
- * @param {number} mark
- * @returns {Words}
- */
-function named(run, mark) {
-  return mark < 0 ? "idle" : { text: run.name(run.task[mark]), mark };
-}
-
-/**
- * `a, b and c`.
- * @param {Words[][]} items
- * @returns {Words[]}
- */
-function listed(items) {
-  const rest = items.length - MOST_NAMED;
-  if (rest > 1) items = [...items.slice(0, MOST_NAMED), [plural(rest, "other")]];
-  return items.flatMap((item, index) => [
-    index === 0 ? "" : index < items.length - 1 ? ", " : " and ",
-    ...item,
-  ]);
-}
-
-/**
- * What sort of task it is, unless it is a plain thread of the host.
- * @param {import("./data.js").Task} task
- */
-export function roleOf({ kind, in_guest }) {
-  if (kind === "vcpu") return "vCPU";
-  if (kind === "worker") return in_guest ? "guest's driver" : "worker";
-  return in_guest ? "guest's thread" : "";
-}
 
 /**
  * @param {import("./state.js").Hit} hit
@@ -93,18 +51,6 @@ function timesOf(run, turn, since = -Infinity) {
     if (run.isWait(mark) && times.first < 0) times.first = mark;
   });
   return times;
-}
-
-/**
- * What the figures leave out of something that began at `from`, given the length that they count.
- * @param {Run} run
- * @param {number} from
- * @param {number} counted
- */
-function counting(run, from, counted) {
-  if (from >= run.counted) return "";
-  if (counted <= 0) return "Nothing: it is in the warm-up, which the figures leave out.";
-  return `Its last ${duration(counted)}. It began in the warm-up, which the figures leave out.`;
 }
 
 /**
@@ -172,142 +118,6 @@ function describeTurn(run, mark) {
     summary: `${sentence(role && `a ${role}`)} ${stolen}From ${when(run, from)}.`.trim(),
     parts,
   };
-}
-
-/**
- * Why the task of a turn won.
- * @param {Run} run
- * @param {number} turn
- */
-function choiceOf(run, turn) {
-  const [lane, donor] = [run.lane[turn], run.other[turn]];
-  if (donor >= 0) return `${run.name(donor)} handed it the turn, and pays for it.`;
-  const { picks } = run.data.groups[run.data.lanes[lane].group];
-  if (!picks || run.why[turn] === 0) return "";
-  const [winner, ...losers] = decisionOf(run, turn).candidates;
-  if (losers.length === 0) return sentence(picks[0]);
-  const criterion = run.data.tasks[run.task[turn]].pick ?? picks[1];
-  const last = run.task[run.track("byLane", lane, "turns").markAt(run.from[turn] - 0.5, 0)];
-  const stepsBack = losers.some((it) => it.task === last && it.lag === 0 && it.deadline <= winner.deadline);
-  if (!stepsBack || !criterion.includes("eligible")) return sentence(criterion);
-  return `${sentence(criterion)} ${run.name(last)} has just run and is owed exactly nothing, so it does not count yet.`;
-}
-
-/**
- * The numbers of each of `candidates`. Each name leads to what `markOf` gives.
- * @param {Run} run
- * @param {import("./decisions.js").Candidate[]} candidates
- * @param {number} time
- * @param {(task: number) => number} markOf
- * @returns {Piece}
- */
-function numbersOf(run, candidates, time, markOf) {
-  const isExplained = !Number.isNaN(candidates[0].deadline);
-  // Otherwise the policy's values are recorded only for the winner.
-  const values = candidates.map(({ task }, index) =>
-    isExplained || index === 0 ? valuesAt(run, task, time) : new Map(),
-  );
-  const names = [...new Set(values.flatMap((it) => [...it.keys()]))];
-  const virtual = (/** @type {number} */ micros) => (micros / 1e3).toFixed(3).replace("-", "−");
-  // A task with a reason of its own for winning is picked by its class, and has no other numbers.
-  const byClass = candidates.map(({ task }) => Boolean(run.data.tasks[task].pick));
-  const numbered = byClass.includes(false)
-    ? ["lag", "eligible", "deadline", "vruntime"].slice(0, isExplained ? 4 : 2)
-    : [];
-  const classed = byClass.includes(true) ? ["class"] : [];
-  const rows = candidates.map(({ task, lag, eligible, deadline, vruntime }, index) => {
-    const numbers = [signed(lag), eligible ? "yes" : "no", virtual(deadline), virtual(vruntime)];
-    return [
-      markOf(task) < 0 ? run.name(task) : named(run, markOf(task)),
-      ...classed.map(() => run.data.tasks[task].class ?? ""),
-      ...names.map((name) => values[index].get(name) ?? ""),
-      ...numbered.map((_, column) => (byClass[index] ? "" : numbers[column])),
-    ];
-  });
-  return { head: ["task", ...classed, ...names, ...numbered], rows };
-}
-
-/**
- * The tasks among which a turn's was picked.
- * @param {Run} run
- * @param {number} turn
- * @returns {Piece[]}
- */
-function queueOf(run, turn) {
-  const [time, { candidates }] = [run.from[turn], decisionOf(run, turn)];
-  const waits = waitsAt(run, run.lane[turn], time);
-  if (candidates.length === 0) {
-    const row = (/** @type {number} */ wait) => [named(run, wait), duration(time - run.whole(wait).from)];
-    const more = waits.length > MOST_ROWS ? `And ${waits.length - MOST_ROWS} more.` : "";
-    return waits.length === 0
-      ? []
-      : [{ head: ["passed over", "had waited"], rows: waits.slice(0, MOST_ROWS).map(row) }, more];
-  }
-  const [winner, ...losers] = candidates;
-  losers.sort((a, b) => Number(b.eligible) - Number(a.eligible) || a.deadline - b.deadline || b.lag - a.lag);
-  const markOf = (/** @type {number} */ task) => waits.find((wait) => run.task[wait] === task) ?? -1;
-  const isFair = (/** @type {{ task: number }} */ { task }) => !run.data.tasks[task].pick;
-  const checked = winner.task === run.task[turn] && isFair(winner) ? run.lags[4 * turn] : NaN;
-  const numbers = (/** @type {typeof winner} */ it) =>
-    String([it.eligible, it.deadline, it.vruntime, ...valuesAt(run, it.task, time)]);
-  const isTied =
-    losers.length > 0 &&
-    [winner, losers[0]].every(isFair) &&
-    !Number.isNaN(winner.deadline) &&
-    numbers(winner) === numbers(losers[0]);
-  const units = Number.isNaN(winner.deadline)
-    ? "Deadlines were not recorded here: see Help."
-    : "Deadline and vruntime are in virtual ms.";
-  const notes = [
-    losers.length > 0 ? `The winner is first${isTied ? ", and ties with the second" : ""}.` : "",
-    candidates.some(isFair) ? units : "",
-    Math.abs(checked - winner.lag) > 1000 + Math.abs(checked) / 100
-      ? `These lags are the policy's own. By promise 1, which the chart and the report follow, the winner's is ${signed(checked)}.`
-      : "",
-    candidates.length >= MOST_ROWS ? `Of ${plural(waits.length, "waiter")}, these are recorded.` : "",
-    time >= (run.data.values_end ?? Infinity) ? "The policy's values change too often for one page." : "",
-  ];
-  return [numbersOf(run, [winner, ...losers], time, markOf), notes.join(" ")];
-}
-
-/**
- * @param {Run} run
- * @param {number} mark
- * @returns {Piece[]}
- */
-function hopsOf(run, mark) {
-  const hops = hopsTo(run, mark);
-  const rows = hops.map(({ wakeup, turn }) => [
-    named(run, turn),
-    roleOf(run.data.tasks[run.task[turn]]),
-    duration(Math.max(0, run.from[mark] - run.from[wakeup])),
-  ]);
-  return hops.length > 1 ? [{ head: ["waker", "", "earlier by"], rows }] : [];
-}
-
-/**
- * Who had some lanes during some times, the longest first.
- * @param {Run} run
- * @param {[lane: number, from: number, to: number][]} stays
- * @returns {Words[]}
- */
-function holders(run, stays) {
-  /** @type {Map<number, { time: number, mark: number }>} By task, and -1 for stolen time. */
-  const all = new Map();
-  for (const [lane, from, to] of stays) {
-    run.onLane(lane).each(from, to, (from, to, mark) => {
-      const key = run.kind(mark) === TURN ? run.task[mark] : -1;
-      all.set(key, { mark: all.get(key)?.mark ?? mark, time: (all.get(key)?.time ?? 0) + to - from });
-    });
-  }
-  const items = [...all]
-    .sort(([, a], [, b]) => b.time - a.time)
-    .map(([key, { time, mark }]) =>
-      key < 0
-        ? [{ text: "stolen time", mark }, ` for ${duration(time)}`]
-        : [named(run, mark), ` for ${duration(time)}`],
-    );
-  return items.length > 0 ? [...listed(items), "."] : [];
 }
 
 /**
@@ -494,22 +304,4 @@ function describeGroup(run, group) {
       ["Busy", { head: [], rows: lanes.map((lane) => [lane.name, lane.busy ?? ""]) }],
     ],
   };
-}
-
-/**
- * @param {Run} run
- * @param {number[]} marks A turn, or the parts of a wait.
- */
-function lagOver(run, marks) {
-  const [first, last] = [run.lags[4 * marks[0]], run.lags[4 * marks[marks.length - 1] + 1]];
-  if (Number.isNaN(first) || run.data.tasks[run.task[marks[0]]].pick) return "";
-  const all = (/** @type {number} */ index) =>
-    marks.map((mark) => run.lags[4 * mark + index]).filter(isFinite);
-  const highest = (/** @type {number[]} */ lags) => lags.reduce((a, b) => Math.max(a, b), -Infinity);
-  const [peak, lower, upper] = [highest(all(1)), -highest(all(2).map((it) => -it)), highest(all(3))];
-  const via = peak > Math.max(first, last) ? `, and ${signed(peak)} before it moved` : "";
-  const lag = Number.isNaN(last)
-    ? `${signed(first)} at first`
-    : `From ${signed(first)} to ${signed(last)}${via}`;
-  return `${lag}. Its bounds were ${signed(lower)} and ${signed(upper)}.`;
 }

@@ -1,12 +1,12 @@
 // The report's figures in the side panel: the run's, the followed task's, and a list in which to find any task.
 
-import { roleOf } from "./describe.js";
 import { byId, link, make, refill, table } from "./dom.js";
 import { worstOf } from "./findings.js";
 import { plural, typeset } from "./format.js";
 import { meanRate } from "./rate.js";
 import { openFinding, showTask } from "./selection.js";
 import { data, runs, state, update } from "./state.js";
+import { roleOf } from "./phrases.js";
 
 /** The tasks that the list shows at first, and at most. */
 const [FEW_TASKS, MANY_TASKS] = [6, 1000];

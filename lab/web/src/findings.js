@@ -1,8 +1,9 @@
 // What the headline can be about: the command's findings, and any task's longest wait or slowest loop.
 
-import { describe, when } from "./describe.js";
+import { describe } from "./describe.js";
 import { duration } from "./format.js";
 import { data, runs } from "./state.js";
+import { when } from "./phrases.js";
 
 /**
  * A finding, with the `key` by which an address names it, and a `mark` that tells more of it, or -1.

@@ -38,10 +38,10 @@ export function drawDetails() {
   details.hidden = !picked;
   refill(details, place, () => {
     if (!picked) return [];
-    /** @type {(words: import("./describe.js").Words) => Node | string} */
+    /** @type {(words: import("./phrases.js").Words) => Node | string} */
     const inline = (words) =>
       typeof words === "string" ? words : link(words.text, () => goTo(picked.run, words.mark));
-    /** @type {(piece: import("./describe.js").Piece) => Node | string} */
+    /** @type {(piece: import("./phrases.js").Piece) => Node | string} */
     const render = (piece) =>
       typeof piece === "object" && "rows" in piece
         ? table(

@@ -38,6 +38,8 @@ const MODULES: &[&str] = modules![
     "state",
     "theme",
     "modes",
+    "phrases",
+    "choice",
     "describe",
     "findings",
     "layout",
