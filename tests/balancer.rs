@@ -249,3 +249,65 @@ fn moves_alone_are_fair_among_equals_that_stand_at_both_limits() {
         assert!((number(&task["run_ns"]) / 20e9 - 8.0 / 9.0).abs() < 0.03, "{task}");
     }
 }
+
+#[test]
+fn a_hog_that_trails_an_equal_comes_before_tasks_that_cannot_be_helped() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 2
+        group = [{ name = 'hogs' }, { name = 'capped', quota = '3824us' }]
+        thread = [
+            { name = 't0', count = 4, steps = ['cpus 0-1', 'run 1806us..7224us', 'cpus 0'] },
+            { name = 'capped', count = 2, group = 'capped', steps = ['run forever'] },
+            { name = 'hog', count = 2, group = 'hogs', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn several_tasks_leave_a_crowded_cpu_at_once_when_the_others_reserves_begin() {
+    assert_fair(
+        "duration = '1240ms'
+        host.topology = 8
+        group = [{ name = 'light', shares = 128 }]
+        thread = [
+            { name = 'light', count = 6, group = 'light', steps = ['run forever'] },
+            { name = 'hog', count = 6, steps = ['run forever'] },
+            { name = 'rt', count = 7, class = 'fifo', cpus = '0-6', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_task_that_is_moved_to_catch_up_does_not_first_repay_its_lag() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 3
+        sched.slice = '17252us'
+        thread = [
+            { name = 'light', count = 2, weight = 218, cpus = '0-1', steps = ['run forever'] },
+            { name = 'hog', steps = ['run forever'] },
+        ]
+        [[vm]]
+        name = 'capped'
+        cpus = '2'
+        period = '8360us'
+        quota = '2047us'
+        class = 'batch'
+        thread = [{ name = 't', steps = ['run forever'] }]",
+    );
+}
+
+#[test]
+fn what_a_sleeper_never_collects_costs_a_light_hog_nothing() {
+    assert_fair(
+        "duration = '100s'
+        host.topology = 3
+        sched.slice = '45667us'
+        thread = [
+            { name = 'light', steps = ['run forever'] },
+            { name = 'heavy', count = 3, nice = -4, steps = ['run forever'] },
+            { name = 't2', steps = ['run 484us..1936us', 'timer 7862us shared'] },
+        ]",
+    );
+}

@@ -259,6 +259,28 @@ fn client_and_server_pairs_do_as_much_work_as_under_cfs() {
 
 /// Each of these is a random scenario, shrunk.
 #[test]
+fn a_real_time_waiter_is_sent_to_a_fair_tasks_cpu_before_one_that_polls() {
+    let scenario = "duration = '3ms'
+        until = 'duration'
+        seed = 5192774
+        host.topology = '2x4x1'
+        thread = [
+            { name = 't0', count = 9, cpus = '0,2,3,5', stagger = '30us', steps = ['spinlock m', 'run 74us', 'unlock m'] },
+        ]
+        [[vm]]
+        name = 'vm0-'
+        vcpus = 3
+        count = 2
+        class = 'fifo'
+        thread = [
+            { name = 't0', count = 2, cpus = '1', start = '3us', repeat = 1, class = 'rr', steps = ['run 30us', 'sleep 8us..34us'] },
+            { name = 't1', count = 3, steps = ['wait ask-{i}', 'run 30us', 'post reply-{i}'] },
+            { name = 't2', count = 3, cpus = '2', steps = ['run 7us..28us', 'sleep 59us', 'post ask-{i}', 'wait reply-{i}'] },
+        ]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "bounded wait")["kept"], true);
+}
+
+#[test]
 fn a_wakee_is_not_passed_from_one_polling_cpu_to_the_next() {
     let scenario = "host.topology = 4
     thread = [{ name = 'filler', class = 'idle', steps = ['run forever'] }]

@@ -141,7 +141,8 @@ pub enum Event {
         /// The number.
         value: i64,
     },
-    /// Before a `Wake`: the sleeper is owed this much, for what it has fallen behind in its sleep.
+    /// Before a `Wake`: the sleeper is owed this much, for what it has fallen behind in its sleep. After a `Depart`,
+    /// with no lag: the balancer has moved a task that is far behind, and its debt does not go along.
     Credit {
         /// The task.
         task: TaskId,

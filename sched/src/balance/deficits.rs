@@ -35,6 +35,10 @@ fn next(snapshot: &Snapshot, task: &TaskSample, due: u64) -> Account {
         // Time that nobody wanted repays a sleeper's debt too.
         account.deficit = (account.deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64).min(0);
     }
+    if !task.busy && account.deficit > MOVE_THRESHOLD {
+        // A sleeper does not collect what it is owed. If that kept, it would come first whenever it had to wait.
+        account.deficit -= (account.deficit - MOVE_THRESHOLD) / 8;
+    }
     // Offsets can give it a great deal of lag for a moment, which is no reason to forgive it anything.
     account.deficit = account.deficit.max(task.lag.0.min(0) - limit);
     if task.busy {
@@ -51,54 +55,38 @@ fn next(snapshot: &Snapshot, task: &TaskSample, due: u64) -> Account {
 }
 
 /// Keeps tasks from reaching a limit together, where the differences between them would be lost. Tasks drift in
-/// proportion to what they are due, and are moved back in that proportion. `busy` is a buffer.
-pub(super) fn remove_drift(
-    snapshot: &Snapshot,
-    shares: &Shares,
-    accounts: &mut [Account],
-    busy: &mut Vec<usize>,
-) {
-    let (tasks, limit) = (&snapshot.tasks, snapshot.max_deficit());
-    let due = |index: usize| i128::from(shares.due(index)) + 1;
-    let behind = |accounts: &[Account], index: usize| accounts[index].behind(&tasks[index]);
+/// proportion to what they are due, and are moved back in that proportion, by no more than they were due.
+pub(super) fn remove_drift(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
+    let (limit, due) = (snapshot.max_deficit(), |index| i128::from(shares.due(index)) + 1);
     for set in shares.competing_sets() {
-        busy.clear();
-        busy.extend(set.iter().filter(|&&index| tasks[index].busy));
+        let busy = || set.iter().copied().filter(|&index| snapshot.tasks[index].busy);
+        let behind = |accounts: &[Account], index: usize| accounts[index].behind(&snapshot.tasks[index]);
 
         // What one task lacks another had, so deficits sum to zero, except that tasks take theirs along when they
         // end or sleep. A mean within the threshold stays, because it may be what starts a move.
-        let sum: i64 = busy.iter().map(|&index| behind(accounts, index)).sum();
-        let allowed = MOVE_THRESHOLD * busy.len() as i64;
-        let drift = i128::from(sum - sum.clamp(-allowed, allowed));
-        let dues: i128 = busy.iter().map(|&index| due(index)).sum();
-        for &index in busy.iter().filter(|_| drift != 0) {
-            accounts[index].deficit -= (drift * due(index) / dues) as i64;
+        let (sum, allowed) = (
+            busy().map(|index| behind(accounts, index)).sum::<i64>(),
+            MOVE_THRESHOLD * busy().count() as i64,
+        );
+        let (drift, dues) = (i128::from(sum - sum.clamp(-allowed, allowed)), busy().map(due).sum::<i128>());
+        for index in busy().filter(|_| drift != 0) {
+            accounts[index].deficit -= (drift.clamp(-dues, dues) * due(index) / dues) as i64;
         }
 
         // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks that are
         // past half of a limit are moved back together, once one of them is past seven eighths, and none by more
-        // than that one. A task that is left out then differs from it by enough for a move. Their equals go along,
-        // since those can repay each other by changing places, unless they are past half of the other limit.
-        let kind = |&index: &usize| (tasks[index].mask.id, tasks[index].group, tasks[index].weight);
+        // than that one. A task that is left out then differs from it by enough for a move.
         for sign in [-1, 1] {
-            let furthest = |accounts: &[Account], of: &[usize]| {
-                of.iter().map(|&index| (sign * behind(accounts, index), index)).max().unwrap_or_default()
-            };
-            let (largest, leader) = furthest(accounts, busy);
-            let far = busy.iter().filter(|&&index| sign * behind(accounts, index) >= limit / 2);
-            if largest <= limit * 7 / 8 || far.count() < 2 {
+            let far =
+                || busy().map(|index| (sign * behind(accounts, index), index)).filter(|it| it.0 >= limit / 2);
+            let (Some((least, nearest)), Some((largest, furthest))) = (far().min(), far().max()) else {
                 continue;
-            }
-            busy.sort_unstable_by_key(kind);
-            let kinds = || busy.chunk_by(|a, b| kind(a) == kind(b));
-            let rooms = kinds().map(|equals| furthest(accounts, equals).0 - limit / 2);
-            let drift = rooms.filter(|&room| room >= 0).fold(largest - limit * 7 / 8, i64::min);
-            for equals in kinds() {
-                let is_far = furthest(accounts, equals).0 >= limit / 2;
-                for &index in equals.iter().filter(|_| is_far) {
-                    let part = i128::from(drift) * due(index).min(due(leader)) / due(leader);
-                    let room = sign * behind(accounts, index) + limit / 2;
-                    accounts[index].deficit -= sign * room.clamp(0, part as i64);
+            };
+            let drift = i128::from((least - limit / 2).min(largest - limit * 7 / 8)).min(due(furthest));
+            for index in busy().filter(|_| nearest != furthest && drift > 0) {
+                if sign * behind(accounts, index) >= limit / 2 {
+                    accounts[index].deficit -=
+                        sign * (drift * due(index).min(due(furthest)) / due(furthest)) as i64;
                 }
             }
         }

@@ -5,7 +5,7 @@
 //! **the CPUs go to the tasks with the largest deficits.**
 //!
 //! 1. [`shares`] divides the CPU time that was used by weighted max-min. That is what each task was due.
-//! 2. [`deficits`] adds up what each task was due and did not get.
+//! 2. [`deficits`] adds up what each task was due and did not get, within limits that [`equals`] keeps even.
 //! 3. [`moves`] matches the tasks with the largest deficits to CPUs.
 //! 4. [`weights`] lowers the weight of a task that shares its CPU with one that is further behind.
 //!
@@ -13,6 +13,7 @@
 //! [`Balancer`] only holds buffers, so that a call need not allocate.
 
 mod deficits;
+mod equals;
 mod flow;
 mod moves;
 mod overview;
@@ -34,8 +35,8 @@ pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
 pub(crate) struct Balancer {
     shares: Shares,
     matcher: Matcher,
-    /// The busy tasks that compete with each other.
-    busy: Vec<usize>,
+    /// The busy tasks, with equals next to each other.
+    equals: Vec<usize>,
     /// For each CPU, the largest deficit of its busy tasks.
     largest: Vec<i64>,
     /// For each group: how many busy tasks it has, how far they are behind together, and the time that they were due.
@@ -47,7 +48,7 @@ impl Balancer {
     pub fn reserve(&mut self, tasks: usize, cpus: usize) {
         self.shares.reserve(tasks, cpus);
         self.matcher.reserve(tasks, cpus);
-        self.busy.reserve(tasks);
+        self.equals.reserve(tasks);
         self.largest.reserve(cpus);
         self.groups.reserve(tasks);
     }
@@ -56,7 +57,8 @@ impl Balancer {
     pub fn balance(&mut self, snapshot: &Snapshot, plan: &mut Plan) {
         self.shares.divide(snapshot);
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
-        deficits::remove_drift(snapshot, &self.shares, &mut plan.accounts, &mut self.busy);
+        deficits::remove_drift(snapshot, &self.shares, &mut plan.accounts);
+        equals::keep_differences(snapshot, &mut plan.accounts, &mut self.equals);
         deficits::add_groups(snapshot, &self.shares, &mut plan.accounts, &mut self.groups);
         plan.moves.clear();
         if snapshot.may_move {

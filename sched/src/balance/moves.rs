@@ -31,6 +31,8 @@ struct CpuNode {
     /// Whether a chain uses it, and whether a task leaves it.
     used: bool,
     is_left: bool,
+    /// How many of its runnable, busy tasks are not leaving.
+    staying: usize,
     /// The last search that reached it, and the task that would come here.
     search: u64,
     via: usize,
@@ -99,14 +101,17 @@ impl Matcher {
                 self.find_chain(snapshot, shares, task, is_idle, moves);
             }
         }
-        // A busy one may have a CPU whose holder is well ahead of it, unless its own is about to get lighter. Those
-        // that had a move in the last period come last, or one whose moves never help could take the same CPU each time.
+        // A busy one may have a CPU whose holder is well ahead of it. One that trails an equal comes first. One that has
+        // just moved comes last, or it could take the same CPU in every period with moves that never help.
         let well_behind = tasks.partition_point(|&task| behind(accounts, task) > lowest + MOVE_THRESHOLD);
-        for was_moved in [false, true] {
+        for round in 0..3 {
             self.search += 1;
             for &task in &tasks[..well_behind] {
-                if snapshot.tasks[task].busy && snapshot.tasks[task].account.was_moved == was_moved {
-                    self.help(snapshot, shares, task, &mut accounts[task], moves);
+                let (sample, account) = (&snapshot.tasks[task], &mut accounts[task]);
+                if sample.busy
+                    && round == if sample.account.was_moved { 2 } else { u8::from(!account.trails) }
+                {
+                    self.help(snapshot, shares, task, account, moves);
                 }
             }
         }
@@ -127,10 +132,11 @@ impl Matcher {
         moves: &mut Vec<Move>,
     ) {
         let own = &snapshot.tasks[task];
-        let CpuNode { holder, is_left, taken, .. } = self.cpus[own.cpu.index()];
+        let CpuNode { holder, is_left, staying, taken, .. } = self.cpus[own.cpu.index()];
         let dearest = account.urgency(own) - MOVE_THRESHOLD;
         let is_cheap = |node: &CpuNode| node.price < dearest;
-        if is_left || holder == Some(task) && account.stays > 0 {
+        // Another's move may have given it the CPU.
+        if is_left && staying < 2 || holder == Some(task) && (is_left || account.stays > 0) {
             return;
         } else if holder != Some(task) {
             return self.find_chain(snapshot, shares, task, is_cheap, moves);
@@ -145,8 +151,9 @@ impl Matcher {
         } else if snapshot.cpus[own.cpu.index()].is_closed {
             self.find_chain(snapshot, shares, task, is_cheap, moves);
         } else if shares.due(task) > own.service.0 {
-            // Sleepers take a part of its CPU, so it swaps with a task on one where they take less.
-            self.find_swap(snapshot, task, |node, _| is_cheap(node) && node.taken < taken, moves);
+            // Sleepers take a part of its CPU, so it swaps with a task on one where they take clearly less.
+            let is_quieter = |node: &CpuNode| node.taken + snapshot.period / 64 < taken;
+            self.find_swap(snapshot, task, |node, _| is_cheap(node) && is_quieter(node), moves);
         }
         account.moved_to = self.destinations[task];
     }
@@ -171,6 +178,7 @@ impl Matcher {
         }
         for &task in &self.tasks {
             let node = &mut self.cpus[snapshot.tasks[task].cpu.index()];
+            node.staying += usize::from(snapshot.tasks[task].busy);
             let rank = |task: usize| (snapshot.tasks[task].busy, weight(task));
             if node.holder.is_none_or(|holder| rank(task) > rank(holder)) {
                 node.holder = Some(task);
@@ -301,6 +309,7 @@ impl Matcher {
         (self.destinations[task], self.cpus[from.index()].is_left) = (Some(to), true);
         // A CPU that keeps its holder may still get a task. A waiter that left it in every period would otherwise bar it.
         let node = &mut self.cpus[from.index()];
+        node.staying -= usize::from(snapshot.tasks[task].busy);
         node.used |= node.holder.take_if(|holder| *holder == task).is_some();
         self.cpus[to.index()].used = true;
         let after = after.map(|other| snapshot.tasks[other].id);

@@ -31,8 +31,11 @@ pub(crate) fn is_busy(runnable: Nanos, period: Nanos) -> bool {
 pub(crate) struct Account {
     /// What it was due, less what it got, all told. It is negative while the task is ahead.
     pub deficit: i64,
-    /// What its groups' deficits add to that.
+    /// What its groups' deficits add to that, and what its equals owe it beyond the limits.
     pub of_groups: i64,
+    pub of_equals: i64,
+    /// Whether it is far behind one of those.
+    pub trails: bool,
     /// How far it has fallen behind since it last changed places with an equal.
     pub lost: i64,
     /// Whether the last plan moved it.
@@ -53,12 +56,12 @@ pub(crate) struct Account {
 impl Account {
     /// Whether the task is so far behind that the balancer would move it.
     pub fn is_well_behind(&self) -> bool {
-        self.deficit > MOVE_THRESHOLD
+        self.trails || self.deficit + self.of_equals > MOVE_THRESHOLD
     }
 
     /// Whether such moves have not helped it.
     pub fn is_far_behind(&self) -> bool {
-        self.deficit > 2 * MOVE_THRESHOLD
+        self.trails || self.deficit + self.of_equals > 2 * MOVE_THRESHOLD
     }
 
     /// Whether it has had more than its share, by more than a burst or two could make up.
@@ -73,7 +76,7 @@ impl Account {
 
     /// What decides moves and weights.
     pub(super) fn urgency(&self, task: &TaskSample) -> i64 {
-        self.behind(task) + self.of_groups
+        self.behind(task) + self.of_groups + self.of_equals
     }
 }
 

@@ -179,6 +179,13 @@ impl Entity {
         femtos.try_into().ok().filter(|&femtos| femtos != 0)
     }
 
+    /// Forgives the debt that it has left a queue with, and returns whether there was one.
+    pub(crate) fn drop_debt(&mut self) -> bool {
+        let had_debt = self.carried < 0;
+        self.carried = self.carried.max(0);
+        had_debt
+    }
+
     /// Asks for `time` more: `deadline = vruntime + time / weight`.
     #[inline]
     pub(super) fn request(&mut self, time: Nanos) {

@@ -197,8 +197,11 @@ impl<M: Machine> Cpu<'_, M> {
         if self.local.task(slot).started {
             self.record(Event::Depart { task });
         }
-        let (entity, state) = self.local.remove(slot);
-        if was_member {
+        let (mut entity, state) = self.local.remove(slot);
+        // With a debt, it would first have to wait for the very task that it is sent to replace. Its deficit keeps count.
+        if cause == Migration::Rotation && state.account.is_far_behind() && entity.drop_debt() {
+            self.record(Event::Credit { task, lag: Nanos::ZERO });
+        } else if was_member {
             self.record_carried_lag(&entity);
         }
         self.record_queue_mechanisms(task);
@@ -278,7 +281,6 @@ impl<M: Machine> Cpu<'_, M> {
                     return None;
                 }
                 let search = self.search(mask, Seeker::Waiter);
-                // A task that polls may be woken before the waiter arrives, so a lower rank is the safer choice.
                 let (push, by_rank) = (|(to, _)| (to, Migration::Push), |(to, _)| (to, Migration::Rank));
                 let (to, cause) = (search.nearest_idle(here, rings).map(push))
                     .or_else(|| search.lowest_rank(here, waiter.rank()).map(by_rank))

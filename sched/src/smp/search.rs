@@ -130,7 +130,9 @@ impl<M: Machine> Search<'_, M> {
         // It also spares a fair task that is well behind, or it could displace the same one every time.
         let is_spared =
             |cpu: CpuId| rank > Rank::FAIR && sched.board.queues[cpu.index()].is_behind.load(Relaxed);
-        lower.min_by_key(|&(cpu, other)| (other, is_spared(cpu))).map(|(cpu, _)| (cpu, Placement::LowestRank))
+        // A task that polls may be woken before this one arrives, so its CPU comes last.
+        let order = |&(cpu, other): &(CpuId, Rank)| (sched.board.polling.get(cpu), other, is_spared(cpu));
+        lower.min_by_key(order).map(|(cpu, _)| (cpu, Placement::LowestRank))
     }
 
     /// The nearest idle CPU in `rings`, which are seen from `start`. In each ring an idle core comes first.
