@@ -311,3 +311,23 @@ fn what_a_sleeper_never_collects_costs_a_light_hog_nothing() {
         ]",
     );
 }
+
+#[test]
+fn a_pinned_task_keeps_its_claim_on_a_cpu_that_an_unpinned_one_has_taken() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 3
+        sched.slice = '45005us'
+        group = [{ name = 'g' }]
+        thread = [
+            { name = 't0', count = 3, group = 'g', steps = ['spinlock m1', 'run 1877us..7508us', 'unlock m1'] },
+            { name = 't1', count = 2, weight = 5, steps = ['spinlock m0', 'unlock m0', 'run 2413us..9654us', 'barrier b'] },
+        ]
+        [[vm]]
+        name = 'vm0-'
+        vcpus = 2
+        pin = ['0', '0']
+        guest_group = [{ name = 'outer', period = '4723us', quota = '254us' }, { name = 'inner', parent = 'outer' }]
+        thread = [{ name = 't0', count = 3, group = 'inner', steps = ['run 2800us'] }]",
+    );
+}

@@ -58,17 +58,19 @@ fn next(snapshot: &Snapshot, task: &TaskSample, due: u64) -> Account {
 /// proportion to what they are due, and are moved back in that proportion, by no more than they were due.
 pub(super) fn remove_drift(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
     let (limit, due) = (snapshot.max_deficit(), |index| i128::from(shares.due(index)) + 1);
+    let all = snapshot.tasks.iter().zip(&*accounts).filter(|(task, _)| task.busy);
+    let total: i64 = all.map(|(task, account)| account.behind(task)).sum();
     for set in shares.competing_sets() {
         let busy = || set.iter().copied().filter(|&index| snapshot.tasks[index].busy);
         let behind = |accounts: &[Account], index: usize| accounts[index].behind(&snapshot.tasks[index]);
 
         // What one task lacks another had, so deficits sum to zero, except that tasks take theirs along when they
-        // end or sleep. A mean within the threshold stays, because it may be what starts a move.
-        let (sum, allowed) = (
-            busy().map(|index| behind(accounts, index)).sum::<i64>(),
-            MOVE_THRESHOLD * busy().count() as i64,
-        );
-        let (drift, dues) = (i128::from(sum - sum.clamp(-allowed, allowed)), busy().map(due).sum::<i128>());
+        // end or sleep. A mean within the threshold stays, because it may be what starts a move. So does what another
+        // set has had of this one's CPUs, which is no part of the total.
+        let sum: i64 = busy().map(|index| behind(accounts, index)).sum();
+        let allowed = MOVE_THRESHOLD * busy().count() as i64;
+        let drift = i128::from((sum - sum.clamp(-allowed, allowed)).clamp(total.min(0), total.max(0)));
+        let dues: i128 = busy().map(due).sum();
         for index in busy().filter(|_| drift != 0) {
             accounts[index].deficit -= (drift.clamp(-dues, dues) * due(index) / dues) as i64;
         }
