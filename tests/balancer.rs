@@ -331,3 +331,25 @@ fn a_pinned_task_keeps_its_claim_on_a_cpu_that_an_unpinned_one_has_taken() {
         thread = [{ name = 't0', count = 3, group = 'inner', steps = ['run 2800us'] }]",
     );
 }
+
+#[test]
+fn a_vm_beside_a_very_heavy_sibling_gives_its_hog_what_its_sleepers_leave() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 3
+        group = [{ name = 'g' }]
+        thread = [
+            { name = 'heavy', weight = 156802, group = 'g', steps = ['run forever'] },
+            { name = 'light', count = 3, nice = 5, group = 'g', steps = ['run forever'] },
+        ]
+        [[vm]]
+        name = 'vm'
+        vcpus = 4
+        group = 'g'
+        guest_group = [{ name = 'capped', period = '13963us', quota = '3299us' }]
+        thread = [
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'capped', count = 3, group = 'capped', steps = ['run forever'] },
+        ]",
+    );
+}

@@ -26,6 +26,8 @@ struct Claim {
 #[derive(Default)]
 pub(super) struct Shares {
     claims: Vec<Claim>,
+    /// For each group, the time that its tasks were due at the last period's rates.
+    group_times: Vec<u64>,
     /// For each distinct mask: a task that has it, and what its tasks are due in the problem at hand.
     masks: Vec<(usize, Option<u64>)>,
     /// The tasks. Each problem is a range of them, and has the CPUs whose owner is the start of that range.
@@ -74,6 +76,7 @@ fn water_fill(tasks: &[usize], claims: &mut [Claim], mut time: u64) {
 impl Shares {
     pub fn reserve(&mut self, tasks: usize, cpus: usize) {
         self.claims.reserve(tasks);
+        self.group_times.reserve(tasks);
         self.masks.reserve(tasks);
         [&mut self.order, &mut self.used_masks, &mut self.rest].into_iter().for_each(|it| it.reserve(tasks));
         [&mut self.unsolved, &mut self.solved].into_iter().for_each(|it| it.reserve(tasks + 1));
@@ -140,7 +143,7 @@ impl Shares {
     /// crowded CPU that buys little time, and only the time is its siblings' loss.
     fn flatten_groups(&mut self, snapshot: &Snapshot) {
         let (tasks, groups, claims) = (&snapshot.tasks, &snapshot.groups, &mut self.claims);
-        // The groups' claims follow the tasks'. Until a group's time is divided, its `due` holds its members' rates.
+        // The groups' claims follow the tasks'.
         claims.extend(groups.iter().map(|group| Claim {
             weight: group.shares.raw() << PLACES,
             demand: 0,
@@ -153,22 +156,23 @@ impl Shares {
             group.map(|group| tasks.len() + group.index())
         };
         self.order.clear();
+        self.group_times.clear();
+        self.group_times.resize(groups.len(), 0);
         for member in (0..tasks.len()).chain((tasks.len()..claims.len()).rev()) {
             let Some(group) = owner(member) else { continue };
             if let Some(task) = tasks.get(member) {
-                let (claim, rate) = (&mut claims[member], task.account.rate.into());
-                let takes = claim.demand.min(task.service.0.max(snapshot.time_at(rate)));
-                (claim.due, claim.demand) = (rate, if task.busy { u64::MAX } else { takes });
+                let time = snapshot.time_at(task.account.rate.into());
+                snapshot.ancestry(task).for_each(|group| self.group_times[group.index()] += time);
+                let takes = claims[member].demand.min(task.service.0.max(time));
+                claims[member].demand = if task.busy { u64::MAX } else { takes };
             }
-            claims[group].due += claims[member].due;
             claims[group].demand = claims[group].demand.saturating_add(claims[member].demand);
             self.order.push(member);
         }
         self.order.sort_unstable_by_key(|&member| owner(member));
         for members in self.order.chunk_by_mut(|&a, &b| owner(a) == owner(b)) {
             let Some(group) = owner(members[0]) else { continue };
-            let Claim { weight, due, .. } = claims[group];
-            let time = if owner(group).is_some() { due } else { snapshot.time_at(due) };
+            let (weight, time) = (claims[group].weight, self.group_times[group - tasks.len()]);
             sort_by_level(members, claims);
             // A group that had nothing is given a little, which its members then divide by weight.
             water_fill(members, claims, time.max(snapshot.period.0 / 64));
