@@ -207,20 +207,29 @@ impl Shares {
         }
     }
 
-    /// The rates, but no more than if every task had stayed busy to the end of the window. Those that did not had their
-    /// time all at its start, when there may have been no CPU left over.
+    /// The rates, but no more than the order of events allows. Tasks that stop being busy have their time all at the start
+    /// of the window, so the others can have what those leave only from when the last has gone.
     fn least_rates(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
-        if busy.iter().all(|task| task.usage.left_after.is_none()) {
+        let Some(last) = busy.iter().filter_map(|task| task.usage.left_after).reduce(f64::max) else {
             return self.rates.clone();
-        }
-        let member = |task: &BusyTask| Member { group: task.group, weight: task.weight, part: 1.0 };
-        let weights = self.groups.weights(busy.iter().map(member));
-        let claim = |task: &BusyTask| {
-            let weight = self.groups.flat_weight(task.group, task.weight, &weights);
-            Claim { weight, limit: 1.0, mask: task.mask }
         };
-        let at_start = max_min::rates(&Vec::from_iter(busy.iter().map(claim)), masks, &window.capacities);
-        self.rates.iter().zip(at_start).map(|(rate, at_start)| rate.min(at_start)).collect()
+        let rates_among = |tasks: Vec<&BusyTask>| {
+            let member = |task: &&BusyTask| Member { group: task.group, weight: task.weight, part: 1.0 };
+            let weights = self.groups.weights(tasks.iter().map(member));
+            let claim = |task: &&BusyTask| {
+                let weight = self.groups.flat_weight(task.group, task.weight, &weights);
+                Claim { weight, limit: 1.0, mask: task.mask }
+            };
+            max_min::rates(&Vec::from_iter(tasks.iter().map(claim)), masks, &window.capacities).into_iter()
+        };
+        let stays = |task: &BusyTask| task.usage.left_after.is_none();
+        let mut after = rates_among(busy.iter().filter(|task| stays(task)).collect());
+        let part = last / window.length;
+        let least = |((task, rate), before): ((&BusyTask, &f64), f64)| {
+            let after = if stays(task) { after.next().unwrap_or(before) } else { before };
+            rate.min(before * part + after * (1.0 - part))
+        };
+        busy.iter().zip(&self.rates).zip(rates_among(busy.iter().collect())).map(least).collect()
     }
 
     /// The least that each task should have got of its max-min share.
