@@ -353,3 +353,39 @@ fn a_vm_beside_a_very_heavy_sibling_gives_its_hog_what_its_sleepers_leave() {
         ]",
     );
 }
+
+#[test]
+fn a_task_that_the_balancer_has_moved_does_not_go_back_from_beside_a_heavy_waker() {
+    assert_fair(
+        "duration = '3s'
+        seed = 179875885354479
+        host.topology = 2
+        costs = { switch = '5us', kick = '1us', cold_core = '0us' }
+        thread = [
+            { name = 't0', weight = 40486, steps = ['run forever'] },
+            { name = 't1', weight = 149957, steps = ['every 29us..118us', 'signal c1'] },
+            { name = 't2', count = 3, steps = ['run 160us..640us', 'nice -5', 'lock m1', 'await c1 m1', 'unlock m1'] },
+            { name = 't3', nice = -4, slice = '68us', steps = ['run forever'] },
+            { name = 't4', steps = ['sleep 10us..42us', 'broadcast c4'] },
+            { name = 't5', count = 4, start = '24us', setup = ['run 60us'], steps = [
+                'run 126us..506us', 'yield', 'lock m1', 'await c4 m1', 'unlock m1',
+            ] },
+        ]",
+    );
+}
+
+#[test]
+fn sleepers_that_hand_offs_bring_to_a_spinner_leave_it_for_another_socket() {
+    assert_fair(
+        "duration = '1s'
+        host.topology = '2x1x1'
+        thread = [
+            { name = 'hog', steps = ['run 148us'] },
+            { name = 'waker', steps = ['sleep 69us', 'signal c'] },
+            { name = 'sleeper', count = 2, steps = [
+                { for = '1533us', steps = ['run 54us', 'every 27us..110us'] }, 'lock m', 'await c m', 'unlock m',
+            ] },
+            { name = 'spinner', steps = ['spinlock m', 'run 195us', 'unlock m'] },
+        ]",
+    );
+}

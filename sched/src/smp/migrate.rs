@@ -22,10 +22,12 @@ impl<M: Machine> Scheduler<M> {
         while let Some(next) = transfer {
             transfer = self.with_cpu(next.to, |cpu| {
                 let (task, cause) = (next.entity.task(), next.cause);
-                cpu.attach(next);
-                // If the CPU that it left is now idle, it should get the task that this one displaces.
+                let slot = cpu.attach(next);
                 if cause == Migration::Rotation {
+                    // If the CPU that it left is now idle, it should get the task that this one displaces.
                     cpu.local.newcomer = Some(task);
+                    // Its next wake-up would go by load, and could undo the move.
+                    cpu.local.task_mut(slot).stays_until = cpu.local.now + self.config.balance_interval;
                 }
                 if let Some(next) = cpu.local.next_move.take_if(|next| next.after == Some(task)) {
                     cpu.request_eviction(next.task, Eviction::To(next.to, Migration::Rotation));

@@ -138,8 +138,8 @@ impl<M: Machine> Cpu<'_, M> {
         if !may_move || !wakee.class().is_fair() || !(sched.on(LeastLoaded) || sched.on(AvoidSiblings)) {
             return (here, Placement::Stayed);
         }
-        let (cpu, leaves_sibling) =
-            search.least_loaded(slot, here, &sched.domains.rings(here)[0], passes_hogs);
+        let domain = if spares { &sched.domains.all } else { &sched.domains.rings(here)[0] };
+        let (cpu, leaves_sibling) = search.least_loaded(slot, here, domain, passes_hogs);
         if cpu == here {
             return (here, Placement::Stayed);
         }
