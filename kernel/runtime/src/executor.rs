@@ -239,7 +239,9 @@ impl Kernel {
             coroutine.credit(work, time);
         } else if core::mem::take(&mut state.calling) {
             coroutine.wait = Wait::Ready;
-            coroutine.reply.answer = if let Outcome::Answered(words) = outcome { Some(words) } else { None };
+            if let Outcome::Answered(words) = outcome {
+                (coroutine.reply.answered, *running.mailbox.call.lock()) = (true, words);
+            }
         }
     }
 
@@ -255,6 +257,7 @@ impl Kernel {
         }
     }
 
+    #[inline(always)]
     fn reschedule(&self, cpu: CpuId, state: &mut CpuState, request: Request, now: Nanos) {
         let (mailboxes, last) = (&self.shared.mailboxes, state.task);
         // Before the call, because another CPU may have the task by the time that it returns.
@@ -339,9 +342,9 @@ impl Kernel {
                 coroutine.wait = Wait::Ready;
                 return Action::Ask(request);
             }
-            Wait::Call(words) => {
+            Wait::Call => {
                 state.calling = true;
-                return Action::Leave(Next::Call { task, words, until: limit });
+                return Action::Leave(Next::Call { task, words: *mailbox.call.lock(), until: limit });
             }
             Wait::Exit => return Action::Ask(Request::Exit),
         }
@@ -351,6 +354,7 @@ impl Kernel {
     }
 
     /// Charges the incoming task for the switch, and for caches that it has left behind.
+    #[inline(always)]
     fn switch_in(&self, cpu: CpuId, coroutine: &mut Coroutine) {
         let costs = &self.shared.costs;
         let cold =
@@ -365,6 +369,7 @@ impl Kernel {
     }
 }
 
+#[inline(always)]
 fn poll(coroutine: &mut Coroutine, mailbox: &Mailbox) {
     *mailbox.exchange.lock() = (None, core::mem::take(&mut coroutine.reply));
     let pending =

@@ -35,7 +35,7 @@ impl Shared {
         &*self.sched.machine().platform
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn wake(&self, from: CpuId, task: TaskId, by: Option<TaskId>) {
         let mailbox = &self.mailboxes[task.index()];
         // A task sets `spinning` and then reads `woken`, so one of the two sees the other.
@@ -49,7 +49,7 @@ impl Shared {
 
     /// If `task` holds a lock and may be waiting for a CPU, wakes the waiter that is to lend it a turn. Returns whether
     /// it did.
-    #[inline]
+    #[inline(always)]
     pub fn wake_donor(&self, from: CpuId, task: TaskId) -> bool {
         let donor = self.mailboxes[task.index()].donor().filter(|_| self.sched.is_awake(task));
         donor.inspect(|&donor| self.wake(from, donor, None)).is_some()

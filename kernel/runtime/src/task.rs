@@ -36,8 +36,8 @@ pub(crate) enum Wait {
     },
     /// The scheduler's answer to a request about the turn.
     Turn(Request),
-    /// The platform's answer.
-    Call([u64; 4]),
+    /// The platform's answer to the mailbox's `call`.
+    Call,
     Exit,
 }
 
@@ -50,7 +50,8 @@ pub(crate) struct Reply {
     pub woken: bool,
     /// Whether the task left the CPU meanwhile.
     pub switched: bool,
-    pub answer: Option<[u64; 4]>,
+    /// Whether the mailbox's `call` now holds the answer.
+    pub answered: bool,
 }
 
 /// What a task and its kernel tell each other.
@@ -69,6 +70,7 @@ pub(crate) struct Mailbox {
     /// One more than the id of the task that lends it turns while it holds a lock, or 0.
     donor: AtomicU32,
     pub exchange: Mutex<(Option<Wait>, Reply)>,
+    pub call: Mutex<[u64; 4]>,
 }
 
 impl Mailbox {
@@ -257,7 +259,8 @@ impl Task {
 
     /// Passes four words to whoever steps the kernel. `None` if that was interrupted before it had an answer.
     pub async fn call(&self, words: [u64; 4]) -> Option<[u64; 4]> {
-        self.wait(Wait::Call(words)).await.answer
+        *self.mailbox().call.lock() = words;
+        self.wait(Wait::Call).await.answered.then(|| *self.mailbox().call.lock())
     }
 
     /// In a guest: makes a hypercall on whichever vCPU this task is on, and returns the host's reply.
@@ -297,6 +300,7 @@ impl Task {
         &self.shared.mailboxes[self.id.index()]
     }
 
+    #[inline(always)]
     fn wait(&self, wait: Wait) -> impl Future<Output = Reply> {
         let mut wait = Some(wait);
         core::future::poll_fn(move |_| {

@@ -17,7 +17,6 @@ use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_base::place::Place;
 use lagvisor_scenario::{Script, Sink};
 use lagvisor_sched::Policy;
-use lagvisor_sim::Batch;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +32,7 @@ static IS_ENABLED: AtomicBool = AtomicBool::new(false);
 
 #[derive(Serialize, Deserialize)]
 enum Message {
-    Records(Batch),
+    Records(Vec<(Source, Record)>),
     Done,
     Failed { cause: String, place: Option<String>, help: Option<String>, hangs: bool },
 }
@@ -108,7 +107,7 @@ fn serve() -> io::Result<()> {
         STOP.store(true, Relaxed);
     })?;
 
-    let (mut output, mut batch) = (io::stdout().lock(), Batch::new());
+    let (mut output, mut batch) = (io::stdout().lock(), Vec::new());
     let mut forward = |source: Source, &record: &Record| {
         batch.push((source, record));
         if batch.len() == RECORDS_PER_MESSAGE

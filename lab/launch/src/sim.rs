@@ -49,7 +49,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         }
         match batches.recv_timeout(Duration::from_nanos(Watchdog::INTERVAL.0)) {
             Ok(batch) => {
-                if batch.iter().filter(|(source, record)| sink(*source, record).is_break()).count() > 0 {
+                if batch.iter().filter(|&(source, record)| sink(source, record).is_break()).count() > 0 {
                     progress.stop();
                 }
             }
@@ -131,7 +131,7 @@ mod tests {
         run(&plan, &mut keep).unwrap();
         let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
         lagvisor_sim::run(&plan, &windows, &Progress::default(), 1, &mut |batch| {
-            single.extend(batch);
+            single.extend(batch.iter().map(|(source, &record)| (source, record)));
             ControlFlow::Continue(())
         });
         assert!(batched.len() > BATCH && batched == single);

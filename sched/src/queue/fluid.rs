@@ -49,21 +49,22 @@ impl Point {
     #[inline]
     pub fn advance(&mut self, service: Service, weight: u64) {
         let total = service + Service::from(self.rest);
-        let distance = match u64::try_from(total) {
-            Ok(total) => (total / weight) as i64,
-            Err(_) => quotient(total, weight),
+        let (distance, rest) = match u64::try_from(total) {
+            Ok(total) => ((total / weight) as i64, total % weight),
+            Err(_) => divide(total, weight),
         };
-        self.rest = (total as u64).wrapping_sub((distance as u64).wrapping_mul(weight));
+        self.rest = rest;
         self.at = self.at.plus(distance);
     }
 }
 
-/// Rounds down. Only more than 8 s of service needs the slow, 128-bit division.
-fn quotient(service: Service, weight: u64) -> i64 {
-    match i64::try_from(service) {
+/// The quotient, rounded down, and the remainder. Only more than 8 s of service needs the slow, 128-bit division.
+fn divide(service: Service, weight: u64) -> (i64, u64) {
+    let quotient = match i64::try_from(service) {
         Ok(service) => service.div_euclid(weight as i64),
         Err(_) => service.div_euclid(weight.into()) as i64,
-    }
+    };
+    (quotient, (service as u64).wrapping_sub((quotient as u64).wrapping_mul(weight)))
 }
 
 /// One queue's virtual time, and the weight of its members.
@@ -115,6 +116,7 @@ impl Fluid {
     }
 
     /// Adds a member that is owed `lag` by the others, if there are any, and returns its virtual runtime.
+    #[inline(always)]
     pub fn join(&mut self, lag: Service, weight: Weight) -> Point {
         let lag = if self.weight == 0 { 0 } else { lag };
         self.distribute(-lag);

@@ -9,6 +9,7 @@ use crate::{Config, Nanos, VirtualTime, Weight};
 
 impl RunQueue {
     /// Takes in a new task, asleep, or one that was removed from another queue, as it was there.
+    #[inline(always)]
     pub fn add(&mut self, mut entity: Entity) -> Slot {
         let slot = self.free.pop().unwrap_or(Slot(self.entities.len() as u32));
         let state = core::mem::replace(&mut entity.state, State::Asleep);
@@ -33,6 +34,7 @@ impl RunQueue {
     }
 
     /// Takes a task out, with its lag. If it was running it is now waiting. Returns `None` if the slot is free.
+    #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> Option<Entity> {
         if self.runner == Some(slot) {
             self.requeue();
@@ -225,6 +227,7 @@ impl RunQueue {
     }
 
     /// Makes a task runnable that has joined.
+    #[inline(always)]
     fn enqueue(&mut self, slot: Slot, state: State) {
         let entity = &mut self.entities[slot.index()];
         entity.request(entity.left);
@@ -240,6 +243,7 @@ impl RunQueue {
     }
 
     /// The reverse. Returns the state that it had.
+    #[inline(always)]
     fn dequeue(&mut self, slot: Slot) -> State {
         if self.runner == Some(slot) {
             self.end_turn();

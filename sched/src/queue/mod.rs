@@ -209,7 +209,7 @@ impl RunQueue {
     }
 
     /// Ends the turn. The runner waits again, with a new slice if it has used its last.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn requeue(&mut self) {
         let Some(slot) = self.end_turn() else { return };
         let runner = &mut self.entities[slot.index()];
@@ -292,16 +292,21 @@ impl RunQueue {
 
     /// Lets go of sleepers whose debt is repaid. What they have overpaid goes back to the others, which
     /// gives the same virtual time as if each had left at the very instant.
-    #[inline]
+    #[inline(always)]
     fn release_debtors(&mut self) {
         while let Some(slot) = self.debtors.first()
             && (self.runnable == 0 || !self.fluid.now().is_before(self.entity(slot).key))
         {
-            self.unlink(slot, State::Asleep);
-            let entity = &mut self.entities[slot.index()];
-            self.fluid.leave(entity.vruntime, entity.weight);
-            entity.carried = 0;
+            self.release(slot);
         }
+    }
+
+    #[inline(never)]
+    fn release(&mut self, debtor: Slot) {
+        self.unlink(debtor, State::Asleep);
+        let entity = &mut self.entities[debtor.index()];
+        self.fluid.leave(entity.vruntime, entity.weight);
+        entity.carried = 0;
     }
 
     fn note(&mut self, mechanism: Mechanism) {
@@ -315,7 +320,7 @@ impl RunQueue {
     }
 
     /// Enters a member in the timelines of `state`; it is eligible `handicap` after its virtual runtime.
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, slot: Slot, state: State, handicap: i64) {
         let entity = &mut self.entities[slot.index()];
         entity.state = state;
@@ -339,7 +344,7 @@ impl RunQueue {
     }
 
     /// Takes a task out of its timelines and into `state`, which has none. Returns the state that it had.
-    #[inline]
+    #[inline(always)]
     fn unlink(&mut self, slot: Slot, state: State) -> State {
         let entity = &mut self.entities[slot.index()];
         let old = core::mem::replace(&mut entity.state, state);

@@ -15,7 +15,7 @@ impl RunQueue {
     }
 
     /// The waiter that is next by rank. For the fair ones, the first in the rule's order stands for all.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn most_urgent(&self) -> Option<&Entity> {
         let Some(first) = self.ranked.front().map(|&slot| self.entity(slot)) else { return self.first() };
         if first.class.is_real_time() && !self.is_reserved {

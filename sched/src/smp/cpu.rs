@@ -258,19 +258,15 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Counts a task in or out of the runnable ones, by its mask and its group.
-    #[inline]
+    #[inline(always)]
     pub fn count_runnable(&mut self, slot: Slot, runnable: bool) {
         let QueueState { tasks, pinned, masks, group_counts, id, hogs, .. } = &mut *self.local;
         let state = tasks[slot.index()].as_deref().expect("the slot holds a task");
         let count = if state.mask.is_pinned() {
             pinned
         } else {
-            let index =
-                masks.iter().position(|(mask, _)| Arc::ptr_eq(mask, &state.mask)).unwrap_or_else(|| {
-                    masks.retain(|(_, count)| *count > 0);
-                    masks.push((state.mask.clone(), 0));
-                    masks.len() - 1
-                });
+            let index = masks.iter().position(|(mask, _)| Arc::ptr_eq(mask, &state.mask));
+            let index = index.unwrap_or_else(|| add_mask(masks, &state.mask));
             &mut masks[index].1
         };
         *count = if runnable { *count + 1 } else { *count - 1 };
@@ -299,22 +295,36 @@ impl<M: Machine> Cpu<'_, M> {
         {
             hints.oldest.store(first.ticket().0, Relaxed);
         }
-        // Without claims, a CPU looks idle until it has picked.
-        if queue.runner().is_some() || queue.len() > 0 && sched.on(IdleClaim) {
-            sched.board.set_idle(&sched.domains, *id, false);
-        }
-        if !self.local.polling || queue.len() > 1 {
-            sched.board.polling.set(*id, false);
+        if self.local.is_offered {
+            // Without claims, a CPU looks idle until it has picked.
+            let is_busy = queue.runner().is_some() || queue.len() > 0 && sched.on(IdleClaim);
+            let polls = self.local.polling && queue.len() <= 1;
+            if is_busy {
+                sched.board.set_idle(&sched.domains, *id, false);
+            }
+            if !polls {
+                sched.board.polling.set(*id, false);
+            }
+            self.local.is_offered = !is_busy || polls;
         }
         let overloaded = self.local.is_overloaded();
-        sched.board.overloaded.set(*id, overloaded);
+        if overloaded != self.local.contested_since.is_some() {
+            sched.board.overloaded.set(self.local.id, overloaded);
+            self.local.contested_since = overloaded.then_some(self.local.now);
+        }
         if sched.has_classes() {
             self.local.publish_ranks(&sched.board, &sched.config);
         }
-        self.local.contested_since =
-            overloaded.then_some(self.local.contested_since.unwrap_or(self.local.now));
         overloaded
     }
+}
+
+/// Begins to count the tasks of `mask`, and returns where.
+#[cold]
+fn add_mask(masks: &mut Vec<(Arc<Mask>, usize)>, mask: &Arc<Mask>) -> usize {
+    masks.retain(|(_, count)| *count > 0);
+    masks.push((mask.clone(), 0));
+    masks.len() - 1
 }
 
 impl<M: Machine> Cpus for Cpu<'_, M> {

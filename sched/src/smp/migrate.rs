@@ -237,7 +237,7 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Tells the board of this queue, and takes out a waiter for an idle CPU if there is such a pair.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self) -> Option<Transfer> {
         let board = &self.sched.board;
         self.local.push_at.set(Nanos::MAX);

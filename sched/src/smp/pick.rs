@@ -286,8 +286,10 @@ impl<M: Machine> Cpu<'_, M> {
             return Some(FollowUp::Unthrottle(task));
         }
         if self.local.polling {
+            self.local.is_offered = true;
             sched.board.polling.set(id, true);
         } else if self.local.queue.len() == 0 {
+            self.local.is_offered = true;
             sched.board.set_idle(&sched.domains, id, true);
         } else if self.claim_balancing() {
             return Some(FollowUp::Balance);

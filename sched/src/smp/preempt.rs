@@ -36,7 +36,7 @@ pub(super) struct TurnEnd {
 
 impl<M: Machine> Cpu<'_, M> {
     /// When a fair `wakee` may preempt a fair `runner`, if ever.
-    #[inline]
+    #[inline(always)]
     pub fn claim(&self, wakee: &Entity, runner: &Entity) -> Option<Claim> {
         let (sched, queue) = (self.sched, &self.local.queue);
         if wakee.class() == Class::Batch {

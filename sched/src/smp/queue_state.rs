@@ -44,6 +44,8 @@ pub(super) struct QueueState {
     /// The task on the CPU and its donor, as last recorded.
     pub current: (Option<TaskId>, Option<TaskId>),
     pub polling: bool,
+    /// Whether the board may still show it as idle or polling.
+    pub is_offered: bool,
 
     /// Since when a task has been waiting here that could run elsewhere, and when a move that was put off will be worth
     /// its price.
@@ -108,6 +110,7 @@ impl QueueState {
             preempt_at: None,
             current: (None, None),
             polling: false,
+            is_offered: true,
             contested_since: None,
             push_at: Nanos::MAX.into(),
             last_wakeup: Nanos::ZERO,
@@ -168,7 +171,7 @@ impl QueueState {
     }
 
     /// Puts a task in the queue, and in the lists that it was in where it came from.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, entity: Entity, mut state: Box<TaskState>) -> Slot {
         let slot = self.queue.add(entity);
         if state.active_in_group {
@@ -186,7 +189,7 @@ impl QueueState {
     }
 
     /// The reverse.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> (Entity, Box<TaskState>) {
         let state = self.tasks[slot.index()].take().expect("the slot holds a task");
         if state.active_in_group {
@@ -224,7 +227,7 @@ impl QueueState {
     }
 
     /// Whether a waiter could run elsewhere. One that is about to take an evicted runner's place does not count.
-    #[inline]
+    #[inline(always)]
     pub fn is_overloaded(&self) -> bool {
         let runnable = self.queue.len();
         let is_runner = |&(task, _): &(TaskId, Eviction)| self.current.0 == Some(task);

@@ -9,7 +9,7 @@ const MAX_CANDIDATES: usize = 32;
 
 impl<M: Machine> Cpu<'_, M> {
     /// Records a switch, if the task on the CPU or its donor has changed.
-    #[inline]
+    #[inline(always)]
     pub fn record_switch(&mut self, reason: Reason) {
         let next = self.local.queue.on_cpu().map(Entity::task);
         let donor = self.local.queue.runner().map(Entity::task).filter(|&runner| Some(runner) != next);

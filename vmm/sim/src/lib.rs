@@ -3,11 +3,11 @@
 //! It is a platform, not a second implementation. Only `run` steps and the plan's stated costs take time,
 //! and it uses no threads, so a run is a pure function of its plan.
 
-use std::mem;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::{iter, mem};
 
 use lagvisor_abi::{Plan, Record, RingReader, Source, VmId, Window};
 use lagvisor_guest::Guest;
@@ -17,7 +17,25 @@ pub use lagvisor_vmm::Watchdog;
 use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 
 /// Records in the order of events.
-pub type Batch = Vec<(Source, Record)>;
+#[derive(Clone, Default)]
+pub struct Batch {
+    records: Vec<Record>,
+    /// Whose each is, up to the last that is a guest's. As a pair, the two would not fit in a cache line.
+    sources: Vec<Source>,
+}
+
+impl Batch {
+    /// Each record, and the kernel that made it.
+    pub fn iter(&self) -> impl Iterator<Item = (Source, &Record)> {
+        self.sources.iter().copied().chain(iter::repeat(Source::Host)).zip(&self.records)
+    }
+
+    fn push_guests(&mut self, vm: VmId, record: Record) {
+        self.sources.resize(self.records.len(), Source::Host);
+        self.sources.push(Source::Guest(vm));
+        self.records.push(record);
+    }
+}
 
 /// How far a run has come. Another thread may watch it, and stop it.
 #[derive(Default)]
@@ -62,7 +80,7 @@ impl Progress {
 #[derive(Default)]
 struct Outbox {
     kicks: Vec<CpuId>,
-    records: Batch,
+    batch: Batch,
 }
 
 #[derive(Default)]
@@ -81,7 +99,7 @@ impl Platform for Machine {
     }
 
     fn record(&self, record: Record) {
-        self.outbox.lock().records.push((Source::Host, record));
+        self.outbox.lock().batch.records.push(record);
     }
 }
 
@@ -93,7 +111,7 @@ struct Delivery<'a> {
 
 impl Drop for Delivery<'_> {
     fn drop(&mut self) {
-        _ = (self.sink)(mem::take(&mut self.machine.outbox.lock().records));
+        _ = (self.sink)(mem::take(&mut self.machine.outbox.lock().batch));
     }
 }
 
@@ -130,16 +148,17 @@ pub fn run(
                 vmm.interrupt();
             }
             let action = vmm.step(cpu, exit);
-            let Outbox { kicks, records } = &mut *machine.outbox.lock();
+            let Outbox { kicks, batch } = &mut *machine.outbox.lock();
             while let Some(cpu) = kicks.pop() {
                 events.kick(cpu);
             }
             steps += 1;
             progress.steps.store(steps, Relaxed);
-            if records.len() >= size || steps.is_multiple_of(1 << 16) {
+            if batch.records.len() >= size || steps.is_multiple_of(1 << 16) {
                 // A copy, so that records are written to memory that no other core has read.
-                interrupted |= (delivery.sink)(records.clone()).is_break();
-                records.clear();
+                interrupted |= (delivery.sink)(batch.clone()).is_break();
+                batch.records.clear();
+                batch.sources.clear();
             }
             match action {
                 Action::Compute { until } | Action::Idle { until } => break until,
@@ -149,7 +168,7 @@ pub fn run(
                     exit =
                         Some(Exit::Hypercall(guests[vm.index()].resume(vcpu, reply.unwrap_or(0)).encode()));
                     progress.enter(Source::Host);
-                    let take = |record| records.push((Source::Guest(vm), record));
+                    let take = |record| batch.push_guests(vm, record);
                     readers[vm.index()].drain(windows[vm.index()].ring(), take);
                 }
             }
