@@ -35,3 +35,12 @@ pub use random::Random;
 pub use smp::{Decision, Removal, Request, Scheduler, Wakeup};
 pub use topology::{Distance, Position, Speed, Topology};
 pub use units::{CpuId, GroupId, Lag, Nanos, TaskId, VirtualTime, Weight};
+
+/// Has the compiler lay out the code for the usual case, in which `condition` is false.
+#[inline(always)]
+fn unlikely(condition: bool) -> bool {
+    if condition {
+        core::hint::cold_path();
+    }
+    condition
+}

@@ -18,6 +18,12 @@ pub trait Machine {
     /// `from` is the calling CPU, and may be the same.
     fn kick(&self, from: CpuId, cpu: CpuId);
 
+    /// Makes `cpu`, which is the calling CPU, call `schedule` within `time`. A kernel that can bring its timer forward
+    /// spares it the decision that would only have said so.
+    fn decide_within(&self, cpu: CpuId, _time: Nanos) {
+        self.kick(cpu, cpu);
+    }
+
     /// Takes note of what happened on the queue of `cpu`.
     fn record(&self, _at: Nanos, _cpu: CpuId, _event: Event) {}
 

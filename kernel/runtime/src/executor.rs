@@ -98,8 +98,6 @@ impl Coroutine {
 #[repr(align(64))]
 pub(crate) struct CpuState {
     task: Option<TaskId>,
-    /// When the scheduler wants to be asked again.
-    due: Nanos,
     /// Whether it has been told that the task only polls.
     polling: bool,
     /// Whether the task has yet to be charged for the switch to it.
@@ -133,10 +131,10 @@ impl Kernel {
     #[inline]
     pub fn step(&self, cpu: CpuId, outcome: Outcome, is_needed: impl Fn(Nanos) -> bool) -> Next {
         let (shared, timers) = (&*self.shared, &self.timers[cpu.index()]);
-        let state = &mut *self.cpus[cpu.index()].lock();
-        let mut now = shared.sched.machine().enter();
-        if let Some(expected) = state.expected.take() {
-            let kicked = shared.sched.machine().kicked_since(cpu);
+        let (machine, state) = (shared.sched.machine(), &mut *self.cpus[cpu.index()].lock());
+        let mut now = machine.enter();
+        if let Some(expected) = state.expected.take_if(|_| !shared.modelled) {
+            let kicked = machine.kicked_since(cpu);
             self.note_lateness(cpu, state, now - kicked.map_or(expected, |kicked| kicked.min(expected)), now);
         }
         let mut running = state.task.map(|task| self.lock_task(task));
@@ -151,7 +149,7 @@ impl Kernel {
             if timers.first() <= now {
                 self.fire_timers(cpu, now);
             }
-            if shared.sched.machine().take_kick(cpu) || now >= state.due || request.is_some() {
+            if machine.take_kick(cpu) || now >= machine.due(cpu) || request.is_some() {
                 let usual = if state.polling { Request::Poll } else { Request::Continue };
                 let last = state.task;
                 drop(running);
@@ -162,13 +160,13 @@ impl Kernel {
                     continue;
                 }
             }
-            let until = state.due.min(timers.first());
+            let until = machine.due(cpu).min(timers.first());
             let action = match &mut running {
                 _ if timers.first() <= now => Action::Polled,
                 Some(running) => self.run_task(cpu, state, running, now, until),
                 None => {
                     if until == Nanos::MAX {
-                        shared.sched.machine().mark_resting(cpu);
+                        machine.mark_resting(cpu);
                     }
                     Action::Leave(Next::Idle { until })
                 }
@@ -177,20 +175,14 @@ impl Kernel {
                 Action::Ask(asked) => request = Some(asked),
                 Action::Polled => {}
                 Action::Leave(next) => {
-                    state.expected = (!shared.modelled).then_some(until);
+                    if !shared.modelled {
+                        state.expected = Some(until);
+                    }
                     return next;
                 }
             }
             if !shared.modelled {
-                let before = core::mem::replace(&mut now, shared.platform().now());
-                self.note_lateness(cpu, state, now - before, now);
-                if let Some(task) = state.task.filter(|_| now - before > STUCK) {
-                    shared.platform().record(Record {
-                        at: now,
-                        cpu,
-                        entry: Entry::Stuck { task, time: now - before },
-                    });
-                }
+                now = self.time_poll(cpu, state, now);
             }
         }
     }
@@ -204,6 +196,7 @@ impl Kernel {
         is_parked.then(|| Nanos(mailbox.polled_at.load(Relaxed)))
     }
 
+    #[inline(never)]
     fn fire_timers(&self, cpu: CpuId, now: Nanos) {
         for task in core::iter::from_fn(|| self.timers[cpu.index()].expired(now)).take(TIMERS_AT_ONCE) {
             self.shared.wake(cpu, task, None);
@@ -245,7 +238,19 @@ impl Kernel {
         }
     }
 
+    /// On the real clock: returns the time after a poll that began at `before`, and records it if it took long.
+    #[cold]
+    fn time_poll(&self, cpu: CpuId, state: &mut CpuState, before: Nanos) -> Nanos {
+        let (platform, now) = (self.shared.platform(), self.shared.platform().now());
+        self.note_lateness(cpu, state, now - before, now);
+        if let Some(task) = state.task.filter(|_| now - before > STUCK) {
+            platform.record(Record { at: now, cpu, entry: Entry::Stuck { task, time: now - before } });
+        }
+        now
+    }
+
     /// Records that `cpu` could not decide for `late`, unless that is nothing unusual.
+    #[cold]
     fn note_lateness(&self, cpu: CpuId, state: &mut CpuState, mut late: Nanos, now: Nanos) {
         if self.shared.sched.machine().is_guest {
             let stolen = self.shared.platform().stolen(cpu, now);
@@ -263,8 +268,8 @@ impl Kernel {
         // Before the call, because another CPU may have the task by the time that it returns.
         last.inspect(|task| mailboxes[task.index()].on_cpu.store(false, Relaxed));
         let decision = self.shared.sched.schedule(cpu, request);
-        (state.task, state.due) = (decision.task, now + decision.time);
-        state.polling = decision.polling;
+        self.shared.sched.machine().set_due(cpu, now + decision.time);
+        (state.task, state.polling) = (decision.task, decision.polling);
         state.just_switched |= state.task != last;
         if let Some(mailbox) = state.task.map(|task| &mailboxes[task.index()]) {
             mailbox.cpu.store(cpu.0, Relaxed);

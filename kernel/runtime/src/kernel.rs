@@ -126,6 +126,12 @@ impl Kernel {
         self.shared.wake(cpu, task, None);
     }
 
+    /// The time since the run began.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        self.shared.sched.machine().now()
+    }
+
     /// The number of threads with a `repeat` that have not ended.
     #[inline]
     pub fn unfinished(&self) -> usize {

@@ -49,6 +49,8 @@ struct KickState {
     state: AtomicU8,
     /// On the real clock, when it was last kicked.
     kicked_at: AtomicU64,
+    /// When it must ask the scheduler again, even with no kick. Only this CPU changes that.
+    due: AtomicU64,
 }
 
 /// The platform, as the scheduler sees it.
@@ -86,6 +88,16 @@ impl SchedMachine {
     #[inline]
     pub fn take_kick(&self, cpu: CpuId) -> bool {
         self.kicks[cpu.index()].state.load(SeqCst) != ACTIVE && self.swap_state(cpu, ACTIVE) == KICKED
+    }
+
+    #[inline]
+    pub fn due(&self, cpu: CpuId) -> Nanos {
+        Nanos(self.kicks[cpu.index()].due.load(Relaxed))
+    }
+
+    #[inline]
+    pub fn set_due(&self, cpu: CpuId, due: Nanos) {
+        self.kicks[cpu.index()].due.store(due.0, Relaxed);
     }
 
     /// On the real clock: since when a kick has been waiting for `cpu`.
@@ -126,17 +138,22 @@ impl Machine for SchedMachine {
 
     #[inline]
     fn now(&self) -> Nanos {
-        if self.real { self.platform.now() } else { Nanos(self.modelled_now.load(Relaxed)) }
+        if unlikely(self.real) { self.platform.now() } else { Nanos(self.modelled_now.load(Relaxed)) }
     }
 
     #[inline]
     fn kick(&self, from: CpuId, cpu: CpuId) {
-        if self.real && self.kicked_since(cpu).is_none() {
+        if unlikely(self.real) && self.kicked_since(cpu).is_none() {
             self.kicks[cpu.index()].kicked_at.store(self.now().0, Relaxed);
         }
         if self.swap_state(cpu, KICKED) != KICKED && from != cpu {
             self.platform.kick(cpu);
         }
+    }
+
+    #[inline]
+    fn decide_within(&self, cpu: CpuId, time: Nanos) {
+        self.set_due(cpu, self.due(cpu).min(self.now() + time));
     }
 
     #[inline]
@@ -146,16 +163,25 @@ impl Machine for SchedMachine {
 
     #[inline]
     fn explains(&self) -> bool {
-        self.explain
+        unlikely(self.explain)
     }
 
     #[inline]
     fn stolen(&self, cpu: CpuId, now: Nanos) -> Nanos {
-        if self.real || self.is_guest { self.platform.stolen(cpu, now) } else { Nanos::ZERO }
+        if unlikely(self.real | self.is_guest) { self.platform.stolen(cpu, now) } else { Nanos::ZERO }
     }
 
     #[inline]
     fn presence(&self, cpu: CpuId) -> Presence {
-        if self.is_guest { self.platform.presence(cpu) } else { Presence::Running }
+        if unlikely(self.is_guest) { self.platform.presence(cpu) } else { Presence::Running }
     }
+}
+
+/// Tells the compiler which way to favour. The simulator's way gains from that, and an emulated CPU's loses nothing.
+#[inline(always)]
+fn unlikely(condition: bool) -> bool {
+    if condition {
+        core::hint::cold_path();
+    }
+    condition
 }

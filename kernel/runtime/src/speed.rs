@@ -48,6 +48,7 @@ impl Speeds {
     }
 
     /// Begins a computation on `cpu`, and returns how long `work` takes at its present speed.
+    #[cold]
     pub fn begin(&self, cpu: CpuId, now: Nanos, work: Nanos) -> Nanos {
         let meter = &mut *self.meters[cpu.index()].lock();
         (meter.work, meter.as_of) = (0, now);
@@ -56,6 +57,7 @@ impl Speeds {
     }
 
     /// The work that the computation on `cpu` has done.
+    #[cold]
     pub fn end(&self, cpu: CpuId, now: Nanos) -> Nanos {
         let meter = &mut *self.meters[cpu.index()].lock();
         meter.advance(now);
@@ -64,6 +66,7 @@ impl Speeds {
 
     /// Notes whether `cpu` has a task. A busy sibling that this makes faster is given to `retime`, because its
     /// computation now ends sooner than it was told.
+    #[cold]
     pub fn set_busy(
         &self,
         topology: &Topology,

@@ -49,6 +49,7 @@ impl RunQueue {
     }
 
     /// Equals are in the order of their tickets, so a task that was preempted is first among them again.
+    #[cold]
     pub(super) fn link_ranked(&mut self, slot: Slot) {
         let new = self.entity(slot);
         let goes_first = |other: &Entity| {
@@ -57,6 +58,7 @@ impl RunQueue {
         self.ranked.insert(self.ranked.partition_point(|&other| goes_first(self.entity(other))), slot);
     }
 
+    #[cold]
     pub(super) fn unlink_ranked(&mut self, slot: Slot) {
         let first = self.first_of_rank(self.entity(slot).rank());
         let offset = self.ranked.range(first..).position(|&other| other == slot);

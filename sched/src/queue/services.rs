@@ -115,6 +115,7 @@ impl RunQueue {
     }
 
     /// Tells the rule that its timer has fired, and puts the waiters in its new order. There is no runner.
+    #[cold]
     pub(crate) fn fire_timer(&mut self) {
         self.services.timer.set(Nanos::MAX);
         self.rule.timer(self);

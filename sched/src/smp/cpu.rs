@@ -87,7 +87,7 @@ impl<M: Machine> Scheduler<M> {
     /// Whether any task has ever been of a class that is not fair. Until then, no rank is looked at.
     #[inline]
     pub(super) fn has_classes(&self) -> bool {
-        self.has_classes.load(Relaxed)
+        crate::unlikely(self.has_classes.load(Relaxed))
     }
 
     /// The group `first`, its parent, and so on up to the top level.

@@ -55,6 +55,7 @@ impl<M: Machine> Scheduler<M> {
 
     /// Asks for `task` back, if the balancer sent it to a CPU whose other tasks cannot come to `cpu`, which is idle.
     /// If one of them can, a push brings whichever is left waiting, and the balancer's move stands.
+    #[cold]
     pub(super) fn recall(&self, cpu: CpuId, task: TaskId) {
         self.with_task(task, |other, _| {
             let fitting = other.local.masks.iter().filter(|(mask, _)| mask.contains(cpu));
@@ -308,6 +309,7 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Carries out the evictions that were asked for. Returns whether that ended the runner's turn.
+    #[cold]
     pub fn evict(&mut self) -> bool {
         let mut ended_turn = false;
         while let Some((task, eviction)) = self.local.evictions.pop() {

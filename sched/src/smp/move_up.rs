@@ -12,7 +12,7 @@ use crate::{CpuId, Machine, Migration, Slot, Speed};
 impl<M: Machine> Scheduler<M> {
     #[inline]
     pub(super) fn moves_up(&self) -> bool {
-        !self.domains.speed_levels.is_empty() && self.on(MoveUp)
+        crate::unlikely(!self.domains.speed_levels.is_empty()) && self.on(MoveUp)
     }
 
     /// Offers the calling CPU, `idle`, to the task that would gain the most by it.

@@ -115,6 +115,7 @@ impl<M: Machine> Scheduler<M> {
     }
 
     /// Releases `first`, and every other task of `cpu` whose period has begun, so that the pick is among them all.
+    #[cold]
     fn unthrottle(&self, cpu: CpuId, first: TaskId) {
         let mut next = Some(first);
         while let Some(task) = next {

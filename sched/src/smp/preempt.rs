@@ -218,9 +218,13 @@ impl<M: Machine> Cpu<'_, M> {
             || self.local.newcomer.is_some()
             || self.local.polling && self.local.queue.len() > 1;
         let time = if at_once { Nanos::ZERO } else { self.time_until_decision() };
-        if self.local.now + time < self.local.next_decision {
-            self.kick(from);
+        if self.local.now + time >= self.local.next_decision {
+            return;
+        } else if from != self.local.id || time == Nanos::ZERO {
+            return self.kick(from);
         }
+        self.local.next_decision = self.local.now + time;
+        self.sched.machine.decide_within(from, time);
     }
 
     /// Whether it is about to decide.

@@ -68,6 +68,7 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Stops a runnable task `until` a new period, and with it the waiters of its group. They come back
     /// with their lags, or else longest waiter first, so each has a turn even if one can use up a period's quota.
+    #[cold]
     pub fn throttle(&mut self, slot: Slot, until: Nanos) {
         let (group, first) = (self.local.task(slot).group, self.local.throttled.len());
         self.local.queue.end_loan();

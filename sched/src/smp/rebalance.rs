@@ -18,6 +18,7 @@ const INTERVAL_PER_TASK: Nanos = Nanos::micros(100);
 
 impl<M: Machine> Scheduler<M> {
     /// `from` is the calling CPU, which has won `claim_balancing`.
+    #[inline(never)]
     pub(super) fn rebalance(&self, from: CpuId) {
         let now = self.with_cpu(from, |cpu| cpu.local.now);
         let tasks =

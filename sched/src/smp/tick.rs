@@ -7,6 +7,7 @@ use crate::{Machine, Nanos};
 
 impl<M: Machine> Cpu<'_, M> {
     /// How long until the first tick after the runner's `turn` is over.
+    #[cold]
     pub fn round_up_to_tick(&mut self, turn: Nanos) -> Nanos {
         let (period, local) = (self.sched.config.tick, &mut *self.local);
         let next = (local.now + turn - Nanos(1)).next_multiple(period);
@@ -25,6 +26,7 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// How long until the first tick that finds the balancer `due`, and a task here.
+    #[cold]
     pub fn time_until_balance_tick(&mut self, due: Nanos) -> Nanos {
         let (period, local) = (self.sched.config.tick, &mut *self.local);
         let first = *local.busy_tick.get_or_insert(local.now.next_multiple(period));

@@ -47,6 +47,7 @@ impl DeadlockDetector {
     }
 
     /// Stops each VM that has a thread in a deadlock. `cpu` is the calling CPU.
+    #[cold]
     pub fn check(&self, cpu: CpuId, kernel: &Kernel, vms: &[Arc<Vm>], finish: &Finish) {
         self.next_check.store((finish.now() + INTERVAL).min(finish.duration).0, Relaxed);
         for group in &self.groups {

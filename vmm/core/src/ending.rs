@@ -105,6 +105,7 @@ impl Finish {
         self.over.load(Relaxed)
     }
 
+    #[cold]
     pub fn end(&self, ending: Ending, now: Nanos) {
         if !self.over.swap(true, AcqRel) {
             self.platform.record(Record {

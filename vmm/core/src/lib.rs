@@ -145,52 +145,44 @@ impl Vmm {
     /// Likewise, but it returns soon after `limit` even if tasks have more to do.
     pub fn step_until(&self, cpu: CpuId, exit: Option<Exit>, limit: Nanos) -> Action {
         let (finish, kernel) = (&*self.finish, &self.kernel);
-        if exit.is_some() {
-            let (vm, vcpu) = *self.entered[cpu.index()].lock();
-            let pairs = self.vms[vm.index()].page(vcpu).take_delayed_kicks();
-            self.network.kick_pairs(vm, pairs, |worker| kernel.wake(cpu, worker));
+        let outcome = exit.map_or(Outcome::Plain, |exit| self.leave_guest(cpu, exit));
+        let next = kernel.step(cpu, outcome, |now| now >= limit || finish.is_due(kernel, now));
+        let (now, end) = (kernel.now(), finish.duration);
+        if now >= self.deadlocks.next_check() {
+            self.deadlocks.check(cpu, kernel, &self.vms, finish);
         }
-        let mut outcome = match exit {
-            Some(Exit::Hypercall(words)) => Outcome::Answered(words),
-            Some(Exit::Fault(fault)) => {
-                let (vm, vcpu) = *self.entered[cpu.index()].lock();
-                self.vms[vm.index()].stop(finish, cpu, vcpu, fault, |task| kernel.wake(cpu, task));
-                Outcome::Plain
-            }
-            Some(Exit::Interrupted) | None => Outcome::Plain,
-        };
-        loop {
-            let next = kernel.step(cpu, outcome, |now| now >= limit || finish.is_due(kernel, now));
-            let now = finish.now();
-            if now >= self.deadlocks.next_check() {
-                self.deadlocks.check(cpu, kernel, &self.vms, finish);
-            }
-            if finish.check(kernel, now, matches!(next, Next::Idle { until: Nanos::MAX })) {
-                return Action::Stop;
-            }
-            let end = finish.duration;
-            return match next {
-                Next::Again if now >= limit => Action::Compute { until: now },
-                Next::Again => {
-                    outcome = Outcome::Plain;
-                    continue;
-                }
-                Next::Compute { budget, until } => {
-                    Action::Compute { until: until.min(now + budget).min(end) }
-                }
-                Next::Idle { until } => Action::Idle { until: until.min(end) },
-                Next::Call { words, until, .. } => {
-                    let (vm, vcpu, reply) = vcpu::decode_entry(words);
-                    *self.entered[cpu.index()].lock() = (vm, vcpu);
-                    if self.modelled {
-                        self.vms[vm.index()].window.clock().store(now.0, Relaxed);
-                    }
-                    let next_sample =
-                        if self.watched { now.next_multiple(Watchdog::INTERVAL) } else { Nanos::MAX };
-                    Action::Run { vm, vcpu, reply, until: until.min(end).min(next_sample) }
-                }
-            };
+        if finish.check(kernel, now, matches!(next, Next::Idle { until: Nanos::MAX })) {
+            return Action::Stop;
         }
+        match next {
+            Next::Again => Action::Compute { until: now },
+            Next::Compute { budget, until } => Action::Compute { until: until.min(now + budget).min(end) },
+            Next::Idle { until } => Action::Idle { until: until.min(end) },
+            Next::Call { words, until, .. } => self.enter_guest(cpu, words, now, until.min(end)),
+        }
+    }
+
+    #[inline(never)]
+    fn enter_guest(&self, cpu: CpuId, words: [u64; 4], now: Nanos, until: Nanos) -> Action {
+        let (vm, vcpu, reply) = vcpu::decode_entry(words);
+        *self.entered[cpu.index()].lock() = (vm, vcpu);
+        if self.modelled {
+            self.vms[vm.index()].window.clock().store(now.0, Relaxed);
+        }
+        let next_sample = if self.watched { now.next_multiple(Watchdog::INTERVAL) } else { Nanos::MAX };
+        Action::Run { vm, vcpu, reply, until: until.min(next_sample) }
+    }
+
+    #[inline(never)]
+    fn leave_guest(&self, cpu: CpuId, exit: Exit) -> Outcome {
+        let ((vm, vcpu), wake) = (*self.entered[cpu.index()].lock(), |task| self.kernel.wake(cpu, task));
+        self.network.kick_pairs(vm, self.vms[vm.index()].page(vcpu).take_delayed_kicks(), wake);
+        match exit {
+            Exit::Hypercall(words) => return Outcome::Answered(words),
+            Exit::Fault(fault) => self.vms[vm.index()].stop(&self.finish, cpu, vcpu, fault, wake),
+            Exit::Interrupted => {}
+        }
+        Outcome::Plain
     }
 
     /// Joins the switch to the outside through `link`, which the plan's `Role::Uplink` task polls.
