@@ -107,8 +107,8 @@ pub fn records(mut bytes: &[u8]) {
             net = { queue_size = 8, rx_buffer = "1k" }
             thread = [{ name = "t", count = 2, steps = ["lock m", "run 2us", "await c m", "unlock m", "accept"] }]"#;
         let (experiment, mut records) = (Experiment::new(setup(text).unwrap(), Target::Sim), Vec::new());
-        let mut keep = |source, &record: &Record| {
-            records.push((source, record));
+        let mut keep = |source, new: &[Record]| {
+            records.extend(new.iter().map(|&record| (source, record)));
             ControlFlow::Continue(())
         };
         lagvisor_launch::run(Target::Sim, &experiment.setup.plan, &mut keep).unwrap();
@@ -135,7 +135,7 @@ pub fn records(mut bytes: &[u8]) {
 fn replay(experiment: &Experiment, records: &[(Source, Record)]) -> Report {
     let mut views = Views::new(Some(io::sink()), None).unwrap();
     let feed = |sink: &mut Sink<'_>| {
-        records.iter().for_each(|(source, record)| _ = sink(*source, record));
+        records.iter().for_each(|(source, record)| _ = sink(*source, &[*record]));
         Ok(())
     };
     let focus = Focus::all(&experiment.setup);

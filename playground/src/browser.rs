@@ -65,8 +65,7 @@ impl System for Browser {
             let caption = format!("{} of at most {}", time(now), time(duration));
             let fraction = now.0 as f64 / duration.0 as f64;
             page::send(&json!({ "kind": "simulated", "fraction": fraction }), caption.as_bytes());
-            let stops = batch.iter().filter(|&(source, record)| sink(source, record).is_break()).count();
-            if stops > 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            batch.deliver(&mut *sink)
         });
         Ok(())
     }

@@ -218,7 +218,7 @@ impl Task {
     /// Sleeps until it is `until`.
     pub async fn sleep_until(&self, until: Nanos) {
         while self.now() < until {
-            self.park(until).await;
+            self.wait(Wait::Park { until, poll: Nanos::ZERO }).await;
         }
     }
 

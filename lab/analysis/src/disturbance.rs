@@ -150,7 +150,7 @@ mod tests {
         let mut analysis = Analysis::new(&setup, &crate::Focus::all(&setup));
         entries
             .for_each(|(at, entry)| _ = analysis.observe(Source::Host, &Record { at, cpu: CpuId(0), entry }));
-        analysis.end();
+        analysis.end(&mut []);
         analysis.finish(Platform::default())
     }
 
@@ -216,7 +216,7 @@ mod tests {
         let mut analysis = Analysis::new(&setup, &crate::Focus::all(&setup));
         entries
             .for_each(|(at, entry)| _ = analysis.observe(Source::Host, &Record { at, cpu: CpuId(0), entry }));
-        analysis.end();
+        analysis.end(&mut []);
         let report = analysis.finish(Platform::default());
         report.unchecked.is_none().then_some(report.violations.len())
     }

@@ -3,7 +3,7 @@
 use lagvisor_abi::{Entry, Fault, Record, Role, Source};
 use lagvisor_report::{Accounted, Counters, Precision, Stats};
 use lagvisor_scenario::Setup;
-use lagvisor_sched::{Block, Event, Nanos, TaskId};
+use lagvisor_sched::{Block, CpuId, Event, Mechanism, Nanos, TaskId};
 
 use super::tracker::{CpuState, TaskState, Tracker};
 use super::{Statistics, figures};
@@ -69,15 +69,15 @@ impl Kernel {
         }
     }
 
-    /// Whether every CPU and task that `record` names exists.
-    #[inline]
-    pub fn is_valid(&self, record: &Record) -> bool {
+    /// Whether every CPU and task that `record` names exists, and it is one that `source` may make.
+    #[inline(always)]
+    pub fn is_valid(&self, source: Source, record: &Record) -> bool {
         let task = |task: TaskId| task.index() < self.progress.len();
         let cpus = self.cpus;
         record.cpu.index() < cpus
             && match record.entry {
                 Entry::Sched(Event::Switch { prev, next, donor, .. }) => {
-                    [prev, next, donor].into_iter().flatten().all(task)
+                    prev.is_none_or(task) && next.is_none_or(task) && donor.is_none_or(task)
                 }
                 Entry::CpusOf { task: id, holder } => task(id) && task(holder),
                 Entry::Sched(Event::Wake { task: id, by, .. }) => task(id) && by.is_none_or(task),
@@ -106,24 +106,33 @@ impl Kernel {
                 | Entry::Net { task: id, .. }
                 | Entry::Stuck { task: id, .. }
                 | Entry::Exits { task: id, .. } => task(id),
+                Entry::End(_) | Entry::Fault { .. } | Entry::Console { .. } | Entry::Paused { .. } => {
+                    source == Source::Host
+                }
                 _ => true,
             }
     }
 
-    /// Takes a valid record.
+    /// Counts a mechanism that has acted.
     #[inline]
-    pub fn observe(&mut self, &Record { at, cpu, ref entry }: &Record) {
+    pub fn count(&mut self, at: Nanos, cpu: CpuId, mechanism: Mechanism) {
+        self.counters.0[mechanism as usize] += u64::from(self.statistics.counts(at, cpu));
+    }
+
+    /// Takes a valid event of its scheduler.
+    #[inline(always)]
+    pub fn observe_event(&mut self, at: Nanos, cpu: CpuId, event: &Event) {
+        if let Event::Block { task, cause: Block::Exit } = event {
+            self.progress[task.index()].ended = true;
+        }
+        self.tracker.event(at, cpu, event);
+        self.count_changes();
+    }
+
+    /// Takes any other valid record.
+    #[inline]
+    pub fn observe_entry(&mut self, &Record { at, cpu, ref entry }: &Record) {
         match *entry {
-            Entry::Sched(Event::Acted { mechanism, .. }) => {
-                self.counters.0[mechanism as usize] += u64::from(self.statistics.counts(at, cpu));
-            }
-            Entry::Sched(ref event) => {
-                if let Event::Block { task, cause: Block::Exit } = event {
-                    self.progress[task.index()].ended = true;
-                }
-                self.tracker.event(at, cpu, event);
-                self.count_changes();
-            }
             Entry::Lost(_) => self.lose_records(at),
             Entry::Loop { task, took } => {
                 self.statistics.add_loop(at, cpu, task, took);
@@ -158,8 +167,10 @@ impl Kernel {
         self.count_changes();
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_changes(&mut self) {
-        self.tracker.changes().iter().for_each(|change| self.statistics.follow(change));
+        for change in self.tracker.changes() {
+            self.statistics.follow(change);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The analysis of a whole run: it hands each record to what counts it, and writes the report at the end.
 
 use lagvisor_abi::{Ending, Entry, NetEvent, Record, Role, Source};
+use lagvisor_base::error::Error;
 use lagvisor_report::{Group, Kind, Platform, Pool, Precision, Report, Sched, Stats, Task, Vm};
 use lagvisor_scenario::Setup;
 use lagvisor_sched::{CpuId, Event, Nanos, TaskId};
@@ -12,9 +13,9 @@ use super::incidents::Incidents;
 use super::kernel::Kernel;
 use super::net::NetStatistics;
 use super::setup_phase::SetupPhase;
-use crate::Focus;
 use crate::promises::{Checker, Standing};
-use crate::tracker::{Change, What};
+use crate::tracker::What;
+use crate::{Focus, Observer};
 
 /// What is known of a run so far. Its size does not depend on the run's length.
 pub struct Analysis<'a> {
@@ -66,63 +67,99 @@ impl<'a> Analysis<'a> {
         self.kernels[0].tracker.runner(cpu)
     }
 
-    /// What the latest record of `source`, or its end, has changed in who runs and waits there.
+    /// Takes some records of one kernel, and shows each to `observers` until one of them has left an `error`.
+    pub fn take(
+        &mut self,
+        source: Source,
+        records: &[Record],
+        observers: &mut [&mut dyn Observer],
+        error: &mut Option<Error>,
+    ) {
+        for record in records {
+            let counts = self.observe(source, record);
+            self.tell_changes(source, observers);
+            if counts
+                && error.is_none()
+                && let Err(failed) = observers.iter_mut().try_for_each(|it| it.observe(source, record, self))
+            {
+                *error = Some(failed);
+            }
+        }
+    }
+
+    /// Tells `observers` what the latest record of `source`, or its end, has changed in who runs and waits there.
     #[inline]
-    pub fn changes(&self, source: Source) -> &[Change] {
-        self.kernels[source.index()].tracker.changes()
+    fn tell_changes(&self, source: Source, observers: &mut [&mut dyn Observer]) {
+        let changes = self.kernels[source.index()].tracker.changes();
+        if !changes.is_empty() {
+            observers.iter_mut().for_each(|observer| observer.follow(source, changes, self));
+        }
     }
 
     /// Takes a record. Returns whether it counts: it is valid, and not from after the end.
-    #[inline]
-    pub fn observe(&mut self, source: Source, record: &Record) -> bool {
-        let &Record { at, entry, .. } = record;
-        let index = source.index();
-        self.kernels[index].tracker.clear_changes();
+    #[inline(always)]
+    pub(crate) fn observe(&mut self, source: Source, record: &Record) -> bool {
+        let kernel = &mut self.kernels[source.index()];
+        kernel.tracker.clear_changes();
         let latest = match (self.ending, source) {
             (Some(_), _) => self.now,
             (None, Source::Host) => Nanos::MAX,
             (None, Source::Guest(_)) => self.setup.plan.duration,
         };
-        if at > latest && !matches!(entry, Entry::Lost(_)) {
+        if record.at > latest && !matches!(record.entry, Entry::Lost(_)) {
             return false;
         }
-        let host_only = matches!(
-            entry,
-            Entry::End(_) | Entry::Fault { .. } | Entry::Console { .. } | Entry::Paused { .. }
-        );
-        if !self.kernels[index].is_valid(record) || host_only && source != Source::Host {
+        if !kernel.is_valid(source, record) {
             self.incidents.lose(source, 1);
-            self.kernels[index].lose_records(self.now);
+            kernel.lose_records(self.now);
             return false;
         }
-        // Only some runs are asked to explain themselves, and that must change no figure. Nor may what a policy says.
-        if let Entry::Sched(
-            Event::Picking { .. }
-            | Event::Candidate { .. }
-            | Event::Considered { .. }
-            | Event::Verdict { .. }
-            | Event::Value { .. }
-            | Event::Text { .. },
-        ) = entry
-        {
-            return true;
+        match record.entry {
+            // Only some runs are asked to explain themselves, and that must change no figure. Nor may what a policy says.
+            Entry::Sched(
+                Event::Picking { .. }
+                | Event::Candidate { .. }
+                | Event::Considered { .. }
+                | Event::Verdict { .. }
+                | Event::Value { .. }
+                | Event::Text { .. },
+            ) => return true,
+            Entry::Sched(Event::Acted { mechanism, .. }) => kernel.count(record.at, record.cpu, mechanism),
+            Entry::Sched(ref event) => self.observe_event(source, record, event),
+            _ => self.observe_entry(source, record),
         }
-        self.kernels[index].observe(record);
         if source == Source::Host {
-            self.now = self.now.max(at);
-            self.run_guests(record);
+            self.now = self.now.max(record.at);
         }
+        true
+    }
+
+    /// Takes a record that is a scheduler's `event`.
+    #[inline(always)]
+    fn observe_event(&mut self, source: Source, record: &Record, event: &Event) {
+        let kernel = &mut self.kernels[source.index()];
+        kernel.observe_event(record.at, record.cpu, event);
         if let Some(checker) = &mut self.checker {
-            checker.observe(source, record, self.kernels[index].tracker.changes());
+            checker.observe_event(source, record.at, record.cpu, event, kernel.tracker.changes());
         }
-        if !self.setup_phase.is_over() {
-            self.setup_phase.observe(source, record);
-            if self.setup_phase.late_end().is_some() {
-                self.net.iter_mut().for_each(NetStatistics::start_rates);
-            }
+        if let (Source::Host, Event::Stolen { time }) = (source, *event) {
+            self.steal(record.at, record.cpu, time);
         }
+        if source == Source::Host && self.kernels.len() > 1 {
+            self.run_guests();
+        }
+        self.follow_setup(source, record);
+    }
+
+    /// Takes any other.
+    #[inline(never)]
+    fn observe_entry(&mut self, source: Source, record: &Record) {
+        let &Record { at, entry, .. } = record;
+        self.kernels[source.index()].observe_entry(record);
+        self.checker.iter_mut().for_each(|checker| checker.observe_entry(source, at, &entry));
+        self.follow_setup(source, record);
         match entry {
-            Entry::Sched(_) | Entry::Loop { .. } | Entry::Step { .. } => {}
+            Entry::Loop { .. } | Entry::Step { .. } => {}
             Entry::Net { event: NetEvent::Broken { .. }, .. } => self.incidents.observe(source, record),
             Entry::Net { task, event } => {
                 self.net.iter_mut().for_each(|net| net.observe(source, at, task, event));
@@ -134,18 +171,32 @@ impl<'a> Analysis<'a> {
                 self.disturbance.iter_mut().for_each(|it| it.note_pause(at, time, for_reader));
             }
             Entry::End(ending) => self.ending = Some(ending),
+            Entry::Fault { vm, fault, .. } => {
+                self.kernels[Source::Guest(vm).index()].stopped.get_or_insert((at, fault));
+                self.incidents.observe(source, record);
+            }
+            Entry::Lost(_) if source == Source::Host => {
+                self.run_guests();
+                self.incidents.observe(source, record);
+            }
             _ => self.incidents.observe(source, record),
         }
-        true
     }
 
-    /// Gives each guest the time that the host's `record` gives its vCPUs.
     #[inline]
-    fn run_guests(&mut self, &Record { at, cpu, ref entry }: &Record) {
+    fn follow_setup(&mut self, source: Source, record: &Record) {
+        if !self.setup_phase.is_over() {
+            self.setup_phase.observe(source, record);
+            if self.setup_phase.late_end().is_some() {
+                self.net.iter_mut().for_each(NetStatistics::start_rates);
+            }
+        }
+    }
+
+    /// Gives each guest the time that the host's latest changes give its vCPUs.
+    fn run_guests(&mut self) {
         let [host, guests @ ..] = &mut self.kernels[..] else { return };
-        let role = |task: TaskId| self.setup.plan.host.tasks[task.index()].role;
-        let changes = if guests.is_empty() { &[] } else { host.tracker.changes() };
-        for change in changes {
+        for change in host.tracker.changes() {
             let (task, is_turn, begins) = match change.what {
                 What::TurnBegan { task, .. } => (task, true, true),
                 What::TurnEnded { task, .. } => (task, true, false),
@@ -153,30 +204,29 @@ impl<'a> Analysis<'a> {
                 What::WaitEnded { task, .. } => (task, false, false),
                 _ => continue,
             };
-            let Role::Vcpu { vm, index } = role(task) else { continue };
+            let Role::Vcpu { vm, index } = self.setup.plan.host.tasks[task.index()].role else { continue };
             if is_turn {
                 guests[vm.index()].statistics.set_running(change.at, index, begins);
             } else {
                 guests[vm.index()].statistics.set_waiting(change.at, index, begins);
             }
         }
-        match *entry {
-            Entry::Sched(Event::Stolen { time }) => {
-                host.statistics.steal(at, cpu, time);
-                if let Some(task) = host.tracker.runner(cpu)
-                    && let Role::Vcpu { vm, index } = role(task)
-                {
-                    guests[vm.index()].statistics.steal(at, index, time);
-                }
-            }
-            Entry::Fault { vm, fault, .. } => _ = guests[vm.index()].stopped.get_or_insert((at, fault)),
-            _ => {}
+    }
+
+    /// The machine below has taken `time` from the host's `cpu`, and from any vCPU on it.
+    fn steal(&mut self, at: Nanos, cpu: CpuId, time: Nanos) {
+        self.kernels[0].statistics.steal(at, cpu, time);
+        if let Some(task) = self.runner(cpu)
+            && let Role::Vcpu { vm, index } = self.setup.plan.host.tasks[task.index()].role
+        {
+            self.kernels[Source::Guest(vm).index()].statistics.steal(at, index, time);
         }
     }
 
     /// Ends every turn and wait.
-    pub fn end(&mut self) {
+    pub fn end(&mut self, observers: &mut [&mut dyn Observer]) {
         self.kernels.iter_mut().for_each(|kernel| kernel.end(self.now));
+        self.setup.kernels().for_each(|(source, ..)| self.tell_changes(source, observers));
     }
 
     /// The report, of as much of the run as there was, once it has ended.

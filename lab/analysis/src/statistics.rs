@@ -91,7 +91,7 @@ impl Statistics {
         at >= self.from && self.cpus[cpu.index()].counts
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, &Change { at, cpu, ref what }: &Change) {
         let (counts, from) = (self.counts(at, cpu), self.from);
         let counted = |since: Nanos| if counts { at - since.max(from) } else { Nanos::ZERO };

@@ -12,7 +12,6 @@ pub mod trials;
 
 use std::ops::ControlFlow;
 
-use lagvisor_abi::Source;
 use lagvisor_analysis::{Analysis, Focus, Observer};
 use lagvisor_base::error::{Error, Result};
 use lagvisor_report::Report;
@@ -60,33 +59,16 @@ impl Experiment {
     ) -> Result<Outcome> {
         let mut analysis = Analysis::new(&self.setup, focus);
         let (mut started, mut error) = (false, None);
-        let launched = source(&mut |source, record| {
-            started = true;
-            let counts = analysis.observe(source, record);
-            tell_changes(observers, source, &analysis);
-            if counts
-                && error.is_none()
-                && let Err(failed) =
-                    observers.iter_mut().try_for_each(|it| it.observe(source, record, &analysis))
-            {
-                error = Some(failed);
-            }
+        let launched = source(&mut |source, records| {
+            started |= !records.is_empty();
+            analysis.take(source, records, observers, &mut error);
             if error.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
-        analysis.end();
-        self.setup.kernels().for_each(|(source, ..)| tell_changes(observers, source, &analysis));
+        analysis.end(observers);
         match error.or(launched.err()) {
             Some(error) if !started => Err(error),
             error => Ok(Outcome { report: analysis.finish(self.target.into()), error }),
         }
-    }
-}
-
-#[inline]
-fn tell_changes(observers: &mut [&mut dyn Observer], source: Source, analysis: &Analysis<'_>) {
-    let changes = analysis.changes(source);
-    if !changes.is_empty() {
-        observers.iter_mut().for_each(|observer| observer.follow(source, changes, analysis));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use lagvisor_abi::{Entry, KernelPlan, Plan, Source};
+use lagvisor_abi::{Entry, KernelPlan, Plan, Record, Source};
 use lagvisor_base::error::{Error, Kind, Result};
 use lagvisor_scenario::{Sink, Target};
 use lagvisor_sched::{Event, PolicyFault};
@@ -21,13 +21,17 @@ pub fn watch(
     launch: impl FnOnce(&mut Sink<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut faults = Faults::default();
-    let outcome = launch(&mut |source, record| {
-        if let Entry::Sched(event @ (Event::Text { is_error: true, .. } | Event::PolicyFault(_))) =
-            &record.entry
-        {
-            faults.take(target, plan, source, event);
-        }
-        if faults.has_ended { ControlFlow::Break(()) } else { sink(source, record) }
+    let outcome = launch(&mut |source, records| {
+        let goes_on = |record: &&Record| {
+            if let Entry::Sched(event @ (Event::Text { is_error: true, .. } | Event::PolicyFault(_))) =
+                &record.entry
+            {
+                faults.take(target, plan, source, event);
+            }
+            !faults.has_ended
+        };
+        sink(source, &records[..records.iter().take_while(goes_on).count()])?;
+        if faults.has_ended { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     faults.first.map_or(outcome, Err)
 }
@@ -76,7 +80,7 @@ fn describe(fault: PolicyFault, message: &str, kernel: &KernelPlan) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use lagvisor_abi::{Ending, Record, VmId};
+    use lagvisor_abi::{Ending, VmId};
     use lagvisor_scenario::{Changes, Scenario};
     use lagvisor_sched::{CpuId, Nanos, TaskId};
 
@@ -87,13 +91,13 @@ mod tests {
         let plan = Scenario::builtin("stream").unwrap().resolve(&Changes::default()).unwrap().plan;
         let fault = Entry::Sched(Event::PolicyFault(PolicyFault::PickedNotRunnable(TaskId(task))));
         let (end, mut saw_end) = (Entry::End(Ending::Duration), false);
-        let mut sink = |_, record: &Record| {
-            saw_end |= record.entry == end;
+        let mut sink = |_, records: &[Record]| {
+            saw_end |= records.iter().any(|record| record.entry == end);
             ControlFlow::Continue(())
         };
         let outcome = watch(target, &plan, &mut sink, |sink| {
             for (source, entry) in [(source, fault), (Source::Host, end)] {
-                let _ = sink(source, &Record { at: Nanos::ZERO, cpu: CpuId(0), entry });
+                let _ = sink(source, &[Record { at: Nanos::ZERO, cpu: CpuId(0), entry }]);
             }
             Ok(())
         });

@@ -65,7 +65,7 @@ pub(crate) fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     let ending = loop {
         match receive(&mut output) {
             Ok(Message::Records(batch)) => {
-                if batch.iter().filter(|(source, record)| sink(*source, record).is_break()).count() > 0 {
+                if batch.iter().filter(|&&(source, record)| sink(source, &[record]).is_break()).count() > 0 {
                     input = None;
                 }
             }
@@ -108,9 +108,9 @@ fn serve() -> io::Result<()> {
     })?;
 
     let (mut output, mut batch) = (io::stdout().lock(), Vec::new());
-    let mut forward = |source: Source, &record: &Record| {
-        batch.push((source, record));
-        if batch.len() == RECORDS_PER_MESSAGE
+    let mut forward = |source: Source, records: &[Record]| {
+        batch.extend(records.iter().map(|&record| (source, record)));
+        if batch.len() >= RECORDS_PER_MESSAGE
             && send(&mut output, &Message::Records(mem::take(&mut batch))).is_err()
         {
             process::exit(1);

@@ -49,8 +49,8 @@ fn launch(target: Target, plan: &Plan, sink: &mut Sink<'_>, is_isolated: bool) -
         return Err(Error::input(format!("{script} is a script, and a script runs only in the simulator"))
             .help("use --platform sim, or write the policy in Rust: see docs/policies.md"));
     }
-    let sink: &mut Sink<'_> = &mut |source, record| {
-        sink(source, record)?;
+    let sink: &mut Sink<'_> = &mut |source, records| {
+        sink(source, records)?;
         if interrupt::requested() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     };
     match target {

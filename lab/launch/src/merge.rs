@@ -71,7 +71,7 @@ impl<'a> Merge<'a> {
                 self.end.is_some_and(|end| record.at > end.at) && !matches!(record.entry, Entry::Lost(_));
             if stream.source == Source::Host && matches!(record.entry, Entry::End(_)) {
                 self.end.get_or_insert(record);
-            } else if !too_late && sink(stream.source, &record).is_break() {
+            } else if !too_late && sink(stream.source, &[record]).is_break() {
                 self.flow = ControlFlow::Break(());
             }
         }
@@ -84,7 +84,7 @@ impl<'a> Merge<'a> {
         self.streams.iter_mut().for_each(|stream| stream.old = stream.queue.len());
         let _ = self.deliver(sink);
         if let Some(end) = self.end {
-            let _ = sink(Source::Host, &end);
+            let _ = sink(Source::Host, &[end]);
         }
     }
 }
@@ -105,8 +105,8 @@ mod tests {
         let push = |ring: Ring<'_>, at, entry| ring.push(&Record { at: Nanos(at), cpu: CpuId(0), entry });
         let (note, end) = (Entry::Late(Nanos::ZERO), Entry::End(Ending::Duration));
         let (mut merge, mut seen) = (Merge::new(host, [guest].into_iter()), Vec::new());
-        let mut sink = |_, record: &Record| {
-            seen.push((record.at.0, record.entry));
+        let mut sink = |_, records: &[Record]| {
+            seen.extend(records.iter().map(|record| (record.at.0, record.entry)));
             ControlFlow::Continue(())
         };
 

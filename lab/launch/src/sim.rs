@@ -49,7 +49,7 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
         }
         match batches.recv_timeout(Duration::from_nanos(Watchdog::INTERVAL.0)) {
             Ok(batch) => {
-                if batch.iter().filter(|&(source, record)| sink(source, record).is_break()).count() > 0 {
+                if batch.deliver(&mut *sink).is_break() {
                     progress.stop();
                 }
             }
@@ -124,15 +124,14 @@ mod tests {
         let mut plan = Scenario::builtin("ping-pong").unwrap().resolve(&Changes::default()).unwrap().plan;
         plan.duration = Nanos::millis(20);
         let (mut batched, mut single) = (Vec::new(), Vec::new());
-        let mut keep = |source, &record: &Record| {
-            batched.push((source, record));
+        let keep = |all: &mut Vec<_>, source, records: &[Record]| {
+            all.extend(records.iter().map(|&record| (source, record)));
             ControlFlow::Continue(())
         };
-        run(&plan, &mut keep).unwrap();
+        run(&plan, &mut |source, records| keep(&mut batched, source, records)).unwrap();
         let windows: Vec<_> = plan.vms.iter().map(|vm| Window::allocate(vm.guest.layout())).collect();
         lagvisor_sim::run(&plan, &windows, &Progress::default(), 1, &mut |batch| {
-            single.extend(batch.iter().map(|(source, &record)| (source, record)));
-            ControlFlow::Continue(())
+            batch.deliver(|source, records| keep(&mut single, source, records))
         });
         assert!(batched.len() > BATCH && batched == single);
     }

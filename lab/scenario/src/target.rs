@@ -8,9 +8,9 @@ use clap::ValueEnum;
 use lagvisor_abi::{Clock, Plan, Record, Source};
 use lagvisor_base::error::Result;
 
-/// Takes a run's records: each kernel's in order, and the host's `End` after all that count.
+/// Takes a run's records, some of one kernel at a time: each kernel's in order, and the host's `End` after all that count.
 /// `Break` asks the launcher to interrupt the run.
-pub type Sink<'a> = dyn FnMut(Source, &Record) -> ControlFlow<()> + 'a;
+pub type Sink<'a> = dyn FnMut(Source, &[Record]) -> ControlFlow<()> + 'a;
 
 /// Something that runs a plan to its end. After an error, what the sink has taken is still reported.
 pub type Launcher = fn(Target, &Plan, &mut Sink<'_>) -> Result<()>;

@@ -70,6 +70,7 @@ impl RunQueue {
     }
 
     /// The same, with at most `longest` of its slice.
+    #[inline]
     pub(crate) fn wake_for(&mut self, slot: Slot, longest: Nanos) {
         match self.entity(slot).state {
             State::Asleep => self.join(slot),
@@ -86,6 +87,7 @@ impl RunQueue {
     }
 
     /// Puts a runnable task to sleep. A debtor stays a member until the others have caught up with it.
+    #[inline]
     pub fn sleep(&mut self, slot: Slot) {
         if !self.entity(slot).is_runnable() {
             return;
@@ -206,6 +208,7 @@ impl RunQueue {
         }
     }
 
+    #[inline]
     fn leave(&mut self, slot: Slot) {
         let Entity { weight, vruntime, class, .. } = *self.entity(slot);
         if !class.is_fair() {

@@ -17,7 +17,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 impl<M: Machine> Scheduler<M> {
     /// Puts a task in its new queue, and then any that this pushes on. `from` is the calling CPU.
-    #[inline]
+    #[inline(never)]
     pub(super) fn deliver(&self, from: CpuId, mut transfer: Option<Transfer>) {
         while let Some(next) = transfer {
             transfer = self.with_cpu(next.to, |cpu| {

@@ -72,7 +72,9 @@ impl<M: Machine> Scheduler<M> {
                 pushed = cpu.push_and_kick(waker.cpu);
             });
         }
-        self.deliver(waker.cpu, pushed);
+        if pushed.is_some() {
+            self.deliver(waker.cpu, pushed);
+        }
     }
 }
 

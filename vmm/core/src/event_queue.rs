@@ -15,8 +15,10 @@ const HORIZON: u64 = u64::MAX >> CPU_BITS;
 /// When each CPU is due, in a tournament tree. All are due at time 0.
 pub struct EventQueue {
     due: Vec<Nanos>,
-    /// Node `n` holds the lesser key of `2n` and `2n + 1`; the second half is the CPUs.
-    tree: Vec<u64>,
+    /// Node `n` has the least key of each of its children, which are numbered from `4n + 1`. After the nodes, the
+    /// numbers go to the CPUs.
+    tree: Vec<[u64; 4]>,
+    least: u64,
     epoch: Nanos,
     now: Nanos,
     kick: Nanos,
@@ -27,8 +29,10 @@ pub struct EventQueue {
 impl EventQueue {
     /// A queue for `cpus` CPUs, on which a kick takes `kick` to arrive.
     pub fn new(cpus: usize, kick: Nanos) -> Self {
-        let (due, tree) = (vec![Nanos::ZERO; cpus], vec![u64::MAX; 2 * cpus.next_power_of_two()]);
-        let mut events = Self { due, tree, epoch: Nanos::ZERO, now: Nanos::ZERO, kick, running: None };
+        let leaves = 4usize.pow((cpus.max(2) - 1).ilog(4) + 1);
+        let (due, tree) = (vec![Nanos::ZERO; cpus], vec![[u64::MAX; 4]; leaves / 3]);
+        let mut events =
+            Self { due, tree, least: 0, epoch: Nanos::ZERO, now: Nanos::ZERO, kick, running: None };
         events.begin_epoch();
         events
     }
@@ -65,10 +69,10 @@ impl EventQueue {
         if let Some((stopped, _)) = self.running.take() {
             self.set(stopped, Nanos::MAX);
         }
-        if self.tree[1] >> CPU_BITS == HORIZON {
+        if self.least >> CPU_BITS == HORIZON {
             self.begin_epoch();
         }
-        let (at, cpu) = (self.epoch + Nanos(self.tree[1] >> CPU_BITS), CpuId(self.tree[1] as u16));
+        let (at, cpu) = (self.epoch + Nanos(self.least >> CPU_BITS), CpuId(self.least as u16));
         if at == Nanos::MAX {
             return None;
         }
@@ -85,14 +89,14 @@ impl EventQueue {
     #[inline]
     fn set(&mut self, cpu: CpuId, at: Nanos) {
         self.due[cpu.index()] = at;
-        let tree = &mut self.tree[..];
         let mut least = (at - self.epoch).0.min(HORIZON) << CPU_BITS | u64::from(cpu.0);
-        let mut node = tree.len() / 2 + cpu.index();
-        while node > 1 {
-            tree[node] = least;
-            (least, node) = (least.min(tree[node ^ 1]), node / 2);
+        let mut child = self.tree.len() + cpu.index();
+        // The root has no parent, and wraps around to a node that does not exist.
+        while let Some(keys) = self.tree.get_mut(child.wrapping_sub(1) / 4) {
+            keys[(child - 1) % 4] = least;
+            (least, child) = (keys[0].min(keys[1]).min(keys[2].min(keys[3])), (child - 1) / 4);
         }
-        tree[1] = least;
+        self.least = least;
     }
 }
 

@@ -3,11 +3,11 @@
 //! It is a platform, not a second implementation. Only `run` steps and the plan's stated costs take time,
 //! and it uses no threads, so a run is a pure function of its plan.
 
-use std::ops::ControlFlow;
+use std::mem;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::{iter, mem};
 
 use lagvisor_abi::{Plan, Record, RingReader, Source, VmId, Window};
 use lagvisor_guest::Guest;
@@ -20,20 +20,24 @@ use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 #[derive(Clone, Default)]
 pub struct Batch {
     records: Vec<Record>,
-    /// Whose each is, up to the last that is a guest's. As a pair, the two would not fit in a cache line.
-    sources: Vec<Source>,
+    /// Where the records of a guest are. The rest are the host's.
+    guests: Vec<(VmId, Range<usize>)>,
 }
 
 impl Batch {
-    /// Each record, and the kernel that made it.
-    pub fn iter(&self) -> impl Iterator<Item = (Source, &Record)> {
-        self.sources.iter().copied().chain(iter::repeat(Source::Host)).zip(&self.records)
-    }
-
-    fn push_guests(&mut self, vm: VmId, record: Record) {
-        self.sources.resize(self.records.len(), Source::Host);
-        self.sources.push(Source::Guest(vm));
-        self.records.push(record);
+    /// Gives `sink` every record, as many at a time as are one kernel's. Returns `Break` if it ever did.
+    pub fn deliver(&self, mut sink: impl FnMut(Source, &[Record]) -> ControlFlow<()>) -> ControlFlow<()> {
+        let (mut next, mut stops) = (0, false);
+        let mut give = |source, end| {
+            let records = &self.records[mem::replace(&mut next, end)..end];
+            stops |= !records.is_empty() && sink(source, records).is_break();
+        };
+        for (vm, range) in &self.guests {
+            give(Source::Host, range.start);
+            give(Source::Guest(*vm), range.end);
+        }
+        give(Source::Host, self.records.len());
+        if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 }
 
@@ -158,7 +162,7 @@ pub fn run(
                 // A copy, so that records are written to memory that no other core has read.
                 interrupted |= (delivery.sink)(batch.clone()).is_break();
                 batch.records.clear();
-                batch.sources.clear();
+                batch.guests.clear();
             }
             match action {
                 Action::Compute { until } | Action::Idle { until } => break until,
@@ -168,8 +172,12 @@ pub fn run(
                     exit =
                         Some(Exit::Hypercall(guests[vm.index()].resume(vcpu, reply.unwrap_or(0)).encode()));
                     progress.enter(Source::Host);
-                    let take = |record| batch.push_guests(vm, record);
-                    readers[vm.index()].drain(windows[vm.index()].ring(), take);
+                    let start = batch.records.len();
+                    readers[vm.index()]
+                        .drain(windows[vm.index()].ring(), |record| batch.records.push(record));
+                    if batch.records.len() > start {
+                        batch.guests.push((vm, start..batch.records.len()));
+                    }
                 }
             }
         };

@@ -69,7 +69,7 @@ impl Chains {
     pub fn switch(&mut self, cpu: usize, next: CpuState) {
         if self.watched.is_some() {
             self.cpu_changed(cpu);
-            [next.runner, next.payer].into_iter().flatten().for_each(|task| self.task_changed(task));
+            next.tasks().for_each(|task| self.task_changed(task));
         }
     }
 
@@ -95,6 +95,7 @@ impl Chains {
         }
     }
 
+    #[inline(never)]
     fn search(&mut self, now: Nanos, state: &State, waste: &Waste, breaches: &mut Breaches) {
         // With one mask, a waiter may use every CPU that a chain could lead to.
         if state.masks.len() == 1 || waste.idle_cpus().next().is_none() {

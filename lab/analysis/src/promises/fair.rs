@@ -83,12 +83,17 @@ impl Fair {
     #[inline]
     pub fn advance(&mut self, at: Nanos, state: &State, fluid: &Fluid, breaches: &mut Breaches) {
         while at >= self.end {
-            self.end_window(self.end, state, fluid, breaches);
-            self.begin_window(state, fluid);
-            // With no event and no candidate, all windows up to `at` are alike, and can be one.
-            let last = if self.candidates.is_empty() { at - WINDOW } else { self.start };
-            self.end = last.max(self.start).next_multiple(WINDOW);
+            self.next_window(at, state, fluid, breaches);
         }
+    }
+
+    #[cold]
+    fn next_window(&mut self, at: Nanos, state: &State, fluid: &Fluid, breaches: &mut Breaches) {
+        self.end_window(self.end, state, fluid, breaches);
+        self.begin_window(state, fluid);
+        // With no event and no candidate, all windows up to `at` are alike, and can be one.
+        let last = if self.candidates.is_empty() { at - WINDOW } else { self.start };
+        self.end = last.max(self.start).next_multiple(WINDOW);
     }
 
     #[inline]

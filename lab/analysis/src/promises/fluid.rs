@@ -128,7 +128,7 @@ impl Fluid {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, at: Nanos, cpu: CpuId, event: &Event, breaches: &mut Breaches) {
         let queue = cpu.index();
         if at > self.queues[queue].at {
@@ -150,13 +150,14 @@ impl Fluid {
             Event::Switch { prev, next, donor, .. } => {
                 let (next, donor) = (next.map(|task| task.index()), donor.map(|task| task.index()));
                 let payer = std::mem::replace(&mut self.queues[queue].payer, donor.or(next));
-                for task in [prev.map(|task| task.index()), payer].into_iter().flatten() {
-                    self.begin_wait(task);
-                }
-                for task in [next, donor].into_iter().flatten() {
+                let prev = prev.map(|task| task.index());
+                prev.into_iter()
+                    .chain(payer.filter(|_| payer != prev))
+                    .for_each(|task| self.begin_wait(task));
+                next.into_iter().chain(donor).for_each(|task| {
                     self.judge(task, breaches);
                     self.tasks[task].wait = None;
-                }
+                });
                 // A weight matters only beside another.
                 if let Some(task) =
                     donor.or(next).filter(|&task| self.tasks[task].is_fair && self.queues[queue].runnable > 1)
@@ -228,6 +229,7 @@ impl Fluid {
         self.tasks.iter().map(range).collect()
     }
 
+    #[inline]
     fn advance(&mut self, index: usize, at: Nanos, stolen: Nanos, breaches: &mut Breaches) {
         let queue = &mut self.queues[index];
         let time = (at - std::mem::replace(&mut queue.at, at) - stolen).0 as f64;
@@ -261,8 +263,8 @@ impl Fluid {
     #[inline]
     fn judge(&mut self, index: usize, breaches: &mut Breaches) {
         let Some(queue) = self.update(index) else { return };
-        let (task, Queue { at, carried, .. }) = (&mut self.tasks[index], &self.queues[queue]);
-        let (at, lag, turn) = (*at, task.lag, self.longest_turn);
+        let task = &mut self.tasks[index];
+        let (at, lag, turn) = (self.queues[queue].at, task.lag, self.longest_turn);
         (task.judged, task.judged_at) = (lag, at);
         if at >= self.warmup {
             match task.range.get_or_insert([(lag, at); 2]) {
@@ -271,8 +273,18 @@ impl Fluid {
                 _ => {}
             }
         }
-        let bound = turn + if lag > 0.0 { *carried } else { task.lost };
-        breaches.test(Party::Task(index), Breach::new(Kind::Lag, at, lag, bound));
+        // No bound is less than a turn.
+        if lag.abs() > turn || task.wait.is_some_and(|wait| wait.missed > 2.0 * turn) {
+            self.test(index, queue, breaches);
+        }
+    }
+
+    #[inline(never)]
+    fn test(&self, index: usize, queue: usize, breaches: &mut Breaches) {
+        let (task, &Queue { at, carried, .. }, turn) =
+            (&self.tasks[index], &self.queues[queue], self.longest_turn);
+        let bound = turn + if task.lag > 0.0 { carried } else { task.lost };
+        breaches.test(Party::Task(index), Breach::new(Kind::Lag, at, task.lag, bound));
         if let Some(Wait { since, missed, lost }) = task.wait.filter(|wait| wait.missed > 2.0 * turn) {
             // This is W/w, averaged over the wait.
             let (value, stretch) = ((at - since).0 as f64, (at - since).0 as f64 / missed);
@@ -282,6 +294,7 @@ impl Fluid {
         }
     }
 
+    #[inline]
     fn begin_wait(&mut self, task: usize) {
         if let Some(queue) = self.update(task).filter(|_| self.tasks[task].runnable) {
             self.tasks[task].wait =
@@ -319,18 +332,23 @@ impl Fluid {
         queue.debtors.insert(queue.debtors.partition_point(|&(level, _)| level > repaid), (repaid, index));
     }
 
-    /// What a debtor has overpaid since its debt ran out was never its own, so this is no offset.
-    #[inline]
+    #[inline(always)]
     fn release_debtors(&mut self, index: usize) {
         while let queue = &self.queues[index]
             && let Some(&(repaid, debtor)) = queue.debtors.last()
             && (queue.runnable == 0 || queue.totals.level() >= repaid)
         {
-            self.update(debtor);
-            self.detach(debtor);
-            let (queue, lag) = (&mut self.queues[index], std::mem::take(&mut self.tasks[debtor].lag));
-            queue.totals.gained += if queue.members.is_empty() { 0.0 } else { lag / queue.weight };
+            self.release(debtor, index);
         }
+    }
+
+    /// What a debtor has overpaid since its debt ran out was never its own, so this is no offset.
+    #[inline(never)]
+    fn release(&mut self, debtor: usize, queue: usize) {
+        self.update(debtor);
+        self.detach(debtor);
+        let (queue, lag) = (&mut self.queues[queue], std::mem::take(&mut self.tasks[debtor].lag));
+        queue.totals.gained += if queue.members.is_empty() { 0.0 } else { lag / queue.weight };
     }
 
     fn join(&mut self, index: usize, queue: usize) {

@@ -61,7 +61,7 @@ impl Host {
     }
 
     /// Judges the time since the latest event, in which nothing changed.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, at: Nanos, fluid: &Fluid, breaches: &mut Breaches) {
         if at > self.now {
             if let Some(waste) = self.ranks.fair() {

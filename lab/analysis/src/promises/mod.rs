@@ -19,7 +19,7 @@ mod thrashing;
 mod waste;
 mod weights;
 
-use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Record, Role, Source, Step, TaskPlan};
+use lagvisor_abi::{Clock, Entry, KernelPlan, Plan, Role, Source, Step, TaskPlan};
 use lagvisor_report::{LagRange, Verdict, Violation};
 use lagvisor_sched::{Class, Config, CpuId, Event, Mechanism, Nanos, Policy, TaskId};
 
@@ -78,26 +78,34 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Takes a record whose task and CPU exist, and the `changes` that its kernel's tracker made of it.
+    /// Takes an event whose task and CPU exist, and the `changes` that its kernel's tracker made of it.
+    #[inline(always)]
+    pub fn observe_event(
+        &mut self,
+        source: Source,
+        at: Nanos,
+        cpu: CpuId,
+        event: &Event,
+        changes: &[Change],
+    ) {
+        let (fluid, breaches) = &mut self.kernels[source.index()];
+        match (source, event) {
+            (Source::Host, _) => {
+                self.host.advance(at, fluid, breaches);
+                self.host.observe(at, cpu.index(), event, breaches);
+                changes.iter().for_each(|change| self.host.follow(change, breaches));
+            }
+            (Source::Guest(vm), Event::Switch { next, .. }) => self.host.set_halted(vm, cpu, next.is_none()),
+            (Source::Guest(_), _) => {}
+        }
+        fluid.observe(at, cpu, event, breaches);
+    }
+
+    /// Takes any other such entry.
     #[inline]
-    pub fn observe(&mut self, source: Source, &Record { at, cpu, ref entry }: &Record, changes: &[Change]) {
+    pub fn observe_entry(&mut self, source: Source, at: Nanos, entry: &Entry) {
         let (fluid, breaches) = &mut self.kernels[source.index()];
         match *entry {
-            Entry::Sched(Event::Acted { .. }) => {}
-            Entry::Sched(ref event) => {
-                match (source, event) {
-                    (Source::Host, _) => {
-                        self.host.advance(at, fluid, breaches);
-                        self.host.observe(at, cpu.index(), event, breaches);
-                        changes.iter().for_each(|change| self.host.follow(change, breaches));
-                    }
-                    (Source::Guest(vm), Event::Switch { next, .. }) => {
-                        self.host.set_halted(vm, cpu, next.is_none())
-                    }
-                    (Source::Guest(_), _) => {}
-                }
-                fluid.observe(at, cpu, event, breaches);
-            }
             Entry::Step { task, index } => self.step(source, at, task.index(), index as usize),
             Entry::CpusOf { task, holder } if source == Source::Host => {
                 self.host.advance(at, fluid, breaches);

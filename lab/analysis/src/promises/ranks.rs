@@ -78,6 +78,13 @@ impl Ranks {
     /// Ends the periods that end by `at`.
     #[inline]
     pub fn advance(&mut self, at: Nanos, state: &State, breaches: &mut Breaches) {
+        if at >= self.period_end {
+            self.end_periods(at, state, breaches);
+        }
+    }
+
+    #[cold]
+    fn end_periods(&mut self, at: Nanos, state: &State, breaches: &mut Breaches) {
         let mut is_whole = false;
         while at >= self.period_end {
             let end = self.period_end;
@@ -128,16 +135,14 @@ impl Ranks {
     #[inline]
     pub fn switch(&mut self, cpu: usize, next: CpuState, state: &State, breaches: &mut Breaches) {
         let (last, at) = (state.cpus[cpu], next.since);
-        for task in [last.runner, last.payer].into_iter().flatten() {
-            if state.tasks[task].runnable {
-                self.levels[self.level_of[task]].1.begin_wait(at, task, state);
-            }
+        last.tasks().filter(|&task| state.tasks[task].runnable).for_each(|task| {
+            self.levels[self.level_of[task]].1.begin_wait(at, task, state);
+        });
+        if !self.cpus.is_empty() {
+            self.charge(at, cpu, state, breaches);
         }
-        self.charge(at, cpu, state, breaches);
         self.set_rank(at, cpu, next, state, breaches);
-        for task in [next.runner, next.payer].into_iter().flatten() {
-            self.levels[self.level_of[task]].1.end_wait(at, task, state, breaches);
-        }
+        next.tasks().for_each(|task| self.levels[self.level_of[task]].1.end_wait(at, task, state, breaches));
     }
 
     pub fn finish(&mut self, end: Nanos, state: &State, breaches: &mut Breaches) {
@@ -148,7 +153,7 @@ impl Ranks {
     }
 
     /// Tells each level whether `cpu` is idle to it, now that it has this `turn`.
-    #[inline]
+    #[inline(always)]
     fn set_rank(&mut self, at: Nanos, cpu: usize, turn: CpuState, state: &State, breaches: &mut Breaches) {
         // A switch marks the start of the reserve, unless a borrower is the only task that it is for.
         let ahead = if turn.runner == turn.payer { self.kick } else { self.kick + self.loan };
@@ -165,7 +170,7 @@ impl Ranks {
     }
 
     /// Counts `task` in or out of the runnable ones of `cpu`.
-    #[inline]
+    #[inline(always)]
     fn count(
         &mut self,
         at: Nanos,
@@ -185,7 +190,6 @@ impl Ranks {
     }
 
     /// Counts the present turn on `cpu` up to `at`, and judges it if it is real-time and others have waited for it.
-    #[inline]
     fn charge(&mut self, at: Nanos, index: usize, state: &State, breaches: &mut Breaches) {
         let Some(cpu) = self.cpus.get_mut(index) else { return };
         let time = at - std::mem::replace(&mut cpu.as_of, at);

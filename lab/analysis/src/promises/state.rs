@@ -30,6 +30,14 @@ pub(super) struct CpuState {
     pub since: Nanos,
 }
 
+impl CpuState {
+    /// The runner, and the payer if that is another.
+    #[inline]
+    pub fn tasks(self) -> impl Iterator<Item = usize> {
+        self.runner.into_iter().chain(self.payer.filter(|&payer| self.runner != Some(payer)))
+    }
+}
+
 /// A set of CPUs that some task may use.
 pub(super) struct Mask {
     pub set: CpuSet,

@@ -105,7 +105,7 @@ impl Tracker {
     }
 
     /// Takes an event of lagvisor's scheduler.
-    #[inline]
+    #[inline(always)]
     pub fn event(&mut self, at: Nanos, cpu: CpuId, event: &Event) {
         match *event {
             Event::Wake { task, by, placement } => {
@@ -166,10 +166,12 @@ impl Tracker {
         donor: Option<TaskId>,
         reason: Option<Reason>,
     ) {
-        let mut at = at.max(self.cpus[cpu.index()].since);
-        for task in [prev, next, self.runner(cpu)].into_iter().flatten() {
-            at = at.max(self.tasks[task.index()].latest);
-        }
+        let latest = |task: Option<TaskId>| task.map_or(at, |task| self.tasks[task.index()].latest);
+        let at = at
+            .max(self.cpus[cpu.index()].since)
+            .max(latest(prev))
+            .max(latest(next))
+            .max(latest(self.runner(cpu)));
         match self.cpu(cpu) {
             CpuState::Idle if prev.is_none() && next.is_none() => return,
             CpuState::Idle if prev.is_none() => {}
@@ -199,6 +201,7 @@ impl Tracker {
     }
 
     /// `task` is on `cpu`, and does not run. If it was elsewhere, it has migrated.
+    #[inline(always)]
     pub fn migrate(&mut self, at: Nanos, cpu: CpuId, task: TaskId, cause: Option<Migration>) {
         if matches!(self.task(task), TaskState::Running { .. }) {
             self.lose_task(at, task);
@@ -328,7 +331,7 @@ impl Tracker {
         self.set(at, task, TaskState::Waiting { wait, arrived: at, throttled: None });
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_wait(&mut self, at: Nanos, task: TaskId, end: WaitEnd) {
         let (TaskState::Waiting { wait, .. }, Some(cpu)) = (self.task(task), self.cpu_of(task)) else {
             return;

@@ -110,7 +110,7 @@ impl<'a> Records<'a> {
         for (source, record) in self.held.drain(..ready) {
             self.latest = self.latest.max(record.at);
             if record.at <= self.job.plan.duration
-                && sink(source, &Record { at: self.latest, ..record }).is_break()
+                && sink(source, &[Record { at: self.latest, ..record }]).is_break()
             {
                 flow = ControlFlow::Break(());
             }

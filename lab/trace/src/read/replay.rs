@@ -69,7 +69,7 @@ impl<'a> Replay<'a> {
                     (missing > 0).then(|| host(now, Entry::Lost(missing)))
                 }
                 Some((_, record)) if record.at > until => {
-                    _ = sink(Source::Host, &host(until, Entry::End(Ending::Duration)).1);
+                    _ = sink(Source::Host, &[host(until, Entry::End(Ending::Duration)).1]);
                     return;
                 }
                 Some(record) => {
@@ -81,12 +81,12 @@ impl<'a> Replay<'a> {
                         (self.facts.events - 1, self.facts.damaged_lines + 1);
                     // The line may no longer say whose record it was.
                     for (guest, ..) in self.setup.kernels().skip(1) {
-                        _ = sink(guest, &host(now, Entry::Lost(0)).1);
+                        _ = sink(guest, &[host(now, Entry::Lost(0)).1]);
                     }
                     Some(host(now, Entry::Lost(1)))
                 }
             };
-            if next.is_some_and(|(source, record)| sink(source, &record).is_break()) {
+            if next.is_some_and(|(source, record)| sink(source, &[record]).is_break()) {
                 return;
             }
         }
