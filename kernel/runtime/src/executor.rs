@@ -141,7 +141,7 @@ impl Kernel {
         if let Some(running) = &mut running {
             self.account_for_step(cpu, state, running, outcome, now);
         }
-        let mut request = None;
+        let (due, mut request) = (machine.due(cpu), None);
         loop {
             if request.is_none() && is_needed(now) {
                 return Next::Again;
@@ -149,7 +149,7 @@ impl Kernel {
             if timers.first() <= now {
                 self.fire_timers(cpu, now);
             }
-            if machine.take_kick(cpu) || now >= machine.due(cpu) || request.is_some() {
+            if machine.take_kick(cpu) || now.0 >= due.load(Relaxed) || request.is_some() {
                 let usual = if state.polling { Request::Poll } else { Request::Continue };
                 let last = state.task;
                 drop(running);
@@ -160,9 +160,10 @@ impl Kernel {
                     continue;
                 }
             }
-            let until = machine.due(cpu).min(timers.first());
+            let first_timer = timers.first();
+            let until = first_timer.min(Nanos(due.load(Relaxed)));
             let action = match &mut running {
-                _ if timers.first() <= now => Action::Polled,
+                _ if first_timer <= now => Action::Polled,
                 Some(running) => self.run_task(cpu, state, running, now, until),
                 None => {
                     if until == Nanos::MAX {
@@ -262,13 +263,13 @@ impl Kernel {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn reschedule(&self, cpu: CpuId, state: &mut CpuState, request: Request, now: Nanos) {
         let (mailboxes, last) = (&self.shared.mailboxes, state.task);
         // Before the call, because another CPU may have the task by the time that it returns.
         last.inspect(|task| mailboxes[task.index()].on_cpu.store(false, Relaxed));
         let decision = self.shared.sched.schedule(cpu, request);
-        self.shared.sched.machine().set_due(cpu, now + decision.time);
+        self.shared.sched.machine().due(cpu).store((now + decision.time).0, Relaxed);
         (state.task, state.polling) = (decision.task, decision.polling);
         state.just_switched |= state.task != last;
         if let Some(mailbox) = state.task.map(|task| &mailboxes[task.index()]) {

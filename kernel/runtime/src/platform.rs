@@ -91,13 +91,8 @@ impl SchedMachine {
     }
 
     #[inline]
-    pub fn due(&self, cpu: CpuId) -> Nanos {
-        Nanos(self.kicks[cpu.index()].due.load(Relaxed))
-    }
-
-    #[inline]
-    pub fn set_due(&self, cpu: CpuId, due: Nanos) {
-        self.kicks[cpu.index()].due.store(due.0, Relaxed);
+    pub fn due(&self, cpu: CpuId) -> &AtomicU64 {
+        &self.kicks[cpu.index()].due
     }
 
     /// On the real clock: since when a kick has been waiting for `cpu`.
@@ -153,7 +148,8 @@ impl Machine for SchedMachine {
 
     #[inline]
     fn decide_within(&self, cpu: CpuId, time: Nanos) {
-        self.set_due(cpu, self.due(cpu).min(self.now() + time));
+        let due = self.due(cpu);
+        due.store(due.load(Relaxed).min((self.now() + time).0), Relaxed);
     }
 
     #[inline]

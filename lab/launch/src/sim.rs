@@ -18,9 +18,10 @@ use super::Sink;
 use super::panics::Panic;
 use crate::interrupt;
 
-/// Records cross between the threads this many at a time, and this many such batches may wait.
-const BATCH: usize = 2048;
-const BATCHES: usize = 8;
+/// Records cross between the threads this many at a time, and this many such batches may wait. Each wakes the other
+/// thread, which costs the simulator as much as ten switches.
+const BATCH: usize = 8192;
+const BATCHES: usize = 4;
 
 /// A policy has hung if this many of the watchdog's samples in a row find the simulator in the same step. It is given
 /// up sooner once the user has asked to stop.
@@ -122,7 +123,7 @@ mod tests {
     #[test]
     fn batches_hold_the_records_that_come_one_at_a_time_in_the_same_order() {
         let mut plan = Scenario::builtin("ping-pong").unwrap().resolve(&Changes::default()).unwrap().plan;
-        plan.duration = Nanos::millis(20);
+        plan.duration = Nanos::millis(80);
         let (mut batched, mut single) = (Vec::new(), Vec::new());
         let keep = |all: &mut Vec<_>, source, records: &[Record]| {
             all.extend(records.iter().map(|&record| (source, record)));

@@ -229,7 +229,7 @@ impl RunQueue {
     }
 
     /// Takes the CPU from the runner, and returns its slot.
-    #[inline]
+    #[inline(always)]
     fn end_turn(&mut self) -> Option<Slot> {
         self.end_loan();
         if let Some(runner) = self.runner().filter(|runner| runner.class.is_fair()) {

@@ -201,8 +201,11 @@ impl<M: Machine> Cpu<'_, M> {
         (local.clock, local.now) = (clock, local.now + time);
         local.queue.set_time(local.now);
         let total = if sched.on(StealTime) { sched.machine.stolen(local.id, clock) } else { Nanos::ZERO };
-        let stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
-        let service = time - stolen;
+        let (mut stolen, mut service) = (Nanos::ZERO, time);
+        if crate::unlikely(total != local.stolen) {
+            stolen = (total - core::mem::replace(&mut local.stolen, total)).min(time);
+            service -= stolen;
+        }
         if sched.has_classes() {
             local.charge_reserve(&sched.config, service);
         }
@@ -282,6 +285,13 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
+    /// Tells the board whether the runner is behind. Only a pick and the balancer change that.
+    #[inline]
+    pub fn publish_account(&self) {
+        let is_behind = self.local.runners_account().is_some_and(Account::is_well_behind);
+        self.sched.board.queues[self.local.id.index()].is_behind.store(is_behind, Relaxed);
+    }
+
     /// Brings the board up to date, and returns whether a waiter could run elsewhere.
     #[inline]
     pub fn publish(&mut self) -> bool {
@@ -289,7 +299,6 @@ impl<M: Machine> Cpu<'_, M> {
         let hints = &sched.board.queues[id.index()];
         hints.load.store(queue.load(), Relaxed);
         hints.runnable.store(queue.len(), Relaxed);
-        hints.is_behind.store(self.local.runners_account().is_some_and(Account::is_well_behind), Relaxed);
         if sched.on(GlobalQueue)
             && let Some(first) = queue.first()
         {

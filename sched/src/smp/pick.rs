@@ -272,6 +272,7 @@ impl<M: Machine> Cpu<'_, M> {
             };
             self.throttle(slot, until);
         }
+        self.publish_account();
         self.record_switch(reason);
     }
 

@@ -153,21 +153,17 @@ impl<M: Machine> Cpu<'_, M> {
         if self.local.queue.runner().is_none() && self.local.queue.len() > 0 {
             return Nanos::ZERO;
         }
-        let reserve = if self.sched.has_classes() {
-            self.local.time_until_reserve_event(&self.sched.config)
-        } else {
-            Nanos::MAX
-        };
-        turn.min(reserve)
-            .min(self.local.queue.time_until_timer())
-            .min(if self.local.push_at.get() == Nanos::MAX {
-                Nanos::MAX
-            } else {
-                self.local.push_at.get() - self.local.now
-            })
-            .min(self.time_until_quota_event())
-            .min(self.time_until_debt_repaid())
-            .min(self.time_until_balance())
+        let mut time = turn.min(self.local.queue.time_until_timer()).min(self.time_until_balance());
+        if self.local.push_at.get() != Nanos::MAX {
+            time = time.min(self.local.push_at.get() - self.local.now);
+        }
+        if self.sched.has_classes() {
+            time = time.min(self.local.time_until_reserve_event(&self.sched.config));
+        }
+        if crate::unlikely(!self.sched.groups.is_empty()) {
+            time = time.min(self.time_until_quota_event()).min(self.time_until_debt_repaid());
+        }
+        time
     }
 
     /// A debt that is repaid changes the weights of the debtor's group, on other CPUs too.

@@ -159,6 +159,7 @@ impl<M: Machine> Cpu<'_, M> {
 
     fn update_account(&mut self, from: CpuId, slot: Slot, account: Account) {
         let old = core::mem::replace(&mut self.local.task_mut(slot).account, account);
+        self.publish_account();
         let entity = self.local.queue.entity(slot);
         let (task, runnable) = (entity.task(), entity.is_runnable());
         if account.halvings > 0 || old.halvings > 0 {

@@ -216,9 +216,7 @@ impl<M: Machine> Search<'_, M> {
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
-            if cost(cpu) < best.0 {
-                best = (cost(cpu), cpu);
-            }
+            best = core::cmp::min_by_key(best, (cost(cpu), cpu), |it| it.0);
         }
         (best.1, has_sibling(start))
     }

@@ -137,12 +137,13 @@ impl Vmm {
     }
 
     /// Says what `cpu`, the calling CPU, does next. `exit` is how its last [`Action::Run`] ended.
-    #[inline]
+    #[inline(always)]
     pub fn step(&self, cpu: CpuId, exit: Option<Exit>) -> Action {
         self.step_until(cpu, exit, Nanos::MAX)
     }
 
     /// Likewise, but it returns soon after `limit` even if tasks have more to do.
+    #[inline(always)]
     pub fn step_until(&self, cpu: CpuId, exit: Option<Exit>, limit: Nanos) -> Action {
         let (finish, kernel) = (&*self.finish, &self.kernel);
         let outcome = exit.map_or(Outcome::Plain, |exit| self.leave_guest(cpu, exit));
