@@ -389,3 +389,34 @@ fn sleepers_that_hand_offs_bring_to_a_spinner_leave_it_for_another_socket() {
         ]",
     );
 }
+
+#[test]
+fn a_hog_does_not_swap_to_the_cpu_that_the_next_real_time_burst_will_hit() {
+    assert_fair(
+        "duration = '25s'
+        host.topology = 6
+        sched = { slice = '100ms', rt_period = '14591us', rt_runtime = '3645us' }
+        group = [{ name = 'light', shares = 21 }]
+        thread = [
+            { name = 'light', count = 4, group = 'light', steps = ['run forever'] },
+            { name = 'hog', count = 5, class = 'batch', steps = ['run forever'] },
+            { name = 'rt', count = 3, class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_behind_a_real_time_task_moves_itself_and_not_a_sleeper_beside_it() {
+    assert_fair(
+        "duration = '6s'
+        host.topology = 4
+        sched = { rt_period = '236966us', rt_runtime = '154024us' }
+        group = [{ name = 'g', shares = 9818, period = '1823us', quota = '366us' }]
+        thread = [
+            { name = 't0', count = 3, class = 'fifo', steps = ['run forever'] },
+            { name = 't1', cpus = '0-1', class = 'idle', steps = ['run forever'] },
+            { name = 't2', count = 2, steps = ['run forever'] },
+            { name = 't3', count = 5, cpus = '0-1', group = 'g', steps = ['run 10937us..43748us'] },
+        ]",
+    );
+}

@@ -9,8 +9,8 @@
 //! 3. [`moves`] matches the tasks with the largest deficits to CPUs.
 //! 4. [`weights`] lowers the weight of a task that shares its CPU with one that is further behind.
 //!
-//! Nothing is remembered between two calls but each task's [`Account`], which the caller keeps with its tasks. The
-//! [`Balancer`] only holds buffers, so that a call need not allocate.
+//! Nothing is remembered between two calls but each task's [`Account`] and each CPU's mean of what is taken from it,
+//! which the caller keeps. The [`Balancer`] only holds buffers, so that a call need not allocate.
 
 mod deficits;
 mod equals;

@@ -10,7 +10,7 @@ use core::cmp::Reverse;
 
 use super::shares::Shares;
 use super::snapshot::{Account, MOVE_THRESHOLD, Move, Plan, Snapshot, TaskSample};
-use crate::{Config, CpuId, Nanos};
+use crate::{Config, CpuId};
 
 /// The price of a CPU that has time to spare.
 const FREE: i64 = i64::MIN / 2;
@@ -26,8 +26,6 @@ const LATELY: u64 = 8;
 struct CpuNode {
     holder: Option<usize>,
     price: i64,
-    /// The time that sleepers, or a host, took from its busy tasks.
-    taken: Nanos,
     /// Whether a chain uses it, and whether a task leaves it.
     used: bool,
     is_left: bool,
@@ -132,7 +130,7 @@ impl Matcher {
         moves: &mut Vec<Move>,
     ) {
         let own = &snapshot.tasks[task];
-        let CpuNode { holder, is_left, staying, taken, .. } = self.cpus[own.cpu.index()];
+        let CpuNode { holder, is_left, staying, .. } = self.cpus[own.cpu.index()];
         let dearest = account.urgency(own) - MOVE_THRESHOLD;
         let is_cheap = |node: &CpuNode| node.price < dearest;
         // Another's move may have given it the CPU.
@@ -152,8 +150,10 @@ impl Matcher {
             self.find_chain(snapshot, shares, task, is_cheap, moves);
         } else if shares.due(task) > own.service.0 {
             // Sleepers take a part of its CPU, so it swaps with a task on one where they take clearly less.
-            let is_quieter = |node: &CpuNode| node.taken + snapshot.period / 64 < taken;
-            self.find_swap(snapshot, task, |node, _| is_cheap(node) && is_quieter(node), moves);
+            let is_better = |node: &CpuNode, other: &TaskSample| {
+                is_cheap(node) && snapshot.is_quieter(other.cpu, own.cpu)
+            };
+            self.find_swap(snapshot, task, is_better, moves);
         }
         account.moved_to = self.destinations[task];
     }
@@ -168,13 +168,11 @@ impl Matcher {
         // Every sleep leaves a gap. A CPU has time to spare if those add up to as much as makes a task a sleeper.
         self.cpus.extend(snapshot.cpus.iter().map(|cpu| CpuNode {
             price: if cpu.idle >= snapshot.period / 8 { FREE } else { 0 },
-            taken: snapshot.period - cpu.capacity - cpu.idle,
             ..CpuNode::default()
         }));
         for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| !task.busy) {
             let node = &mut self.cpus[task.cpu.index()];
             node.price = node.price.min(behind(index));
-            node.taken += task.service;
         }
         for &task in &self.tasks {
             let node = &mut self.cpus[snapshot.tasks[task].cpu.index()];
@@ -191,7 +189,6 @@ impl Matcher {
         for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy && !task.runnable)
         {
             let node = &mut self.cpus[task.cpu.index()];
-            node.taken += task.service;
             if node.holder.is_some_and(|holder| weight(index) > weight(holder)) {
                 node.price = behind(index);
             }
@@ -214,14 +211,14 @@ impl Matcher {
             return;
         }
         node.search = self.search;
-        // If the holder of its CPU moves, the task can stay. One that has just woken is the first to go: if it stayed
+        // If the holder of an open CPU moves, the task can stay. One that has just woken is the first to go: if it stayed
         // and slept again, the other would have to come back to its idle CPU. Such a move is not tried twice in a row.
         self.frontier.clear();
         self.frontier.extend([Some(task), node.holder].into_iter().flatten());
         let awake_for = |task: usize| snapshot.tasks[task].awake_for.min(snapshot.period * LATELY);
         let goes_first =
             |holder: usize| awake_for(holder) < awake_for(task) && !snapshot.tasks[holder].account.was_moved;
-        if node.holder.is_some_and(goes_first) {
+        if !is_closed(start) && node.holder.is_some_and(goes_first) {
             self.frontier.reverse();
         }
         let mut next = 0;

@@ -126,6 +126,9 @@ pub(crate) struct CpuSample {
     /// The time that real-time tasks took, and whether that was nearly all.
     pub real_time: Nanos,
     pub is_closed: bool,
+    /// The time that those, sleepers or a host took from its busy tasks: in the period, and as a running mean.
+    pub taken: Nanos,
+    pub usually_taken: Nanos,
     /// How many tasks of any class run or wait there now.
     pub runnable: usize,
     /// Its last-level cache.
@@ -147,6 +150,24 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// Works out what was taken from each CPU. Call it once the samples are in.
+    pub fn count_taken(&mut self) {
+        self.cpus.iter_mut().for_each(|cpu| cpu.taken = self.period - cpu.capacity - cpu.idle);
+        // A busy task that naps at this instant cannot be moved, and so counts as a sleeper.
+        for task in self.tasks.iter().filter(|task| !task.busy || !task.runnable) {
+            self.cpus[task.cpu.index()].taken += task.service;
+        }
+        self.cpus.iter_mut().for_each(|cpu| cpu.usually_taken = (cpu.usually_taken * 7 + cpu.taken) / 8);
+    }
+
+    /// Whether clearly less is taken from `cpu` than from `other`. One period does not show that: where bursts go round
+    /// the CPUs, the one that was spared is the next to be hit.
+    pub(super) fn is_quieter(&self, cpu: CpuId, other: CpuId) -> bool {
+        let (cpu, other, margin) = (&self.cpus[cpu.index()], &self.cpus[other.index()], self.period / 64);
+        cpu.taken + margin < other.taken
+            && cpu.usually_taken + margin.max(other.usually_taken / 4) < other.usually_taken
+    }
+
     /// The limit of a deficit. A task that leaves a queue may lose a slice of lag, which its deficit must then hold.
     pub(super) fn max_deficit(&self) -> i64 {
         MAX_DEFICIT + self.longest_slice.0 as i64

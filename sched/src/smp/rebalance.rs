@@ -28,6 +28,7 @@ impl<M: Machine> Scheduler<M> {
                 for cpu in self.domains.all.iter() {
                     self.with_cpu(cpu, |cpu| cpu.sample(snapshot, now));
                 }
+                snapshot.count_taken();
 
                 let has_own_moves = (self.on(Rotation) || self.on(PeriodicBalance))
                     && self.ask_to_balance(from, now, snapshot, rule_data);
