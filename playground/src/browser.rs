@@ -1,7 +1,6 @@
 //! The commands' system in a browser: one thread, the simulator alone, and the page's files.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::ops::ControlFlow;
 use std::path::Path;
 
 use lagvisor_abi::{Plan, Window};

@@ -187,6 +187,19 @@ fn a_new_slice_and_a_new_group_take_effect() {
 
 /// The hog's deadline is earlier than the light task's, so the pick that the light task's urgency causes goes to the hog.
 #[test]
+fn a_preemption_that_is_put_off_on_the_calling_cpu_needs_only_its_timer() {
+    let mut host = Host::new(&Policy::LAGVISOR, 1, 2, &[]);
+    let wakee = host.start(&spec(1024));
+    host.ask(0, Request::Sleep);
+    let hog = host.start(&spec(1024));
+    let decisions = host.sched.machine().decisions.get();
+    host.wake(wakee);
+    assert_eq!((host.sched.machine().decisions.get(), host.cpus[0].0), (decisions, Some(hog)));
+    host.run_for(Policy::LAGVISOR.config.min_turn);
+    assert_eq!(host.cpus[0].0, Some(wakee));
+}
+
+#[test]
 fn a_wakee_that_loses_the_pick_does_not_preempt_again() {
     let mut host = Host::new(&Policy::LAGVISOR, 1, 4, &[]);
     (0..3).for_each(|_| _ = host.start(&spec(1024)));

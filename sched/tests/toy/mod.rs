@@ -11,6 +11,9 @@ pub struct Toy {
     now: Cell<Nanos>,
     /// One bit for each CPU that has been kicked.
     kicks: Cell<u64>,
+    /// The CPU that was last told to bring its timer forward, and to when.
+    timer: Cell<Option<(CpuId, Nanos)>>,
+    pub decisions: Cell<u64>,
     pub switches: Cell<u64>,
     pub throttles: Cell<u64>,
 }
@@ -24,6 +27,10 @@ impl Machine for Toy {
 
     fn kick(&self, _: CpuId, cpu: CpuId) {
         self.kicks.update(|kicks| kicks | 1 << cpu.0);
+    }
+
+    fn decide_within(&self, cpu: CpuId, time: Nanos) {
+        self.timer.set(Some((cpu, self.now() + time)));
     }
 
     fn record(&self, _: Nanos, _: CpuId, event: Event) {
@@ -78,6 +85,8 @@ impl Host {
     /// Makes a request on `cpu`, and leaves any kicks unanswered.
     pub fn schedule(&mut self, cpu: usize, request: Request) {
         self.sched.machine().kicks.update(|kicks| kicks & !(1 << cpu));
+        self.sched.machine().decisions.update(|count| count + 1);
+        self.set_timer();
         let decision = self.sched.schedule(CpuId::from_index(cpu), request);
         self.cpus[cpu] = (decision.task, decision.polling, self.now() + decision.time);
     }
@@ -90,6 +99,13 @@ impl Host {
     pub fn answer_kicks(&mut self) {
         while let kicks @ 1.. = self.sched.machine().kicks.get() {
             self.interrupt(kicks.trailing_zeros() as usize);
+        }
+        self.set_timer();
+    }
+
+    fn set_timer(&mut self) {
+        if let Some((cpu, due)) = self.sched.machine().timer.take() {
+            self.cpus[cpu.index()].2 = due.min(self.cpus[cpu.index()].2);
         }
     }
 

@@ -120,6 +120,19 @@ mod tests {
     }
 
     #[test]
+    fn the_earliest_comes_next_whatever_the_number_of_cpus() {
+        for cpus in [1, 2, 4, 5, 16, 17, 64, 65, 300] {
+            let (mut events, mut due) = (EventQueue::new(cpus, Nanos(2)), vec![Nanos::ZERO; cpus]);
+            for step in 0..2000 {
+                let cpu = events.next().unwrap();
+                assert_eq!(Some((events.now(), cpu.index())), due.iter().copied().zip(0..).min());
+                due[cpu.index()] += Nanos(step * 7919 % 101);
+                events.park(cpu, due[cpu.index()]);
+            }
+        }
+    }
+
+    #[test]
     fn times_that_are_years_apart_keep_their_order() {
         let (mut events, year) = (EventQueue::new(3, Nanos(2)), Nanos::secs(365 * 86_400));
         let (mut times, mut order) = ([year * 2, year + Nanos(1), year].into_iter(), Vec::new());

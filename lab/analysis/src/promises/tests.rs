@@ -1,6 +1,6 @@
 //! Each check against a schedule written out by hand: one that keeps its bound, and one that breaks it.
 
-use lagvisor_abi::VmId;
+use lagvisor_abi::{Record, VmId};
 use lagvisor_scenario::Scenario;
 use lagvisor_sched::{Block, CpuId, Migration, Placement, Reason, Weight};
 
@@ -85,8 +85,10 @@ impl Script {
             tracker.clear_changes();
             if let Entry::Sched(event) = &record.entry {
                 tracker.event(record.at, record.cpu, event);
+                checker.observe_event(self.source, record.at, record.cpu, event, tracker.changes());
+            } else {
+                checker.observe_entry(self.source, record.at, &record.entry);
             }
-            checker.observe(self.source, record, tracker.changes());
         }
         checker.finish(self.now, false)
     }
