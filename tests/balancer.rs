@@ -420,3 +420,17 @@ fn a_hog_behind_a_real_time_task_moves_itself_and_not_a_sleeper_beside_it() {
         ]",
     );
 }
+
+#[test]
+fn a_hog_that_gets_its_due_still_swaps_with_an_equal_that_gets_more() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 6
+        sched = { rt_period = '1ms', rt_runtime = '200us' }
+        thread = [
+            { name = 'light', count = 2, cpus = '2,5', steps = ['run forever'] },
+            { name = 'heavy', count = 4, nice = -16, steps = ['run forever'] },
+            { name = 'rt', cpus = '1,5', class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}

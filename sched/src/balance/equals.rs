@@ -33,9 +33,15 @@ pub(super) fn keep_differences(snapshot: &Snapshot, accounts: &mut [Account], ta
             accounts[task].deficit - last.deficit + service.0 as i64 - last.of_equals
         };
         let mean = equals.iter().map(|&task| credit(accounts, task)).sum::<i64>() / equals.len() as i64;
+        let usual =
+            equals.iter().map(|&task| samples[task].service.0 as i64).sum::<i64>() / equals.len() as i64;
         let mut least = i64::MAX;
         for &task in equals {
             let (owed, account) = (mean - credit(accounts, task), &mut accounts[task]);
+            // It may get all that it is due, and still lose to an equal that gets more.
+            if let TaskSample { account: last @ Account { trails: true, .. }, service, .. } = &samples[task] {
+                account.lost = account.lost.max((last.lost + usual - service.0 as i64).min(MOVE_THRESHOLD));
+            }
             if (account.behind(&samples[task]) + owed).abs() < limit / 2 {
                 account.deficit += owed;
             } else {
