@@ -434,3 +434,18 @@ fn a_hog_that_gets_its_due_still_swaps_with_an_equal_that_gets_more() {
         ]",
     );
 }
+
+#[test]
+fn a_real_time_waker_does_not_drive_sleepers_to_the_hog_that_it_spares() {
+    assert_fair(
+        "duration = '20s'
+        host = { topology = 2, speeds = { 0-1 = 0.6 } }
+        thread = [
+            { name = 't0', count = 2, nice = 9, class = 'batch', steps = ['run forever'] },
+            { name = 't2', class = 'rr', steps = ['sleep 951us..3806us', 'signal c2'] },
+            { name = 't3', count = 2, steps = [
+                'spinlock m0', 'unlock m0', 'spinlock m1', 'run 3399us', 'unlock m1', 'lock m1', 'await c2 m1', 'unlock m1',
+            ] },
+        ]",
+    );
+}

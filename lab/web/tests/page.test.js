@@ -251,7 +251,10 @@ for (const browser of BROWSERS) {
     await page.evaluate(() =>
       frames[0].postMessage({ lagvisor: "set", view: "view=1000.5000&follow=1", dark: true }, "*"),
     );
-    await page.mouse.click(10, 10);
+    // The frame may be in another process, where a key can overtake a message or the click.
+    const inner = await (await page.$("iframe"))?.contentFrame();
+    await inner?.waitForFunction('document.getElementById("dark").hidden');
+    while (!(await inner?.evaluate("document.hasFocus()"))) await page.mouse.click(10, 10);
     await page.keyboard.press("-");
     await page.waitForFunction("heard.length === 2");
     const changed = { lagvisor: "changed", view: "view=-1000.7000&follow=1", dark: true, projector: false };

@@ -196,6 +196,7 @@ impl<M: Machine> Search<'_, M> {
         let group = self.cpu.local.task(slot).group.filter(|_| sched.on(AvoidSiblings));
         let group_bit = group.map_or(0, |group| 1 << (group.index() % 64));
         let has_sibling = |cpu: CpuId| sched.board.queues[cpu.index()].groups.load(Relaxed) & group_bit != 0;
+        let is_behind = |cpu: CpuId| !is_new && sched.board.queues[cpu.index()].is_behind.load(Relaxed);
         let counts_load = is_new || sched.on(LeastLoaded);
         let cost = |cpu: CpuId| {
             let hints = &sched.board.queues[cpu.index()];
@@ -207,7 +208,7 @@ impl<M: Machine> Search<'_, M> {
                 false => 0,
             };
             // A sibling, and a runner that is well behind its share, each count as one more task like this one.
-            load + own * (u64::from(has_sibling(cpu)) + u64::from(!is_new && hints.is_behind.load(Relaxed)))
+            load + own * (u64::from(has_sibling(cpu)) + u64::from(is_behind(cpu)))
         };
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
         let margin = if is_new { 0 } else { (cost(start) + own) / 4 };
@@ -216,7 +217,10 @@ impl<M: Machine> Search<'_, M> {
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
-            best = core::cmp::min_by_key(best, (cost(cpu), cpu), |it| it.0);
+            // Real-time tasks spare such a runner, and would otherwise drive the wakees to it.
+            if !is_behind(cpu) || is_behind(start) {
+                best = core::cmp::min_by_key(best, (cost(cpu), cpu), |it| it.0);
+            }
         }
         (best.1, has_sibling(start))
     }
