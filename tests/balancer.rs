@@ -436,7 +436,7 @@ fn a_hog_that_gets_its_due_still_swaps_with_an_equal_that_gets_more() {
 }
 
 #[test]
-fn a_real_time_waker_does_not_drive_sleepers_to_the_hog_that_it_spares() {
+fn a_real_time_waker_does_not_drive_sleepers_to_the_hog_that_is_behind() {
     assert_fair(
         "duration = '20s'
         host = { topology = 2, speeds = { 0-1 = 0.6 } }
@@ -448,4 +448,23 @@ fn a_real_time_waker_does_not_drive_sleepers_to_the_hog_that_it_spares() {
             ] },
         ]",
     );
+}
+
+#[test]
+fn the_longest_real_time_burst_does_not_always_fall_on_the_same_task() {
+    let short_bursts_come_first = "duration = '10s'
+    host.topology = 2
+    thread = [
+        { name = 't0', count = 2, class = 'fifo', priority = 99, steps = ['sleep 2738us', 'barrier b0'] },
+        { name = 't1', count = 2, steps = ['spinlock m1', 'run 7288us', 'unlock m1'] },
+        { name = 't2', class = 'fifo', steps = ['run 3991us..15964us', 'sleep 3259us..13038us', 'barrier b0'] },
+    ]";
+    let bursts_outrun_the_balancer = "duration = '10s'
+    host.topology = 4
+    thread = [
+        { name = 't0', count = 2, class = 'fifo', steps = ['run 17648us', 'barrier b0'] },
+        { name = 't1', count = 2, steps = ['spinlock m1', 'run 7288us', 'unlock m1'] },
+        { name = 't2', class = 'fifo', steps = ['run 3991us..15964us', 'run 2604us', 'barrier b0'] },
+    ]";
+    [short_bursts_come_first, bursts_outrun_the_balancer].into_iter().for_each(assert_fair);
 }

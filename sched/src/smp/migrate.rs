@@ -245,7 +245,7 @@ impl<M: Machine> Cpu<'_, M> {
         if !self.publish() {
             return None;
         } else if self.sched.has_classes() {
-            return self.push_by_rank();
+            return self.push_by_rank().or_else(|| self.push_from_real_time());
         } else if !self.sched.on(Push) {
             return None;
         }
@@ -291,6 +291,19 @@ impl<M: Machine> Cpu<'_, M> {
                 Some((waiter.slot(), to, cause))
             })?;
         let transfer = self.detach(slot, to, cause);
+        self.publish();
+        Some(transfer)
+    }
+
+    /// Takes out a fair task that is far behind its share and waits for a real-time one. The balancer would come too
+    /// late for that burst, and could do so every time.
+    fn push_from_real_time(&mut self) -> Option<Transfer> {
+        let local = &*self.local;
+        let slot = local.queue.first().filter(|_| local.runs_real_time() && self.sched.on(Rotation))?.slot();
+        let state =
+            Some(local.task(slot)).filter(|it| it.account.is_far_behind() && local.now >= it.stays_until)?;
+        let to = self.search(&state.mask, Seeker::Waiter).with_time_to_give(local.id)?;
+        let transfer = self.detach(slot, to, Migration::Rotation);
         self.publish();
         Some(transfer)
     }

@@ -127,12 +127,19 @@ impl<M: Machine> Search<'_, M> {
         let ranks = cpus.filter_map(|cpu| Some((cpu, rank_of(cpu)?)));
         // Only a real-time task may have an idle CPU that the switches keep from the search for one.
         let lower = ranks.filter(|&(_, other)| other < rank && (other > Rank::NONE || rank > Rank::FAIR));
-        // It also spares a fair task that is well behind, or it could displace the same one every time.
-        let is_spared =
-            |cpu: CpuId| rank > Rank::FAIR && sched.board.queues[cpu.index()].is_behind.load(Relaxed);
         // A task that polls may be woken before this one arrives, so its CPU comes last.
-        let order = |&(cpu, other): &(CpuId, Rank)| (sched.board.polling.get(cpu), other, is_spared(cpu));
+        let order = |&(cpu, other): &(CpuId, Rank)| (sched.board.polling.get(cpu), other);
         lower.min_by_key(order).map(|(cpu, _)| (cpu, Placement::LowestRank))
+    }
+
+    /// Where tasks differ in class: the nearest CPU that runs a fair task which is not behind its share.
+    pub fn with_time_to_give(&self, start: CpuId) -> Option<CpuId> {
+        let sched = self.cpu.sched;
+        let rings = sched.domains.rings(start).iter();
+        rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word))).find(|cpu| {
+            let hints = &sched.board.queues[cpu.index()];
+            hints.rank.get() == Rank::FAIR && !hints.is_behind.load(Relaxed)
+        })
     }
 
     /// The nearest idle CPU in `rings`, which are seen from `start`. In each ring an idle core comes first.
@@ -217,7 +224,6 @@ impl<M: Machine> Search<'_, M> {
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
-            // Real-time tasks spare such a runner, and would otherwise drive the wakees to it.
             if !is_behind(cpu) || is_behind(start) {
                 best = core::cmp::min_by_key(best, (cost(cpu), cpu), |it| it.0);
             }
