@@ -17,7 +17,7 @@ pub use lagvisor_vmm::Watchdog;
 use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
 
 /// Records in the order of events.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Batch {
     records: Vec<Record>,
     /// Where the records of a guest are. The rest are the host's.
@@ -159,10 +159,9 @@ pub fn run(
             steps += 1;
             progress.steps.store(steps, Relaxed);
             if batch.records.len() >= size || steps.is_multiple_of(1 << 16) {
-                // A copy, so that records are written to memory that no other core has read.
-                interrupted |= (delivery.sink)(batch.clone()).is_break();
-                batch.records.clear();
-                batch.guests.clear();
+                // The last step takes it a little past its size.
+                let next = Batch { records: Vec::with_capacity(size + size / 8), guests: Vec::new() };
+                interrupted |= (delivery.sink)(mem::replace(batch, next)).is_break();
             }
             match action {
                 Action::Compute { until } | Action::Idle { until } => break until,
