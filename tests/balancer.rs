@@ -468,3 +468,15 @@ fn the_longest_real_time_burst_does_not_always_fall_on_the_same_task() {
     ]";
     [short_bursts_come_first, bursts_outrun_the_balancer].into_iter().for_each(assert_fair);
 }
+
+#[test]
+fn heavy_sleepers_that_take_turns_at_a_lock_leave_the_hog_that_trails() {
+    assert_fair(
+        "duration = '40s'
+        host = { topology = 2, speeds = { '0,1' = 0.5 } }
+        thread = [
+            { name = 't0', count = 2, weight = 43353, steps = ['lock m0', 'run 2028us..8114us', 'unlock m0'] },
+            { name = 't1', count = 2, steps = ['run forever'] },
+        ]",
+    );
+}

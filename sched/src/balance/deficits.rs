@@ -37,7 +37,8 @@ fn next(snapshot: &Snapshot, task: &TaskSample, due: u64) -> Account {
     }
     if !task.busy && account.deficit > MOVE_THRESHOLD {
         // A sleeper does not collect what it is owed. If that kept, it would come first whenever it had to wait.
-        account.deficit -= (account.deficit - MOVE_THRESHOLD) / 8;
+        // It must end below the threshold, or it would be taken to be behind for good.
+        account.deficit -= (account.deficit - MOVE_THRESHOLD * 7 / 8) / 8;
     }
     // Offsets can give it a great deal of lag for a moment, which is no reason to forgive it anything.
     account.deficit = account.deficit.max(task.lag.0.min(0) - limit);

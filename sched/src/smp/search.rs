@@ -219,7 +219,9 @@ impl<M: Machine> Search<'_, M> {
         };
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
         let margin = if is_new { 0 } else { (cost(start) + own) / 4 };
-        let mut best = (cost(start).saturating_sub(margin), start);
+        // From a runner that trails an equal, it need only lose nothing.
+        let trails = !is_new && self.cpu.local.runners_account().is_some_and(|account| account.trails);
+        let mut best = (if trails { cost(start) + 1 } else { cost(start).saturating_sub(margin) }, start);
         let most = if is_new { usize::MAX } else { MAX_COMPARED };
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
