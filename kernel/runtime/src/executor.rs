@@ -377,11 +377,13 @@ impl Kernel {
 
 #[inline(always)]
 fn poll(coroutine: &mut Coroutine, mailbox: &Mailbox) {
-    *mailbox.exchange.lock() = (None, core::mem::take(&mut coroutine.reply));
+    // A future that asks for nothing waits for its `Waker`.
+    let parked = Wait::Park { until: Nanos::MAX, poll: Nanos::ZERO };
+    *mailbox.exchange.lock() = (parked, core::mem::take(&mut coroutine.reply));
     let pending =
         |(future, waker): &mut Program| future.as_mut().poll(&mut Context::from_waker(waker)).is_pending();
     coroutine.wait = if coroutine.program.as_mut().is_some_and(pending) {
-        mailbox.exchange.lock().0.unwrap_or(Wait::Park { until: Nanos::MAX, poll: Nanos::ZERO })
+        mailbox.exchange.lock().0
     } else {
         coroutine.program = None;
         Wait::Exit

@@ -69,7 +69,7 @@ pub(crate) struct Mailbox {
     pub charged: AtomicU64,
     /// One more than the id of the task that lends it turns while it holds a lock, or 0.
     donor: AtomicU32,
-    pub exchange: Mutex<(Option<Wait>, Reply)>,
+    pub exchange: Mutex<(Wait, Reply)>,
     pub call: Mutex<[u64; 4]>,
 }
 
@@ -187,17 +187,17 @@ impl Task {
 
     /// Burns CPU until it is woken, which it returns, or has used `budget`.
     pub async fn spin(&self, budget: Nanos) -> bool {
-        self.wait(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.woken
+        self.reply_to(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.woken
     }
 
     /// Burns CPU until it is woken, has used `budget`, or it is `until`. Returns the work done.
     pub async fn spin_until(&self, budget: Nanos, until: Nanos) -> Nanos {
-        self.wait(Wait::Compute { budget, until, ends_on_wake: true }).await.used
+        self.reply_to(Wait::Compute { budget, until, ends_on_wake: true }).await.used
     }
 
     /// Burns CPU until it is woken or has used `budget`. Returns the CPU time that this took.
     pub(crate) async fn timed_spin(&self, budget: Nanos) -> Nanos {
-        self.wait(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.time
+        self.reply_to(Wait::Compute { budget, until: Nanos::MAX, ends_on_wake: true }).await.time
     }
 
     /// Sleeps until it is woken or it is `until`. A wake-up that came first counts, so check why.
@@ -207,7 +207,7 @@ impl Task {
 
     /// As `park`, but keeps the CPU for up to `poll` while nobody else wants it. Returns whether it slept.
     pub async fn poll_then_park(&self, poll: Nanos, until: Nanos) -> bool {
-        self.wait(Wait::Park { until, poll }).await.switched
+        self.reply_to(Wait::Park { until, poll }).await.switched
     }
 
     /// Sleeps for `time`.
@@ -235,7 +235,7 @@ impl Task {
 
     /// Makes a request about its turn, and returns whether it left the CPU.
     pub(crate) async fn ask(&self, request: Request) -> bool {
-        self.wait(Wait::Turn(request)).await.switched
+        self.reply_to(Wait::Turn(request)).await.switched
     }
 
     /// Has `donor` woken whenever `holder` begins to wait for a CPU.
@@ -260,7 +260,7 @@ impl Task {
     /// Passes four words to whoever steps the kernel. `None` if that was interrupted before it had an answer.
     pub async fn call(&self, words: [u64; 4]) -> Option<[u64; 4]> {
         *self.mailbox().call.lock() = words;
-        self.wait(Wait::Call).await.answered.then(|| *self.mailbox().call.lock())
+        self.reply_to(Wait::Call).await.answered.then(|| *self.mailbox().call.lock())
     }
 
     /// In a guest: makes a hypercall on whichever vCPU this task is on, and returns the host's reply.
@@ -282,7 +282,9 @@ impl Task {
                 return Poll::Ready(None);
             }
             let poll = work.as_mut().poll(context);
-            if let Some(Wait::Park { until, .. }) = &mut self.mailbox().exchange.lock().0 {
+            if poll.is_pending()
+                && let Wait::Park { until, .. } = &mut self.mailbox().exchange.lock().0
+            {
                 (*until, parked) = (deadline.min(*until), true);
             }
             poll.map(Some)
@@ -301,13 +303,21 @@ impl Task {
     }
 
     #[inline(always)]
-    fn wait(&self, wait: Wait) -> impl Future<Output = Reply> {
-        let mut wait = Some(wait);
+    fn wait(&self, wait: Wait) -> impl Future<Output = ()> {
+        let mut has_asked = false;
         core::future::poll_fn(move |_| {
-            let mut exchange = self.mailbox().exchange.lock();
-            exchange.0 = wait.take();
-            if exchange.0.is_some() { Poll::Pending } else { Poll::Ready(exchange.1) }
+            if core::mem::replace(&mut has_asked, true) {
+                return Poll::Ready(());
+            }
+            self.mailbox().exchange.lock().0 = wait;
+            Poll::Pending
         })
+    }
+
+    /// The same, for a caller that needs to know how the wait ended.
+    async fn reply_to(&self, wait: Wait) -> Reply {
+        self.wait(wait).await;
+        self.mailbox().exchange.lock().1
     }
 }
 

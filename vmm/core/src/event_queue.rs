@@ -15,8 +15,8 @@ const HORIZON: u64 = u64::MAX >> CPU_BITS;
 /// When each CPU is due, in a tournament tree. All are due at time 0.
 pub struct EventQueue {
     due: Vec<Nanos>,
-    /// Node `n` has the least key of each of its children, which are numbered from `4n + 1`. After the nodes, the
-    /// numbers go to the CPUs.
+    /// Node `n` has the least key of each of its children, which are numbered from `4n`. The root is 1, and the CPUs are
+    /// the last level.
     tree: Vec<[u64; 4]>,
     least: u64,
     epoch: Nanos,
@@ -30,7 +30,7 @@ impl EventQueue {
     /// A queue for `cpus` CPUs, on which a kick takes `kick` to arrive.
     pub fn new(cpus: usize, kick: Nanos) -> Self {
         let leaves = 4usize.pow((cpus.max(2) - 1).ilog(4) + 1);
-        let (due, tree) = (vec![Nanos::ZERO; cpus], vec![[u64::MAX; 4]; leaves / 3]);
+        let (due, tree) = (vec![Nanos::ZERO; cpus], vec![[u64::MAX; 4]; leaves / 2]);
         let mut events =
             Self { due, tree, least: 0, epoch: Nanos::ZERO, now: Nanos::ZERO, kick, running: None };
         events.begin_epoch();
@@ -90,11 +90,13 @@ impl EventQueue {
     fn set(&mut self, cpu: CpuId, at: Nanos) {
         self.due[cpu.index()] = at;
         let mut least = (at - self.epoch).0.min(HORIZON) << CPU_BITS | u64::from(cpu.0);
-        let mut child = self.tree.len() + cpu.index();
-        // The root has no parent, and wraps around to a node that does not exist.
-        while let Some(keys) = self.tree.get_mut(child.wrapping_sub(1) / 4) {
-            keys[(child - 1) % 4] = least;
-            (least, child) = (keys[0].min(keys[1]).min(keys[2].min(keys[3])), (child - 1) / 4);
+        let mut child = 2 * self.tree.len() + cpu.index();
+        while child > 1 {
+            let (keys, own) = (&mut self.tree[child / 4], child % 4);
+            keys[own] = least;
+            // The siblings do not depend on the level below, so the processor compares them meanwhile.
+            let siblings = keys[own ^ 1].min(keys[own ^ 2]).min(keys[own ^ 3]);
+            (least, child) = (least.min(siblings), child / 4);
         }
         self.least = least;
     }
