@@ -2,6 +2,7 @@
 
 mod assignments;
 mod balancer;
+mod balancer_classes;
 mod check;
 mod comparisons;
 mod docs;

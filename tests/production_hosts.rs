@@ -188,6 +188,32 @@ fn inheritance_follows_a_chain_of_holders_to_a_cpu_that_the_waiter_may_not_use()
 }
 
 #[test]
+fn lending_a_turn_to_a_locks_holder_causes_no_thrashing() {
+    let a_visitor_in_the_reserve = "duration = '100ms'
+    seed = 103071440
+    host.topology = 2
+    sched = { inheritance = true, rt_runtime = '3800us' }
+    thread = [
+        { name = 't0', class = 'fifo', start = '67212us', steps = ['run 5109us..20436us'] },
+        { name = 't1', steps = ['sleep 6061us..24246us'] },
+        { name = 't2', count = 2, steps = ['run 6411us..25646us', 'sleep 3935us..15740us', 'run 11642us..46568us', 'lock m1'] },
+        { name = 't3', start = '69568us', steps = ['lock m0', 'unlock m0', 'spinlock m0', 'run 1697us', 'spinlock m1'] },
+        { name = 't5', count = 2, class = 'fifo', priority = 99, cpus = '0', steps = ['lock m0', 'unlock m0', 'busy 1982us..7930us'] },
+    ]";
+    let a_holder_that_two_cpus_want = "duration = '40ms'
+    host.topology = 4
+    sched.inheritance = true
+    thread = [
+        { name = 't0', class = 'idle', cpus = '0,2', steps = ['run 43662us'] },
+        { name = 't1', count = 2, steps = ['lock m1', 'run 24731us', 'unlock m1'] },
+        { name = 't5', count = 3, class = 'idle', cpus = '0,1,3', steps = ['run 41395us'] },
+    ]";
+    for scenario in [a_visitor_in_the_reserve, a_holder_that_two_cpus_want] {
+        assert_eq!(named(&simulate(scenario, "")["promises"], "no thrashing")["kept"], true, "{scenario}");
+    }
+}
+
+#[test]
 fn a_lock_goes_to_its_most_urgent_waiter() {
     let scenario = "thread = [
         { name = 'holder', repeat = 1, steps = ['lock m', 'sleep 5ms', 'unlock m'] },

@@ -78,7 +78,10 @@ pub(super) fn remove_drift(snapshot: &Snapshot, shares: &Shares, accounts: &mut 
 
         // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks that are
         // past half of a limit are moved back together, once one of them is past seven eighths, and none by more
-        // than that one. A task that is left out then differs from it by enough for a move.
+        // than that one. A task that is left out then differs from it by enough for a move, with what its groups add.
+        let behind = |accounts: &[Account], index: usize| {
+            behind(accounts, index) + snapshot.tasks[index].account.of_groups
+        };
         for sign in [-1, 1] {
             let far =
                 || busy().map(|index| (sign * behind(accounts, index), index)).filter(|it| it.0 >= limit / 2);
@@ -93,36 +96,5 @@ pub(super) fn remove_drift(snapshot: &Snapshot, shares: &Shares, accounts: &mut 
                 }
             }
         }
-    }
-}
-
-/// Errors that are too small to correct in one task add up in a group of many. So what a group is behind or ahead by,
-/// beyond a move's threshold, is divided among the CPUs that it is due, and counts for each of its busy tasks.
-/// `groups` is a buffer.
-pub(super) fn add_groups(
-    snapshot: &Snapshot,
-    shares: &Shares,
-    accounts: &mut [Account],
-    groups: &mut Vec<(i64, i64, u64)>,
-) {
-    let busy = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy && task.group.is_some());
-    groups.clear();
-    groups.resize(snapshot.groups.len(), (0, 0, 0));
-    for (index, task) in busy() {
-        for group in snapshot.ancestry(task) {
-            let (count, behind, due) = &mut groups[group.index()];
-            *count += 1;
-            (*behind, *due) = (*behind + accounts[index].behind(task), *due + shares.due(index));
-        }
-    }
-    let limited = |time: i64| time.clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
-    for (index, task) in busy() {
-        let others = snapshot.ancestry(task).map(|group| {
-            let (count, behind, due) = groups[group.index()];
-            // Each task has its own part of that already.
-            let rest = behind - behind / count;
-            (rest - limited(rest)) / due.div_ceil(snapshot.period.0).max(1) as i64
-        });
-        accounts[index].of_groups = limited(others.sum());
     }
 }

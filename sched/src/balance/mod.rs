@@ -6,6 +6,7 @@
 //!
 //! 1. [`shares`] divides the CPU time that was used by weighted max-min. That is what each task was due.
 //! 2. [`deficits`] adds up what each task was due and did not get, within limits that [`equals`] keeps even.
+//!    [`groups`] adds what its groups lack.
 //! 3. [`moves`] matches the tasks with the largest deficits to CPUs.
 //! 4. [`weights`] lowers the weight of a task that shares its CPU with one that is further behind.
 //!
@@ -15,6 +16,7 @@
 mod deficits;
 mod equals;
 mod flow;
+mod groups;
 mod moves;
 mod overview;
 mod shares;
@@ -25,6 +27,7 @@ mod weights;
 
 use alloc::vec::Vec;
 
+use groups::Groups;
 use moves::Matcher;
 pub use overview::Overview;
 use shares::Shares;
@@ -39,8 +42,7 @@ pub(crate) struct Balancer {
     equals: Vec<usize>,
     /// For each CPU, the largest deficit of its busy tasks.
     largest: Vec<i64>,
-    /// For each group: how many busy tasks it has, how far they are behind together, and the time that they were due.
-    groups: Vec<(i64, i64, u64)>,
+    groups: Groups,
 }
 
 impl Balancer {
@@ -59,7 +61,7 @@ impl Balancer {
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
         deficits::remove_drift(snapshot, &self.shares, &mut plan.accounts);
         equals::keep_differences(snapshot, &mut plan.accounts, &mut self.equals);
-        deficits::add_groups(snapshot, &self.shares, &mut plan.accounts, &mut self.groups);
+        self.groups.add_deficits(snapshot, &mut plan.accounts);
         plan.moves.clear();
         if snapshot.may_move {
             // Who has a CPU depends on the weights, and the weights on who is left there after the moves.

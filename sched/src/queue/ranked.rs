@@ -48,6 +48,12 @@ impl RunQueue {
         self.len - self.real_time
     }
 
+    /// How many are not of the idle class.
+    #[inline]
+    pub(crate) fn not_idle_class(&self) -> usize {
+        self.runnable + self.real_time
+    }
+
     /// Equals are in the order of their tickets, so a task that was preempted is first among them again.
     #[cold]
     pub(super) fn link_ranked(&mut self, slot: Slot) {

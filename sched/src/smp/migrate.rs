@@ -9,6 +9,7 @@ use super::queue_state::Eviction;
 use super::search::Seeker;
 use super::task::{TaskState, Transfer};
 use crate::Mechanism::{GlobalQueue, MoveUp, PeriodicBalance, Pull, Push, Rotation};
+use crate::balance::Account;
 use crate::{
     Block, CpuId, Entity, Event, Lock, Machine, Migration, Nanos, PolicyFault, Rank, Reason, Slot, TaskId,
     VirtualTime,
@@ -24,10 +25,7 @@ impl<M: Machine> Scheduler<M> {
                 let (task, cause) = (next.entity.task(), next.cause);
                 let slot = cpu.attach(next);
                 if cause == Migration::Rotation {
-                    // If the CPU that it left is now idle, it should get the task that this one displaces.
-                    cpu.local.newcomer = Some(task);
-                    // Its next wake-up would go by load, and could undo the move.
-                    cpu.local.task_mut(slot).stays_until = cpu.local.now + self.config.balance_interval;
+                    cpu.settle_newcomer(slot);
                 }
                 if let Some(next) = cpu.local.next_move.take_if(|next| next.after == Some(task)) {
                     cpu.request_eviction(next.task, Eviction::To(next.to, Migration::Rotation));
@@ -53,14 +51,25 @@ impl<M: Machine> Scheduler<M> {
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
     }
 
-    /// Asks for `task` back, if the balancer sent it to a CPU whose other tasks cannot come to `cpu`, which is idle.
-    /// If one of them can, a push brings whichever is left waiting, and the balancer's move stands.
+    /// Asks for `task` back, if the balancer or a hand-off took it to a CPU whose other tasks cannot come to `cpu`, which
+    /// is idle. If one of them can, a push brings whichever is left waiting, and the move stands.
     #[cold]
     pub(super) fn recall(&self, cpu: CpuId, task: TaskId) {
-        self.with_task(task, |other, _| {
-            let fitting = other.local.masks.iter().filter(|(mask, _)| mask.contains(cpu));
-            let is_only_one = fitting.map(|(_, runnable)| runnable).sum::<usize>() == 1;
-            if other.local.id != cpu && other.local.queue.len() > 1 && is_only_one {
+        self.with_task(task, |other, slot| {
+            let (local, queue) = (&*other.local, &other.local.queue);
+            if local.id == cpu || !queue.entity(slot).class().is_fair() || queue.not_idle_class() <= 1 {
+                return;
+            }
+            let fitting = local.masks.iter().filter(|(mask, _)| mask.contains(cpu));
+            let mut fitting = fitting.map(|(_, runnable)| runnable).sum::<usize>();
+            if let Some(donor) = queue.runner().filter(|_| queue.borrower().is_some()) {
+                // A donor is no waiter, so no push would bring it. A more urgent one would only fetch the task again.
+                if !donor.class().is_fair() {
+                    return;
+                }
+                fitting -= usize::from(local.task(donor.slot()).mask.contains(cpu));
+            }
+            if fitting == 1 {
                 other.request_eviction(task, Eviction::To(cpu, Migration::Rotation));
                 other.kick_if_needed(cpu);
             }
@@ -185,9 +194,10 @@ impl<M: Machine> Cpu<'_, M> {
             Migration::Pull => self.acted(Pull, task),
             Migration::Push => self.acted(Push, task),
             Migration::Rotation => {
-                self.local.displaced = (self.local.queue.len() > 1).then_some(task);
+                self.local.displaced = (self.local.queue.not_idle_class() > 1).then_some(task);
                 self.acted(Rotation, task);
             }
+            Migration::HandOff => self.local.displaced = Some(task),
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
             Migration::MoveUp => self.acted(MoveUp, task),
@@ -227,6 +237,20 @@ impl<M: Machine> Cpu<'_, M> {
             self.refresh_groups();
         }
         slot
+    }
+
+    /// Sees to it that the task in `slot`, which has come here for fairness, gains by the move.
+    fn settle_newcomer(&mut self, slot: Slot) {
+        let (local, config) = (&mut *self.local, &self.sched.config);
+        // If the CPU that it left is now idle, it should get the task that this one displaces.
+        local.newcomer = Some(local.queue.entity(slot).task());
+        // Its next wake-up would go by load, and could undo the move.
+        local.task_mut(slot).stays_until = local.now + config.balance_interval;
+        // The rest of a long slice could outlast its stay.
+        if local.task(slot).account.is_far_behind() && local.runners_account().is_some_and(Account::is_ahead)
+        {
+            local.preempt_at = Some(local.preempt_at.map_or(config.min_turn, |at| at.min(config.min_turn)));
+        }
     }
 
     /// Ends a change that may have left a task waiting. The caller must deliver what this returns.

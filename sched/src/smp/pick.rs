@@ -80,7 +80,8 @@ impl<M: Machine> Scheduler<M> {
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
                 let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
-                let displaced = cpu.local.displaced.take_if(|_| is_final && cpu.local.current.0.is_none());
+                let displaced =
+                    cpu.local.displaced.take_if(|_| is_final && cpu.local.queue.not_idle_class() == 0);
                 (
                     Decision { task: cpu.local.current.0, time, polling: cpu.local.polling },
                     follow_up,
@@ -152,11 +153,12 @@ impl<M: Machine> Cpu<'_, M> {
         if self.local.queue.runner().is_none() {
             return self.pick(Reason::Arrival);
         }
+        // A visitor that waits must not end the turn, as it would in a CPU's reserve: it is about to leave.
+        self.return_visitors(Reason::HandOff);
         let end = self.turn_end();
         if end.time > Nanos::ZERO {
             // The turn goes on, though it may have been handed off or handed back.
-            self.record_switch(Reason::HandOff);
-            return self.return_visitors(Reason::HandOff);
+            return self.record_switch(Reason::HandOff);
         }
         if let Some(wakee) = end.wakee {
             self.local.task_mut(wakee).may_be_urgent = false;

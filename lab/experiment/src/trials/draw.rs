@@ -60,6 +60,9 @@ pub(super) fn scenario(seed: u64) -> Table {
         let shortest_period = (millis / 2).clamp(1000, 100_000);
         production::add_to(&mut scenario, &mut dice, cpus, shortest_period);
     }
+    if cpus >= 8 && dice.one_in(6) {
+        production::add_wide_group(&mut scenario, &mut dice, cpus);
+    }
     scenario
 }
 

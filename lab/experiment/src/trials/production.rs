@@ -33,6 +33,19 @@ pub(super) fn add_to(scenario: &mut Table, dice: &mut Dice, cpus: u32, shortest_
     }
 }
 
+/// Adds a group of many hogs, whose small errors add up, and hogs that compete with it for the host's `cpus`.
+pub(super) fn add_wide_group(scenario: &mut Table, dice: &mut Dice, cpus: u32) {
+    let (count, rivals) = (dice.number(5..=cpus.min(32)), dice.number(cpus / 2..=2 * cpus));
+    let (shares, slice) = (count * dice.spread(512, 4096), dice.pick(&["1ms", "3ms"]));
+    let mut add = |key: &str, table: Table| {
+        let tables = scenario.entry(key).or_insert(Value::Array(Vec::new()));
+        tables.as_array_mut().expect("it is a list of tables").push(table.into());
+    };
+    add("group", toml! { name = "wide" shares = shares });
+    add("thread", toml! { name = "wide" group = "wide" count = count slice = slice steps = ["run forever"] });
+    add("thread", toml! { name = "rival" count = rivals slice = slice steps = ["run forever"] });
+}
+
 struct Drawer<'a> {
     dice: &'a mut Dice,
     has_classes: bool,

@@ -1,0 +1,228 @@
+//! The same as `balancer`, for the shapes that have real-time or idle tasks.
+
+use crate::balancer::assert_fair;
+
+#[test]
+fn a_hog_does_not_arrive_just_ahead_of_every_real_time_burst() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 3
+        sched = { slice = '21975us', rt_period = '10575us', rt_runtime = '7920us' }
+        thread = [{ name = 'hog', count = 3, steps = ['run forever'] }]
+        vm = [
+            { name = 'rt', vcpus = 2, class = 'fifo', thread = [{ name = 't', count = 2, steps = ['run forever'] }] },
+            { name = 'capped', period = '8ms', quota = '511us', thread = [{ name = 't', steps = ['run forever'] }] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_that_is_always_the_one_displaced_changes_places_with_an_equal() {
+    assert_fair(
+        "duration = '30s'
+        host.topology = 4
+        costs.cold_core = '4us'
+        thread = [{ name = 'hog', steps = ['run forever'] }]
+        [[vm]]
+        name = 'busy'
+        thread = [{ name = 't', steps = ['run forever'] }]
+        [[vm]]
+        name = 'capped'
+        count = 2
+        vcpus = 2
+        period = '8ms'
+        quota = '1006us'
+        thread = [{ name = 't', count = 2, steps = ['run forever'] }]",
+    );
+    assert_fair(
+        "duration = '2s'
+        host.topology = 4
+        sched = { rt_period = '1973us', rt_runtime = '1176us' }
+        thread = [
+            { name = 'heavy', count = 2, weight = 138802, steps = ['run forever'] },
+            { name = 'light', steps = ['run forever'] },
+            { name = 'rr', class = 'rr', steps = ['run 218us'] },
+            { name = 'fifo', class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_loss_that_cannot_be_repaid_is_shared_by_weight() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 2
+        sched = { rt_period = '10832us', rt_runtime = '9738us' }
+        group = [{ name = 'outer', shares = 245414 }, { name = 'inner', parent = 'outer', shares = 8192 }]
+        thread = [
+            { name = 'rt', cpus = '0', class = 'fifo', steps = ['run forever'] },
+            { name = 'hog', group = 'outer', steps = ['run forever'] },
+        ]
+        vm = [
+            { name = 'heavy', group = 'inner', thread = [{ name = 't', steps = ['run forever'] }] },
+            { name = 'pinned', cpus = '0', thread = [{ name = 't', steps = ['run forever'] }] },
+        ]",
+    );
+}
+
+#[test]
+fn hogs_take_turns_beside_a_pinned_one_where_every_cpu_has_only_its_reserve() {
+    assert_fair(
+        "duration = '20s'
+        host.topology = 2
+        sched = { rt_period = '16853us', rt_runtime = '15998us' }
+        thread = [
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', steps = ['run forever'] },
+            { name = 'rr', class = 'rr', steps = ['run forever'] },
+            { name = 'fifo', class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn several_tasks_leave_a_crowded_cpu_at_once_when_the_others_reserves_begin() {
+    assert_fair(
+        "duration = '1240ms'
+        host.topology = 8
+        group = [{ name = 'light', shares = 128 }]
+        thread = [
+            { name = 'light', count = 6, group = 'light', steps = ['run forever'] },
+            { name = 'hog', count = 6, steps = ['run forever'] },
+            { name = 'rt', count = 7, class = 'fifo', cpus = '0-6', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_does_not_swap_to_the_cpu_that_the_next_real_time_burst_will_hit() {
+    assert_fair(
+        "duration = '25s'
+        host.topology = 6
+        sched = { slice = '100ms', rt_period = '14591us', rt_runtime = '3645us' }
+        group = [{ name = 'light', shares = 21 }]
+        thread = [
+            { name = 'light', count = 4, group = 'light', steps = ['run forever'] },
+            { name = 'hog', count = 5, class = 'batch', steps = ['run forever'] },
+            { name = 'rt', count = 3, class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_behind_a_real_time_task_moves_itself_and_not_a_sleeper_beside_it() {
+    assert_fair(
+        "duration = '6s'
+        host.topology = 4
+        sched = { rt_period = '236966us', rt_runtime = '154024us' }
+        group = [{ name = 'g', shares = 9818, period = '1823us', quota = '366us' }]
+        thread = [
+            { name = 't0', count = 3, class = 'fifo', steps = ['run forever'] },
+            { name = 't1', cpus = '0-1', class = 'idle', steps = ['run forever'] },
+            { name = 't2', count = 2, steps = ['run forever'] },
+            { name = 't3', count = 5, cpus = '0-1', group = 'g', steps = ['run 10937us..43748us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_that_gets_its_due_still_swaps_with_an_equal_that_gets_more() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 6
+        sched = { rt_period = '1ms', rt_runtime = '200us' }
+        thread = [
+            { name = 'light', count = 2, cpus = '2,5', steps = ['run forever'] },
+            { name = 'heavy', count = 4, nice = -16, steps = ['run forever'] },
+            { name = 'rt', cpus = '1,5', class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_real_time_waker_does_not_drive_sleepers_to_the_hog_that_is_behind() {
+    assert_fair(
+        "duration = '20s'
+        host = { topology = 2, speeds = { 0-1 = 0.6 } }
+        thread = [
+            { name = 't0', count = 2, nice = 9, class = 'batch', steps = ['run forever'] },
+            { name = 't2', class = 'rr', steps = ['sleep 951us..3806us', 'signal c2'] },
+            { name = 't3', count = 2, steps = [
+                'spinlock m0', 'unlock m0', 'spinlock m1', 'run 3399us', 'unlock m1', 'lock m1', 'await c2 m1', 'unlock m1',
+            ] },
+        ]",
+    );
+}
+
+#[test]
+fn the_longest_real_time_burst_does_not_always_fall_on_the_same_task() {
+    let short_bursts_come_first = "duration = '10s'
+    host.topology = 2
+    thread = [
+        { name = 't0', count = 2, class = 'fifo', priority = 99, steps = ['sleep 2738us', 'barrier b0'] },
+        { name = 't1', count = 2, steps = ['spinlock m1', 'run 7288us', 'unlock m1'] },
+        { name = 't2', class = 'fifo', steps = ['run 3991us..15964us', 'sleep 3259us..13038us', 'barrier b0'] },
+    ]";
+    let bursts_outrun_the_balancer = "duration = '10s'
+    host.topology = 4
+    thread = [
+        { name = 't0', count = 2, class = 'fifo', steps = ['run 17648us', 'barrier b0'] },
+        { name = 't1', count = 2, steps = ['spinlock m1', 'run 7288us', 'unlock m1'] },
+        { name = 't2', class = 'fifo', steps = ['run 3991us..15964us', 'run 2604us', 'barrier b0'] },
+    ]";
+    [short_bursts_come_first, bursts_outrun_the_balancer].into_iter().for_each(assert_fair);
+}
+
+#[test]
+fn a_groups_part_of_a_loss_that_cannot_be_repaid_is_not_taken_for_its_own() {
+    assert_fair(
+        "duration = '15s'
+        host.topology = 4
+        sched = { rt_period = '174103us', rt_runtime = '165395us' }
+        group = [{ name = 'g', shares = 141698 }]
+        thread = [
+            { name = 't0', count = 4, steps = ['run forever'] },
+            { name = 't2', weight = 28263, steps = ['run forever'] },
+            { name = 't3', count = 3, class = 'rr', steps = ['run forever'] },
+            { name = 't4', count = 2, group = 'g', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_cpu_that_is_left_to_the_idle_class_takes_back_the_hog_that_made_room() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 4
+        sched.slice = '43662us'
+        thread = [
+            { name = 't0', steps = ['run forever'] },
+            { name = 't1', class = 'idle', steps = ['run forever'] },
+            { name = 't2', count = 2, weight = 2, cpus = '2-3', steps = ['run forever'] },
+        ]
+        [[vm]]
+        name = 'vm0-'
+        thread = [{ name = 't0', steps = ['run forever'] }]
+        [[vm]]
+        name = 'vm1-'
+        vcpus = 2
+        cpus = '1'
+        guest_group = [{ name = 'g', period = '1241us', quota = '24us' }]
+        thread = [{ name = 't1', count = 3, group = 'g', steps = ['run forever'] }]",
+    );
+}
+
+#[test]
+fn a_hog_that_is_pushed_from_a_burst_does_not_wait_out_a_long_slice() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 6
+        sched = { slice = '44602us', rt_period = '10636us', rt_runtime = '9027us' }
+        thread = [
+            { name = 't1', count = 3, class = 'idle', steps = ['run forever'] },
+            { name = 't2', count = 2, nice = 4, steps = ['run forever'] },
+            { name = 't3', steps = ['run forever'] },
+            { name = 't4', count = 5, class = 'fifo', steps = ['run forever'] },
+        ]",
+    );
+}
