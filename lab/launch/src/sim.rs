@@ -20,8 +20,8 @@ use crate::interrupt;
 
 /// Records cross between the threads this many at a time, and this many such batches may wait. Each wakes the other
 /// thread, which costs the simulator as much as ten switches.
-const BATCH: usize = 16_384;
-const BATCHES: usize = 4;
+const BATCH: usize = 12_288;
+const BATCHES: usize = 2;
 
 /// A policy has hung if this many of the watchdog's samples in a row find the simulator in the same step. It is given
 /// up sooner once the user has asked to stop.

@@ -37,8 +37,11 @@ impl Groups {
     /// Sets `of_groups` in every account.
     pub fn add_deficits(&mut self, snapshot: &Snapshot, accounts: &mut [Account]) {
         let samples = &snapshot.tasks;
+        // A throttle forgives a task's lead and keeps its deficit, so a sum of those would only ever be behind.
+        let counts =
+            |&it: &usize| samples[it].busy && samples[it].group.is_some() && accounts[it].limited == 0;
         self.tasks.clear();
-        self.tasks.extend((0..samples.len()).filter(|&it| samples[it].busy && samples[it].group.is_some()));
+        self.tasks.extend((0..samples.len()).filter(counts));
         self.tasks.sort_unstable_by_key(|&task| (Reverse(accounts[task].behind(&samples[task])), task));
         self.sums.clear();
         self.sums.resize(snapshot.groups.len(), Sums::default());

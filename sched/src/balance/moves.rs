@@ -9,7 +9,8 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::shares::Shares;
-use super::snapshot::{Account, MOVE_THRESHOLD, Move, Plan, Snapshot, TaskSample};
+use super::snapshot::{Account, MOVE_THRESHOLD, Move, Plan, Snapshot, TaskSample, is_busy};
+use super::weights::MAX_HALVINGS;
 use crate::{Config, CpuId};
 
 /// The price of a CPU that has time to spare.
@@ -63,6 +64,14 @@ fn fit(snapshot: &Snapshot, task: &TaskSample, cpu: CpuId, holder: Option<&TaskS
     ]
 }
 
+/// Whether `task` has kept its CPU although it is near the limit ahead, and at its least weight. Then it is the holder,
+/// whatever the weights say: the others there may be held back by their debts.
+fn keeps_its_cpu(snapshot: &Snapshot, task: &TaskSample) -> bool {
+    i64::from(task.account.halvings) == MAX_HALVINGS
+        && task.account.deficit < -snapshot.max_deficit() * 7 / 8
+        && is_busy(task.service, snapshot.period)
+}
+
 impl Matcher {
     pub fn reserve(&mut self, tasks: usize, cpus: usize) {
         self.cpus.reserve(cpus);
@@ -80,7 +89,10 @@ impl Matcher {
     pub fn find_moves(&mut self, snapshot: &Snapshot, shares: &Shares, plan: &mut Plan) {
         let Plan { accounts, moves } = plan;
         let behind = |accounts: &[Account], task: usize| accounts[task].urgency(&snapshot.tasks[task]);
-        let weight = |task: usize| snapshot.tasks[task].fair_weight.raw() << 16 >> accounts[task].halvings;
+        let weight = |task: usize| match &snapshot.tasks[task] {
+            sample if keeps_its_cpu(snapshot, sample) => u64::MAX,
+            sample => sample.fair_weight.raw() << 16 >> accounts[task].halvings,
+        };
         self.tasks.clear();
         self.tasks.extend((0..snapshot.tasks.len()).filter(|&task| snapshot.tasks[task].runnable));
         self.tasks.sort_unstable_by_key(|&task| (Reverse(behind(accounts, task)), task));

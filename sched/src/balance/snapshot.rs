@@ -201,6 +201,6 @@ pub(crate) struct Move {
 pub(crate) struct Plan {
     /// The new account of each task of the snapshot.
     pub accounts: Vec<Account>,
-    /// At most one to each CPU. A move comes before the one that it waits for.
+    /// At most one to each CPU. A move comes just before the one that it waits for.
     pub moves: Vec<Move>,
 }

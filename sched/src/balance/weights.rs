@@ -18,7 +18,7 @@ const FREE_LEAD: i64 = 8_000_000;
 /// The lead that halves a weight. Two equal tasks then close their gap by 10 ms × ln 2 / (2 × 2 ms) = 1.7 times its
 /// size in a period; above 2 they would overshoot by more each time.
 const HALVING_LEAD: i64 = 2_000_000;
-const MAX_HALVINGS: i64 = Config::MAX_WEIGHT_DIVISOR.ilog2() as i64;
+pub(super) const MAX_HALVINGS: i64 = Config::MAX_WEIGHT_DIVISOR.ilog2() as i64;
 
 /// Sets the halvings of every account, with each task on the CPU that `cpu_of` gives. `largest` is a buffer.
 pub(super) fn lower(

@@ -8,7 +8,7 @@ use super::cpu::{Balancing, Cpu, Scheduler};
 use super::queue_state::Eviction;
 use super::task::Usage;
 use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation, VmShares};
-use crate::balance::{Account, Overview, Snapshot, TaskSample, is_busy};
+use crate::balance::{Account, Move, Overview, Snapshot, TaskSample, is_busy};
 use crate::data::Data;
 use crate::{CpuId, Event, Lag, Lock, Machine, Migration, Nanos, PolicyFault, Slot};
 
@@ -50,24 +50,30 @@ impl<M: Machine> Scheduler<M> {
                         self.with_task(task.id, |cpu, slot| cpu.update_account(from, slot, account));
                     }
                 }
-                for &planned in &plan.moves {
-                    // A task that was fetched for a hand-off is not where the snapshot has it.
-                    self.with_task(planned.task, |cpu, _| {
-                        let is_as_planned = cpu.local.id == planned.from;
-                        if planned.after.is_some() && is_as_planned {
-                            cpu.local.next_move = Some(planned);
-                        } else if is_as_planned
-                            || cpu.local.id != planned.to && self.board.idle.get(planned.to)
-                        {
-                            cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
-                            cpu.kick_if_needed(from);
-                        }
-                    });
+                for chain in plan.moves.split_inclusive(|planned| planned.after.is_none()) {
+                    self.start_chain(from, chain, cause);
                 }
                 snapshot.tasks.len()
             });
         let interval = self.config.balance_interval.max(INTERVAL_PER_TASK * (tasks / self.cpus.len()) as u64);
         self.next_balance.store((now + interval).0, Release);
+    }
+
+    /// Asks for the move that waits for no other, and leaves each of the rest with its CPU.
+    fn start_chain(&self, from: CpuId, chain: &[Move], cause: Migration) {
+        for &planned in chain {
+            self.with_task(planned.task, |cpu, _| {
+                // A task that was fetched for a hand-off is not where the snapshot has it. Only an idle CPU is worth
+                // ending that for.
+                let is_as_planned = cpu.local.id == planned.from;
+                if planned.after.is_some() && is_as_planned {
+                    cpu.local.next_move = Some(planned);
+                } else if is_as_planned || cpu.local.id != planned.to && self.board.idle.get(chain[0].to) {
+                    cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
+                    cpu.kick_if_needed(from);
+                }
+            });
+        }
     }
 
     /// Has the rule make its own moves, and returns whether it does that.

@@ -138,7 +138,10 @@ impl<M: Machine> Search<'_, M> {
         let rings = sched.domains.rings(start).iter();
         rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word))).find(|cpu| {
             let hints = &sched.board.queues[cpu.index()];
-            hints.rank.get() == Rank::FAIR && !hints.is_behind.load(Relaxed)
+            // A real-time task that waits in a reserve has the CPU back when that ends.
+            let rank = hints.rank.get();
+            (rank == Rank::FAIR || rank == Rank::RESERVED && hints.waiting.get() <= Rank::FAIR)
+                && !hints.is_behind.load(Relaxed)
         })
     }
 
