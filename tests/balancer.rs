@@ -339,3 +339,55 @@ fn a_cpu_that_a_hand_off_leaves_idle_takes_its_task_back() {
         ]",
     );
 }
+
+#[test]
+fn a_hog_that_keeps_its_cpu_at_its_least_weight_is_the_holder() {
+    assert_fair(
+        "duration = '3s'
+        seed = 104544862
+        host.topology = '2x1x2'
+        sched.slice = '9171us'
+        group = [{ name = 'g', period = '1ms', quota = '22us' }]
+        thread = [
+            { name = 't0', count = 3, cpus = '0-2', stagger = '2234us', steps = ['run forever'] },
+            { name = 't1', count = 4, weight = 1, slice = '2ms', cpus = '0-2', group = 'g', steps = ['run forever'] },
+            { name = 't2', count = 4, cpus = '0', group = 'g', steps = ['run forever'] },
+            { name = 't3', count = 4, slice = '2555us', cpus = '2', steps = ['run forever'] },
+            { name = 't4', cpus = '2', group = 'g', steps = ['sleep 6407us', 'post work 3'] },
+            { name = 't5', count = 3, nice = -3, cpus = '0-2', group = 'g', steps = ['run 954us', 'sleep 6145us..24582us'] },
+        ]
+        vm = [
+            { name = 'a', vcpus = 2, group = 'g', thread = [{ name = 't', steps = ['run forever'] }] },
+            { name = 'b', shares = 20, cpus = '0', group = 'g', thread = [{ name = 't', setup = ['run 992us'], steps = ['sleep 10334us'] }] },
+            { name = 'c', shares = 64, group = 'g' },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_leaves_a_cpu_that_sleepers_fill_although_no_holder_can_take_its_place() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 4
+        thread = [
+            { name = 'heavy', count = 2, weight = 262144, cpus = '3', start = '3161us', steps = ['lock m', 'run 1317us', 'unlock m'] },
+            { name = 'light', count = 3, weight = 59, steps = ['run forever'] },
+            { name = 'hog', count = 3, cpus = '0-2', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_chain_to_an_idle_cpu_may_begin_with_a_task_that_is_away_for_a_hand_off() {
+    let scenario = "duration = '1s'
+    seed = 105504424
+    host.topology = '1x3x2'
+    sched.balance_interval = '2ms'
+    thread = [
+        { name = 't0', count = 6, slice = '13566us', cpus = '0,1,3,5', steps = ['spinlock m', 'run 22666us', 'unlock m'] },
+        { name = 't1', count = 5, slice = '26730us', cpus = '0,1,2,4,5', stagger = '25us', steps = [
+            'run 11782us..47128us', 'every 17894us..71576us', 'barrier b',
+        ] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "no waste")["kept"], true);
+}

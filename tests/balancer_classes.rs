@@ -226,3 +226,55 @@ fn a_hog_that_is_pushed_from_a_burst_does_not_wait_out_a_long_slice() {
         ]",
     );
 }
+
+#[test]
+fn a_hog_that_trails_is_pushed_from_a_burst_to_a_cpu_in_its_reserve() {
+    assert_fair(
+        "duration = '3s'
+        seed = 102561632
+        host.topology = '1x2x2'
+        sched = { slice = '3362us', inheritance = true, rt_period = '86580us', rt_runtime = '21645us' }
+        thread = [
+            { name = 't0', count = 3, stagger = '10715us', steps = ['run forever'] },
+            { name = 't1', class = 'rr', steps = ['run forever'] },
+            { name = 't2', count = 4, class = 'idle', steps = ['lock m1', 'run 16872us', 'unlock m1', 'run 6825us'] },
+            { name = 't3', cpus = '0,3', steps = ['sleep 2107us', 'broadcast c'] },
+            { name = 't4', class = 'fifo', setup = ['run 8436us..33744us'], steps = [
+                'lock m0', 'run 1714us', 'unlock m0', 'lock m1', 'await c m1', 'unlock m1',
+            ] },
+        ]",
+    );
+}
+
+#[test]
+fn a_task_that_passes_through_does_not_lower_all_the_hogs_of_a_cpu_alike() {
+    assert_fair(
+        "duration = '14s'
+        host.topology = 2
+        sched = { slice = '4226us', rt_period = '239649us', rt_runtime = '119820us' }
+        thread = [
+            { name = 'sleeper', count = 4, steps = ['run 455us', 'barrier b'] },
+            { name = 'hog', cpus = '0', steps = ['run forever'] },
+        ]
+        vm = [
+            { name = 'vm', count = 2, vcpus = 2, cpus = '0', thread = [{ name = 't', count = 2, steps = ['run forever'] }] },
+            { name = 'rt', class = 'fifo', thread = [{ name = 't', steps = ['run forever'] }] },
+        ]",
+    );
+}
+
+#[test]
+fn a_wakee_does_not_move_behind_a_real_time_task_for_its_lighter_load() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 2
+        thread = [
+            { name = 'sleeper', count = 4, weight = 15896, steps = ['run 455us', 'sleep 12us', 'barrier b'] },
+            { name = 'hog', steps = ['run forever'] },
+        ]
+        vm = [
+            { name = 'fair', thread = [{ name = 't', steps = ['run forever'] }] },
+            { name = 'rt', class = 'fifo', thread = [{ name = 't', steps = ['run forever'] }] },
+        ]",
+    );
+}

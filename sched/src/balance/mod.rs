@@ -40,8 +40,8 @@ pub(crate) struct Balancer {
     matcher: Matcher,
     /// The busy tasks, with equals next to each other.
     equals: Vec<usize>,
-    /// For each CPU, the largest deficit of its busy tasks.
-    largest: Vec<i64>,
+    /// For each CPU, the largest deficit of its busy tasks: of those that have been awake, and those that have just woken.
+    largest: Vec<[i64; 2]>,
     groups: Groups,
 }
 

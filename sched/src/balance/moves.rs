@@ -27,6 +27,8 @@ const LATELY: u64 = 8;
 struct CpuNode {
     holder: Option<usize>,
     price: i64,
+    /// Whether sleepers and real-time tasks usually take nearly all of it.
+    is_full: bool,
     /// Whether a chain uses it, and whether a task leaves it.
     used: bool,
     is_left: bool,
@@ -142,7 +144,7 @@ impl Matcher {
         moves: &mut Vec<Move>,
     ) {
         let own = &snapshot.tasks[task];
-        let CpuNode { holder, is_left, staying, .. } = self.cpus[own.cpu.index()];
+        let CpuNode { holder, is_left, staying, is_full, .. } = self.cpus[own.cpu.index()];
         let dearest = account.urgency(own) - MOVE_THRESHOLD;
         let is_cheap = |node: &CpuNode| node.price < dearest;
         // Another's move may have given it the CPU.
@@ -160,6 +162,10 @@ impl Matcher {
             account.lost = 0;
         } else if snapshot.cpus[own.cpu.index()].is_closed {
             self.find_chain(snapshot, shares, task, is_cheap, moves);
+        } else if is_full && account.is_far_behind() {
+            // It holds next to nothing, so no task need take its place.
+            self.cpus[own.cpu.index()].holder = None;
+            self.find_chain(snapshot, shares, task, |node| is_cheap(node) && !node.is_full, moves);
         } else if shares.due(task) > own.service.0 {
             // Sleepers take a part of its CPU, so it swaps with a task on one where they take clearly less.
             let is_better = |node: &CpuNode, other: &TaskSample| {
@@ -180,6 +186,7 @@ impl Matcher {
         // Every sleep leaves a gap. A CPU has time to spare if those add up to as much as makes a task a sleeper.
         self.cpus.extend(snapshot.cpus.iter().map(|cpu| CpuNode {
             price: if cpu.idle >= snapshot.period / 8 { FREE } else { 0 },
+            is_full: is_busy(cpu.usually_taken, snapshot.period),
             ..CpuNode::default()
         }));
         for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| !task.busy) {

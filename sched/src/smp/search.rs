@@ -207,6 +207,11 @@ impl<M: Machine> Search<'_, M> {
         let group_bit = group.map_or(0, |group| 1 << (group.index() % 64));
         let has_sibling = |cpu: CpuId| sched.board.queues[cpu.index()].groups.load(Relaxed) & group_bit != 0;
         let is_behind = |cpu: CpuId| !is_new && sched.board.queues[cpu.index()].is_behind.load(Relaxed);
+        // Behind a real-time task it would wait however light the rest are.
+        let runs_real_time = |cpu: CpuId| {
+            let rank = || sched.board.queues[cpu.index()].rank.get();
+            sched.has_classes() && !is_new && rank() > Rank::FAIR && rank() != Rank::RESERVED
+        };
         let counts_load = is_new || sched.on(LeastLoaded);
         let cost = |cpu: CpuId| {
             let hints = &sched.board.queues[cpu.index()];
@@ -229,7 +234,7 @@ impl<M: Machine> Search<'_, M> {
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
-            if !is_behind(cpu) || is_behind(start) {
+            if (!is_behind(cpu) || is_behind(start)) && !runs_real_time(cpu) {
                 best = core::cmp::min_by_key(best, (cost(cpu), cpu), |it| it.0);
             }
         }
