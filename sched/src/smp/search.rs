@@ -234,8 +234,8 @@ impl<M: Machine> Search<'_, M> {
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
-            if (!is_behind(cpu) || is_behind(start)) && !runs_real_time(cpu) {
-                best = core::cmp::min_by_key(best, (cost(cpu), cpu), |it| it.0);
+            if cost(cpu) < best.0 && (!is_behind(cpu) || is_behind(start)) && !runs_real_time(cpu) {
+                best = (cost(cpu), cpu);
             }
         }
         (best.1, has_sibling(start))

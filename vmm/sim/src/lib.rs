@@ -84,8 +84,12 @@ impl Progress {
 #[derive(Default)]
 struct Outbox {
     kicks: Vec<CpuId>,
-    batch: Batch,
+    records: Vec<Record>,
 }
+
+/// Records leave the outbox this many at a time. A batch's memory was last in another core's cache, and if each were
+/// written there by itself, the next lock would wait for it.
+const RECORDS_PER_COPY: usize = 128;
 
 #[derive(Default)]
 struct Machine {
@@ -103,19 +107,21 @@ impl Platform for Machine {
     }
 
     fn record(&self, record: Record) {
-        self.outbox.lock().batch.records.push(record);
+        self.outbox.lock().records.push(record);
     }
 }
 
 /// Hands over the last records when the run ends, even by a panic.
 struct Delivery<'a> {
     machine: &'a Machine,
+    batch: Batch,
     sink: &'a mut dyn FnMut(Batch) -> ControlFlow<()>,
 }
 
 impl Drop for Delivery<'_> {
     fn drop(&mut self) {
-        _ = (self.sink)(mem::take(&mut self.machine.outbox.lock().batch));
+        self.batch.records.append(&mut self.machine.outbox.lock().records);
+        _ = (self.sink)(mem::take(&mut self.batch));
     }
 }
 
@@ -131,7 +137,7 @@ pub fn run(
     sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
 ) {
     let machine = Arc::new(Machine::default());
-    let delivery = Delivery { machine: &machine, sink };
+    let Delivery { batch, sink, .. } = &mut Delivery { machine: &machine, batch: Batch::default(), sink };
     let boot = |vm: usize| {
         progress.enter(Source::Guest(VmId::from_index(vm)));
         Guest::new(&plan.vms[vm].guest, windows[vm].clone(), None)
@@ -152,16 +158,20 @@ pub fn run(
                 vmm.interrupt();
             }
             let action = vmm.step(cpu, exit);
-            let Outbox { kicks, batch } = &mut *machine.outbox.lock();
+            let Outbox { kicks, records } = &mut *machine.outbox.lock();
             while let Some(cpu) = kicks.pop() {
                 events.kick(cpu);
             }
             steps += 1;
             progress.steps.store(steps, Relaxed);
-            if batch.records.len() >= size || steps.is_multiple_of(1 << 16) {
+            let is_due = batch.records.len() + records.len() >= size || steps.is_multiple_of(1 << 16);
+            if is_due || records.len() >= RECORDS_PER_COPY || matches!(action, Action::Run { .. }) {
+                batch.records.append(records);
+            }
+            if is_due {
                 // The last step takes it a little past its size.
                 let next = Batch { records: Vec::with_capacity(size + size / 8), guests: Vec::new() };
-                interrupted |= (delivery.sink)(mem::replace(batch, next)).is_break();
+                interrupted |= sink(mem::replace(batch, next)).is_break();
             }
             match action {
                 Action::Compute { until } | Action::Idle { until } => break until,
