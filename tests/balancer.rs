@@ -391,3 +391,16 @@ fn a_chain_to_an_idle_cpu_may_begin_with_a_task_that_is_away_for_a_hand_off() {
     ]";
     assert_eq!(named(&simulate(scenario, "")["promises"], "no waste")["kept"], true);
 }
+
+#[test]
+fn a_cpu_that_falls_idle_takes_the_hog_that_made_room_for_its_own() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 3
+        thread = [
+            { name = 'heavy', count = 2, weight = 262144, steps = ['run forever'] },
+            { name = 'light', cpus = '0-1', steps = ['run forever'] },
+        ]
+        vm = [{ name = 'capped', pin = ['2'], quota = '2821us', thread = [{ name = 't', steps = ['run forever'] }] }]",
+    );
+}

@@ -55,6 +55,11 @@ impl<M: Machine> Scheduler<M> {
     /// is idle. If one of them can, a push brings whichever is left waiting, and the move stands.
     #[cold]
     pub(super) fn recall(&self, cpu: CpuId, task: TaskId) {
+        // If it has its new CPU to itself, the task that made room for it is the one to ask for.
+        let next = self.with_task(task, |Cpu { local, .. }, _| {
+            local.displaced.filter(|_| local.id != cpu && local.queue.not_idle_class() <= 1)
+        });
+        let task = next.flatten().unwrap_or(task);
         self.with_task(task, |other, slot| {
             let (local, queue) = (&*other.local, &other.local.queue);
             if local.id == cpu || !queue.entity(slot).class().is_fair() || queue.not_idle_class() <= 1 {
