@@ -404,3 +404,33 @@ fn a_cpu_that_falls_idle_takes_the_hog_that_made_room_for_its_own() {
         vm = [{ name = 'capped', pin = ['2'], quota = '2821us', thread = [{ name = 't', steps = ['run forever'] }] }]",
     );
 }
+
+#[test]
+fn a_hog_swaps_with_an_equal_whose_cpu_is_held_by_a_pinned_task() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 2
+        thread = [
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', steps = ['run forever'] },
+            { name = 'sleeper', count = 3, nice = 2, class = 'batch', cpus = '1', stagger = '13070us', steps = [
+                'lock m', 'run 125us..500us', 'unlock m', 'barrier b',
+            ] },
+        ]",
+    );
+}
+
+#[test]
+fn equal_hogs_stay_together_although_their_swaps_are_soon_undone() {
+    assert_fair(
+        "duration = '60s'
+        host.topology = 2
+        sched.slice = '41860us'
+        group = [{ name = 'capped', period = '30886us', quota = '1918us' }, { name = 'g', parent = 'capped' }]
+        thread = [
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'light', nice = 8, group = 'g', steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', group = 'g', steps = ['run forever'] },
+        ]",
+    );
+}

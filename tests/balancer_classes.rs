@@ -278,3 +278,19 @@ fn a_wakee_does_not_move_behind_a_real_time_task_for_its_lighter_load() {
         ]",
     );
 }
+
+#[test]
+fn a_chain_of_hogs_that_made_room_for_a_real_time_burst_goes_back_when_it_ends() {
+    for (run, sleep) in [("11542us..46170us", "9487us..37948us"), ("3ms..9ms", "1ms..5ms")] {
+        assert_fair(&format!(
+            "duration = '15s'
+            host.topology = 3
+            thread = [
+                {{ name = 'left', cpus = '0-1', steps = ['run forever'] }},
+                {{ name = 'right', nice = -4, cpus = '1-2', steps = ['run forever'] }},
+                {{ name = 'burst', class = 'rr', steps = ['run {run}', 'sleep {sleep}'] }},
+                {{ name = 'pinned', cpus = '0', steps = ['run forever'] }},
+            ]"
+        ));
+    }
+}

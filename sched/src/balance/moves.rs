@@ -26,6 +26,8 @@ const LATELY: u64 = 8;
 #[derive(Clone, Copy, Default)]
 struct CpuNode {
     holder: Option<usize>,
+    /// Of its runnable, busy tasks that are not pinned, the one that is furthest ahead.
+    most_ahead: Option<usize>,
     price: i64,
     /// Whether sleepers and real-time tasks usually take nearly all of it.
     is_full: bool,
@@ -158,7 +160,9 @@ impl Matcher {
         let is_equal = |node: &CpuNode, other: &TaskSample| {
             node.price + margin < dearest && other.fair_weight >= own.fair_weight
         };
-        if account.lost >= LOSS_TO_SWAP && self.find_swap(snapshot, task, is_equal, moves) {
+        // If it still falls behind its equals, something undoes its swaps, so it tries again sooner.
+        let loss_to_swap = LOSS_TO_SWAP >> (account.of_equals / LOSS_TO_SWAP).clamp(0, 5);
+        if account.lost >= loss_to_swap && self.find_swap(snapshot, task, is_equal, moves) {
             account.lost = 0;
         } else if snapshot.cpus[own.cpu.index()].is_closed {
             self.find_chain(snapshot, shares, task, is_cheap, moves);
@@ -194,8 +198,12 @@ impl Matcher {
             node.price = node.price.min(behind(index));
         }
         for &task in &self.tasks {
-            let node = &mut self.cpus[snapshot.tasks[task].cpu.index()];
-            node.staying += usize::from(snapshot.tasks[task].busy);
+            let sample = &snapshot.tasks[task];
+            let node = &mut self.cpus[sample.cpu.index()];
+            node.staying += usize::from(sample.busy);
+            if sample.busy && sample.mask.list.len() > 1 {
+                node.most_ahead = Some(task);
+            }
             let rank = |task: usize| (snapshot.tasks[task].busy, weight(task));
             if node.holder.is_none_or(|holder| rank(task) > rank(holder)) {
                 node.holder = Some(task);
@@ -287,8 +295,8 @@ impl Matcher {
         self.search += 1;
     }
 
-    /// Has the holder `task` change places with an `acceptable` one, and returns whether there was one. One that is as
-    /// heavy comes first: a light task's place may be no good for a heavy one.
+    /// Has the holder `task` change places with an `acceptable` one, or with a task that shares its CPU, and returns whether
+    /// there was one. One that is as heavy comes first: a light task's place may be no good for a heavy one.
     fn find_swap(
         &mut self,
         snapshot: &Snapshot,
@@ -303,9 +311,13 @@ impl Matcher {
         let open =
             own.mask.list.iter().filter(|&&cpu| cpu != own.cpu && !snapshot.cpus[cpu.index()].is_closed);
         let holders = open.map(|cpu| &self.cpus[cpu.index()]).filter(|node| !node.used).filter_map(|node| {
-            let other = &snapshot.tasks[node.holder?];
-            let fits = other.busy && other.mask.contains(own.cpu) && acceptable(node, other);
-            fits.then_some((Reverse(other.fair_weight.min(own.fair_weight)), node.price, node.holder?))
+            let fits = |&index: &usize| {
+                let other = &snapshot.tasks[index];
+                let can_come = other.mask.contains(own.cpu) && self.destinations[index].is_none();
+                other.busy && can_come && acceptable(node, other)
+            };
+            let other = Some(node.holder?).filter(fits).or(node.most_ahead.filter(fits))?;
+            Some((Reverse(snapshot.tasks[other].fair_weight.min(own.fair_weight)), node.price, other))
         });
         let Some((.., other)) = holders.min() else { return false };
         self.add_move(snapshot, other, own.cpu, Some(task), moves);

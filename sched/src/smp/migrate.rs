@@ -51,18 +51,16 @@ impl<M: Machine> Scheduler<M> {
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
     }
 
-    /// Asks for `task` back, if the balancer or a hand-off took it to a CPU whose other tasks cannot come to `cpu`, which
-    /// is idle. If one of them can, a push brings whichever is left waiting, and the move stands.
+    /// Asks for the task back that the balancer or a hand-off last took from `cpu`, which is idle, unless another task on
+    /// its new CPU can come instead. Then a push brings whichever is left waiting, and the move stands.
     #[cold]
-    pub(super) fn recall(&self, cpu: CpuId, task: TaskId) {
-        // If it has its new CPU to itself, the task that made room for it is the one to ask for.
-        let next = self.with_task(task, |Cpu { local, .. }, _| {
-            local.displaced.filter(|_| local.id != cpu && local.queue.not_idle_class() <= 1)
-        });
-        let task = next.flatten().unwrap_or(task);
+    pub(super) fn recall(&self, cpu: CpuId) {
+        let Some(task) = self.with_cpu(cpu, |cpu| cpu.local.displaced.take()) else { return };
         self.with_task(task, |other, slot| {
             let (local, queue) = (&*other.local, &other.local.queue);
-            if local.id == cpu || !queue.entity(slot).class().is_fair() || queue.not_idle_class() <= 1 {
+            // If it has its new CPU to itself, that recalls a task in turn, and so on back to a CPU that is shared.
+            let helps = self.board.queues.iter().any(|hints| hints.runnable.load(Relaxed) > 1);
+            if local.id == cpu || !queue.entity(slot).class().is_fair() || !helps {
                 return;
             }
             let fitting = local.masks.iter().filter(|(mask, _)| mask.contains(cpu));
@@ -199,7 +197,9 @@ impl<M: Machine> Cpu<'_, M> {
             Migration::Pull => self.acted(Pull, task),
             Migration::Push => self.acted(Push, task),
             Migration::Rotation => {
-                self.local.displaced = (self.local.queue.not_idle_class() > 1).then_some(task);
+                if self.local.queue.not_idle_class() > 1 {
+                    self.local.displaced = Some(task);
+                }
                 self.acted(Rotation, task);
             }
             Migration::HandOff => self.local.displaced = Some(task),
@@ -249,8 +249,9 @@ impl<M: Machine> Cpu<'_, M> {
         let (local, config) = (&mut *self.local, &self.sched.config);
         // If the CPU that it left is now idle, it should get the task that this one displaces.
         local.newcomer = Some(local.queue.entity(slot).task());
-        // Its next wake-up would go by load, and could undo the move.
-        local.task_mut(slot).stays_until = local.now + config.balance_interval;
+        // Its next wake-up would go by load, and could undo the move. An idle CPU is worth no such stay.
+        let stay = if local.queue.len() > 1 { config.balance_interval } else { Nanos::ZERO };
+        local.task_mut(slot).stays_until = local.now + stay;
         // The rest of a long slice could outlast its stay.
         if local.task(slot).account.is_far_behind() && local.runners_account().is_some_and(Account::is_ahead)
         {

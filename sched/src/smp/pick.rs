@@ -69,7 +69,7 @@ impl<M: Machine> Scheduler<M> {
         }
         let mut outgoing = None;
         loop {
-            let (decision, follow_up, displaced) = self.with_cpu(cpu, |cpu| {
+            let (decision, follow_up, may_recall) = self.with_cpu(cpu, |cpu| {
                 let was_busy = cpu.local.current.0.is_some();
                 cpu.decide(request);
                 if was_busy && cpu.local.current.0.is_none() {
@@ -80,12 +80,11 @@ impl<M: Machine> Scheduler<M> {
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
                 let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
-                let displaced =
-                    cpu.local.displaced.take_if(|_| is_final && cpu.local.queue.not_idle_class() == 0);
+                let may_recall = cpu.local.displaced.is_some() && cpu.local.queue.not_idle_class() == 0;
                 (
                     Decision { task: cpu.local.current.0, time, polling: cpu.local.polling },
                     follow_up,
-                    displaced,
+                    may_recall,
                 )
             });
             match follow_up {
@@ -95,8 +94,8 @@ impl<M: Machine> Scheduler<M> {
                 Some(FollowUp::Pull) if self.pull(cpu) => {}
                 Some(FollowUp::PullAbove(rank)) if self.pull_by_rank(cpu, rank, None) => {}
                 Some(FollowUp::Pull | FollowUp::PullAbove(_)) | None => {
-                    if let Some(task) = displaced {
-                        self.recall(cpu, task);
+                    if may_recall {
+                        self.recall(cpu);
                     }
                     if decision.task.is_none() && self.moves_up() {
                         self.offer_to_slower(cpu);

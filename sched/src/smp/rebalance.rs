@@ -117,7 +117,7 @@ impl<M: Machine> Cpu<'_, M> {
         sample.real_time = core::mem::take(&mut self.local.real_time);
         (sample.is_closed, sample.runnable) =
             (is_busy(sample.real_time, snapshot.period), self.local.queue.len());
-        (self.local.next_move, self.local.displaced) = (None, None);
+        self.local.next_move = None;
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);
             let state = self.local.task_mut(slot);
