@@ -434,3 +434,18 @@ fn equal_hogs_stay_together_although_their_swaps_are_soon_undone() {
         ]",
     );
 }
+
+#[test]
+fn many_tasks_under_one_small_quota_are_not_each_due_all_of_it() {
+    assert_fair(
+        "duration = '7s'
+        host.topology = 6
+        group = [{ name = 'g' }, { name = 'capped', parent = 'g', period = '26850us', quota = '1955us' }]
+        thread = [
+            { name = 'pinned', cpus = '3', group = 'g', steps = ['run forever'] },
+            { name = 'heavy', count = 3, weight = 262144, cpus = '0-3', group = 'g', steps = ['run forever'] },
+            { name = 'hog', count = 3, cpus = '3-5', group = 'g', steps = ['run forever'] },
+            { name = 'capped', count = 7, cpus = '0-2', group = 'capped', steps = ['run forever'] },
+        ]",
+    );
+}

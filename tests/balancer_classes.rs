@@ -1,6 +1,7 @@
 //! The same as `balancer`, for the shapes that have real-time or idle tasks.
 
 use crate::balancer::assert_fair;
+use crate::support::{named, number, simulate};
 
 #[test]
 fn a_hog_does_not_arrive_just_ahead_of_every_real_time_burst() {
@@ -293,4 +294,51 @@ fn a_chain_of_hogs_that_made_room_for_a_real_time_burst_goes_back_when_it_ends()
             ]"
         ));
     }
+}
+
+#[test]
+fn a_hog_does_not_leave_and_come_back_for_every_short_real_time_burst() {
+    let scenario = "duration = '1s'
+    host.topology = 2
+    thread = [
+        { name = 'pinned', cpus = '1', steps = ['run forever'] },
+        { name = 'hog', steps = ['run forever'] },
+        { name = 'burst', class = 'rr', steps = ['sleep 44us', 'run 93us'] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "no thrashing")["kept"], true);
+}
+
+#[test]
+fn light_hogs_that_cannot_repay_do_not_stop_heavy_ones_from_changing_places() {
+    let scenario = "duration = '5s'
+    host.topology = 3
+    sched = { rt_period = '6465us', rt_runtime = '3553us' }
+    thread = [
+        { name = 'light', count = 6, steps = ['run forever'] },
+        { name = 'heavy', weight = 200000, steps = ['run forever'] },
+        { name = 'heavier', weight = 200001, steps = ['run forever'] },
+        { name = 'rt', count = 2, class = 'fifo', cpus = '1-2', steps = ['run forever'] },
+    ]";
+    let report = simulate(scenario, "");
+    let [heavy, heavier] = ["heavy", "heavier"].map(|name| number(&named(&report["tasks"], name)["run_ns"]));
+    assert!((heavy - heavier).abs() < 100e6, "they ran for {heavy} and {heavier} ns");
+}
+
+#[test]
+fn a_lock_holder_that_was_fetched_does_not_hide_that_its_cpu_has_only_idle_work() {
+    let scenario = "duration = '102ms'
+    host.topology = 4
+    sched = { slice = '100ms', balance_interval = '2290us', inheritance = true }
+    thread = [
+        { name = 'light', count = 2, nice = 19, stagger = '1us', steps = ['lock a', 'run 3094us..12376us'] },
+        { name = 'idle', class = 'idle', steps = ['run 32986us'] },
+        { name = 'fifo', class = 'fifo', cpus = '0', steps = ['spinlock a', 'spin never'] },
+        { name = 'donor', class = 'rr', steps = ['lock b', 'wait work'] },
+        { name = 'holder', count = 2, steps = ['lock b', 'run 49504us..198016us'] },
+    ]
+    vm = [
+        { name = 'narrow', shares = 128, cpus = '0-1', thread = [{ name = 't', steps = ['run forever'] }] },
+        { name = 'wide', topology = 4, thread = [{ name = 't', count = 3, repeat = 1, steps = ['run 51782us'] }] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "no waste")["kept"], true);
 }

@@ -73,7 +73,11 @@ pub(super) fn remove_drift(snapshot: &Snapshot, shares: &Shares, accounts: &mut 
         let drift = i128::from((sum - sum.clamp(-allowed, allowed)).clamp(total.min(0), total.max(0)));
         let dues: i128 = busy().map(due).sum();
         for index in busy().filter(|_| drift != 0) {
-            accounts[index].deficit -= (drift.clamp(-dues, dues) * due(index) / dues) as i64;
+            // If many light tasks cannot repay, this would otherwise drive a few heavy ones to the other limit.
+            let behind = behind(accounts, index);
+            let (least, most) = ((behind - limit / 2).min(0), (behind + limit / 2).max(0));
+            accounts[index].deficit -=
+                ((drift.clamp(-dues, dues) * due(index) / dues) as i64).clamp(least, most);
         }
 
         // Some debts cannot be repaid without idling a CPU, or giving a task more than one. So the tasks that are

@@ -60,7 +60,9 @@ impl Groups {
                 let rest = behind - behind / tasks;
                 // A lead falls first on the tasks that are furthest ahead.
                 let before = if rest > 0 { done } else { tasks - 1 - done };
-                rest.signum() * (rest.abs() - before * gain).max(0)
+                // The moves of single tasks keep a small group close enough, and more would only add to its waits.
+                let ignored = 2 * MOVE_THRESHOLD / tasks;
+                rest.signum() * (rest.abs() - ignored - before * gain).max(0)
             });
             accounts[task].of_groups = parts.sum::<i64>().clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
         }

@@ -124,6 +124,11 @@ impl Board {
         Self { idle: flags(), idle_cores: flags(), polling: flags(), overloaded: flags(), queues }
     }
 
+    /// Whether `cpu` is idle as the balancer sees it: the idle class only fills time that no other task wants.
+    pub fn is_spare(&self, cpu: CpuId) -> bool {
+        self.idle.get(cpu) || self.queues[cpu.index()].rank.get() == Rank::IDLE
+    }
+
     /// Returns whether this call changed it: clearing the flag is how an idle CPU is claimed.
     #[inline]
     pub fn set_idle(&self, domains: &Domains, cpu: CpuId, idle: bool) -> bool {

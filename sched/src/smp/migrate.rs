@@ -250,8 +250,9 @@ impl<M: Machine> Cpu<'_, M> {
         // If the CPU that it left is now idle, it should get the task that this one displaces.
         local.newcomer = Some(local.queue.entity(slot).task());
         // Its next wake-up would go by load, and could undo the move. An idle CPU is worth no such stay.
-        let stay = if local.queue.len() > 1 { config.balance_interval } else { Nanos::ZERO };
-        local.task_mut(slot).stays_until = local.now + stay;
+        if local.queue.len() > 1 {
+            local.task_mut(slot).stays_until = local.now + config.balance_interval;
+        }
         // The rest of a long slice could outlast its stay.
         if local.task(slot).account.is_far_behind() && local.runners_account().is_some_and(Account::is_ahead)
         {

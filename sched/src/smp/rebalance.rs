@@ -68,7 +68,7 @@ impl<M: Machine> Scheduler<M> {
                 let is_as_planned = cpu.local.id == planned.from;
                 if planned.after.is_some() && is_as_planned {
                     cpu.local.next_move = Some(planned);
-                } else if is_as_planned || cpu.local.id != planned.to && self.board.idle.get(chain[0].to) {
+                } else if is_as_planned || cpu.local.id != planned.to && self.board.is_spare(chain[0].to) {
                     cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
                     cpu.kick_if_needed(from);
                 }
@@ -145,7 +145,7 @@ impl<M: Machine> Cpu<'_, M> {
             id: entity.task(),
             cpu: visit
                 .map(|&(_, home)| home)
-                .filter(|&home| !self.sched.board.idle.get(home))
+                .filter(|&home| !self.sched.board.is_spare(home))
                 .unwrap_or(local.id),
             mask: state.mask.clone(),
             weight: state.weight,
