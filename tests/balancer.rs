@@ -406,6 +406,36 @@ fn a_cpu_that_falls_idle_takes_the_hog_that_made_room_for_its_own() {
 }
 
 #[test]
+fn a_light_hog_does_not_inherit_the_room_that_was_made_for_a_sleeper() {
+    for weight in [1, 15] {
+        assert_fair(&format!(
+            "duration = '5s'
+            host.topology = 2
+            thread = [
+                {{ name = 'heavy', weight = 226182, steps = ['run forever'] }},
+                {{ name = 'light', weight = {weight}, steps = ['run forever'] }},
+                {{ name = 'pinned', cpus = '0', steps = ['run forever'] }},
+                {{ name = 'sleeper', cpus = '1', steps = ['run 2ms..8ms', 'sleep 25ms'] }},
+            ]"
+        ));
+    }
+}
+
+#[test]
+fn a_lowered_weight_does_not_recall_the_hog_that_made_room() {
+    assert_fair(
+        "duration = '30s'
+        host = { topology = '1x2x2', smt_speed = 0.9 }
+        sched.min_turn_time = '10us'
+        thread = [{ name = 'hog', count = 5, nice = -1, slice = '2ms', start = '27us', steps = ['run forever'] }]
+        vm = [{ name = 'light', shares = 9, topology = 2, thread = [
+            { name = 'hog', start = '55us', steps = ['run forever'] },
+            { name = 'locker', steps = ['lock a', 'unlock a', 'spinlock b', 'run 2090us', 'unlock b'] },
+        ] }]",
+    );
+}
+
+#[test]
 fn a_hog_swaps_with_an_equal_whose_cpu_is_held_by_a_pinned_task() {
     assert_fair(
         "duration = '4s'

@@ -16,6 +16,10 @@ use crate::{
 };
 use core::sync::atomic::Ordering::Relaxed;
 
+/// The tasks that a move made room for have gone when their CPU's load has fallen by this factor. Lighter ones must not
+/// inherit the room. At a half, one of two equals would undo the move by sleeping.
+const RECALL_DIVISOR: u64 = 4;
+
 impl<M: Machine> Scheduler<M> {
     /// Puts a task in its new queue, and then any that this pushes on. `from` is the calling CPU.
     #[inline(never)]
@@ -51,11 +55,12 @@ impl<M: Machine> Scheduler<M> {
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
     }
 
-    /// Asks for the task back that the balancer or a hand-off last took from `cpu`, which is idle, unless another task on
-    /// its new CPU can come instead. Then a push brings whichever is left waiting, and the move stands.
+    /// Asks for the task back that the balancer or a hand-off last took from `cpu`, which has little or nothing left to
+    /// run, unless another task on its new CPU can come instead. Then a push brings whichever is left waiting, and the
+    /// move stands.
     #[cold]
     pub(super) fn recall(&self, cpu: CpuId) {
-        let Some(task) = self.with_cpu(cpu, |cpu| cpu.local.displaced.take()) else { return };
+        let Some((task, _)) = self.with_cpu(cpu, |cpu| cpu.local.displaced.take()) else { return };
         self.with_task(task, |other, slot| {
             let (local, queue) = (&*other.local, &other.local.queue);
             // If it has its new CPU to itself, that recalls a task in turn, and so on back to a CPU that is shared.
@@ -198,11 +203,12 @@ impl<M: Machine> Cpu<'_, M> {
             Migration::Push => self.acted(Push, task),
             Migration::Rotation => {
                 if self.local.queue.not_idle_class() > 1 {
-                    self.local.displaced = Some(task);
+                    let staying = self.local.queue.fair_load_without(slot);
+                    self.local.displaced = Some((task, staying / RECALL_DIVISOR));
                 }
                 self.acted(Rotation, task);
             }
-            Migration::HandOff => self.local.displaced = Some(task),
+            Migration::HandOff => self.local.displaced = Some((task, 0)),
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
             Migration::MoveUp => self.acted(MoveUp, task),

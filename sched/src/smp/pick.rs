@@ -59,7 +59,8 @@ impl<M: Machine> Scheduler<M> {
     ///
     /// The task that was on it may run elsewhere before this returns, so its state must have been saved.
     pub fn schedule(&self, cpu: CpuId, mut request: Request) -> Decision {
-        let stops = matches!(request, Request::Sleep | Request::Exit | Request::Yield);
+        let leaves = matches!(request, Request::Sleep | Request::Exit);
+        let stops = leaves || matches!(request, Request::Yield);
         match request {
             Request::HandOff(task) if self.on(HandOff) => self.fetch_for_hand_off(cpu, task),
             Request::LendToHolder(task) if self.on(Inheritance) => self.fetch_for_hand_off(cpu, task),
@@ -80,7 +81,11 @@ impl<M: Machine> Scheduler<M> {
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
                 let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
-                let may_recall = cpu.local.displaced.is_some() && cpu.local.queue.not_idle_class() == 0;
+                // A load also falls when the balancer lowers a weight, which frees no room.
+                let may_recall = cpu
+                    .local
+                    .displaced
+                    .is_some_and(|(_, little)| cpu.local.queue.load() <= if leaves { little } else { 0 });
                 (
                     Decision { task: cpu.local.current.0, time, polling: cpu.local.polling },
                     follow_up,

@@ -84,8 +84,9 @@ pub(super) struct QueueState {
     pub newcomer: Option<TaskId>,
     /// The last waiter to come from another CPU, until it runs or leaves. It has no cache here to lose.
     pub cold_waiter: Option<TaskId>,
-    /// The last task to be taken from here to make room for another, or for a hand-off, until it is recalled.
-    pub displaced: Option<TaskId>,
+    /// The last task to be taken from here to make room for another, or for a hand-off, until it is recalled. That is when
+    /// the CPU falls idle, or a task stops and leaves no more load than the number beside it.
+    pub displaced: Option<(TaskId, u64)>,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
     pub to_sample: Vec<Slot>,
