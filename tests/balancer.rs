@@ -173,7 +173,7 @@ fn moves_alone_are_fair_among_equals_that_stand_at_both_limits() {
 }
 
 #[test]
-fn a_hog_that_trails_an_equal_comes_before_tasks_that_cannot_be_helped() {
+fn a_hog_that_trails_an_equal_is_helped_beside_tasks_that_cannot_be() {
     assert_fair(
         "duration = '3s'
         host.topology = 2
@@ -283,7 +283,7 @@ fn a_task_that_the_balancer_has_moved_does_not_go_back_from_beside_a_heavy_waker
 }
 
 #[test]
-fn sleepers_that_hand_offs_bring_to_a_spinner_leave_it_for_another_socket() {
+fn a_spinner_keeps_up_although_hand_offs_bring_sleepers_to_it() {
     assert_fair(
         "duration = '1s'
         host.topology = '2x1x1'
@@ -299,7 +299,7 @@ fn sleepers_that_hand_offs_bring_to_a_spinner_leave_it_for_another_socket() {
 }
 
 #[test]
-fn heavy_sleepers_that_take_turns_at_a_lock_leave_the_hog_that_trails() {
+fn hogs_stay_together_beside_heavy_sleepers_that_take_turns_at_a_lock() {
     assert_fair(
         "duration = '40s'
         host = { topology = 2, speeds = { '0,1' = 0.5 } }
@@ -341,7 +341,7 @@ fn a_cpu_that_a_hand_off_leaves_idle_takes_its_task_back() {
 }
 
 #[test]
-fn a_hog_that_keeps_its_cpu_at_its_least_weight_is_the_holder() {
+fn a_hog_that_keeps_its_cpu_at_its_least_weight_does_not_starve_the_others() {
     assert_fair(
         "duration = '3s'
         seed = 104544862
@@ -436,7 +436,7 @@ fn a_lowered_weight_does_not_recall_the_hog_that_made_room() {
 }
 
 #[test]
-fn a_hog_swaps_with_an_equal_whose_cpu_is_held_by_a_pinned_task() {
+fn a_hog_keeps_up_with_an_equal_whose_cpu_is_held_by_a_pinned_task() {
     assert_fair(
         "duration = '4s'
         host.topology = 2
@@ -451,7 +451,7 @@ fn a_hog_swaps_with_an_equal_whose_cpu_is_held_by_a_pinned_task() {
 }
 
 #[test]
-fn equal_hogs_stay_together_although_their_swaps_are_soon_undone() {
+fn equal_hogs_stay_together_although_their_moves_are_soon_undone() {
     assert_fair(
         "duration = '60s'
         host.topology = 2
@@ -466,7 +466,7 @@ fn equal_hogs_stay_together_although_their_swaps_are_soon_undone() {
 }
 
 #[test]
-fn many_tasks_under_one_small_quota_are_not_each_due_all_of_it() {
+fn many_tasks_under_one_small_quota_cost_a_pinned_hog_nothing() {
     assert_fair(
         "duration = '7s'
         host.topology = 6

@@ -96,7 +96,7 @@ fn several_tasks_leave_a_crowded_cpu_at_once_when_the_others_reserves_begin() {
 }
 
 #[test]
-fn a_hog_does_not_swap_to_the_cpu_that_the_next_real_time_burst_will_hit() {
+fn hogs_stay_together_while_real_time_bursts_go_round_the_cpus() {
     assert_fair(
         "duration = '25s'
         host.topology = 6
@@ -127,7 +127,7 @@ fn a_hog_behind_a_real_time_task_moves_itself_and_not_a_sleeper_beside_it() {
 }
 
 #[test]
-fn a_hog_that_gets_its_due_still_swaps_with_an_equal_that_gets_more() {
+fn a_hog_that_gets_its_due_still_keeps_up_with_an_equal_that_gets_more() {
     assert_fair(
         "duration = '3s'
         host.topology = 6
@@ -248,7 +248,7 @@ fn a_hog_that_trails_is_pushed_from_a_burst_to_a_cpu_in_its_reserve() {
 }
 
 #[test]
-fn a_task_that_passes_through_does_not_lower_all_the_hogs_of_a_cpu_alike() {
+fn the_hogs_of_a_cpu_stay_together_although_tasks_pass_through() {
     assert_fair(
         "duration = '14s'
         host.topology = 2
@@ -341,4 +341,19 @@ fn a_lock_holder_that_was_fetched_does_not_hide_that_its_cpu_has_only_idle_work(
         { name = 'wide', topology = 4, thread = [{ name = 't', count = 3, repeat = 1, steps = ['run 51782us'] }] },
     ]";
     assert_eq!(named(&simulate(scenario, "")["promises"], "no waste")["kept"], true);
+}
+
+#[test]
+fn a_real_time_task_is_not_sent_on_from_each_cpu_as_its_reserve_begins() {
+    let scenario = "duration = '11ms'
+    host.topology = 8
+    sched.rt_runtime = '7337us'
+    thread = [
+        { name = 'spinner', count = 8, steps = ['spinlock m1', 'run 413us', 'unlock m1'] },
+        { name = 'rr', count = 6, class = 'rr', stagger = '2us', steps = ['run 2460us..9842us'] },
+    ]
+    vm = [{ name = 'vm', class = 'fifo', priority = 99, thread = [
+        { name = 't', steps = ['run 1784us', 'spinlock m0', 'unlock m0', 'lock m1', 'unlock m1'] },
+    ] }]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "bounded wait")["kept"], true);
 }

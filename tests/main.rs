@@ -18,6 +18,7 @@ mod kvm;
 mod linux;
 mod manual;
 mod network;
+mod overtaking;
 mod own;
 mod pictures;
 mod production_hosts;

@@ -27,6 +27,10 @@ impl CpuSet {
         self.words[word] |= bit;
     }
 
+    pub(crate) fn clear(&mut self) {
+        self.words.clear();
+    }
+
     /// Whether `cpu` is a member.
     #[inline]
     pub fn contains(&self, cpu: CpuId) -> bool {

@@ -34,21 +34,20 @@ impl Groups {
         self.tasks.reserve(tasks);
     }
 
-    /// Sets `of_groups` in every account.
+    /// Adds to the urgencies.
     pub fn add_deficits(&mut self, snapshot: &Snapshot, accounts: &mut [Account]) {
         let samples = &snapshot.tasks;
         // A throttle forgives a task's lead and keeps its deficit, so a sum of those would only ever be behind.
-        let counts =
-            |&it: &usize| samples[it].busy && samples[it].group.is_some() && accounts[it].limited == 0;
+        let counts = |&it: &usize| samples[it].busy && samples[it].group.is_some() && !samples[it].throttled;
         self.tasks.clear();
         self.tasks.extend((0..samples.len()).filter(counts));
-        self.tasks.sort_unstable_by_key(|&task| (Reverse(accounts[task].behind(&samples[task])), task));
+        self.tasks.sort_unstable_by_key(|&task| (Reverse(accounts[task].urgency), task));
         self.sums.clear();
         self.sums.resize(snapshot.groups.len(), Sums::default());
         for &task in &self.tasks {
             for group in snapshot.ancestry(&samples[task]) {
                 self.sums[group.index()].tasks += 1;
-                self.sums[group.index()].behind += accounts[task].behind(&samples[task]);
+                self.sums[group.index()].behind += accounts[task].urgency;
             }
         }
         let gain = (snapshot.period / GAINED_PART).0 as i64;
@@ -64,7 +63,7 @@ impl Groups {
                 let ignored = 2 * MOVE_THRESHOLD / tasks;
                 rest.signum() * (rest.abs() - ignored - before * gain).max(0)
             });
-            accounts[task].of_groups = parts.sum::<i64>().clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
+            accounts[task].urgency += parts.sum::<i64>().clamp(-MOVE_THRESHOLD, MOVE_THRESHOLD);
         }
     }
 }

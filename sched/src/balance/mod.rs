@@ -5,16 +5,14 @@
 //! **the CPUs go to the tasks with the largest deficits.**
 //!
 //! 1. [`shares`] divides the CPU time that was used by weighted max-min. That is what each task was due.
-//! 2. [`deficits`] adds up what each task was due and did not get, within limits that [`equals`] keeps even.
-//!    [`groups`] adds what its groups lack.
-//! 3. [`moves`] matches the tasks with the largest deficits to CPUs.
-//! 4. [`weights`] lowers the weight of a task that shares its CPU with one that is further behind.
+//! 2. [`deficits`] adds up what each task was due and did not get. With what [`groups`] adds, that is its *urgency*.
+//! 3. [`moves`] matches the most urgent tasks to CPUs.
+//! 4. [`weights`] lowers the weight of a task that shares its CPU with a more urgent one.
 //!
-//! Nothing is remembered between two calls but each task's [`Account`] and each CPU's mean of what is taken from it,
-//! which the caller keeps. The [`Balancer`] only holds buffers, so that a call need not allocate.
+//! Nothing is remembered between two calls but each task's [`Account`], which the caller keeps. The [`Balancer`] only
+//! holds buffers, so that a call need not allocate.
 
 mod deficits;
-mod equals;
 mod flow;
 mod groups;
 mod moves;
@@ -33,15 +31,14 @@ pub use overview::Overview;
 use shares::Shares;
 pub use snapshot::TaskSample;
 pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
+pub(crate) use weights::halvings;
 
 #[derive(Default)]
 pub(crate) struct Balancer {
     shares: Shares,
     matcher: Matcher,
-    /// The busy tasks, with equals next to each other.
-    equals: Vec<usize>,
-    /// For each CPU, the largest deficit of its busy tasks: of those that have been awake, and those that have just woken.
-    largest: Vec<[i64; 2]>,
+    /// For each CPU, the urgency of its most urgent busy task.
+    largest: Vec<i64>,
     groups: Groups,
 }
 
@@ -50,7 +47,6 @@ impl Balancer {
     pub fn reserve(&mut self, tasks: usize, cpus: usize) {
         self.shares.reserve(tasks, cpus);
         self.matcher.reserve(tasks, cpus);
-        self.equals.reserve(tasks);
         self.largest.reserve(cpus);
         self.groups.reserve(tasks);
     }
@@ -59,16 +55,12 @@ impl Balancer {
     pub fn balance(&mut self, snapshot: &Snapshot, plan: &mut Plan) {
         self.shares.divide(snapshot);
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
-        deficits::remove_drift(snapshot, &self.shares, &mut plan.accounts);
-        equals::keep_differences(snapshot, &mut plan.accounts, &mut self.equals);
         self.groups.add_deficits(snapshot, &mut plan.accounts);
-        plan.moves.clear();
-        if snapshot.may_move {
-            // Who has a CPU depends on the weights, and the weights on who is left there after the moves.
-            weights::lower(snapshot, &mut plan.accounts, |task| snapshot.tasks[task].cpu, &mut self.largest);
-            self.matcher.find_moves(snapshot, &self.shares, plan);
+        // A task can take another's CPU at once only if that one's weight may be lowered.
+        if snapshot.may_move && snapshot.may_lower {
+            deficits::compare(&mut plan.accounts);
         }
-        let cpu_of = |task: usize| self.matcher.destination(snapshot, task);
-        weights::lower(snapshot, &mut plan.accounts, cpu_of, &mut self.largest);
+        self.matcher.find_moves(snapshot, &self.shares, plan);
+        weights::lower(snapshot, &mut plan.accounts, &self.matcher.destinations, &mut self.largest);
     }
 }

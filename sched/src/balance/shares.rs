@@ -27,8 +27,6 @@ pub(super) struct Shares {
     claims: Vec<Claim>,
     /// For each group, the time that its tasks were due at the last period's rates.
     group_times: Vec<u64>,
-    /// For each group, the weight of the tasks in it and below it that were lately throttled.
-    limited_weights: Vec<u128>,
     /// For each distinct mask: a task that has it, and what its tasks are due in the problem at hand.
     masks: Vec<(usize, Option<u64>)>,
     /// The tasks. Each problem is a range of them, and has the CPUs whose owner is the start of that range.
@@ -46,10 +44,9 @@ pub(super) struct Shares {
 /// The most that a task can be due. A sleeper asks for what it used, so that it gains no deficit by waiting. It also
 /// asks for what it is ahead by, which it is given and does not use.
 fn demand(task: &TaskSample, snapshot: &Snapshot) -> u64 {
-    let behind = task.account.behind(task).min(task.account.deficit);
-    let extra = if task.busy { snapshot.max_deficit() - behind } else { (-task.account.deficit).max(0) };
-    let most = if task.busy { task.wanted.min(snapshot.period) } else { snapshot.period };
-    task.service.0.saturating_add_signed(extra).min(most.max(task.service).0)
+    let lead = task.account.deficit.min(0).unsigned_abs();
+    let wanted = if task.busy { task.wanted.0 } else { task.service.0 + lead };
+    wanted.min(snapshot.period.0).max(task.service.0)
 }
 
 /// Sorts `tasks` by the level at which each has all that it demands.
@@ -73,7 +70,6 @@ impl Shares {
     pub fn reserve(&mut self, tasks: usize, cpus: usize) {
         self.claims.reserve(tasks);
         self.group_times.reserve(tasks);
-        self.limited_weights.reserve(tasks);
         self.masks.reserve(tasks);
         [&mut self.order, &mut self.used_masks, &mut self.rest].into_iter().for_each(|it| it.reserve(tasks));
         [&mut self.unsolved, &mut self.solved].into_iter().for_each(|it| it.reserve(tasks + 1));
@@ -104,7 +100,6 @@ impl Shares {
             mask: 0,
         }));
         self.flatten_groups(snapshot);
-        self.apply_quotas(snapshot);
         self.number_masks(snapshot);
         sort_by_level(&mut self.order, &self.claims);
 
@@ -117,28 +112,6 @@ impl Shares {
             self.solve(snapshot, problem);
         }
         self.divide_rest(snapshot);
-    }
-
-    /// Tasks that keep being throttled together ask for no more than their quota could give, each by its weight.
-    fn apply_quotas(&mut self, snapshot: &Snapshot) {
-        self.limited_weights.clear();
-        self.limited_weights.resize(snapshot.groups.len(), 0);
-        let limited = || snapshot.tasks.iter().enumerate().filter(|(_, task)| task.account.limited > 0);
-        for (index, task) in limited() {
-            let weight = u128::from(self.claims[index].weight);
-            snapshot.ancestry(task).for_each(|id| self.limited_weights[id.index()] += weight);
-        }
-        for (index, task) in limited() {
-            let claim = &mut self.claims[index];
-            for id in snapshot.ancestry(task) {
-                let group = &snapshot.groups[id.index()];
-                let Some(quota) = group.quota else { continue };
-                // An interval can touch two more periods than fit into it.
-                let time = quota * (snapshot.period.0 / group.period.0.max(1) + 2);
-                let part = u128::from(time.0) * u128::from(claim.weight) / self.limited_weights[id.index()];
-                claim.demand = claim.demand.min(task.service.0.max(part as u64));
-            }
-        }
     }
 
     /// A task whose mask has changed may have run where no task can now. The tasks that seem ahead for that reason

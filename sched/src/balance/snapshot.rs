@@ -11,11 +11,6 @@ use crate::{CpuId, CpuSet, GroupId, GroupSpec, Lag, Nanos, TaskId, Weight};
 /// moves about once in this time. Promise 4 allows four times as much.
 pub(super) const MOVE_THRESHOLD: i64 = 24_000_000;
 
-/// The furthest that a task is held to be behind or ahead. One that must have its CPU to itself is 28 ms further
-/// behind than the others there (see `weights`), and those are up to a move's threshold behind. A larger deficit
-/// would buy nothing more, and would take longer to forget once it cannot be repaid.
-const MAX_DEFICIT: i64 = 64_000_000;
-
 /// The unit of [`Account::rate`].
 const WHOLE_CPU: u128 = 1 << 20;
 
@@ -31,22 +26,12 @@ pub(crate) fn is_busy(runnable: Nanos, period: Nanos) -> bool {
 pub(crate) struct Account {
     /// What it was due, less what it got, all told. It is negative while the task is ahead.
     pub deficit: i64,
-    /// What its groups' deficits add to that, and what its equals owe it beyond the limits.
-    pub of_groups: i64,
-    pub of_equals: i64,
-    /// Whether it is far behind one of those.
+    /// What decides moves and weights: the deficit less its lag, and with what its groups lack.
+    pub urgency: i64,
+    pub is_busy: bool,
+    /// Whether it is busy, and far more urgent than some other such task; or less urgent by a move's threshold.
     pub trails: bool,
-    /// How far it has fallen behind since it last changed places with an equal.
-    pub lost: i64,
-    /// Whether the last plan moved it.
-    pub was_moved: bool,
-    /// Where the last plan sent it, if it was a holder and in search of a better CPU.
-    pub moved_to: Option<CpuId>,
-    /// For how many more periods it makes no such search, and how many those were after its last move.
-    pub stays: u8,
-    pub backoff: u8,
-    /// For how many more periods its quotas limit what it is due.
-    pub limited: u8,
+    pub leads: bool,
     /// The part of a CPU that it was due in the last period.
     pub rate: u32,
     /// How many times its weight is halved.
@@ -54,29 +39,19 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// Whether the task is so far behind that the balancer would move it.
-    pub fn is_well_behind(&self) -> bool {
-        self.trails || self.deficit + self.of_equals > MOVE_THRESHOLD
+    /// Whether the task may take the CPU of one with this `urgency`.
+    pub fn beats(&self, urgency: i64) -> bool {
+        self.is_busy && urgency < self.urgency - MOVE_THRESHOLD
     }
 
-    /// Whether such moves have not helped it.
-    pub fn is_far_behind(&self) -> bool {
-        self.trails || self.deficit + self.of_equals > 2 * MOVE_THRESHOLD
+    /// Whether the task is so far behind that the balancer would move it.
+    pub fn is_well_behind(&self) -> bool {
+        self.deficit > MOVE_THRESHOLD
     }
 
     /// Whether it has had more than its share, by more than a burst or two could make up.
     pub fn is_ahead(&self) -> bool {
         self.deficit < -MOVE_THRESHOLD / 8
-    }
-
-    /// The part of the deficit that is the balancer's to repay. The task's own queue repays its lag.
-    pub(super) fn behind(&self, task: &TaskSample) -> i64 {
-        self.deficit - task.lag.0
-    }
-
-    /// What decides moves and weights.
-    pub(super) fn urgency(&self, task: &TaskSample) -> i64 {
-        self.behind(task) + self.of_groups + self.of_equals
     }
 }
 
@@ -104,8 +79,6 @@ pub struct TaskSample {
     pub wanted: Nanos,
     /// The CPU time that it paid for in the period.
     pub service: Nanos,
-    /// The time since it last woke.
-    pub(crate) awake_for: Nanos,
     pub(crate) lag: Lag,
     pub(crate) account: Account,
 }
@@ -126,9 +99,6 @@ pub(crate) struct CpuSample {
     /// The time that real-time tasks took, and whether that was nearly all.
     pub real_time: Nanos,
     pub is_closed: bool,
-    /// The time that those, sleepers or a host took from its busy tasks: in the period, and as a running mean.
-    pub taken: Nanos,
-    pub usually_taken: Nanos,
     /// How many tasks of any class run or wait there now.
     pub runnable: usize,
     /// Its last-level cache.
@@ -150,29 +120,6 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Works out what was taken from each CPU. Call it once the samples are in.
-    pub fn count_taken(&mut self) {
-        self.cpus.iter_mut().for_each(|cpu| cpu.taken = self.period - cpu.capacity - cpu.idle);
-        // A busy task that naps at this instant cannot be moved, and so counts as a sleeper.
-        for task in self.tasks.iter().filter(|task| !task.busy || !task.runnable) {
-            self.cpus[task.cpu.index()].taken += task.service;
-        }
-        self.cpus.iter_mut().for_each(|cpu| cpu.usually_taken = (cpu.usually_taken * 7 + cpu.taken) / 8);
-    }
-
-    /// Whether clearly less is taken from `cpu` than from `other`. One period does not show that: where bursts go round
-    /// the CPUs, the one that was spared is the next to be hit.
-    pub(super) fn is_quieter(&self, cpu: CpuId, other: CpuId) -> bool {
-        let (cpu, other, margin) = (&self.cpus[cpu.index()], &self.cpus[other.index()], self.period / 64);
-        cpu.taken + margin < other.taken
-            && cpu.usually_taken + margin.max(other.usually_taken / 4) < other.usually_taken
-    }
-
-    /// The limit of a deficit. A task that leaves a queue may lose a slice of lag, which its deficit must then hold.
-    pub(super) fn max_deficit(&self) -> i64 {
-        MAX_DEFICIT + self.longest_slice.0 as i64
-    }
-
     /// The group of `task`, its parent, and so on.
     pub(super) fn ancestry(&self, task: &TaskSample) -> impl Iterator<Item = GroupId> {
         core::iter::successors(task.group, |group| self.groups[group.index()].parent)

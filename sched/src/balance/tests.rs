@@ -44,7 +44,6 @@ impl Fluid {
                 throttled: false,
                 wanted: Nanos::MAX,
                 service: Nanos::ZERO,
-                awake_for: Nanos::MAX,
                 lag: Lag(0),
                 account: Account::default(),
             }
@@ -229,10 +228,28 @@ fn a_chain_of_moves_reaches_an_idle_cpu_in_one_period() {
 }
 
 #[test]
-fn hogs_take_turns_beside_a_pinned_sleeper() {
-    let mut fluid = Fluid::new(2, &[(1024, 0b11), (1024, 0b11), (1024, 0b01)]);
+fn a_hog_beside_a_pinned_sleeper_comes_to_trail_the_other() {
+    let mut fluid = Fluid::new(2, &[(1024, 0b11), (1024, 0b10), (1024, 0b01)]);
     fluid.make_sleeper(2, 0.4);
-    assert_eq!(fluid.percent(), [80, 80, 40]);
+    let marks = |fluid: &Fluid| Vec::from_iter(fluid.plan.accounts.iter().map(|it| (it.trails, it.leads)));
+    // Each is due 0.8 of a CPU, so they drift apart by 4 ms in a period.
+    fluid.run(5);
+    assert_eq!(marks(&fluid), [(false, false); 3]);
+    fluid.run(5);
+    assert_eq!(marks(&fluid), [(true, false), (false, true), (false, false)]);
+}
+
+#[test]
+fn two_hogs_that_cannot_be_repaid_keep_their_difference_at_the_limit() {
+    // The heavy ones are each due a whole CPU, and the weights cannot take it from the sleepers.
+    let mut fluid = Fluid::new(3, &[(9000, 0b111), (9000, 0b111), (1, 0b100), (9000, 0b001), (9000, 0b010)]);
+    (fluid.snapshot.may_move, fluid.snapshot.tasks[1].cpu) = (false, CpuId(1));
+    fluid.snapshot.tasks[0].account.deficit = 20_000_000;
+    [3, 4].into_iter().for_each(|task| fluid.make_sleeper(task, 0.2));
+    fluid.run(200);
+    let millis = [0, 1].map(|task| (fluid.plan.accounts[task].deficit + 500_000) / 1_000_000);
+    assert_eq!(millis[0] - millis[1], 20, "{millis:?}");
+    assert!((80..=83).contains(&millis[0]), "{millis:?}");
 }
 
 #[test]

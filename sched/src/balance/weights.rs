@@ -18,35 +18,25 @@ const FREE_LEAD: i64 = 8_000_000;
 /// The lead that halves a weight. Two equal tasks then close their gap by 10 ms × ln 2 / (2 × 2 ms) = 1.7 times its
 /// size in a period; above 2 they would overshoot by more each time.
 const HALVING_LEAD: i64 = 2_000_000;
-pub(super) const MAX_HALVINGS: i64 = Config::MAX_WEIGHT_DIVISOR.ilog2() as i64;
-/// The most that a task which has just woken adds to the others' leads. It may sleep again at once, and if they were all
-/// at their least weights, nothing would favour those of them that are behind. So three halvings are left for that.
-const LEAD_ON_WAKEE: i64 = FREE_LEAD + (MAX_HALVINGS - 3) * HALVING_LEAD;
+const MAX_HALVINGS: i64 = Config::MAX_WEIGHT_DIVISOR.ilog2() as i64;
 
-/// Sets the halvings of every account, with each task on the CPU that `cpu_of` gives. `largest` is a buffer.
-pub(super) fn lower(
-    snapshot: &Snapshot,
-    accounts: &mut [Account],
-    cpu_of: impl Fn(usize) -> CpuId,
-    largest: &mut Vec<[i64; 2]>,
-) {
+/// Sets the halvings of every account, with the tasks on these `cpus`. `largest` is a buffer.
+pub(super) fn lower(snapshot: &Snapshot, accounts: &mut [Account], cpus: &[CpuId], largest: &mut Vec<i64>) {
     if !snapshot.may_lower {
         return;
     }
     largest.clear();
-    largest.resize(snapshot.cpus.len(), [i64::MIN; 2]);
-    for (index, task) in snapshot.tasks.iter().enumerate().filter(|(_, task)| task.busy) {
-        let has_just_woken = task.awake_for < snapshot.period * 2;
-        let largest = &mut largest[cpu_of(index).index()][usize::from(has_just_woken)];
-        *largest = accounts[index].urgency(task).max(*largest);
+    largest.resize(snapshot.cpus.len(), i64::MIN);
+    for (account, cpu) in accounts.iter().zip(cpus).filter(|(account, _)| account.is_busy) {
+        largest[cpu.index()] = largest[cpu.index()].max(account.urgency);
     }
-    for (index, (task, account)) in snapshot.tasks.iter().zip(accounts).enumerate() {
-        let reference = match largest[cpu_of(index).index()] {
-            _ if !task.busy => 0,
-            [i64::MIN, woken] => woken,
-            [steady, woken] => woken.clamp(steady, steady + LEAD_ON_WAKEE),
-        };
-        let lead = reference - account.urgency(task);
-        account.halvings = ((lead - FREE_LEAD) / HALVING_LEAD).clamp(0, MAX_HALVINGS) as u8;
+    for (account, cpu) in accounts.iter_mut().zip(cpus) {
+        let reference = if account.is_busy { largest[cpu.index()] } else { 0 };
+        account.halvings = halvings(reference - account.urgency);
     }
+}
+
+/// How many times the weight of a task with this `lead` is halved.
+pub(crate) fn halvings(lead: i64) -> u8 {
+    ((lead - FREE_LEAD) / HALVING_LEAD).clamp(0, MAX_HALVINGS) as u8
 }

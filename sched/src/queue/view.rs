@@ -146,11 +146,6 @@ impl RunQueue {
         self.load + self.real_time as u64 * Weight::new(Weight::LIMIT).raw()
     }
 
-    /// The part of that which is of fair tasks, other than the runnable one in `slot`.
-    pub(crate) fn fair_load_without(&self, slot: Slot) -> u64 {
-        self.load.saturating_sub(self.rule.load(self.entity(slot).weight).raw())
-    }
-
     fn exact_lag(&self, entity: &Entity) -> Service {
         self.fluid.lag(entity.vruntime, entity.weight)
     }

@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::atomics;
 use super::domains::Domains;
@@ -96,8 +96,8 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
-    /// Whether its runner is well behind its share.
-    pub is_behind: AtomicBool,
+    /// The urgency of its runner if that is busy, or else the largest number.
+    pub urgency: AtomicI64,
 }
 
 pub(super) struct Board {
@@ -109,6 +109,8 @@ pub(super) struct Board {
     pub polling: AtomicCpuSet,
     /// Has a waiter that could run elsewhere.
     pub overloaded: AtomicCpuSet,
+    /// Has had a waiter, other than of the idle class, ever since a task was moved there for fairness or for a hand-off.
+    pub crowded: AtomicCpuSet,
     pub queues: Vec<QueueHints>,
 }
 
@@ -117,11 +119,19 @@ impl Board {
         let flags = || AtomicCpuSet::new(cpus);
         let hints = |_| QueueHints {
             rank_expires: u64::MAX.into(),
+            urgency: i64::MAX.into(),
             idle_from: (i64::MIN / 2).into(),
             ..QueueHints::default()
         };
         let queues = (0..cpus).map(hints).collect();
-        Self { idle: flags(), idle_cores: flags(), polling: flags(), overloaded: flags(), queues }
+        Self {
+            idle: flags(),
+            idle_cores: flags(),
+            polling: flags(),
+            overloaded: flags(),
+            crowded: flags(),
+            queues,
+        }
     }
 
     /// Whether `cpu` is idle as the balancer sees it: the idle class only fills time that no other task wants.

@@ -14,7 +14,7 @@ use super::periodic::PeriodicBalancer;
 use super::queue_state::QueueState;
 use super::task::TaskEntry;
 use crate::Mechanism::{GlobalQueue, IdleClaim, StealTime};
-use crate::balance::{Account, Balancer, Plan, Snapshot};
+use crate::balance::{Balancer, Plan, Snapshot};
 use crate::cpuset::Mask;
 use crate::data::Data;
 use crate::{
@@ -285,11 +285,15 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
-    /// Tells the board whether the runner is behind. Only a pick and the balancer change that.
+    /// Tells the board how urgent the runner is, unless a newcomer is about to take its place.
     #[inline]
     pub fn publish_account(&self) {
-        let is_behind = self.local.runners_account().is_some_and(Account::is_well_behind);
-        self.sched.board.queues[self.local.id.index()].is_behind.store(is_behind, Relaxed);
+        let urgency = self
+            .local
+            .runners_account()
+            .filter(|it| it.is_busy && self.local.newcomer.is_none())
+            .map(|it| it.urgency);
+        self.sched.board.queues[self.local.id.index()].urgency.store(urgency.unwrap_or(i64::MAX), Relaxed);
     }
 
     /// Brings the board up to date, and returns whether a waiter could run elsewhere.
@@ -303,6 +307,9 @@ impl<M: Machine> Cpu<'_, M> {
             && let Some(first) = queue.first()
         {
             hints.oldest.store(first.ticket().0, Relaxed);
+        }
+        if queue.not_idle_class() <= 1 {
+            sched.board.crowded.set(*id, false);
         }
         if self.local.is_offered {
             // Without claims, a CPU looks idle until it has picked.

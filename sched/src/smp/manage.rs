@@ -113,7 +113,7 @@ impl<M: Machine> Scheduler<M> {
     pub fn reserve(&self) {
         let (tasks, cpus) = (self.tasks.len(), self.cpus.len());
         for cpu in &self.cpus {
-            cpu.with(|local| local.reserve(tasks));
+            cpu.with(|local| local.reserve(tasks, &self.domains.all));
         }
         self.balancing.with(|balancing| {
             balancing.snapshot.tasks.reserve(tasks);

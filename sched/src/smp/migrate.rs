@@ -2,23 +2,19 @@
 //!
 //! No CPU idles while a task that may use it waits: a CPU *pulls* a waiter before it idles, and one that gets a waiter
 //! *pushes* it to an idle CPU. Where tasks differ in class, the same goes for a CPU that runs a lower rank than the
-//! waiter's. Any other move is an *eviction*, which the task's own CPU carries out after a kick.
+//! waiter's. A waiter that is far behind its share is pushed too, to [overtake](super::overtake).
+//! Any other move is an *eviction*, which the task's own CPU carries out after a kick.
 
 use super::cpu::{Cpu, Scheduler};
 use super::queue_state::Eviction;
 use super::search::Seeker;
 use super::task::{TaskState, Transfer};
 use crate::Mechanism::{GlobalQueue, MoveUp, PeriodicBalance, Pull, Push, Rotation};
-use crate::balance::Account;
 use crate::{
     Block, CpuId, Entity, Event, Lock, Machine, Migration, Nanos, PolicyFault, Rank, Reason, Slot, TaskId,
     VirtualTime,
 };
 use core::sync::atomic::Ordering::Relaxed;
-
-/// The tasks that a move made room for have gone when their CPU's load has fallen by this factor. Lighter ones must not
-/// inherit the room. At a half, one of two equals would undo the move by sleeping.
-const RECALL_DIVISOR: u64 = 4;
 
 impl<M: Machine> Scheduler<M> {
     /// Puts a task in its new queue, and then any that this pushes on. `from` is the calling CPU.
@@ -53,35 +49,6 @@ impl<M: Machine> Scheduler<M> {
             .rings(cpu)
             .iter()
             .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
-    }
-
-    /// Asks for the task back that the balancer or a hand-off last took from `cpu`, which has little or nothing left to
-    /// run, unless another task on its new CPU can come instead. Then a push brings whichever is left waiting, and the
-    /// move stands.
-    #[cold]
-    pub(super) fn recall(&self, cpu: CpuId) {
-        let Some((task, _)) = self.with_cpu(cpu, |cpu| cpu.local.displaced.take()) else { return };
-        self.with_task(task, |other, slot| {
-            let (local, queue) = (&*other.local, &other.local.queue);
-            // If it has its new CPU to itself, that recalls a task in turn, and so on back to a CPU that is shared.
-            let helps = self.board.queues.iter().any(|hints| hints.runnable.load(Relaxed) > 1);
-            if local.id == cpu || !queue.entity(slot).class().is_fair() || !helps {
-                return;
-            }
-            let fitting = local.masks.iter().filter(|(mask, _)| mask.contains(cpu));
-            let mut fitting = fitting.map(|(_, runnable)| runnable).sum::<usize>();
-            if let Some(donor) = queue.runner().filter(|_| queue.borrower().is_some()) {
-                // A donor is no waiter, so no push would bring it. A more urgent one would only fetch the task again.
-                if !donor.class().is_fair() {
-                    return;
-                }
-                fitting -= usize::from(local.task(donor.slot()).mask.contains(cpu));
-            }
-            if fitting == 1 {
-                other.request_eviction(task, Eviction::To(cpu, Migration::Rotation));
-                other.kick_if_needed(cpu);
-            }
-        });
     }
 
     /// Brings `cpu` the most urgent waiter of the machine that may use it, if that goes before a task of this `rank`,
@@ -201,20 +168,14 @@ impl<M: Machine> Cpu<'_, M> {
         match cause {
             Migration::Pull => self.acted(Pull, task),
             Migration::Push => self.acted(Push, task),
-            Migration::Rotation => {
-                if self.local.queue.not_idle_class() > 1 {
-                    let staying = self.local.queue.fair_load_without(slot);
-                    self.local.displaced = Some((task, staying / RECALL_DIVISOR));
-                }
-                self.acted(Rotation, task);
-            }
-            Migration::HandOff => self.local.displaced = Some((task, 0)),
+            Migration::Rotation => self.acted(Rotation, task),
             Migration::Balance => self.acted(PeriodicBalance, task),
             Migration::GlobalQueue => self.acted(GlobalQueue, task),
             Migration::MoveUp => self.acted(MoveUp, task),
             _ => {}
         }
         if was_runnable {
+            self.local.longest_recall.get_or_insert(u16::MAX);
             self.count_runnable(slot, false);
         }
         // A task's first CPU is no migration.
@@ -223,7 +184,7 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let (mut entity, state) = self.local.remove(slot);
         // With a debt, it would first have to wait for the very task that it is sent to replace. Its deficit keeps count.
-        if cause == Migration::Rotation && state.account.is_far_behind() && entity.drop_debt() {
+        if cause == Migration::Rotation && state.account.trails && entity.drop_debt() {
             self.record(Event::Credit { task, lag: Nanos::ZERO });
         } else if was_member {
             self.record_carried_lag(&entity);
@@ -241,29 +202,18 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let slot = self.local.insert(entity, state);
         self.sched.tasks[task.index()].set_location(self.local.id, slot);
+        if matches!(cause, Migration::Rotation | Migration::HandOff) && self.local.queue.not_idle_class() > 1
+        {
+            self.sched.board.crowded.set(self.local.id, true);
+        }
         if is_runnable {
+            self.note_trailing(slot);
             self.local.cold_waiter = Some(task);
             self.count_runnable(slot, true);
             self.record_queue_mechanisms(task);
             self.refresh_groups();
         }
         slot
-    }
-
-    /// Sees to it that the task in `slot`, which has come here for fairness, gains by the move.
-    fn settle_newcomer(&mut self, slot: Slot) {
-        let (local, config) = (&mut *self.local, &self.sched.config);
-        // If the CPU that it left is now idle, it should get the task that this one displaces.
-        local.newcomer = Some(local.queue.entity(slot).task());
-        // Its next wake-up would go by load, and could undo the move. An idle CPU is worth no such stay.
-        if local.queue.len() > 1 {
-            local.task_mut(slot).stays_until = local.now + config.balance_interval;
-        }
-        // The rest of a long slice could outlast its stay.
-        if local.task(slot).account.is_far_behind() && local.runners_account().is_some_and(Account::is_ahead)
-        {
-            local.preempt_at = Some(local.preempt_at.map_or(config.min_turn, |at| at.min(config.min_turn)));
-        }
     }
 
     /// Ends a change that may have left a task waiting. The caller must deliver what this returns.
@@ -282,14 +232,15 @@ impl<M: Machine> Cpu<'_, M> {
         if !self.publish() {
             return None;
         } else if self.sched.has_classes() {
-            return self.push_by_rank().or_else(|| self.push_from_real_time());
+            return self.push_by_rank().or_else(|| self.push_by_urgency());
         } else if !self.sched.on(Push) {
             return None;
         }
         board.fence();
         // A task that polls is about to sleep, and one waiter is here to take its place.
         let has_spare = self.local.queue.len() > 1 + usize::from(self.local.polling);
-        if has_spare && (board.idle.any() || board.polling.any()) { self.push_to_idle() } else { None }
+        let has_room = has_spare && (board.idle.any() || board.polling.any());
+        has_room.then(|| self.push_to_idle()).flatten().or_else(|| self.push_by_urgency())
     }
 
     fn push_to_idle(&mut self) -> Option<Transfer> {
@@ -332,14 +283,11 @@ impl<M: Machine> Cpu<'_, M> {
         Some(transfer)
     }
 
-    /// Takes out a fair task that is far behind its share and waits for a real-time one. The balancer would come too
-    /// late for that burst, and could do so every time.
-    fn push_from_real_time(&mut self) -> Option<Transfer> {
-        let local = &*self.local;
-        let slot = local.queue.first().filter(|_| local.runs_real_time() && self.sched.on(Rotation))?.slot();
-        let state =
-            Some(local.task(slot)).filter(|it| it.account.is_far_behind() && local.now >= it.stays_until)?;
-        let to = self.search(&state.mask, Seeker::Waiter).with_time_to_give(local.id)?;
+    /// Takes out the waiter that trails, if it should take another CPU.
+    #[inline]
+    fn push_by_urgency(&mut self) -> Option<Transfer> {
+        let slot = self.local.trailing?;
+        let to = self.cpu_to_take(slot)?;
         let transfer = self.detach(slot, to, Migration::Rotation);
         self.publish();
         Some(transfer)

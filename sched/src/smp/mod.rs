@@ -11,8 +11,9 @@
 //! | `trace`, `weight`, `quota`, `tick` | events; a task's weight; its groups' quotas; the periodic tick |
 //! | `credit`, `price` | what a sleeper is owed beside hogs; what a move costs |
 //! | `preempt`, `search` | when a turn ends; which CPUs are idle or lightly loaded |
+//! | `overtake` | which CPU a waiter that is far behind its share takes, and how |
 //! | `migrate` | moving a task: push, pull, and the moves that others have asked for |
-//! | `hand_off`, `move_up` | fetching a task from another CPU: to hand it a turn, or because this CPU is faster |
+//! | `hand_off`, `move_up`, `recall` | fetching a task from another CPU: to hand it a turn, because this CPU is faster, or to undo a move |
 //! | `wake` | select a CPU, enqueue, check for preemption |
 //! | `periodic`, `global_queue` | what only the other policies do |
 //! | `rebalance` | takes a snapshot for the balancer, and carries out its plan |
@@ -34,6 +35,7 @@ mod invariants;
 mod manage;
 mod migrate;
 mod move_up;
+mod overtake;
 mod periodic;
 mod pick;
 mod preempt;
@@ -42,6 +44,7 @@ mod queue_state;
 mod quota;
 mod rank;
 mod rebalance;
+mod recall;
 mod search;
 mod slice;
 mod task;

@@ -70,9 +70,12 @@ impl<M: Machine> Scheduler<M> {
         }
         let mut outgoing = None;
         loop {
-            let (decision, follow_up, may_recall) = self.with_cpu(cpu, |cpu| {
-                let was_busy = cpu.local.current.0.is_some();
+            let (decision, follow_up, spare) = self.with_cpu(cpu, |cpu| {
+                let (was_busy, newcomer) = (cpu.local.current.0.is_some(), cpu.local.newcomer.take());
                 cpu.decide(request);
+                if let Some(task) = newcomer {
+                    cpu.judge_move(task);
+                }
                 if was_busy && cpu.local.current.0.is_none() {
                     cpu.note_idle();
                 }
@@ -81,16 +84,8 @@ impl<M: Machine> Scheduler<M> {
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
                 let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
-                // A load also falls when the balancer lowers a weight, which frees no room.
-                let may_recall = cpu
-                    .local
-                    .displaced
-                    .is_some_and(|(_, little)| cpu.local.queue.load() <= if leaves { little } else { 0 });
-                (
-                    Decision { task: cpu.local.current.0, time, polling: cpu.local.polling },
-                    follow_up,
-                    may_recall,
-                )
+                let spare = cpu.time_to_spare(leaves);
+                (Decision { task: cpu.local.current.0, time, polling: cpu.local.polling }, follow_up, spare)
             });
             match follow_up {
                 Some(FollowUp::Deliver) => self.deliver(cpu, outgoing.take()),
@@ -99,8 +94,8 @@ impl<M: Machine> Scheduler<M> {
                 Some(FollowUp::Pull) if self.pull(cpu) => {}
                 Some(FollowUp::PullAbove(rank)) if self.pull_by_rank(cpu, rank, None) => {}
                 Some(FollowUp::Pull | FollowUp::PullAbove(_)) | None => {
-                    if may_recall {
-                        self.recall(cpu);
+                    if let Some(spare) = spare {
+                        self.recall(cpu, spare);
                     }
                     if decision.task.is_none() && self.moves_up() {
                         self.offer_to_slower(cpu);
@@ -134,7 +129,6 @@ impl<M: Machine> Cpu<'_, M> {
     /// Grants the request, and picks if the turn is over.
     #[inline]
     fn decide(&mut self, request: Request) {
-        self.local.newcomer = None;
         self.settle_quota();
         let mut turn_over = self.grant(request);
         if let Some(runner) = self.local.queue.runner().map(Entity::slot)
@@ -274,9 +268,13 @@ impl<M: Machine> Cpu<'_, M> {
                 self.local.queue.start(slot);
                 let task = self.local.queue.entity(slot).task();
                 self.local.cold_waiter.take_if(|cold| *cold == task);
+                self.local.trailing.take_if(|other| *other == slot);
                 break;
             };
             self.throttle(slot, until);
+        }
+        if let Some(slot) = last.and_then(|task| self.find(task)) {
+            self.note_trailing(slot);
         }
         self.publish_account();
         self.record_switch(reason);

@@ -29,9 +29,14 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     #[inline]
+    pub fn price_of_move(&self, to: CpuId) -> Nanos {
+        self.sched.topology.refill(self.local.id, to) * REFILLS
+    }
+
+    #[inline]
     fn time_until_worth_moving(&self, to: CpuId) -> Nanos {
         let (sched, local) = (self.sched, &*self.local);
-        let price = sched.topology.refill(local.id, to) * REFILLS;
+        let price = self.price_of_move(to);
         if price == Nanos::ZERO || !sched.on(MovePrice) || sched.has_classes() || local.cold_waiter.is_some()
         {
             return Nanos::ZERO;

@@ -9,7 +9,7 @@ use super::group::Grant;
 use super::task::{TaskState, Transfer};
 use crate::balance::{Account, Move};
 use crate::cpuset::Mask;
-use crate::{CpuId, Entity, Migration, Nanos, RunQueue, Slot, TaskId};
+use crate::{CpuId, CpuSet, Entity, Migration, Nanos, RunQueue, Slot, TaskId};
 
 /// Why a task must leave a CPU. Only that CPU can take a task off it, so others ask, and kick it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +18,33 @@ pub(super) enum Eviction {
     /// Its mask no longer has this CPU.
     Affinity,
     Removed,
+}
+
+/// The CPUs that a search has reached, and in how many hops.
+#[derive(Default)]
+pub(super) struct Reached {
+    set: CpuSet,
+    pub order: Vec<(CpuId, u16)>,
+}
+
+impl Reached {
+    pub fn clear(&mut self) {
+        self.set.clear();
+        self.order.clear();
+    }
+
+    pub fn add(&mut self, cpu: CpuId, hops: u16) {
+        if !self.set.contains(cpu) {
+            self.set.insert(cpu);
+            self.order.push((cpu, hops));
+        }
+    }
+
+    pub fn add_all(&mut self, cpus: &CpuSet, hops: u16) {
+        let known = self.order.len();
+        self.order.extend(cpus.iter_from(CpuId(0), |word| !self.set.word(word)).map(|cpu| (cpu, hops)));
+        self.order[known..].iter().for_each(|&(cpu, _)| self.set.insert(cpu));
+    }
 }
 
 /// One CPU's state. Its times count from when the scheduler was made.
@@ -84,9 +111,11 @@ pub(super) struct QueueState {
     pub newcomer: Option<TaskId>,
     /// The last waiter to come from another CPU, until it runs or leaves. It has no cache here to lose.
     pub cold_waiter: Option<TaskId>,
-    /// The last task to be taken from here to make room for another, or for a hand-off, until it is recalled. That is when
-    /// the CPU falls idle, or a task stops and leaves no more load than the number beside it.
-    pub displaced: Option<(TaskId, u64)>,
+    /// The most urgent of its waiters that trail and can move.
+    pub trailing: Option<Slot>,
+    /// If a task has left it since it last idled: the most moves that a recall may start. And the buffers for that.
+    pub longest_recall: Option<u16>,
+    pub reached: Reached,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
     pub to_sample: Vec<Slot>,
@@ -131,7 +160,9 @@ impl QueueState {
             next_move: None,
             newcomer: None,
             cold_waiter: None,
-            displaced: None,
+            trailing: None,
+            longest_recall: None,
+            reached: Reached::default(),
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,
             idle_time: Nanos::ZERO,
@@ -139,7 +170,8 @@ impl QueueState {
         }
     }
 
-    pub fn reserve(&mut self, tasks: usize) {
+    pub fn reserve(&mut self, tasks: usize, cpus: &CpuSet) {
+        self.reached.add_all(cpus, 0);
         self.queue.reserve(tasks);
         self.tasks.reserve(tasks);
         self.masks.reserve(tasks);
@@ -202,6 +234,7 @@ impl QueueState {
         let entity = self.queue.remove(slot).expect("the slot holds a task");
         self.evictions.retain(|&(task, _)| task != entity.task());
         self.cold_waiter.take_if(|task| *task == entity.task());
+        self.trailing.take_if(|other| *other == slot);
         (entity, state)
     }
 

@@ -7,10 +7,10 @@ use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use super::cpu::{Balancing, Cpu, Scheduler};
 use super::queue_state::Eviction;
 use super::task::Usage;
-use crate::Mechanism::{CatchUp, PeriodicBalance, Rotation, VmShares};
+use crate::Mechanism::{PeriodicBalance, Rotation, VmShares};
 use crate::balance::{Account, Move, Overview, Snapshot, TaskSample, is_busy};
 use crate::data::Data;
-use crate::{CpuId, Event, Lag, Lock, Machine, Migration, Nanos, PolicyFault, Slot};
+use crate::{CpuId, Event, Lock, Machine, Migration, Nanos, PolicyFault, Slot};
 
 /// With many tasks a CPU, the interval is this long for each. The balancer takes about 0.3 µs a task, so it never
 /// costs the machine as much as 1%.
@@ -28,7 +28,6 @@ impl<M: Machine> Scheduler<M> {
                 for cpu in self.domains.all.iter() {
                     self.with_cpu(cpu, |cpu| cpu.sample(snapshot, now));
                 }
-                snapshot.count_taken();
 
                 let has_own_moves = (self.on(Rotation) || self.on(PeriodicBalance))
                     && self.ask_to_balance(from, now, snapshot, rule_data);
@@ -46,7 +45,7 @@ impl<M: Machine> Scheduler<M> {
 
                 for (index, task) in snapshot.tasks.iter().enumerate() {
                     let account = plan.accounts.get(index).copied().unwrap_or_default();
-                    if account != task.account || account.halvings > 0 || !task.runnable {
+                    if account != task.account || account.halvings > 0 || account.trails || !task.runnable {
                         self.with_task(task.id, |cpu, slot| cpu.update_account(from, slot, account));
                     }
                 }
@@ -117,7 +116,7 @@ impl<M: Machine> Cpu<'_, M> {
         sample.real_time = core::mem::take(&mut self.local.real_time);
         (sample.is_closed, sample.runnable) =
             (is_busy(sample.real_time, snapshot.period), self.local.queue.len());
-        self.local.next_move = None;
+        (self.local.next_move, self.local.trailing) = (None, None);
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);
             let state = self.local.task_mut(slot);
@@ -158,28 +157,20 @@ impl<M: Machine> Cpu<'_, M> {
             throttled: usage.throttled,
             wanted,
             service: usage.service,
-            awake_for: local.now - state.woke_at,
             lag: local.queue.lag(slot),
             account: state.account,
         }
     }
 
     fn update_account(&mut self, from: CpuId, slot: Slot, account: Account) {
-        let old = core::mem::replace(&mut self.local.task_mut(slot).account, account);
-        self.publish_account();
-        let entity = self.local.queue.entity(slot);
-        let (task, runnable) = (entity.task(), entity.is_runnable());
-        if account.halvings > 0 || old.halvings > 0 {
-            self.update_weight(slot, Some(CatchUp));
-            // A queue repays lag whatever the weight, and would do so at the cost of a task that is further behind.
-            // The deficit still holds what the task is owed.
-            if account.halvings > 0 && runnable && self.local.queue.lag(slot) > Lag(0) {
-                self.record(Event::Forfeit { task });
-                self.local.queue.forfeit(slot);
-            }
+        let is_lowered = account.halvings > 0 || self.local.task(slot).account.halvings > 0;
+        self.set_account(slot, account);
+        self.note_trailing(slot);
+        if is_lowered {
             self.publish();
             self.kick_if_needed(from);
         }
+        let runnable = self.local.queue.entity(slot).is_runnable();
         // A sleeper is looked at until it has repaid its lead. What it is owed keeps until it wakes.
         let is_settled = account.deficit >= 0 && account.halvings == 0;
         if !runnable && is_settled && self.local.task(slot).usage.service == Nanos::ZERO {

@@ -1,13 +1,16 @@
 //! Searches of the board: for an idle CPU, for the one with the least urgent work, and for the least loaded one.
 
 use core::cell::Cell;
+use core::cmp::Reverse;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::board::{AtomicCpuSet, QueueHints};
+use super::board::AtomicCpuSet;
 use super::cpu::Cpu;
 use crate::Mechanism::*;
 use crate::cpuset::Mask;
-use crate::{CpuId, CpuSet, Event, Finding, Machine, Placement, Presence, Rank, Slot, Speed, TaskId};
+use crate::{
+    Config, CpuId, CpuSet, Event, Finding, Machine, Nanos, Placement, Presence, Rank, Slot, Speed, TaskId,
+};
 
 /// The most CPUs whose loads are compared for a task that has run before.
 const MAX_COMPARED: usize = 16;
@@ -120,29 +123,17 @@ impl<M: Machine> Search<'_, M> {
         }
         let rings = sched.domains.rings(start).iter();
         let cpus = rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word)));
-        // CPUs often begin their reserves together, and a task would be sent on from each to the next.
-        let is_current = |hints: &&QueueHints| hints.rank_expires.load(Relaxed) > self.cpu.local.now.0;
-        let rank_of =
-            |cpu: CpuId| Some(&sched.board.queues[cpu.index()]).filter(is_current).map(|it| it.rank.get());
-        let ranks = cpus.filter_map(|cpu| Some((cpu, rank_of(cpu)?)));
+        // CPUs often begin their reserves together or nearly so, and a task would be sent on from each to the next.
+        let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
+        let lasts =
+            |cpu| (Nanos(hints(cpu).rank_expires.load(Relaxed)) - self.cpu.local.now).min(Config::SHORTEST);
+        let ranks = cpus.filter(|&cpu| lasts(cpu) > Nanos::ZERO).map(|cpu| (cpu, hints(cpu).rank.get()));
         // Only a real-time task may have an idle CPU that the switches keep from the search for one.
         let lower = ranks.filter(|&(_, other)| other < rank && (other > Rank::NONE || rank > Rank::FAIR));
         // A task that polls may be woken before this one arrives, so its CPU comes last.
-        let order = |&(cpu, other): &(CpuId, Rank)| (sched.board.polling.get(cpu), other);
+        let order =
+            |&(cpu, other): &(CpuId, Rank)| (sched.board.polling.get(cpu), other, Reverse(lasts(cpu)));
         lower.min_by_key(order).map(|(cpu, _)| (cpu, Placement::LowestRank))
-    }
-
-    /// Where tasks differ in class: the nearest CPU that runs a fair task which is not behind its share.
-    pub fn with_time_to_give(&self, start: CpuId) -> Option<CpuId> {
-        let sched = self.cpu.sched;
-        let rings = sched.domains.rings(start).iter();
-        rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word))).find(|cpu| {
-            let hints = &sched.board.queues[cpu.index()];
-            // A real-time task that waits in a reserve has the CPU back when that ends.
-            let rank = hints.rank.get();
-            (rank == Rank::FAIR || rank == Rank::RESERVED && hints.waiting.get() <= Rank::FAIR)
-                && !hints.is_behind.load(Relaxed)
-        })
     }
 
     /// The nearest idle CPU in `rings`, which are seen from `start`. In each ring an idle core comes first.
@@ -206,7 +197,6 @@ impl<M: Machine> Search<'_, M> {
         let group = self.cpu.local.task(slot).group.filter(|_| sched.on(AvoidSiblings));
         let group_bit = group.map_or(0, |group| 1 << (group.index() % 64));
         let has_sibling = |cpu: CpuId| sched.board.queues[cpu.index()].groups.load(Relaxed) & group_bit != 0;
-        let is_behind = |cpu: CpuId| !is_new && sched.board.queues[cpu.index()].is_behind.load(Relaxed);
         // Behind a real-time task it would wait however light the rest are.
         let runs_real_time = |cpu: CpuId| {
             let rank = || sched.board.queues[cpu.index()].rank.get();
@@ -222,19 +212,17 @@ impl<M: Machine> Search<'_, M> {
                 true => hints.load.load(Relaxed),
                 false => 0,
             };
-            // A sibling, and a runner that is well behind its share, each count as one more task like this one.
-            load + own * (u64::from(has_sibling(cpu)) + u64::from(is_behind(cpu)))
+            // A sibling counts as one more task like this one.
+            load + own * u64::from(has_sibling(cpu))
         };
         // A move costs a cache, so it must gain a quarter of what the task would share its CPU with.
         let margin = if is_new { 0 } else { (cost(start) + own) / 4 };
-        // From a runner that trails an equal, it need only lose nothing.
-        let trails = !is_new && self.cpu.local.runners_account().is_some_and(|account| account.trails);
-        let mut best = (if trails { cost(start) + 1 } else { cost(start).saturating_sub(margin) }, start);
+        let mut best = (cost(start).saturating_sub(margin), start);
         let most = if is_new { usize::MAX } else { MAX_COMPARED };
         for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
-            if cost(cpu) < best.0 && (!is_behind(cpu) || is_behind(start)) && !runs_real_time(cpu) {
+            if cost(cpu) < best.0 && !runs_real_time(cpu) {
                 best = (cost(cpu), cpu);
             }
         }

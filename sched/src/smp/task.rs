@@ -128,6 +128,10 @@ pub(super) struct Usage {
     /// For how long it was runnable, not counting the time since `runnable_since`.
     pub runnable: Nanos,
     pub runnable_since: Nanos,
+    /// What `service` was when it last overtook, if it has.
+    pub service_at_move: Option<Nanos>,
+    /// After how many such moves it did not run at once.
+    pub needless_moves: u8,
     pub yielded: bool,
     pub throttled: bool,
 }

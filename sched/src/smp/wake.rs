@@ -6,7 +6,7 @@ use super::cpu::{Cpu, Scheduler};
 use super::search::{Search, Seeker};
 use super::task::Wakeup;
 use crate::Mechanism::*;
-use crate::balance::{Account, is_busy};
+use crate::balance::is_busy;
 use crate::{
     Class, CpuId, Event, Finding, Machine, Migration, Nanos, Placement, PolicyFault, Preemption, Slot,
     TaskId, Waking,
@@ -130,18 +130,16 @@ impl<M: Machine> Cpu<'_, M> {
 
         // It must wait anywhere. Loads change with every wake-up, and a task that followed them each time would spend
         // more on cold caches than it saves. So it moves for load only once in a balance interval: after a long wait,
-        // from behind a real-time task, or to spare one that is far behind its share. With credit it waits for no hog,
-        // and one other task is no reason to move.
+        // or from behind a real-time task. With credit it waits for no hog, and one other task is no reason to move.
         let passes_hogs = self.has_credit(slot);
         let is_crowded = self.is_worth_another_queue(state.waited)
             && (!passes_hogs || self.local.queue.len() > self.local.hogs + 1);
-        let spares = self.local.runners_account().is_some_and(Account::is_far_behind);
-        let may_move = (is_crowded || spares || self.local.runs_real_time()) && now >= state.stays_until;
+        let may_move = (is_crowded || self.local.runs_real_time()) && now >= state.stays_until;
         if !may_move || !wakee.class().is_fair() || !(sched.on(LeastLoaded) || sched.on(AvoidSiblings)) {
             return (here, Placement::Stayed);
         }
-        let domain = if spares { &sched.domains.all } else { &sched.domains.rings(here)[0] };
-        let (cpu, leaves_sibling) = search.least_loaded(slot, here, domain, passes_hogs);
+        let (cpu, leaves_sibling) =
+            search.least_loaded(slot, here, &sched.domains.rings(here)[0], passes_hogs);
         if cpu == here {
             return (here, Placement::Stayed);
         }

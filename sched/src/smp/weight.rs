@@ -12,8 +12,9 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
-use crate::Mechanism::VmShares;
-use crate::{Event, Machine, Mechanism, Slot, Weight};
+use crate::Mechanism::{CatchUp, VmShares};
+use crate::balance::Account;
+use crate::{Event, Lag, Machine, Mechanism, Slot, Weight};
 
 /// An odd number with no pattern in its bits: 2⁶⁴ over the golden ratio.
 const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -52,6 +53,22 @@ impl<M: Machine> Cpu<'_, M> {
                 self.acted(mechanism, task);
             }
             self.record_queue_mechanisms(task);
+        }
+    }
+
+    /// Gives a task a new account, and the weight that follows from it.
+    pub fn set_account(&mut self, slot: Slot, account: Account) {
+        let old = core::mem::replace(&mut self.local.task_mut(slot).account, account);
+        self.publish_account();
+        if account.halvings > 0 || old.halvings > 0 {
+            self.update_weight(slot, Some(CatchUp));
+        }
+        // A queue repays lag whatever the weight, and would do so at the cost of a task that is further behind.
+        // The deficit still holds what the task is owed.
+        let entity = self.local.queue.entity(slot);
+        if account.halvings > 0 && entity.is_runnable() && self.local.queue.lag(slot) > Lag(0) {
+            self.record(Event::Forfeit { task: entity.task() });
+            self.local.queue.forfeit(slot);
         }
     }
 

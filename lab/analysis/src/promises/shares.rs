@@ -40,8 +40,8 @@ pub(super) struct BusyTask {
     /// How far it is behind its share: with nothing excused, and after the excuses.
     raw_error: f64,
     error: f64,
-    /// How far it is behind the busy tasks with the same mask.
-    peer_error: f64,
+    /// How far it is behind the heavier and the lighter of the busy tasks with the same mask.
+    peer_errors: [f64; 2],
 }
 
 impl BusyTask {
@@ -54,7 +54,7 @@ impl BusyTask {
             usage: Usage::default(),
             raw_error: 0.0,
             error: 0.0,
-            peer_error: 0.0,
+            peer_errors: [0.0; 2],
         }
     }
 }
@@ -156,11 +156,12 @@ impl Shares {
             let (shortfall, excused) = (due - task.usage.service, due - least_dues[index]);
             task.error =
                 excuse(task.error + shortfall, excused + carried_off, all_excused - excused + carried_off);
-            task.peer_error =
-                (task.peer_error + peer_dues[index] - task.usage.service - carried_off).max(0.0);
             self.test(Kind::Share, Party::Task(task.task), window, task.error, 1.0, breaches);
-            self.test(Kind::PeerShare, Party::Task(task.task), window, task.peer_error, 1.0, breaches);
-            if least_dues[index].max(peer_dues[index]) > carried_off {
+            for (error, due) in task.peer_errors.iter_mut().zip(peer_dues[index]) {
+                *error = (*error + due - task.usage.service - carried_off).max(0.0);
+                self.test(Kind::PeerShare, Party::Task(task.task), window, *error, 1.0, breaches);
+            }
+            if peer_dues[index].into_iter().fold(least_dues[index], f64::max) > carried_off {
                 self.judged += task.usage.service;
             }
             for (group, _) in self.groups.parts(task.group, task.weight, &self.busy_weight) {
@@ -273,23 +274,27 @@ impl Shares {
     }
 
     /// The least that each task should have got beside the tasks with its mask. However the CPUs are divided,
-    /// it is due as much for its weight as those that are at least as heavy.
-    fn peer_dues(&self, window: &Window<'_>, busy: &[BusyTask]) -> Vec<f64> {
+    /// it is due as much for its weight as those that are at least as heavy, and as much as the next lighter ones.
+    fn peer_dues(&self, window: &Window<'_>, busy: &[BusyTask]) -> Vec<[f64; 2]> {
         let claims = &self.claims;
         let mut order =
             Vec::from_iter((0..busy.len()).filter(|&index| busy[index].usage.left_after.is_none()));
         order.sort_by(|&a, &b| {
             claims[a].mask.cmp(&claims[b].mask).then(claims[b].weight.total_cmp(&claims[a].weight))
         });
-        let mut dues = vec![0.0; busy.len()];
+        let mut dues = vec![[0.0; 2]; busy.len()];
+        let excused = |due: f64, task| self.after_siblings(self.after_moves(due, window, task), window, task);
         for peers in order.chunk_by(|&a, &b| claims[a].mask == claims[b].mask) {
-            let (mut service, mut weight) = (0.0, 0.0);
+            let (mut service, mut weight, mut heavier) = (0.0, 0.0, &peers[..0]);
             for equals in peers.chunk_by(|&a, &b| claims[a].weight == claims[b].weight) {
-                service += equals.iter().map(|&index| busy[index].usage.service).sum::<f64>();
+                let own: f64 = equals.iter().map(|&index| busy[index].usage.service).sum();
+                service += own;
                 weight += equals.iter().map(|&index| claims[index].weight).sum::<f64>();
                 for &index in equals {
-                    let due = self.after_moves(service * claims[index].weight / weight, window, &busy[index]);
-                    dues[index] = self.after_siblings(due, window, &busy[index]);
+                    dues[index][0] = excused(service * claims[index].weight / weight, &busy[index]);
+                }
+                for &index in std::mem::replace(&mut heavier, equals) {
+                    dues[index][1] = excused(own / equals.len() as f64, &busy[index]);
                 }
             }
         }

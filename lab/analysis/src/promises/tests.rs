@@ -260,6 +260,29 @@ fn equal_tasks_must_share_what_a_sleeper_takes() {
 }
 
 #[test]
+fn a_heavier_task_gets_no_less_than_a_lighter_one_beside_a_sleeper() {
+    // Task 2 takes 4 ms in every 10 from the task on CPU 0.
+    let beside = |task: u32| {
+        let mut script = Script::new(
+            "host.topology = 2
+            thread = [
+                { name = 'light', weight = 1000, steps = ['run forever'] },
+                { name = 'heavy', weight = 2000, steps = ['run forever'] },
+                { name = 'sleeper', cpus = '0', steps = ['run forever'] },
+            ]",
+        );
+        script.wake(0, task).wake(1, 1 - task).run(0, task).run(1, 1 - task);
+        for _ in 0..100 {
+            script.wake(0, 2).run(0, 2).pass(4000).block(0, 2, Block::Sleep).run(0, task).pass(6000);
+        }
+        script
+    };
+    beside(0).assert_keeps(Promise::MachineWideFairness);
+    let text = "heavy was 380 ms behind the tasks that may use the same CPUs";
+    beside(1).assert_breaks(Promise::MachineWideFairness, text);
+}
+
+#[test]
 fn a_vm_is_judged_as_a_whole() {
     // The thread and the VM are each due half of the CPU, and each of five tasks gets a fifth.
     let mut script = Script::new(

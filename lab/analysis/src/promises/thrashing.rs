@@ -21,7 +21,7 @@ const SWITCHES_PER_MOVE: f64 = 2.0;
 const SWITCHES_PER_HAND_OFF: f64 = 3.0;
 /// In each balance interval: a move, and the rest of the turn that the moved task cuts short.
 const SWITCHES_PER_CPU: f64 = SWITCHES_PER_MOVE + 1.0;
-/// In each balance interval: one by the balancer, and one to a less loaded CPU at a wake-up.
+/// In each balance interval: for fairness, or to a less loaded CPU at a wake-up.
 const MIGRATIONS_PER_TASK: f64 = 2.0;
 /// A cause can come long before its effect. A task can hold a wake-up, a part of a slice and a move.
 const OUTSTANDING_PER_TASK: f64 = 4.0;

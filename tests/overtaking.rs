@@ -1,0 +1,142 @@
+//! Promise 4 where bursts fall between the balancer's runs: a waiter that trails overtakes, and is recalled.
+
+use crate::balancer::assert_fair;
+use crate::support::{named, simulate};
+
+#[test]
+fn a_hog_leaves_a_sleepers_bursts_to_a_far_lighter_one() {
+    assert_fair(
+        "duration = '20s'
+        host.topology = 2
+        thread = [
+            { name = 'light', weight = 59, steps = ['run forever'] },
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'sleeper', steps = ['run 2401us..9606us', 'sleep 3861us..15446us'] },
+            { name = 'heavy', weight = 166041, cpus = '1', steps = ['run 3753us', 'sleep 2273us'] },
+        ]",
+    );
+}
+
+#[test]
+fn hogs_of_nearly_one_weight_take_turns_beside_a_lock_convoy() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 2
+        thread = [
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'heavier', weight = 1025, steps = ['run forever'] },
+            { name = 'sleeper', steps = ['run 245us', 'sleep 636us'] },
+            { name = 'locker', count = 3, steps = ['lock m', 'run 706us', 'unlock m'] },
+        ]",
+    );
+}
+
+#[test]
+fn hogs_with_narrow_masks_bear_their_part_of_a_real_time_tasks_bursts() {
+    assert_fair(
+        "duration = '6s'
+        host.topology = 5
+        thread = [
+            { name = 'narrow', cpus = '0-1', steps = ['run forever'] },
+            { name = 'hog', count = 3, steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', steps = ['run forever'] },
+            { name = 'burst', class = 'rr', steps = ['run 646us..2584us', 'sleep 142us..568us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_overtakes_from_the_back_of_its_queue() {
+    assert_fair(
+        "duration = '1s'
+        host.topology = 3
+        thread = [
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'pinned', nice = -15, cpus = '0', steps = ['run forever'] },
+            { name = 'locker', count = 3, nice = -8, cpus = '0-1', steps = ['yield', 'lock m', 'run 667us', 'unlock m'] },
+        ]",
+    );
+}
+
+#[test]
+fn hogs_take_turns_beside_bursts_that_are_shorter_than_a_move() {
+    assert_fair(
+        "duration = '1s'
+        host.topology = 6
+        thread = [
+            { name = 'burst', class = 'rr', steps = ['sleep 3us'] },
+            { name = 'hog', count = 6, steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_finds_the_one_cpu_that_simultaneous_bursts_spare() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 3
+        thread = [
+            { name = 'light', steps = ['run forever'] },
+            { name = 'heavy', weight = 4470, steps = ['run forever'] },
+            { name = 'heavier', weight = 4959, steps = ['run forever'] },
+            { name = 'burst', class = 'rr', count = 2, steps = ['run 1077us', 'sleep 2673us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_recall_follows_a_hog_that_another_cpu_has_pulled_meanwhile() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 3
+        thread = [
+            { name = 'narrow', cpus = '0-1', nice = -4, steps = ['run forever'] },
+            { name = 'wide', nice = -4, steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', steps = ['run forever'] },
+            { name = 'burst', count = 2, weight = 200000, steps = ['run 771us', 'sleep 29552us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_is_not_recalled_for_a_waiter_that_is_further_ahead_than_the_runner() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 4
+        thread = [
+            { name = 'light', weight = 5, cpus = '0-1', steps = ['run forever'] },
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'pinned', weight = 7, cpus = '3', steps = ['run forever'] },
+            { name = 'heavy', weight = 230936, steps = ['run forever'] },
+            { name = 'sleeper', weight = 57, cpus = '1', steps = ['run 255us', 'sleep 577us..2308us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_stops_leaving_for_bursts_that_end_as_it_goes() {
+    let scenario = "duration = '4s'
+    host = { topology = 2, speeds = { '1' = 0.1 } }
+    thread = [
+        { name = 'pinned', cpus = '0', steps = ['run forever'] },
+        { name = 'burst', steps = ['every 657us'] },
+        { name = 'hog', steps = ['run forever'] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "no thrashing")["kept"], true);
+}
+
+#[test]
+fn two_cpus_that_run_the_idle_class_do_not_keep_recalling_a_task_from_each_other() {
+    let scenario = "duration = '7ms'
+    host.topology = 8
+    thread = [
+        { name = 'idle', count = 3, class = 'idle', cpus = '3-7', steps = ['spinlock m', 'run 859us', 'unlock m'] },
+    ]
+    vm = [
+        { name = 'narrow', class = 'idle', cpus = '0-5', thread = [{ name = 't', steps = ['run 3824us'] }] },
+        { name = 'wide', vcpus = 7, thread = [
+            { name = 't', count = 8, steps = ['run 914us', { repeat = 3, steps = ['sleep 100us'] }] },
+        ] },
+    ]";
+    assert_eq!(named(&simulate(scenario, "")["promises"], "no waste")["kept"], true);
+}
