@@ -51,6 +51,7 @@ export async function clickAt(page, time, title) {
   const { x, y } = placeOf(await probe(page, time), title);
   await page.mouse.click(x, y);
   await page.mouse.move(1, 1);
+  await settle(page);
 }
 
 /**
