@@ -140,3 +140,35 @@ fn two_cpus_that_run_the_idle_class_do_not_keep_recalling_a_task_from_each_other
     ]";
     assert_eq!(named(&simulate(scenario, "")["promises"], "no waste")["kept"], true);
 }
+
+#[test]
+fn a_very_light_task_does_not_overtake_where_no_lowered_weight_lets_it_run() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = '1x2x2'
+        vm = [
+            { name = 'light', vcpus = 8, shares = 1, pin = ['0', '1-3', '3', '0', '3', '0', '0', '1-2'], thread = [
+                { name = 't', count = 8, steps = ['run forever'] },
+            ] },
+            { name = 'heavy', count = 2, vcpus = 3, shares = 8192, cpus = '1', thread = [
+                { name = 't', steps = ['run forever'] },
+            ] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_tries_again_if_a_burst_begins_just_as_it_has_overtaken() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 4
+        group = [{ name = 'capped', period = '14633us', quota = '2241us' }]
+        thread = [
+            { name = 'hog', count = 2, steps = ['run forever'] },
+            { name = 'lighter', weight = 935, steps = ['run forever'] },
+            { name = 'a', group = 'capped', slice = '2794us', steps = ['run forever'] },
+            { name = 'b', group = 'capped', steps = ['run forever'] },
+            { name = 'rt', class = 'rr', cpus = '2', steps = ['run forever'] },
+        ]",
+    );
+}

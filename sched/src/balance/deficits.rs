@@ -14,15 +14,13 @@ const TRAILING: i64 = MOVE_THRESHOLD * 3 / 2;
 
 /// Overwrites `accounts` with those of the snapshot's tasks, one period later.
 pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Account>) {
-    // A deficit must hold what one period can add, and the slice of lag that a task may lose when it leaves a queue.
-    let most = MAX_DEFICIT.max(snapshot.period.0 as i64) + snapshot.longest_slice.0 as i64;
     accounts.clear();
     for (index, task) in snapshot.tasks.iter().enumerate() {
         let mut deficit = task.account.deficit + shares.due(index) as i64 - task.service.0 as i64;
         if !task.busy && deficit < 0 {
             // Time that nobody wanted repays a sleeper's debt too.
-            deficit =
-                (deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64).clamp(task.lag.0.min(0) - most, 0);
+            deficit = (deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64)
+                .clamp(task.lag.0.min(0) - most(snapshot), 0);
         }
         accounts.push(Account {
             deficit,
@@ -33,29 +31,50 @@ pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Ac
             ..Account::default()
         });
     }
+}
+
+/// The limit must hold what one period can add, and the slice of lag that a task may lose when it leaves a queue.
+fn most(snapshot: &Snapshot) -> i64 {
+    MAX_DEFICIT.max(snapshot.period.0 as i64) + snapshot.longest_slice.0 as i64
+}
+
+/// Keeps the urgencies of the busy tasks within the limit.
+pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
     for set in shares.competing_sets() {
-        [-1, 1].into_iter().for_each(|sign| limit(set, shares, accounts, sign, most));
+        [-1, 1].into_iter().for_each(|sign| limit(set, shares, accounts, sign, most(snapshot)));
     }
 }
 
 /// Some debts cannot be repaid without idling a CPU, or giving a task more than one. So what the busy tasks of a `set` are
 /// behind by beyond `most`, or with a negative `sign` ahead by, is forgiven. Those that are past half of it are forgiven
-/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. Any other task is
-/// far enough from those at the limit for a move.
+/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. The rest have been
+/// charged for that time, and get it back, or they would drift to the other limit.
 fn limit(set: &[usize], shares: &Shares, accounts: &mut [Account], sign: i64, most: i64) {
+    let due = |task: usize| i128::from(shares.due(task)) + 1;
     let is_far = |account: &Account| account.is_busy && sign * account.urgency > most / 2;
-    let (mut excess, mut largest_due) = (0, 1);
-    for &task in set.iter().filter(|&&task| is_far(&accounts[task])) {
+    let (mut excess, mut largest_due, mut other_dues) = (0, 1, 0);
+    for &task in set.iter().filter(|&&task| accounts[task].is_busy) {
         excess += (sign * accounts[task].urgency - most).max(0);
-        largest_due = largest_due.max(shares.due(task));
+        if is_far(&accounts[task]) {
+            largest_due = largest_due.max(due(task));
+        } else {
+            other_dues += due(task);
+        }
     }
-    for &task in set.iter().filter(|_| excess > 0) {
+    if excess == 0 {
+        return;
+    }
+    let forgiven = |task: usize, account: &Account| {
+        let (part, own) = ((i128::from(excess) * due(task) / largest_due) as i64, sign * account.urgency);
+        is_far(account).then(|| part.clamp(own - most, own - most / 2))
+    };
+    let total: i64 = set.iter().filter_map(|&task| forgiven(task, &accounts[task])).sum();
+    for &task in set {
         let account = &mut accounts[task];
-        if is_far(account) {
-            let part = (excess as u128 * u128::from(shares.due(task)) / u128::from(largest_due)) as i64;
-            let forgiven =
-                sign * part.clamp(sign * account.urgency - most, sign * account.urgency - most / 2);
-            (account.deficit, account.urgency) = (account.deficit - forgiven, account.urgency - forgiven);
+        if account.is_busy {
+            let refund = || (i128::from(total) * due(task) / other_dues) as i64;
+            let change = sign * forgiven(task, account).map_or_else(refund, |time| -time);
+            (account.deficit, account.urgency) = (account.deficit + change, account.urgency + change);
         }
     }
 }

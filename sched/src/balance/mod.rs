@@ -56,6 +56,7 @@ impl Balancer {
         self.shares.divide(snapshot);
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
         self.groups.add_deficits(snapshot, &mut plan.accounts);
+        deficits::forgive(snapshot, &self.shares, &mut plan.accounts);
         // A task can take another's CPU at once only if that one's weight may be lowered.
         if snapshot.may_move && snapshot.may_lower {
             deficits::compare(&mut plan.accounts);

@@ -242,10 +242,11 @@ fn a_hog_beside_a_pinned_sleeper_comes_to_trail_the_other() {
 #[test]
 fn two_hogs_that_cannot_be_repaid_keep_their_difference_at_the_limit() {
     // The heavy ones are each due a whole CPU, and the weights cannot take it from the sleepers.
-    let mut fluid = Fluid::new(3, &[(9000, 0b111), (9000, 0b111), (1, 0b100), (9000, 0b001), (9000, 0b010)]);
+    let heavy = [(9000, 0b111), (9000, 0b111), (9000, 0b001), (9000, 0b010)];
+    let mut fluid = Fluid::new(3, &[heavy, [(1, 0b100); 4]].concat());
     (fluid.snapshot.may_move, fluid.snapshot.tasks[1].cpu) = (false, CpuId(1));
     fluid.snapshot.tasks[0].account.deficit = 20_000_000;
-    [3, 4].into_iter().for_each(|task| fluid.make_sleeper(task, 0.2));
+    [2, 3].into_iter().for_each(|task| fluid.make_sleeper(task, 0.2));
     fluid.run(200);
     let millis = [0, 1].map(|task| (fluid.plan.accounts[task].deficit + 500_000) / 1_000_000);
     assert_eq!(millis[0] - millis[1], 20, "{millis:?}");

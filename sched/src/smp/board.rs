@@ -96,8 +96,9 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
-    /// The urgency of its runner if that is busy, or else the largest number.
+    /// The urgency of its runner if that is busy, or else the largest number; and that runner's weight.
     pub urgency: AtomicI64,
+    pub weight: AtomicU64,
 }
 
 pub(super) struct Board {

@@ -288,12 +288,12 @@ impl<M: Machine> Cpu<'_, M> {
     /// Tells the board how urgent the runner is, unless a newcomer is about to take its place.
     #[inline]
     pub fn publish_account(&self) {
-        let urgency = self
-            .local
-            .runners_account()
-            .filter(|it| it.is_busy && self.local.newcomer.is_none())
-            .map(|it| it.urgency);
-        self.sched.board.queues[self.local.id.index()].urgency.store(urgency.unwrap_or(i64::MAX), Relaxed);
+        let (local, hints) = (&*self.local, &self.sched.board.queues[self.local.id.index()]);
+        let Some(runner) = local.queue.runner() else { return hints.urgency.store(i64::MAX, Relaxed) };
+        let account = &local.task(runner.slot()).account;
+        let can_be_beaten = account.is_busy && local.newcomer.is_none();
+        hints.urgency.store(if can_be_beaten { account.urgency } else { i64::MAX }, Relaxed);
+        hints.weight.store(runner.weight().raw(), Relaxed);
     }
 
     /// Brings the board up to date, and returns whether a waiter could run elsewhere.

@@ -268,14 +268,11 @@ impl<M: Machine> Cpu<'_, M> {
                 self.local.queue.start(slot);
                 let task = self.local.queue.entity(slot).task();
                 self.local.cold_waiter.take_if(|cold| *cold == task);
-                self.local.trailing.take_if(|other| *other == slot);
                 break;
             };
             self.throttle(slot, until);
         }
-        if let Some(slot) = last.and_then(|task| self.find(task)) {
-            self.note_trailing(slot);
-        }
+        self.note_pick(last);
         self.publish_account();
         self.record_switch(reason);
     }

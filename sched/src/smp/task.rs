@@ -128,9 +128,9 @@ pub(super) struct Usage {
     /// For how long it was runnable, not counting the time since `runnable_since`.
     pub runnable: Nanos,
     pub runnable_since: Nanos,
-    /// What `service` was when it last overtook, if it has.
+    /// What `service` was when a move for fairness last let it run at once.
     pub service_at_move: Option<Nanos>,
-    /// After how many such moves it did not run at once.
+    /// How often it has overtaken and not gained by it.
     pub needless_moves: u8,
     pub yielded: bool,
     pub throttled: bool,
