@@ -41,41 +41,42 @@ fn most(snapshot: &Snapshot) -> i64 {
 /// Keeps the urgencies of the busy tasks within the limit.
 pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
     for set in shares.competing_sets() {
-        [-1, 1].into_iter().for_each(|sign| limit(set, shares, accounts, sign, most(snapshot)));
+        [-1, 1].into_iter().for_each(|sign| limit(snapshot, shares, accounts, set, sign));
     }
 }
 
 /// Some debts cannot be repaid without idling a CPU, or giving a task more than one. So what the busy tasks of a `set` are
-/// behind by beyond `most`, or with a negative `sign` ahead by, is forgiven. Those that are past half of it are forgiven
-/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. The rest have been
-/// charged for that time, and get it back, or they would drift to the other limit.
-fn limit(set: &[usize], shares: &Shares, accounts: &mut [Account], sign: i64, most: i64) {
-    let due = |task: usize| i128::from(shares.due(task)) + 1;
-    let is_far = |account: &Account| account.is_busy && sign * account.urgency > most / 2;
+/// behind by beyond the limit, or with a negative `sign` ahead by, is forgiven. Those that are past half of it are forgiven
+/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. Those on the other
+/// side have been charged for that time, and get it back, or they would drift to the other limit.
+fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) {
+    let (most, due) = (most(snapshot), |task: usize| i128::from(shares.due(task)) + 1);
+    let busy = || set.iter().copied().filter(|&task| snapshot.tasks[task].busy);
+    // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
+    let extent =
+        |task: usize, account: &Account| sign * account.urgency + (sign * snapshot.tasks[task].lag.0).min(0);
     let (mut excess, mut largest_due, mut other_dues) = (0, 1, 0);
-    for &task in set.iter().filter(|&&task| accounts[task].is_busy) {
-        excess += (sign * accounts[task].urgency - most).max(0);
-        if is_far(&accounts[task]) {
+    for task in busy() {
+        let own = extent(task, &accounts[task]);
+        excess += (own - most).max(0);
+        if own > most / 2 {
             largest_due = largest_due.max(due(task));
-        } else {
+        } else if own < 0 {
             other_dues += due(task);
         }
     }
     if excess == 0 {
         return;
     }
-    let forgiven = |task: usize, account: &Account| {
-        let (part, own) = ((i128::from(excess) * due(task) / largest_due) as i64, sign * account.urgency);
-        is_far(account).then(|| part.clamp(own - most, own - most / 2))
+    let forgiven = |task: usize, own: i64| {
+        ((i128::from(excess) * due(task) / largest_due) as i64).clamp(own - most, own - most / 2).max(0)
     };
-    let total: i64 = set.iter().filter_map(|&task| forgiven(task, &accounts[task])).sum();
-    for &task in set {
-        let account = &mut accounts[task];
-        if account.is_busy {
-            let refund = || (i128::from(total) * due(task) / other_dues) as i64;
-            let change = sign * forgiven(task, account).map_or_else(refund, |time| -time);
-            (account.deficit, account.urgency) = (account.deficit + change, account.urgency + change);
-        }
+    let total: i64 = busy().map(|task| forgiven(task, extent(task, &accounts[task]))).sum();
+    for task in busy() {
+        let (own, account) = (extent(task, &accounts[task]), &mut accounts[task]);
+        let refund = || ((i128::from(total) * due(task) / other_dues) as i64).min(-own);
+        let change = sign * if own < 0 { refund() } else { -forgiven(task, own) };
+        (account.deficit, account.urgency) = (account.deficit + change, account.urgency + change);
     }
 }
 
