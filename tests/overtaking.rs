@@ -172,3 +172,39 @@ fn a_hog_tries_again_if_a_burst_begins_just_as_it_has_overtaken() {
         ]",
     );
 }
+
+#[test]
+fn the_weights_that_were_lowered_for_a_task_are_restored_when_it_sleeps() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 2
+        group = [{ name = 'group0', shares = 1, cpus = '0' }, { name = 'group1', parent = 'group0', shares = 15748 }]
+        thread = [
+            { name = 't1', count = 2, steps = ['lock m1', 'run 4926us..19704us', 'unlock m1'] },
+            { name = 't2', group = 'group1', steps = ['run forever'] },
+            { name = 't3', group = 'group0', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_moments_lag_beside_throttled_tasks_forgives_no_deficit() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 4
+        sched.slice = '100ms'
+        thread = [
+            { name = 't0', steps = ['run forever'] },
+            { name = 't3', count = 3, cpus = '0-1', start = '25us', steps = ['run forever'] },
+        ]
+        [[vm]]
+        name = 'vm'
+        count = 2
+        vcpus = 3
+        shares = 3072
+        pin = ['0', '0-3', '0']
+        vcpu_period = '8112us'
+        vcpu_quota = '343us'
+        thread = [{ name = 't', count = 3, steps = ['run forever'] }]",
+    );
+}

@@ -47,8 +47,8 @@ pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Acco
 
 /// Some debts cannot be repaid without idling a CPU, or giving a task more than one. So what the busy tasks of a `set` are
 /// behind by beyond the limit, or with a negative `sign` ahead by, is forgiven. Those that are past half of it are forgiven
-/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. Those on the other
-/// side have been charged for that time, and get it back, or they would drift to the other limit.
+/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. The rest have been
+/// charged for that time, and get it back, or they would drift to the other limit. That takes none past a quarter of this one.
 fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) {
     let (most, due) = (most(snapshot), |task: usize| i128::from(shares.due(task)) + 1);
     let busy = || set.iter().copied().filter(|&task| snapshot.tasks[task].busy);
@@ -61,7 +61,7 @@ fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[
         excess += (own - most).max(0);
         if own > most / 2 {
             largest_due = largest_due.max(due(task));
-        } else if own < 0 {
+        } else if own < most / 4 {
             other_dues += due(task);
         }
     }
@@ -74,8 +74,8 @@ fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[
     let total: i64 = busy().map(|task| forgiven(task, extent(task, &accounts[task]))).sum();
     for task in busy() {
         let (own, account) = (extent(task, &accounts[task]), &mut accounts[task]);
-        let refund = || ((i128::from(total) * due(task) / other_dues) as i64).min(-own);
-        let change = sign * if own < 0 { refund() } else { -forgiven(task, own) };
+        let refund = || ((i128::from(total) * due(task) / other_dues) as i64).min(most / 4 - own);
+        let change = sign * if own < most / 4 { refund() } else { -forgiven(task, own) };
         (account.deficit, account.urgency) = (account.deficit + change, account.urgency + change);
     }
 }

@@ -263,8 +263,10 @@ impl<M: Machine> Cpu<'_, M> {
     /// Counts a task in or out of the runnable ones, by its mask and its group.
     #[inline(always)]
     pub fn count_runnable(&mut self, slot: Slot, runnable: bool) {
-        let QueueState { tasks, pinned, masks, group_counts, id, hogs, .. } = &mut *self.local;
+        let QueueState { tasks, pinned, masks, group_counts, id, hogs, weights_are_stale, .. } =
+            &mut *self.local;
         let state = tasks[slot.index()].as_deref().expect("the slot holds a task");
+        *weights_are_stale |= state.account.trails;
         let count = if state.mask.is_pinned() {
             pinned
         } else {

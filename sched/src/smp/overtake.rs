@@ -101,17 +101,28 @@ impl<M: Machine> Cpu<'_, M> {
         if !own.trails {
             return;
         }
-        self.set_account(slot, Account { halvings: 0, ..own });
-        for index in 0..self.local.to_sample.len() {
-            let other = self.local.to_sample[index];
-            let account = self.local.task(other).account;
-            if account.is_busy {
-                let halvings = halvings(own.urgency - account.urgency).max(account.halvings);
-                self.set_account(other, Account { halvings, ..account });
-            }
-        }
+        self.lower_weights();
+        self.publish_account();
         if self.local.runners_account().is_some_and(|runner| runner.is_busy && own.beats(runner.urgency)) {
             self.local.preempt_at = Some(Nanos::ZERO);
+        }
+    }
+
+    /// Gives the busy tasks the weights that the balancer would, beside those that are runnable here now.
+    #[cold]
+    pub fn lower_weights(&mut self) {
+        self.local.weights_are_stale = false;
+        let local = &*self.local;
+        let runnable = local.to_sample.iter().filter(|&&slot| local.queue.entity(slot).is_runnable());
+        let busy = runnable.map(|&slot| &local.task(slot).account).filter(|account| account.is_busy);
+        let Some(largest) = busy.map(|account| account.urgency).max() else { return };
+        for index in 0..self.local.to_sample.len() {
+            let slot = self.local.to_sample[index];
+            let account = self.local.task(slot).account;
+            let halvings = halvings(largest - account.urgency);
+            if account.is_busy && halvings != account.halvings {
+                self.set_account(slot, Account { halvings, ..account });
+            }
         }
     }
 }

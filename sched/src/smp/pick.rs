@@ -138,6 +138,9 @@ impl<M: Machine> Cpu<'_, M> {
             turn_over = Some(Reason::Blocked);
         }
         self.refresh_groups();
+        if self.local.weights_are_stale {
+            self.lower_weights();
+        }
         if self.sched.moves_up() && turn_over.is_none() {
             self.plan_move_up();
         }

@@ -113,6 +113,8 @@ pub(super) struct QueueState {
     pub cold_waiter: Option<TaskId>,
     /// The most urgent of its waiters that trail and can move.
     pub trailing: Option<Slot>,
+    /// Whether a task that trails has come or gone since the busy tasks' weights were set.
+    pub weights_are_stale: bool,
     /// If a task has left it since it last idled: the most moves that a recall may start. And the buffers for that.
     pub longest_recall: Option<u16>,
     pub reached: Reached,
@@ -161,6 +163,7 @@ impl QueueState {
             newcomer: None,
             cold_waiter: None,
             trailing: None,
+            weights_are_stale: false,
             longest_recall: None,
             reached: Reached::default(),
             to_sample: Vec::new(),
