@@ -358,7 +358,9 @@ fn a_hog_that_keeps_its_cpu_at_its_least_weight_does_not_starve_the_others() {
         ]
         vm = [
             { name = 'a', vcpus = 2, group = 'g', thread = [{ name = 't', steps = ['run forever'] }] },
-            { name = 'b', shares = 20, cpus = '0', group = 'g', thread = [{ name = 't', setup = ['run 992us'], steps = ['sleep 10334us'] }] },
+            { name = 'b', shares = 20, cpus = '0', group = 'g', thread = [
+                { name = 't', setup = ['run 992us'], steps = ['sleep 10334us'] },
+            ] },
             { name = 'c', shares = 64, group = 'g' },
         ]",
     );
