@@ -8,6 +8,7 @@ use lagvisor_abi::KernelPlan;
 use lagvisor_sched::{Class, Nanos};
 
 use super::breach::Breaches;
+use super::bursts::Bursts;
 use super::fluid::Fluid;
 use super::groups::Member;
 use super::shares::{BusyTask, Shares, Usage, Window};
@@ -57,6 +58,8 @@ pub(super) struct Fair {
     candidates: Vec<usize>,
     /// The tasks that were busy when the window began, sorted by mask.
     busy: Vec<BusyTask>,
+    /// Kept only if they have several masks. With one, the mean that was taken from it is excuse enough.
+    bursts: Option<Bursts>,
     start: Nanos,
     end: Nanos,
     shares: Shares,
@@ -73,6 +76,7 @@ impl Fair {
             sleeper_time: vec![0.0; plan.groups.len()],
             candidates: Vec::new(),
             busy: Vec::new(),
+            bursts: None,
             start: Nanos::ZERO,
             end: WINDOW,
             shares: Shares::new(plan, kick),
@@ -152,9 +156,12 @@ impl Fair {
     #[inline]
     pub fn charge(&mut self, at: Nanos, cpu: usize, state: &State) {
         if !self.busy.is_empty() {
-            let since = self.cpus[cpu].as_of;
+            let Cpu { as_of: since, taken, .. } = self.cpus[cpu];
             self.cpus[cpu].as_of = since.max(at);
             self.count(cpu, (at - since).0 as f64, state);
+            if let Some(bursts) = self.bursts.as_mut().filter(|_| self.cpus[cpu].taken > taken) {
+                bursts.add(cpu, since, at);
+            }
         }
     }
 
@@ -207,10 +214,16 @@ impl Fair {
                 part: time.0 as f64 / length,
             }
         };
+        let capacities =
+            Vec::from_iter(self.cpus.iter().map(|cpu| (1.0 - cpu.taken / length).clamp(0.0, 1.0)));
         let window = Window {
             end,
             length,
-            capacities: self.cpus.iter().map(|cpu| (1.0 - cpu.taken / length).clamp(0.0, 1.0)).collect(),
+            parts: self
+                .bursts
+                .take()
+                .map_or(Vec::new(), |bursts| bursts.into_parts(self.start, end, &capacities)),
+            capacities,
             queued_weight: self.shares.groups.weights(self.grouped.iter().map(queued)),
             sleeper_time: &self.sleeper_time,
         };
@@ -220,7 +233,7 @@ impl Fair {
     fn begin_window(&mut self, state: &State, fluid: &Fluid) {
         let (last_start, now) = (self.start, self.end);
         self.start = now;
-        self.busy.retain(|busy| busy.usage.left_after.is_none());
+        self.busy.retain(BusyTask::stays);
         self.candidates.retain(|&index| {
             let task = &mut self.tasks[index];
             task.is_candidate = task.steady_since.is_some_and(|since| since > last_start);
@@ -238,6 +251,7 @@ impl Fair {
             let task = &mut self.tasks[busy.task];
             (task.busy, task.seen) = (Some(index), Some(Totals::default()));
         }
+        self.bursts = (self.busy[0].mask != self.busy[self.busy.len() - 1].mask).then(Bursts::default);
         self.cpus.fill(Cpu { as_of: now, ..Cpu::default() });
         self.sleeper_time.fill(0.0);
         self.grouped.iter().for_each(|&task| self.tasks[task].time_queued = fluid.time_queued(task, now));

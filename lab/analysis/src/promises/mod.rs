@@ -5,6 +5,7 @@
 //! Promise 5 compares two runs, so no single run can check it.
 
 mod breach;
+mod bursts;
 mod chains;
 mod fair;
 mod fluid;

@@ -8,6 +8,7 @@ use lagvisor_abi::KernelPlan;
 use lagvisor_sched::Nanos;
 
 use super::breach::{Breach, Breaches, Kind, Party};
+use super::bursts::Part;
 use super::groups::{Groups, Member};
 use super::longest_slice;
 use super::max_min::{self, Claim};
@@ -57,14 +58,24 @@ impl BusyTask {
             peer_errors: [0.0; 2],
         }
     }
+
+    /// Whether it is busy to the end of the window.
+    pub fn stays(&self) -> bool {
+        self.usage.left_after.is_none()
+    }
+
+    fn member(&self, part: f64) -> Member {
+        Member { group: self.group, weight: self.weight, part }
+    }
 }
 
 /// What the tasks that are not busy did in one window.
 pub(super) struct Window<'a> {
     pub end: Nanos,
     pub length: f64,
-    /// The part of each CPU that they left.
+    /// The part of each CPU that they left, and when.
     pub capacities: Vec<f64>,
+    pub parts: Vec<Part>,
     /// For each group: the mean weight of its members that were on a queue, and the CPU time of the tasks in it and
     /// below it that are not busy.
     pub queued_weight: Vec<f64>,
@@ -129,11 +140,7 @@ impl Shares {
         masks: &[Mask],
         breaches: &mut Breaches,
     ) {
-        let member = |task: &BusyTask| Member {
-            group: task.group,
-            weight: task.weight,
-            part: window.time_of(task) / window.length,
-        };
+        let member = |task: &BusyTask| task.member(window.time_of(task) / window.length);
         self.busy_weight = self.groups.weights(busy.iter().map(member));
         self.solve(window, busy, masks);
         let (least_dues, peer_dues) = (self.least_dues(window, busy, masks), self.peer_dues(window, busy));
@@ -146,7 +153,7 @@ impl Shares {
             let before = task.raw_error;
             task.raw_error += rate * window.length - task.usage.service;
             all_excused += rate * window.length - least;
-            if task.usage.left_after.is_some() {
+            if !task.stays() {
                 carried_off += before.abs().max(task.raw_error.abs());
             }
         }
@@ -215,28 +222,40 @@ impl Shares {
             return self.rates.clone();
         };
         let rates_among = |tasks: Vec<&BusyTask>| {
-            let member = |task: &&BusyTask| Member { group: task.group, weight: task.weight, part: 1.0 };
-            let weights = self.groups.weights(tasks.iter().map(member));
+            let weights = self.groups.weights(tasks.iter().map(|task| task.member(1.0)));
             let claim = |task: &&BusyTask| {
                 let weight = self.groups.flat_weight(task.group, task.weight, &weights);
                 Claim { weight, limit: 1.0, mask: task.mask }
             };
             max_min::rates(&Vec::from_iter(tasks.iter().map(claim)), masks, &window.capacities).into_iter()
         };
-        let stays = |task: &BusyTask| task.usage.left_after.is_none();
-        let mut after = rates_among(busy.iter().filter(|task| stays(task)).collect());
+        let mut after = rates_among(busy.iter().filter(|task| task.stays()).collect());
         let part = last / window.length;
         let least = |((task, rate), before): ((&BusyTask, &f64), f64)| {
-            let after = if stays(task) { after.next().unwrap_or(before) } else { before };
+            let after = if task.stays() { after.next().unwrap_or(before) } else { before };
             rate.min(before * part + after * (1.0 - part))
         };
         busy.iter().zip(&self.rates).zip(rates_among(busy.iter().collect())).map(least).collect()
+    }
+
+    /// The mean of the max-min rates at each instant, if the window has parts.
+    fn instant_rates(&self, window: &Window<'_>, masks: &[Mask]) -> Vec<f64> {
+        if window.parts.len() < 2 {
+            return self.rates.clone();
+        }
+        let mut means = vec![0.0; self.claims.len()];
+        for (time, free) in &window.parts {
+            let rates = max_min::rates(&self.claims, masks, free);
+            means.iter_mut().zip(rates).for_each(|(mean, rate)| *mean += rate * time);
+        }
+        means
     }
 
     /// The least that each task should have got of its max-min share.
     fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
         let (mut dues, mut rates) =
             (Vec::with_capacity(busy.len()), self.least_rates(window, busy, masks).into_iter());
+        let mut instant_rates = self.instant_rates(window, masks).into_iter();
         // For each CPU, the least mean capacity of the masks that have it. A burst on any CPU of a mask sends its tasks
         // to the rest.
         let mut least_means = vec![1.0f64; window.capacities.len()];
@@ -252,9 +271,9 @@ impl Shares {
             let has_groups = peers.iter().any(|task| task.group.is_some());
             let spare =
                 if has_groups { self.spare_capacity(&masks[peers[0].mask], window, masks) } else { 0.0 };
-            for (task, rate) in peers.iter().zip(&mut rates) {
+            for ((task, rate), instant) in peers.iter().zip(&mut rates).zip(&mut instant_rates) {
                 let available = mean_capacity.min(task.usage.offered / window.time_of(task));
-                let due = self.after_moves(rate * window.length * available, window, task);
+                let due = self.after_moves(instant.min(rate * available) * window.length, window, task);
                 let uncontested = (spare * window.length + window.time_of(task)) / window.time_of(task);
                 dues.push(self.after_siblings(due, window, task).max(due * uncontested.clamp(0.0, 1.0)));
             }
@@ -275,26 +294,31 @@ impl Shares {
 
     /// The least that each task should have got beside the tasks with its mask. However the CPUs are divided,
     /// it is due as much for its weight as those that are at least as heavy, and as much as the next lighter ones.
+    ///
+    /// A group's member gains weight when another stops being busy. What it got is set against the most that it
+    /// weighed in the window, and what it is due against the mean.
     fn peer_dues(&self, window: &Window<'_>, busy: &[BusyTask]) -> Vec<[f64; 2]> {
-        let claims = &self.claims;
-        let mut order =
-            Vec::from_iter((0..busy.len()).filter(|&index| busy[index].usage.left_after.is_none()));
-        order.sort_by(|&a, &b| {
-            claims[a].mask.cmp(&claims[b].mask).then(claims[b].weight.total_cmp(&claims[a].weight))
-        });
+        let mut order = Vec::from_iter((0..busy.len()).filter(|&index| busy[index].stays()));
+        let at_end = self.groups.weights(order.iter().map(|&index| busy[index].member(1.0)));
+        let largest = |task: &BusyTask| self.groups.flat_weight(task.group, task.weight, &at_end);
+        let weights = Vec::from_iter(busy.iter().map(largest));
+        order.sort_by(|&a, &b| busy[a].mask.cmp(&busy[b].mask).then(weights[b].total_cmp(&weights[a])));
         let mut dues = vec![[0.0; 2]; busy.len()];
-        let excused = |due: f64, task| self.after_siblings(self.after_moves(due, window, task), window, task);
-        for peers in order.chunk_by(|&a, &b| claims[a].mask == claims[b].mask) {
+        let excused = |due: f64, index: usize| {
+            let (due, task) = (due * self.claims[index].weight / weights[index], &busy[index]);
+            self.after_siblings(self.after_moves(due, window, task), window, task)
+        };
+        for peers in order.chunk_by(|&a, &b| busy[a].mask == busy[b].mask) {
             let (mut service, mut weight, mut heavier) = (0.0, 0.0, &peers[..0]);
-            for equals in peers.chunk_by(|&a, &b| claims[a].weight == claims[b].weight) {
+            for equals in peers.chunk_by(|&a, &b| weights[a] == weights[b]) {
                 let own: f64 = equals.iter().map(|&index| busy[index].usage.service).sum();
                 service += own;
-                weight += equals.iter().map(|&index| claims[index].weight).sum::<f64>();
+                weight += equals.iter().map(|&index| weights[index]).sum::<f64>();
                 for &index in equals {
-                    dues[index][0] = excused(service * claims[index].weight / weight, &busy[index]);
+                    dues[index][0] = excused(service * weights[index] / weight, index);
                 }
                 for &index in std::mem::replace(&mut heavier, equals) {
-                    dues[index][1] = excused(own / equals.len() as f64, &busy[index]);
+                    dues[index][1] = excused(own / equals.len() as f64, index);
                 }
             }
         }
