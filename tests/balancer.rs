@@ -481,3 +481,33 @@ fn many_tasks_under_one_small_quota_cost_a_pinned_hog_nothing() {
         ]",
     );
 }
+
+#[test]
+fn a_heavy_hog_is_not_forgiven_with_a_sleeper_that_cannot_be_repaid() {
+    assert_fair(
+        "duration = '10s'
+        host.topology = 5
+        thread = [
+            { name = 'a', weight = 65463, steps = ['run forever'] },
+            { name = 'b', weight = 81297, steps = ['run forever'] },
+            { name = 'c', weight = 65465, steps = ['run forever'] },
+            { name = 'd', weight = 65466, steps = ['run forever'] },
+            { name = 'locker', count = 2, cpus = '1-2', steps = ['lock m', 'run 341us', 'unlock m'] },
+            { name = 'sleeper', count = 2, cpus = '0', steps = ['run 543us', 'sleep 1646us..6586us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_member_that_has_its_groups_weight_for_part_of_a_window_is_no_measure_for_a_light_hog() {
+    assert_fair(
+        "duration = '7s'
+        host.topology = 1
+        group = [{ name = 'outer' }, { name = 'inner', parent = 'outer' }]
+        thread = [
+            { name = 'member', weight = 2, group = 'outer', steps = ['run forever'] },
+            { name = 'hog', weight = 3, steps = ['run forever'] },
+            { name = 'sleeper', group = 'inner', steps = [{ for = '172002us', steps = ['run 81820us', 'every 47692us'] }] },
+        ]",
+    );
+}

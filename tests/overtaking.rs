@@ -208,3 +208,60 @@ fn a_moments_lag_beside_throttled_tasks_forgives_no_deficit() {
         thread = [{ name = 't', count = 3, steps = ['run forever'] }]",
     );
 }
+
+#[test]
+fn a_hog_is_recalled_from_a_queue_in_which_another_could_go_too() {
+    let report = simulate(
+        "duration = '8s'
+        host.topology = 3
+        thread = [
+            { name = 'narrow', cpus = '0-1', steps = ['run forever'] },
+            { name = 'hog', weight = 2798, steps = ['run forever'] },
+            { name = 'lightest', weight = 1, steps = ['run forever'] },
+            { name = 'more', count = 2, cpus = '0-1', steps = ['run forever'] },
+            { name = 'sleeper', cpus = '2', steps = ['run 653us..2615us', 'sleep 5894us..23579us'] },
+            { name = 'light', weight = 62, steps = ['run 4215us', 'sleep 84us..340us'] },
+        ]",
+        "",
+    );
+    let time = named(&report["tasks"], "lightest")["run_ns"].as_u64().unwrap();
+    assert!(time < 200_000_000, "{time}");
+}
+
+#[test]
+fn a_hog_does_not_leave_a_permanent_waiters_cpu_for_bursts_of_a_microsecond() {
+    let report = simulate(
+        "duration = '2s'
+        host.topology = 4
+        thread = [
+            { name = 'pinned', cpus = '2', steps = ['run forever'] },
+            { name = 'left', cpus = '1-2', steps = ['run forever'] },
+            { name = 'light', weight = 32, cpus = '0-1', steps = ['run forever'] },
+            { name = 'waiter', weight = 15, steps = ['run forever'] },
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'right', cpus = '1-2', steps = ['run forever'] },
+            { name = 'sleeper', cpus = '3', steps = ['run 2154us..8618us', 'sleep 14158us..56634us'] },
+            { name = 'timer', cpus = '3', steps = ['sleep 253us'] },
+        ]",
+        "",
+    );
+    let migrations = named(&report["tasks"], "hog")["migrations"].as_u64().unwrap();
+    assert!(migrations < 800, "{migrations}");
+}
+
+#[test]
+fn a_deficit_that_cannot_be_repaid_is_not_passed_on_to_tasks_that_get_less() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 5
+        group = [{ name = 'light', shares = 42 }, { name = 'capped', period = '6416us', quota = '1078us' }]
+        thread = [
+            { name = 'whole', group = 'light', steps = ['run forever'] },
+            { name = 'narrow', cpus = '3-4', count = 3, steps = ['run forever'] },
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'part', weight = 29, group = 'light', count = 2, steps = ['run forever'] },
+            { name = 'pinned', cpus = '4', count = 4, steps = ['run forever'] },
+            { name = 'yielder', group = 'capped', count = 2, steps = ['run 2690us', 'yield'] },
+        ]",
+    );
+}

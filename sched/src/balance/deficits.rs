@@ -28,6 +28,7 @@ pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Ac
             urgency: deficit - task.lag.0,
             is_busy: task.busy,
             rate: snapshot.rate_of(shares.due(index)),
+            level: shares.level(index).checked_ilog2().unwrap_or(0) as u8,
             ..Account::default()
         });
     }
@@ -40,44 +41,51 @@ fn most(snapshot: &Snapshot) -> i64 {
 
 /// Keeps the urgencies of the busy tasks within the limit.
 pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
+    let quarter = most(snapshot) / 4;
     for set in shares.competing_sets() {
-        [-1, 1].into_iter().for_each(|sign| limit(snapshot, shares, accounts, set, sign));
+        limit(snapshot, shares, accounts, set, -1);
+        let forgiven = i128::from(limit(snapshot, shares, accounts, set, 1));
+        // The others have been charged for that time, and get it back, or they would drift to the limit of a lead.
+        let is_charged = |account: &Account| forgiven > 0 && account.is_busy && account.urgency < quarter;
+        let due = |task: usize| i128::from(shares.due(task)) + 1;
+        let dues: i128 = set.iter().filter(|&&task| is_charged(&accounts[task])).map(|&task| due(task)).sum();
+        for &task in set {
+            let account = &mut accounts[task];
+            if is_charged(account) {
+                account.add(((forgiven * due(task) / dues) as i64).min(quarter - account.urgency));
+            }
+        }
     }
 }
 
 /// Some debts cannot be repaid without idling a CPU, or giving a task more than one. So what the busy tasks of a `set` are
-/// behind by beyond the limit, or with a negative `sign` ahead by, is forgiven. Those that are past half of it are forgiven
-/// too, in proportion to their dues, or they would all end at the limit and their order would be lost. The rest have been
-/// charged for that time, and get it back, or they would drift to the other limit. That takes none past a quarter of this one.
-fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) {
-    let (most, due) = (most(snapshot), |task: usize| i128::from(shares.due(task)) + 1);
-    let busy = || set.iter().copied().filter(|&task| snapshot.tasks[task].busy);
+/// behind by beyond the limit, or with a negative `sign` ahead by, is forgiven. Returns how much.
+///
+/// Those that are past half of the limit are forgiven too, or they would all end there and their order would be lost.
+/// They share the loss as they would a smaller machine: their level falls, which costs the heaviest nothing.
+fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) -> i64 {
+    let most = most(snapshot);
     // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
-    let extent =
-        |task: usize, account: &Account| sign * account.urgency + (sign * snapshot.tasks[task].lag.0).min(0);
-    let (mut excess, mut largest_due, mut other_dues) = (0, 1, 0);
-    for task in busy() {
-        let own = extent(task, &accounts[task]);
-        excess += (own - most).max(0);
-        if own > most / 2 {
-            largest_due = largest_due.max(due(task));
-        } else if own < most / 4 {
-            other_dues += due(task);
-        }
+    let extent = |task: usize, account: &Account| {
+        if account.is_busy { sign * account.urgency + (sign * snapshot.tasks[task].lag.0).min(0) } else { 0 }
+    };
+    let (mut excess, mut largest_due, mut level) = (0, 1, 0);
+    for &task in set.iter().filter(|&&task| extent(task, &accounts[task]) > most / 2) {
+        excess += (extent(task, &accounts[task]) - most).max(0) as u64;
+        largest_due = largest_due.max(shares.due(task));
+        level = level.max(shares.level(task));
     }
     if excess == 0 {
-        return;
+        return 0;
     }
-    let forgiven = |task: usize, own: i64| {
-        ((i128::from(excess) * due(task) / largest_due) as i64).clamp(own - most, own - most / 2).max(0)
+    let level = level / u128::from(largest_due) * u128::from(largest_due.saturating_sub(excess));
+    let forgive = |&task: &usize| {
+        let own = extent(task, &accounts[task]);
+        let forgiven = (shares.loss_at(task, level) as i64).clamp(own - most, own - most / 2).max(0);
+        accounts[task].add(-sign * forgiven);
+        forgiven
     };
-    let total: i64 = busy().map(|task| forgiven(task, extent(task, &accounts[task]))).sum();
-    for task in busy() {
-        let (own, account) = (extent(task, &accounts[task]), &mut accounts[task]);
-        let refund = || ((i128::from(total) * due(task) / other_dues) as i64).min(most / 4 - own);
-        let change = sign * if own < most / 4 { refund() } else { -forgiven(task, own) };
-        (account.deficit, account.urgency) = (account.deficit + change, account.urgency + change);
-    }
+    set.iter().map(forgive).sum()
 }
 
 /// Marks the busy tasks that could take another's CPU, and those that could lose theirs.

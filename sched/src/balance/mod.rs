@@ -61,7 +61,7 @@ impl Balancer {
         if snapshot.may_move && snapshot.may_lower {
             deficits::compare(&mut plan.accounts);
         }
-        self.matcher.find_moves(snapshot, &self.shares, plan);
+        self.matcher.find_moves(snapshot, plan);
         weights::lower(snapshot, &mut plan.accounts, &self.matcher.destinations, &mut self.largest);
     }
 }

@@ -7,7 +7,6 @@
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
-use super::shares::Shares;
 use super::snapshot::{Move, Plan, Snapshot};
 use crate::CpuId;
 
@@ -29,8 +28,8 @@ struct CpuNode {
 #[derive(Default)]
 pub(super) struct Matcher {
     cpus: Vec<CpuNode>,
-    /// For each mask, the last search that went through it.
-    masks: Vec<u64>,
+    /// A hash table of masks by id, each with the last search that went through it. A collision only costs time.
+    masks: Vec<(u64, u64)>,
     /// A search that fails leaves its marks, since a task that is less urgent would fail there too.
     search: u64,
     /// The runnable tasks, the most urgent first.
@@ -50,13 +49,13 @@ impl Matcher {
         self.frontier.reserve(cpus + 1);
     }
 
-    pub fn find_moves(&mut self, snapshot: &Snapshot, shares: &Shares, Plan { accounts, moves }: &mut Plan) {
+    pub fn find_moves(&mut self, snapshot: &Snapshot, Plan { accounts, moves }: &mut Plan) {
         let (samples, mut tasks) = (&snapshot.tasks, core::mem::take(&mut self.tasks));
         let urgency = |task: usize| accounts[task].urgency;
         moves.clear();
         self.destinations.clear();
         self.destinations.extend(samples.iter().map(|task| task.cpu));
-        self.masks.resize(samples.len(), 0);
+        self.masks.resize(samples.len(), (0, 0));
         tasks.clear();
         tasks.extend((0..samples.len()).filter(|&task| snapshot.may_move && samples[task].runnable));
         tasks.sort_unstable_by_key(|&task| (Reverse(urgency(task)), task));
@@ -82,11 +81,11 @@ impl Matcher {
         let is_idle = |node: &CpuNode| node.urgency == SPARE && node.holder.is_none();
         self.search += 1;
         for &task in tasks.iter().filter(|_| least == SPARE) {
-            self.find_chain(snapshot, shares, task, is_idle, moves);
+            self.find_chain(snapshot, task, is_idle, moves);
         }
         self.search += 1;
         for &task in tasks.iter().filter(|&&task| accounts[task].beats(least)) {
-            self.find_chain(snapshot, shares, task, |node| accounts[task].beats(node.urgency), moves);
+            self.find_chain(snapshot, task, |node| accounts[task].beats(node.urgency), moves);
         }
         self.tasks = tasks;
     }
@@ -95,7 +94,7 @@ impl Matcher {
     fn find_chain(
         &mut self,
         snapshot: &Snapshot,
-        shares: &Shares,
+
         task: usize,
         acceptable: impl Fn(&CpuNode) -> bool,
         moves: &mut Vec<Move>,
@@ -112,10 +111,11 @@ impl Matcher {
         let mut next = 0;
         while let Some(&mover) = self.frontier.get(next) {
             next += 1;
-            if core::mem::replace(&mut self.masks[shares.mask_index(mover)], self.search) == self.search {
+            let (own, mut best) = (&snapshot.tasks[mover], None);
+            let (index, seen) = (own.mask.id as usize % snapshot.tasks.len(), (own.mask.id, self.search));
+            if core::mem::replace(&mut self.masks[index], seen) == seen {
                 continue;
             }
-            let (own, mut best) = (&snapshot.tasks[mover], None);
             for &cpu in &own.mask.list {
                 let node = &mut self.cpus[cpu.index()];
                 if node.is_taken || node.search == self.search {

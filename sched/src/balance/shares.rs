@@ -81,9 +81,15 @@ impl Shares {
         self.claims[task].due
     }
 
-    /// A number below the number of tasks, which is the same for tasks of the same mask.
-    pub fn mask_index(&self, task: usize) -> usize {
-        self.claims[task].mask
+    /// What `task` is due for its weight.
+    pub fn level(&self, task: usize) -> u128 {
+        (u128::from(self.due(task)) << u64::BITS) / u128::from(self.claims[task].weight)
+    }
+
+    /// How much less it would be due at this `level`.
+    pub fn loss_at(&self, task: usize, level: u128) -> u64 {
+        let Claim { weight, due, .. } = self.claims[task];
+        due.saturating_sub((level.saturating_mul(weight.into()) >> u64::BITS) as u64)
     }
 
     /// The sets of tasks that share CPUs at one level.
@@ -183,7 +189,10 @@ impl Shares {
 
     /// Numbers the masks by their last CPU. In that order, ranges of CPUs are routed with few searches.
     fn number_masks(&mut self, snapshot: &Snapshot) {
-        let key = |task: usize| (snapshot.tasks[task].mask.list.last(), snapshot.tasks[task].mask.id);
+        let key = |task: usize| {
+            let (task, cpus) = (&snapshot.tasks[task], snapshot.tasks[task].reach());
+            (cpus.last(), (cpus.len() > 1).then_some(task.mask.id))
+        };
         self.order.clear();
         self.order.extend(0..snapshot.tasks.len());
         self.order.sort_unstable_by_key(|&task| key(task));
@@ -206,7 +215,7 @@ impl Shares {
         }
         used_masks.sort_unstable();
         used_cpus.clear();
-        for cpu in used_masks.iter().flat_map(|&mask| &snapshot.tasks[masks[mask].0].mask.list) {
+        for cpu in used_masks.iter().flat_map(|&mask| snapshot.tasks[masks[mask].0].reach()) {
             if owners[cpu.index()] == problem.start {
                 // It has no owner until the problem is split, and so is listed only once.
                 owners[cpu.index()] = usize::MAX;
@@ -221,7 +230,7 @@ impl Shares {
         }
         for &mask in used_masks.iter() {
             let wanted = masks[mask].1.take().unwrap_or(0);
-            network.route(mask, wanted, |mask| &snapshot.tasks[masks[mask].0].mask.list);
+            network.route(mask, wanted, |mask| snapshot.tasks[masks[mask].0].reach());
         }
 
         // The tasks that are short go to the front. Both parts stay sorted.

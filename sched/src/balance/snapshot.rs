@@ -34,11 +34,17 @@ pub(crate) struct Account {
     pub leads: bool,
     /// The part of a CPU that it was due in the last period.
     pub rate: u32,
+    /// The binary logarithm of that part over its weight, plus a constant.
+    pub level: u8,
     /// How many times its weight is halved.
     pub halvings: u8,
 }
 
 impl Account {
+    pub(super) fn add(&mut self, time: i64) {
+        (self.deficit, self.urgency) = (self.deficit + time, self.urgency + time);
+    }
+
     /// Whether the task may take the CPU of one with this `urgency`.
     pub fn beats(&self, urgency: i64) -> bool {
         self.is_busy && urgency < self.urgency - MOVE_THRESHOLD
@@ -73,8 +79,9 @@ pub struct TaskSample {
     pub waiting: bool,
     /// Whether it wanted a CPU for nearly all of the period. Any other task is a *sleeper*.
     pub(crate) busy: bool,
-    /// Whether it ran out of quota in the period.
+    /// Whether it ran out of quota in the period, and whether it changed CPUs.
     pub(crate) throttled: bool,
+    pub(crate) moved: bool,
     /// For how long it wanted one.
     pub wanted: Nanos,
     /// The CPU time that it paid for in the period.
@@ -87,6 +94,13 @@ impl TaskSample {
     /// The CPUs that it may use.
     pub fn cpus(&self) -> &CpuSet {
         &self.mask.cpus
+    }
+
+    /// The CPUs of which it can be due a share. Nothing moves a sleeper for the busy tasks' sake, so if one has stayed on
+    /// its CPU, its time is not to be found elsewhere.
+    pub(super) fn reach(&self) -> &[CpuId] {
+        let stays = !self.busy && !self.throttled && !self.moved;
+        if stays { core::slice::from_ref(&self.cpu) } else { &self.mask.list }
     }
 }
 

@@ -42,6 +42,7 @@ impl Fluid {
                 waiting: false,
                 busy: true,
                 throttled: false,
+                moved: false,
                 wanted: Nanos::MAX,
                 service: Nanos::ZERO,
                 lag: Lag(0),

@@ -96,9 +96,10 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
-    /// The urgency of its runner if that is busy, or else the largest number; and that runner's weight.
+    /// The urgency of its runner if that is busy, or else the largest number; and that runner's weight and level.
     pub urgency: AtomicI64,
     pub weight: AtomicU64,
+    pub level: AtomicU32,
 }
 
 pub(super) struct Board {
@@ -110,7 +111,8 @@ pub(super) struct Board {
     pub polling: AtomicCpuSet,
     /// Has a waiter that could run elsewhere.
     pub overloaded: AtomicCpuSet,
-    /// Has had a waiter, other than of the idle class, ever since a task was moved there for fairness or for a hand-off.
+    /// Has had a waiter, other than of the idle class, ever since a task was moved there for fairness or for a hand-off, or
+    /// the balancer found one there that may not use every CPU.
     pub crowded: AtomicCpuSet,
     pub queues: Vec<QueueHints>,
 }

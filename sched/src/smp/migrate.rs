@@ -175,7 +175,7 @@ impl<M: Machine> Cpu<'_, M> {
             _ => {}
         }
         if was_runnable {
-            self.local.longest_recall.get_or_insert(u16::MAX);
+            self.local.may_search = true;
             self.count_runnable(slot, false);
         }
         // A task's first CPU is no migration.
@@ -195,7 +195,8 @@ impl<M: Machine> Cpu<'_, M> {
 
     /// Takes in a task, waiting or asleep as it was.
     #[inline]
-    pub fn attach(&mut self, Transfer { entity, state, from, cause, .. }: Transfer) -> Slot {
+    pub fn attach(&mut self, Transfer { entity, mut state, from, cause, .. }: Transfer) -> Slot {
+        state.usage.moved = true;
         let (task, is_runnable) = (entity.task(), entity.is_runnable());
         if state.started {
             self.record(Event::Arrive { task, from, cause });
@@ -286,8 +287,8 @@ impl<M: Machine> Cpu<'_, M> {
     /// Takes out the waiter that trails, if it should take another CPU.
     #[inline]
     fn push_by_urgency(&mut self) -> Option<Transfer> {
-        let slot = self.local.trailing?;
-        let to = self.cpu_to_take(slot)?;
+        let (slot, since) = self.local.trailing?;
+        let to = self.cpu_to_take(slot, since)?;
         let transfer = self.detach(slot, to, Migration::Rotation);
         self.publish();
         Some(transfer)

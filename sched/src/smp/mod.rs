@@ -13,7 +13,8 @@
 //! | `preempt`, `search` | when a turn ends; which CPUs are idle or lightly loaded |
 //! | `overtake` | which CPU a waiter that is far behind its share takes, and how |
 //! | `migrate` | moving a task: push, pull, and the moves that others have asked for |
-//! | `hand_off`, `move_up`, `recall` | fetching a task from another CPU: to hand it a turn, because this CPU is faster, or to undo a move |
+//! | `hand_off`, `move_up` | fetching a task from another CPU: to hand it a turn, or because this CPU is faster |
+//! | `chain` | a chain of moves, where masks keep a waiter from the CPU that should give way |
 //! | `wake` | select a CPU, enqueue, check for preemption |
 //! | `periodic`, `global_queue` | what only the other policies do |
 //! | `rebalance` | takes a snapshot for the balancer, and carries out its plan |
@@ -25,6 +26,7 @@
 
 mod atomics;
 mod board;
+mod chain;
 mod cpu;
 mod credit;
 mod domains;
@@ -44,7 +46,6 @@ mod queue_state;
 mod quota;
 mod rank;
 mod rebalance;
-mod recall;
 mod search;
 mod slice;
 mod task;

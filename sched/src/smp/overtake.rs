@@ -1,18 +1,20 @@
 //! Between two runs of the balancer, a waiter that *trails* takes the CPU of a runner that is far less urgent.
 //!
 //! The balancer cannot know where the next burst of a sleeper or a real-time task will fall. So its rule is also applied
-//! when one does: for one waiter on each CPU, and without chains.
+//! when one does: for one waiter on each CPU. If that beats no runner in its mask, [`chain`](super::chain) looks further.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
-use super::task::Usage;
 use crate::Mechanism::Pull;
 use crate::balance::{Account, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
-/// How often in an interval a task may overtake and not gain by it. Promise 6 allows as many needless migrations.
+/// After this many moves in an interval that gained it nothing, a task stays. Promise 6 allows as many needless migrations.
 const MAX_NEEDLESS_MOVES: u8 = 2;
+
+/// How far below its own [level](Account::level) a task may overtake. Less would come of rounding.
+const MAX_LEVELS_DOWN: u8 = 2;
 
 /// How many waiters, first in line, are looked at when the one that was noted begins to run. The balancer notes any other.
 const WAITERS_ASKED: usize = 4;
@@ -27,16 +29,16 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let can_move = !state.mask.is_pinned() && local.queue.entity(slot).is_waiting();
         let is_first =
-            local.trailing.is_none_or(|other| local.task(other).account.urgency < state.account.urgency);
+            local.trailing.is_none_or(|(other, _)| local.task(other).account.urgency < state.account.urgency);
         if can_move && is_first {
-            self.local.trailing = Some(slot);
+            self.local.trailing = Some((slot, local.now));
         }
     }
 
     /// Call this after a pick. The `last` runner may now wait, and the waiter that was noted may run.
     #[inline]
     pub fn note_pick(&mut self, last: Option<TaskId>) {
-        if self.local.trailing.take_if(|slot| !self.local.queue.entity(*slot).is_waiting()).is_some() {
+        if self.local.trailing.take_if(|(slot, _)| !self.local.queue.entity(*slot).is_waiting()).is_some() {
             let mut waiters = self.local.queue.waiters().map(Entity::slot);
             let first: [_; WAITERS_ASKED] = core::array::from_fn(|_| waiters.next());
             drop(waiters);
@@ -47,45 +49,70 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
-    /// A CPU that the trailing task in `slot` should take now. No other task will be sent there.
+    /// A CPU that the task in `slot`, which has trailed here `since` then, should take now.
     #[inline(never)]
-    pub fn cpu_to_take(&mut self, slot: Slot) -> Option<CpuId> {
-        let (sched, local, state) = (self.sched, &*self.local, self.local.task(slot));
-        let (entity, Usage { service, service_at_move, needless_moves, .. }) =
-            (local.queue.entity(slot), &state.usage);
+    pub fn cpu_to_take(&self, slot: Slot, since: Nanos) -> Option<CpuId> {
+        let state = self.local.task(slot);
+        let to = self.may_overtake(slot).then(|| self.cpu_to_beat(slot, state.account.urgency))??;
+        // After its first move in an interval it waits for a move's price: the burst may end, or begin on `to` as well.
+        let is_first = state.usage.service_at_move.is_none() && state.usage.needless_moves == 0;
+        if !is_first && !self.has_waited_until(since + self.price_of_move(to).max(Config::SHORTEST)) {
+            return None;
+        }
+        self.claim_cpu(to);
+        Some(to)
+    }
+
+    /// A task is about to displace the runner of `cpu`, so no other will be sent there.
+    pub fn claim_cpu(&self, cpu: CpuId) {
+        self.sched.board.queues[cpu.index()].urgency.store(i64::MAX, Relaxed);
+    }
+
+    /// Whether the task in `slot` waits behind a runner, and has not moved in vain too often.
+    pub fn may_overtake(&self, slot: Slot) -> bool {
+        let (local, entity) = (&*self.local, self.local.queue.entity(slot));
         let is_passing =
             local.newcomer == Some(entity.task()) || local.visitors.iter().any(|it| it.0 == entity.task());
         let is_stuck = entity.is_waiting() && local.queue.runner().is_some() && !is_passing;
         // The CPU that it leaves must be able to pull the task that it displaces.
-        if !is_stuck || *needless_moves >= MAX_NEEDLESS_MOVES || !sched.on(Pull) {
+        is_stuck && local.task(slot).usage.needless_moves < MAX_NEEDLESS_MOVES && self.sched.on(Pull)
+    }
+
+    /// Whether the time is `at` or later. If not, this CPU will look again then.
+    pub fn has_waited_until(&self, at: Nanos) -> bool {
+        if self.local.now < at {
+            self.local.push_at.update(|other| other.min(at));
+        }
+        self.local.now >= at
+    }
+
+    /// The nearest CPU that the task in `slot` may use, and whose runner it beats, as would a task of this `urgency`.
+    pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
+        let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
+        if !state.account.trails || state.usage.needless_moves >= MAX_NEEDLESS_MOVES {
             return None;
         }
+        let account = Account { urgency: urgency.min(state.account.urgency), ..state.account };
         // Lowering the runner's weight must be enough to give it most of the CPU.
         let heaviest = self.fair_weight(slot).raw() * u64::from(Config::MAX_WEIGHT_DIVISOR / 4);
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
-        let may_win = |&cpu: &CpuId| cpu != local.id && hints(cpu).weight.load(Relaxed) < heaviest;
-        let to = sched.domains.rings(local.id).iter().find_map(|ring| {
-            let cpus = ring.iter_from(local.id, |word| state.mask.cpus.word(word)).filter(may_win);
+        // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
+        let lowest = u32::from(account.level.saturating_sub(MAX_LEVELS_DOWN));
+        let may_win = |&cpu: &CpuId| {
+            cpu != here
+                && hints(cpu).weight.load(Relaxed) < heaviest
+                && hints(cpu).level.load(Relaxed) >= lowest
+        };
+        sched.domains.rings(here).iter().find_map(|ring| {
+            let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
             let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
-            state.account.beats(least).then_some(cpu)
-        })?;
-        // After its first move in an interval it waits for a move's price: the burst may end, or begin on `to` as well.
-        let at = local.contested_since? + self.price_of_move(to).max(Config::SHORTEST);
-        if (service_at_move.is_some() || *needless_moves > 0) && local.now < at {
-            local.push_at.update(|other| other.min(at));
-            return None;
-        }
-        hints(to).urgency.store(i64::MAX, Relaxed);
-        // This move counts until it has gained, and the last one again if that gave it less than a minimum turn.
-        let was_brief = service_at_move.is_some_and(|it| *service < it + sched.config.min_turn);
-        self.local.task_mut(slot).usage.needless_moves += 1 + u8::from(was_brief);
-        Some(to)
+            account.beats(least).then_some(cpu)
+        })
     }
 
-    /// Call this after the first decision since `task` came here for fairness. It has gained if it runs while another waits.
+    /// Call this after the first decision since `task` came here for fairness. It has gained if it runs.
     pub fn judge_move(&mut self, task: TaskId) {
-        let queue = &self.local.queue;
-        let runner = queue.runner().filter(|runner| runner.task() == task && queue.len() > 1);
+        let runner = self.local.queue.runner().filter(|runner| runner.task() == task);
         if let Some(slot) = runner.map(Entity::slot) {
             let usage = &mut self.local.task_mut(slot).usage;
             usage.service_at_move = Some(usage.service);
@@ -97,6 +124,11 @@ impl<M: Machine> Cpu<'_, M> {
     pub fn settle_newcomer(&mut self, slot: Slot) {
         // If the CPU that it left is now idle, it should get the task that this one displaces.
         self.local.newcomer = Some(self.local.queue.entity(slot).task());
+        // This move counts until it has gained, and the last one again if that gave it less than a minimum turn.
+        let usage = &mut self.local.task_mut(slot).usage;
+        let was_brief =
+            usage.service_at_move.is_some_and(|it| usage.service < it + self.sched.config.min_turn);
+        usage.needless_moves = usage.needless_moves.saturating_add(1 + u8::from(was_brief));
         let own = self.local.task(slot).account;
         if !own.trails {
             return;

@@ -1,5 +1,6 @@
 //! The one question that a CPU asks: what do I run now, and for how long?
 
+use super::chain::Need;
 use super::cpu::{Cpu, Scheduler};
 use super::migrate::place_in_line;
 use super::task::Transfer;
@@ -52,6 +53,7 @@ enum FollowUp {
     Pull,
     PullAbove(Rank),
     Balance,
+    Chain(Need),
 }
 
 impl<M: Machine> Scheduler<M> {
@@ -70,7 +72,7 @@ impl<M: Machine> Scheduler<M> {
         }
         let mut outgoing = None;
         loop {
-            let (decision, follow_up, spare) = self.with_cpu(cpu, |cpu| {
+            let (decision, follow_up, need) = self.with_cpu(cpu, |cpu| {
                 let (was_busy, newcomer) = (cpu.local.current.0.is_some(), cpu.local.newcomer.take());
                 cpu.decide(request);
                 if let Some(task) = newcomer {
@@ -84,18 +86,19 @@ impl<M: Machine> Scheduler<M> {
                 // A CPU that is about to decide again needs no kick. One that pulls decides again only if that works.
                 let is_final = matches!(follow_up, None | Some(FollowUp::Pull | FollowUp::PullAbove(_)));
                 cpu.local.next_decision = if is_final { cpu.local.now + time } else { Nanos::ZERO };
-                let spare = cpu.time_to_spare(leaves);
-                (Decision { task: cpu.local.current.0, time, polling: cpu.local.polling }, follow_up, spare)
+                let need = cpu.need_to_recall(leaves);
+                (Decision { task: cpu.local.current.0, time, polling: cpu.local.polling }, follow_up, need)
             });
             match follow_up {
                 Some(FollowUp::Deliver) => self.deliver(cpu, outgoing.take()),
                 Some(FollowUp::Unthrottle(task)) => self.unthrottle(cpu, task),
                 Some(FollowUp::Balance) => self.rebalance(cpu),
+                Some(FollowUp::Chain(need)) => self.find_chain(cpu, need),
                 Some(FollowUp::Pull) if self.pull(cpu) => {}
                 Some(FollowUp::PullAbove(rank)) if self.pull_by_rank(cpu, rank, None) => {}
                 Some(FollowUp::Pull | FollowUp::PullAbove(_)) | None => {
-                    if let Some(spare) = spare {
-                        self.recall(cpu, spare);
+                    if let Some(need) = need {
+                        self.find_chain(cpu, need);
                     }
                     if decision.task.is_none() && self.moves_up() {
                         self.offer_to_slower(cpu);
@@ -299,6 +302,8 @@ impl<M: Machine> Cpu<'_, M> {
             sched.board.set_idle(&sched.domains, id, true);
         } else if self.claim_balancing() {
             return Some(FollowUp::Balance);
+        } else if let Some(need) = self.need_of_waiter() {
+            return Some(FollowUp::Chain(need));
         } else if !sched.has_classes() {
             return None;
         }

@@ -20,11 +20,17 @@ pub(super) enum Eviction {
     Removed,
 }
 
-/// The CPUs that a search has reached, and in how many hops.
+/// A CPU that the search for a chain has reached.
+pub(super) struct Link {
+    pub cpu: CpuId,
+    /// Unless the chain starts here: the task that would come, and the index of its CPU's link.
+    pub via: Option<(TaskId, usize)>,
+}
+
 #[derive(Default)]
 pub(super) struct Reached {
     set: CpuSet,
-    pub order: Vec<(CpuId, u16)>,
+    pub order: Vec<Link>,
 }
 
 impl Reached {
@@ -33,17 +39,19 @@ impl Reached {
         self.order.clear();
     }
 
-    pub fn add(&mut self, cpu: CpuId, hops: u16) {
+    /// Adds a CPU on which a chain may start. Returns how many have been reached.
+    pub fn add(&mut self, cpu: CpuId) -> usize {
         if !self.set.contains(cpu) {
             self.set.insert(cpu);
-            self.order.push((cpu, hops));
+            self.order.push(Link { cpu, via: None });
         }
+        self.order.len()
     }
 
-    pub fn add_all(&mut self, cpus: &CpuSet, hops: u16) {
+    pub fn add_all(&mut self, cpus: &CpuSet, via: Option<(TaskId, usize)>) {
         let known = self.order.len();
-        self.order.extend(cpus.iter_from(CpuId(0), |word| !self.set.word(word)).map(|cpu| (cpu, hops)));
-        self.order[known..].iter().for_each(|&(cpu, _)| self.set.insert(cpu));
+        self.order.extend(cpus.iter_from(CpuId(0), |word| !self.set.word(word)).map(|cpu| Link { cpu, via }));
+        self.order[known..].iter().for_each(|link| self.set.insert(link.cpu));
     }
 }
 
@@ -105,18 +113,18 @@ pub(super) struct QueueState {
     pub outgoing: Vec<Transfer>,
     /// Tasks that were fetched for a hand-off, and the CPU that each goes back to.
     pub visitors: Vec<(TaskId, CpuId)>,
-    /// A move of the balancer's that waits for another task to arrive.
+    /// A move in a chain, which waits for another task to arrive.
     pub next_move: Option<Move>,
     /// A task that the balancer has brought since the last decision. Until the next, no other CPU may take it.
     pub newcomer: Option<TaskId>,
     /// The last waiter to come from another CPU, until it runs or leaves. It has no cache here to lose.
     pub cold_waiter: Option<TaskId>,
-    /// The most urgent of its waiters that trail and can move.
-    pub trailing: Option<Slot>,
+    /// The most urgent of its waiters that trail and can move, and since when that has been so.
+    pub trailing: Option<(Slot, Nanos)>,
     /// Whether a task that trails has come or gone since the busy tasks' weights were set.
     pub weights_are_stale: bool,
-    /// If a task has left it since it last idled: the most moves that a recall may start. And the buffers for that.
-    pub longest_recall: Option<u16>,
+    /// Whether it may look for a chain. After a search in vain, it waits until a task leaves it or the balancer runs.
+    pub may_search: bool,
     pub reached: Reached,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
@@ -164,7 +172,7 @@ impl QueueState {
             cold_waiter: None,
             trailing: None,
             weights_are_stale: false,
-            longest_recall: None,
+            may_search: false,
             reached: Reached::default(),
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,
@@ -174,7 +182,7 @@ impl QueueState {
     }
 
     pub fn reserve(&mut self, tasks: usize, cpus: &CpuSet) {
-        self.reached.add_all(cpus, 0);
+        self.reached.add_all(cpus, None);
         self.queue.reserve(tasks);
         self.tasks.reserve(tasks);
         self.masks.reserve(tasks);
@@ -237,7 +245,7 @@ impl QueueState {
         let entity = self.queue.remove(slot).expect("the slot holds a task");
         self.evictions.retain(|&(task, _)| task != entity.task());
         self.cold_waiter.take_if(|task| *task == entity.task());
-        self.trailing.take_if(|other| *other == slot);
+        self.trailing.take_if(|(other, _)| *other == slot);
         (entity, state)
     }
 

@@ -64,12 +64,10 @@ impl<M: Machine> Scheduler<M> {
             self.with_task(planned.task, |cpu, _| {
                 // A task that was fetched for a hand-off is not where the snapshot has it. Only an idle CPU is worth
                 // ending that for.
-                let is_as_planned = cpu.local.id == planned.from;
-                if planned.after.is_some() && is_as_planned {
-                    cpu.local.next_move = Some(planned);
-                } else if is_as_planned || cpu.local.id != planned.to && self.board.is_spare(chain[0].to) {
-                    cpu.request_eviction(planned.task, Eviction::To(planned.to, cause));
-                    cpu.kick_if_needed(from);
+                if cpu.local.id == planned.from {
+                    cpu.start_move(from, planned, cause);
+                } else if cpu.local.id != planned.to && self.board.is_spare(chain[0].to) {
+                    cpu.start_move(from, Move { after: None, ..planned }, cause);
                 }
             });
         }
@@ -117,6 +115,7 @@ impl<M: Machine> Cpu<'_, M> {
         (sample.is_closed, sample.runnable) =
             (is_busy(sample.real_time, snapshot.period), self.local.queue.len());
         (self.local.next_move, self.local.trailing) = (None, None);
+        self.allow_search();
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);
             let state = self.local.task_mut(slot);
@@ -155,6 +154,7 @@ impl<M: Machine> Cpu<'_, M> {
             // A task that yields does not want its share.
             busy: is_busy(wanted, period) && !usage.yielded,
             throttled: usage.throttled,
+            moved: usage.moved || visit.is_some(),
             wanted,
             service: usage.service,
             lag: local.queue.lag(slot),

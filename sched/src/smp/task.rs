@@ -130,8 +130,9 @@ pub(super) struct Usage {
     pub runnable_since: Nanos,
     /// What `service` was when a move for fairness last let it run at once.
     pub service_at_move: Option<Nanos>,
-    /// How often it has overtaken and not gained by it.
+    /// How often it has been moved for fairness and not gained by it.
     pub needless_moves: u8,
+    pub moved: bool,
     pub yielded: bool,
     pub throttled: bool,
 }

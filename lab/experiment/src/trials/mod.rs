@@ -1,6 +1,7 @@
 //! Puts a policy to the test: random scenarios for the six promises, and the figures of the six cases.
 
 mod cases;
+mod chain;
 mod dice;
 mod draw;
 mod gaming;

@@ -1,0 +1,169 @@
+//! Chains of moves between two runs of the balancer, for a waiter whose mask keeps it from the CPU that should give way.
+//!
+//! The waiter takes the CPU of a runner, which takes that of another, and so on. Either end can begin the search: the
+//! waiter's CPU, or one that has come to have time to spare and *recalls* a task from the *crowded* ones.
+
+use super::cpu::{Cpu, Scheduler};
+use super::queue_state::{Eviction, Reached};
+use crate::Mechanism::Rotation;
+use crate::balance::Move;
+use crate::cpuset::Mask;
+use crate::{CpuId, Entity, Lock, Machine, Migration, Slot, TaskId};
+
+/// How many queues a search locks, so that its cost does not grow with the machine. The balancer finds any longer chain.
+const MAX_QUEUES: usize = 32;
+
+/// Why a CPU looks for a chain.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    /// It has a waiter, and some CPU idles. Or the waiter trails, and has this urgency.
+    Waiter(Option<i64>),
+    /// It idles, or runs the idle class.
+    Idle,
+    /// A task has stopped there, and left it to one that leads and has this urgency.
+    Leads(i64),
+}
+
+impl<M: Machine> Scheduler<M> {
+    /// Starts the shortest chain that meets the `need` of the calling `cpu`. The search locks one queue at a time.
+    #[cold]
+    pub(super) fn find_chain(&self, cpu: CpuId, need: Need) {
+        let mut reached = self.cpus[cpu.index()].with(|local| core::mem::take(&mut local.reached));
+        reached.clear();
+        reached.add(cpu);
+        let is_recall = !matches!(need, Need::Waiter(_));
+        for ring in self.domains.rings(cpu).iter().filter(|_| is_recall) {
+            self.board.crowded.find([ring, ring], cpu, |crowded| reached.add(crowded) >= MAX_QUEUES);
+        }
+        let (mut at, mut last) = (usize::from(is_recall), None);
+        while last.is_none() && at < reached.order.len().min(MAX_QUEUES) {
+            last = self.with_cpu(reached.order[at].cpu, |it| it.extend_chain(cpu, need, at, &mut reached));
+            at += usize::from(last.is_none());
+        }
+        let is_found = last.is_some();
+        while let Some((task, to)) = last {
+            let (from, via) = (reached.order[at].cpu, reached.order[at].via);
+            let planned = Move { task, from, to, after: via.map(|(task, _)| task) };
+            self.with_cpu(from, |it| it.start_move(cpu, planned, Migration::Rotation));
+            (last, at) = via.map_or((None, at), |(task, before)| (Some((task, from)), before));
+        }
+        self.cpus[cpu.index()].with(|local| (local.reached, local.may_search) = (reached, is_found));
+    }
+}
+
+impl<M: Machine> Cpu<'_, M> {
+    /// Call this in each balance interval. It lets this CPU search again, and others recall a task for its waiter.
+    pub fn allow_search(&mut self) {
+        let is_crowded = self.local.queue.first().is_some_and(|waiter| self.is_confined(waiter.slot()));
+        self.local.may_search = true;
+        if self.sched.on(Rotation) && is_crowded && self.local.queue.not_idle_class() > 1 {
+            self.sched.board.crowded.set(self.local.id, true);
+        }
+    }
+
+    fn is_confined(&self, slot: Slot) -> bool {
+        self.local.task(slot).mask.list.len() < self.sched.cpus.len()
+    }
+
+    /// Whether this CPU, which has just decided, should look for a chain for a waiter. That is several moves, so the
+    /// waiter first waits for a minimum turn.
+    #[inline]
+    pub fn need_of_waiter(&self) -> Option<Need> {
+        let (sched, local, queue) = (self.sched, &*self.local, &self.local.queue);
+        if !local.may_search || local.pinned == queue.len() || !sched.on(Rotation) {
+            return None;
+        }
+        let (urgency, since) = match local.trailing {
+            Some((slot, since)) if self.is_confined(slot) && self.may_overtake(slot) => {
+                (Some(local.task(slot).account.urgency), since)
+            }
+            _ if sched.board.idle.any() && self.is_confined(queue.first()?.slot()) => {
+                (None, local.now - queue.ran())
+            }
+            _ => return None,
+        };
+        self.has_waited_until(since + sched.config.min_turn).then_some(Need::Waiter(urgency))
+    }
+
+    /// Whether it should recall a task.
+    #[inline]
+    pub fn need_to_recall(&self, has_stopped: bool) -> Option<Need> {
+        if !self.local.may_search || !self.sched.board.crowded.any() {
+            None
+        } else if self.local.queue.not_idle_class() == 0 {
+            Some(Need::Idle)
+        } else {
+            let runner = self.local.runners_account()?;
+            (has_stopped && runner.leads).then_some(Need::Leads(runner.urgency))
+        }
+    }
+
+    /// A task here that can end a chain for `origin`, and where. If there is none, the CPUs that the tasks may use are
+    /// `reached`. This CPU is the one `at` that index.
+    fn extend_chain(
+        &self,
+        origin: CpuId,
+        need: Need,
+        at: usize,
+        reached: &mut Reached,
+    ) -> Option<(TaskId, CpuId)> {
+        let (local, queue) = (&*self.local, &self.local.queue);
+        let is_moving = !local.evictions.is_empty() || local.next_move.is_some();
+        // A push will send such a waiter, once the move is worth its price.
+        let is_pushed =
+            local.newcomer.is_none() && local.waiting_masks().any(|it| self.idle_cpu_in(it).is_some());
+        // A donor of a higher rank would only fetch its borrower again.
+        let is_lent = queue.borrower().and(queue.runner()).is_some_and(|donor| !donor.class().is_fair());
+        if is_moving || is_pushed || is_lent {
+            return None;
+        }
+        let runner = queue.on_cpu().map(Entity::slot);
+        let newcomer = local.newcomer.and_then(|task| self.find(task));
+        let waiter = local.trailing.map(|(slot, _)| slot).or(newcomer).or(queue.first().map(Entity::slot));
+        let movers = match need {
+            _ if reached.order[at].via.is_some() => [runner, None],
+            Need::Leads(urgency) if !local.task(waiter?).account.beats(urgency) => return None,
+            // The runner is most likely a sleeper, which should not go to a CPU that is busy.
+            Need::Waiter(_) if !self.sched.board.idle.any() => [waiter, None],
+            _ => [runner, waiter],
+        };
+        for slot in movers.into_iter().flatten().filter(|&slot| queue.entity(slot).class().is_fair()) {
+            let task = queue.entity(slot).task();
+            if let Some(end) = self.end_of_chain(slot, origin, need) {
+                self.claim_cpu(end);
+                return Some((task, end));
+            }
+            reached.add_all(&local.task(slot).mask.cpus, Some((task, at)));
+        }
+        None
+    }
+
+    /// Where the task in `slot` can end the chain. It displaces a runner only if it trails, and both it and the waiter
+    /// beat that.
+    fn end_of_chain(&self, slot: Slot, origin: CpuId, need: Need) -> Option<CpuId> {
+        let state = self.local.task(slot);
+        match need {
+            Need::Waiter(urgency) => self
+                .idle_cpu_in(&state.mask)
+                .or_else(|| self.cpu_to_beat(slot, urgency?))
+                .filter(|&end| end != origin),
+            Need::Leads(urgency) if !(state.account.trails && state.account.beats(urgency)) => None,
+            Need::Idle | Need::Leads(_) => state.mask.contains(origin).then_some(origin),
+        }
+    }
+
+    fn idle_cpu_in(&self, mask: &Mask) -> Option<CpuId> {
+        let (here, idle) = (self.local.id, &self.sched.board.idle);
+        self.sched.domains.rings(here).iter().find_map(|ring| idle.find([ring, &mask.cpus], here, |_| true))
+    }
+
+    /// Asks for a move from here, or keeps it until the task that it waits for has arrived. `from` is the calling CPU.
+    pub fn start_move(&mut self, from: CpuId, planned: Move, cause: Migration) {
+        if planned.after.is_some() {
+            self.local.next_move = Some(planned);
+        } else {
+            self.request_eviction(planned.task, Eviction::To(planned.to, cause));
+            self.kick_if_needed(from);
+        }
+    }
+}

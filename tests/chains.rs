@@ -1,0 +1,107 @@
+//! Promises 3 and 4 where only a chain of moves gives a waiter a CPU.
+
+use crate::balancer::assert_fair;
+use crate::support::{named, number, simulate};
+
+/// A hog of each of these `nices`, on CPUs 0-1, 1-2 and so on; one that is `pinned`; and a task with the keys of `bursts`.
+fn chain(nices: &[i32], pinned: usize, bursts: &str) -> String {
+    let hog = |(cpu, nice)| {
+        format!("{{ name = 'h{cpu}', cpus = '{cpu}-{}', nice = {nice}, steps = ['run forever'] }},", cpu + 1)
+    };
+    let (cpus, hogs) = (nices.len() + 1, String::from_iter(nices.iter().enumerate().map(hog)));
+    format!(
+        "duration = '10s'
+        host.topology = {cpus}
+        thread = [
+            {hogs}
+            {{ name = 'pinned', cpus = '{pinned}', steps = ['run forever'] }},
+            {{ name = 'burst', {bursts} }},
+        ]"
+    )
+}
+
+#[test]
+fn short_bursts_at_one_end_cost_the_light_hog_at_the_other() {
+    let scenario = chain(&[0, 0, 0, 0, 5], 5, "class = 'rr', steps = ['run 972us', 'sleep 266us..1065us']");
+    assert_fair(&scenario);
+    let report = simulate(&scenario, "");
+    let part = |name| number(&named(&report["tasks"], name)["run_ns"]) / 1e10;
+    assert!(part("h1") > 0.9 && part("h4") < 0.6, "{} and {}", part("h1"), part("h4"));
+}
+
+#[test]
+fn a_heavy_hog_in_the_middle_passes_a_burst_on() {
+    assert_fair(&chain(&[-4, -2, 0, 0, 0], 0, "class = 'rr', steps = ['run 4598us', 'sleep 499us..1998us']"));
+}
+
+#[test]
+fn hogs_may_follow_long_bursts_instant_by_instant() {
+    assert_fair(&chain(&[0, 4, -2], 3, "class = 'rr', steps = ['run 13ms..52ms', 'sleep 8ms..31ms']"));
+    assert_fair(&chain(&[0; 4], 2, "count = 2, class = 'rr', steps = ['run 28ms', 'sleep 5ms..21ms']"));
+}
+
+#[test]
+fn hogs_that_do_not_move_break_the_promise_however_it_is_averaged() {
+    let scenario = chain(&[0, 0, 0], 0, "class = 'rr', cpus = '0', steps = ['run 20ms', 'sleep 20ms']");
+    let report = simulate(&scenario, "--set sched.rotation=false");
+    assert_eq!(named(&report["promises"], "fair across the machine")["kept"], false);
+}
+
+#[test]
+fn a_sleepers_time_is_not_sought_on_a_cpu_that_it_never_uses() {
+    assert_fair(&chain(
+        &[0, -3, -4, 5, 0],
+        3,
+        "weight = 200000, steps = ['run 541us..2164us', 'sleep 191us..764us']",
+    ));
+}
+
+#[test]
+fn no_cpu_is_left_idle_when_two_bursts_end_together() {
+    let bursts = |steps| format!("count = 2, weight = 200000, steps = [{steps}]");
+    for scenario in [
+        chain(&[0, 4, -3, 0], 0, &bursts("'run 996us', 'sleep 17510us'")),
+        chain(&[5, 0, -4, -5, 0], 0, &bursts("'run 588us', 'sleep 3904us'")),
+    ] {
+        let report = simulate(&scenario, "");
+        let least =
+            report["cpus"].as_array().unwrap().iter().map(|cpu| number(&cpu["busy_ns"])).reduce(f64::min);
+        assert!(least > Some(0.97e10), "{least:?} in {scenario}");
+    }
+}
+
+#[test]
+fn a_pinned_hog_gets_the_short_gaps_of_another_cpu() {
+    assert_fair(
+        "duration = '10s'
+        host.topology = 4
+        thread = [
+            { name = 'heavy', weight = 123923, steps = ['run forever'] },
+            { name = 'light', weight = 3, cpus = '0', steps = ['run forever'] },
+            { name = 'left', cpus = '3', steps = ['run forever'] },
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'right', cpus = '3', steps = ['run forever'] },
+            { name = 'sleeper', steps = ['run 25ms', 'sleep 1ms'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_waiter_reaches_an_idle_cpu_long_before_the_balancer_runs() {
+    let report = simulate(
+        "duration = '2s'
+        host.topology = 3
+        thread = [
+            { name = 'left', cpus = '0-1', steps = ['run forever'] },
+            { name = 'right', cpus = '1-2', steps = ['run forever'] },
+            { name = 'first', cpus = '0', steps = ['run 2ms', 'post a', 'wait b'] },
+            { name = 'second', cpus = '2', steps = ['wait a', 'sleep 1ms', 'run 2ms', 'sleep 1ms', 'post b'] },
+        ]",
+        "",
+    );
+    // The bursts never overlap, so there is always a CPU for each hog.
+    for hog in ["left", "right"] {
+        let time = number(&named(&report["tasks"], hog)["run_ns"]);
+        assert!(time > 1.9e9, "{hog} ran for {time} ns");
+    }
+}
