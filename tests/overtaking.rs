@@ -265,3 +265,47 @@ fn a_deficit_that_cannot_be_repaid_is_not_passed_on_to_tasks_that_get_less() {
         ]",
     );
 }
+
+#[test]
+fn a_hog_that_waits_behind_two_bursts_takes_the_cpu_on_which_one_has_ended() {
+    assert_fair(
+        "duration = '6s'
+        host.topology = 2
+        thread = [
+            { name = 'lighter', weight = 59, steps = ['run forever'] },
+            { name = 'hog', weight = 68, steps = ['run forever'] },
+            { name = 'sleeper', count = 3, weight = 1983, steps = ['run 1662us', 'sleep 20086us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_does_not_overtake_onto_a_burst_that_begins_at_the_same_instant() {
+    assert_fair(
+        "duration = '4s'
+        host.topology = 3
+        thread = [
+            { name = 'light', steps = ['run forever'] },
+            { name = 'heavier', weight = 4470, steps = ['run forever'] },
+            { name = 'heavy', weight = 4350, steps = ['run forever'] },
+            { name = 'burst', class = 'rr', count = 2, steps = ['run 1442us', 'sleep 3201us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_lowered_task_does_not_keep_the_lag_that_a_heavy_one_leaves_as_it_comes_and_goes() {
+    assert_fair(
+        "duration = '6s'
+        host.topology = 2
+        sched = { rt_period = '3397us', rt_runtime = '1352us' }
+        group = [{ name = 'g', shares = 25 }]
+        thread = [
+            { name = 'pinned', cpus = '1', group = 'g', count = 2, steps = ['run forever'] },
+            { name = 'long', cpus = '1', group = 'g', slice = '63650us', steps = ['run forever'] },
+            { name = 'heavy', weight = 2951, steps = ['run forever'] },
+            { name = 'burst', class = 'fifo', cpus = '0', count = 2, steps = ['run 379us', 'sleep 780us..3120us'] },
+            { name = 'light', group = 'g', steps = ['run forever'] },
+        ]",
+    );
+}

@@ -288,7 +288,13 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     fn push_by_urgency(&mut self) -> Option<Transfer> {
         let (slot, since) = self.local.trailing?;
-        let to = self.cpu_to_take(slot, since)?;
+        let Some(to) = self.cpu_to_take(slot, since) else {
+            // A runner that it beats may come back later, whose CPU then recalls it.
+            if self.local.task(slot).account.is_well_behind() {
+                self.sched.board.crowded.set(self.local.id, true);
+            }
+            return None;
+        };
         let transfer = self.detach(slot, to, Migration::Rotation);
         self.publish();
         Some(transfer)

@@ -54,9 +54,11 @@ impl<M: Machine> Cpu<'_, M> {
     pub fn cpu_to_take(&self, slot: Slot, since: Nanos) -> Option<CpuId> {
         let state = self.local.task(slot);
         let to = self.may_overtake(slot).then(|| self.cpu_to_beat(slot, state.account.urgency))??;
-        // After its first move in an interval it waits for a move's price: the burst may end, or begin on `to` as well.
+        // It waits an instant, as a burst may begin on `to` as well. After its first move in an interval, it waits for a
+        // move's price, as the burst may end.
         let is_first = state.usage.service_at_move.is_none() && state.usage.needless_moves == 0;
-        if !is_first && !self.has_waited_until(since + self.price_of_move(to).max(Config::SHORTEST)) {
+        let wait = if is_first { Nanos(1) } else { self.price_of_move(to).max(Config::SHORTEST) };
+        if !self.has_waited_until(since + wait) {
             return None;
         }
         self.claim_cpu(to);
@@ -152,7 +154,8 @@ impl<M: Machine> Cpu<'_, M> {
             let slot = self.local.to_sample[index];
             let account = self.local.task(slot).account;
             let halvings = halvings(largest - account.urgency);
-            if account.is_busy && halvings != account.halvings {
+            // A task that stays lowered forfeits what the last offset gave it.
+            if account.is_busy && (halvings > 0 || account.halvings > 0) {
                 self.set_account(slot, Account { halvings, ..account });
             }
         }
