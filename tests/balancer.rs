@@ -511,3 +511,53 @@ fn a_member_that_has_its_groups_weight_for_part_of_a_window_is_no_measure_for_a_
         ]",
     );
 }
+
+#[test]
+fn heavy_hogs_keep_their_order_at_the_limit_beside_a_lighter_one() {
+    assert_fair(
+        "duration = '6s'
+        host.topology = 6
+        group = [{ name = 'g', period = '10054us', quota = '4779us' }]
+        thread = [
+            { name = 'capped', cpus = '3-5', group = 'g', count = 5, steps = ['run forever'] },
+            { name = 'lighter', steps = ['run forever'] },
+            { name = 'heavy', weight = 1480, count = 3, steps = ['run forever'] },
+            { name = 'pinned', weight = 36, cpus = '0', count = 2, steps = ['run 7679us..30718us', 'sleep 2835us'] },
+            { name = 'urgent', class = 'rr', steps = ['run forever'] },
+        ]
+        sched = { rt_period = '9413us', rt_runtime = '8460us' }",
+    );
+}
+
+#[test]
+fn what_a_sleeper_cannot_collect_goes_to_the_light_hogs_by_weight() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 4
+        thread = [
+            { name = 'heavy', weight = 85856, steps = ['run forever'] },
+            { name = 'lightest', weight = 1, steps = ['run forever'] },
+            { name = 'light', weight = 12, cpus = '1', steps = ['run forever'] },
+            { name = 'narrow', weight = 52, cpus = '0-1', steps = ['run forever'] },
+            { name = 'hog', steps = ['run forever'] },
+            { name = 'sleeper', weight = 83, cpus = '3', steps = ['run 289us..1158us', 'sleep 212us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_light_member_of_a_small_group_in_a_large_one_has_its_exact_weight() {
+    let report = simulate(
+        "duration = '20s'
+        host.topology = 1
+        sched.catch_up = false
+        group = [{ name = 'outer', shares = 200000 }, { name = 'inner', parent = 'outer', shares = 1 }]
+        thread = [
+            { name = 'light', weight = 10, group = 'inner', steps = ['run forever'] },
+            { name = 'heavy', weight = 990, group = 'inner', steps = ['run forever'] },
+        ]",
+        "",
+    );
+    let part = number(&named(&report["tasks"], "light")["run_ns"]) / 20e9;
+    assert!((part - 0.01).abs() < 0.001, "{part}");
+}

@@ -188,11 +188,10 @@ impl Weight {
         }
     }
 
-    /// This weight times `part / whole`.
+    /// This weight times `part / 2³²`, which is at most 1.
     #[inline]
-    pub(crate) fn scaled(self, part: u64, whole: u64) -> Self {
-        let raw = self.raw() * part / whole.max(1);
-        Self::from_raw(raw.clamp(Self::LIGHTEST.into(), u32::MAX.into()) as u32)
+    pub(crate) fn scaled(self, part: u64) -> Self {
+        Self::from_raw((((self.raw() * part) >> u32::BITS) as u32).max(Self::LIGHTEST))
     }
 
     /// This weight, halved `times` times. It stays heavy enough that `longest_slice` spans at most 2⁵⁸ units of

@@ -62,26 +62,33 @@ pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Acco
 /// behind by beyond the limit, or with a negative `sign` ahead by, is forgiven. Returns how much.
 ///
 /// Those that are past half of the limit are forgiven too, or they would all end there and their order would be lost.
-/// They share the loss as they would a smaller machine: their level falls, which costs the heaviest nothing.
+/// Each is forgiven the same part of its due. But no deficit is, of a task so heavy that a lower level would not touch it.
 fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) -> i64 {
     let most = most(snapshot);
     // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
     let extent = |task: usize, account: &Account| {
         if account.is_busy { sign * account.urgency + (sign * snapshot.tasks[task].lag.0).min(0) } else { 0 }
     };
-    let (mut excess, mut largest_due, mut level) = (0, 1, 0);
+    let (mut excess, mut largest_due, mut least_due, mut level) = (0, 0, u64::MAX, u128::MAX);
     for &task in set.iter().filter(|&&task| extent(task, &accounts[task]) > most / 2) {
-        excess += (extent(task, &accounts[task]) - most).max(0) as u64;
-        largest_due = largest_due.max(shares.due(task));
-        level = level.max(shares.level(task));
+        let (beyond, due) = (extent(task, &accounts[task]) - most, shares.due(task));
+        largest_due = largest_due.max(due);
+        if beyond > 0 {
+            (excess, least_due, level) =
+                (excess + beyond as u128, least_due.min(due), level.min(shares.level(task)));
+        }
     }
     if excess == 0 {
         return 0;
     }
-    let level = level / u128::from(largest_due) * u128::from(largest_due.saturating_sub(excess));
+    // A light task's excess can be many times its due. The others may keep as many times theirs, but must not lose it.
+    let whole = u128::from(if sign > 0 { largest_due } else { least_due }).max(1);
+    let level = level / whole * whole.saturating_sub(excess);
     let forgive = |&task: &usize| {
+        let at_most = if sign > 0 { shares.loss_at(task, level) } else { most as u64 };
+        let part = (u128::from(shares.due(task)) * excess / whole).min(at_most.into());
         let own = extent(task, &accounts[task]);
-        let forgiven = (shares.loss_at(task, level) as i64).clamp(own - most, own - most / 2).max(0);
+        let forgiven = (part as i64).clamp(own - most, own - most / 2).max(0);
         accounts[task].add(-sign * forgiven);
         forgiven
     };

@@ -24,16 +24,14 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn fair_weight(&self, slot: Slot) -> Weight {
         let state = self.local.task(slot);
-        let (mut weight, mut member, mut is_counted) = (state.weight, state.weight, state.active_in_group);
+        // Its part of each level in turn, in units of 2⁻³². A weight of a small inner group would be too coarse for that.
+        let (mut part, mut member, mut is_counted) = (1 << u32::BITS, state.weight, state.active_in_group);
         for (_, group) in self.sched.ancestry(state.group.filter(|_| self.sched.on(VmShares))) {
             let active = group.active_weight.load(Relaxed);
-            weight = group.shares.scaled(
-                weight.raw(),
-                if is_counted { active.max(member.raw()) } else { active + member.raw() },
-            );
-            (member, is_counted) = (group.shares, active > 0);
+            let whole = if is_counted { active.max(member.raw()) } else { active + member.raw() };
+            (part, member, is_counted) = ((part * member.raw()).div_ceil(whole), group.shares, active > 0);
         }
-        weight
+        member.scaled(part)
     }
 
     /// Gives a task the weight that it should compete with. A mechanism makes no change of under 1/128.
