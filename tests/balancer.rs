@@ -561,3 +561,23 @@ fn a_light_member_of_a_small_group_in_a_large_one_has_its_exact_weight() {
     let part = number(&named(&report["tasks"], "light")["run_ns"]) / 20e9;
     assert!((part - 0.01).abs() < 0.001, "{part}");
 }
+
+#[test]
+fn throttled_tasks_that_stay_on_their_cpus_cost_a_light_group_nothing_more() {
+    assert_fair(
+        "duration = '10s'
+        host.topology = 2
+        group = [
+            { name = 'outer' },
+            { name = 'light', parent = 'outer', shares = 128 },
+            { name = 'wide', parent = 'outer' },
+            { name = 'capped', period = '30537us', quota = '2915us' },
+        ]
+        thread = [
+            { name = 'capped', count = 2, group = 'capped', steps = ['run forever'] },
+            { name = 'light', count = 2, cpus = '1', group = 'light', steps = ['run forever'] },
+            { name = 'pinned', count = 2, cpus = '1', steps = ['run forever'] },
+            { name = 'wide', count = 4, group = 'wide', steps = ['run forever'] },
+        ]",
+    );
+}

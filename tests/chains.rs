@@ -35,6 +35,12 @@ fn a_heavy_hog_in_the_middle_passes_a_burst_on() {
 }
 
 #[test]
+fn a_burst_is_passed_along_more_links_than_the_limit_holds_thresholds() {
+    let bursts = "class = 'rr', steps = ['run 465us..1862us', 'sleep 333us..1332us']";
+    assert_fair(&chain(&[0, -5, 0, -18, 0, 0, 0], 7, bursts));
+}
+
+#[test]
 fn hogs_may_follow_long_bursts_instant_by_instant() {
     assert_fair(&chain(&[0, 4, -2], 3, "class = 'rr', steps = ['run 13ms..52ms', 'sleep 8ms..31ms']"));
     assert_fair(&chain(&[0; 4], 2, "count = 2, class = 'rr', steps = ['run 28ms', 'sleep 5ms..21ms']"));
@@ -104,4 +110,21 @@ fn a_waiter_reaches_an_idle_cpu_long_before_the_balancer_runs() {
         let time = number(&named(&report["tasks"], hog)["run_ns"]);
         assert!(time > 1.9e9, "{hog} ran for {time} ns");
     }
+}
+
+#[test]
+fn a_cpu_on_which_a_task_is_about_to_displace_the_idle_class_is_not_crowded() {
+    let report = simulate(
+        "duration = '2s'
+        host.topology = 7
+        thread = [
+            { name = 't0', cpus = '0,1,6', steps = ['run forever'] },
+            { name = 't2', nice = -4, steps = ['run forever'] },
+            { name = 't3', class = 'rr', steps = ['run forever'] },
+            { name = 't5', count = 6, class = 'fifo', steps = ['run 511us..2046us', 'sleep 457us..1830us'] },
+            { name = 'idle', count = 2, class = 'idle', steps = ['run forever'] },
+        ]",
+        "--duration 20s",
+    );
+    assert_eq!(named(&report["promises"], "no waste")["kept"], true);
 }

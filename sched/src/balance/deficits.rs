@@ -19,8 +19,8 @@ pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Ac
         let mut deficit = task.account.deficit + shares.due(index) as i64 - task.service.0 as i64;
         if !task.busy && deficit < 0 {
             // Time that nobody wanted repays a sleeper's debt too.
-            deficit = (deficit + snapshot.cpus[task.cpu.index()].idle.0 as i64)
-                .clamp(task.lag.0.min(0) - most(snapshot), 0);
+            let idle = if task.throttled { 0 } else { snapshot.cpus[task.cpu.index()].idle.0 as i64 };
+            deficit = (deficit + idle).clamp(task.lag.0.min(0) - most(snapshot), 0);
         }
         accounts.push(Account {
             deficit,

@@ -37,7 +37,7 @@ impl Groups {
     /// Adds to the urgencies.
     pub fn add_deficits(&mut self, snapshot: &Snapshot, accounts: &mut [Account]) {
         let samples = &snapshot.tasks;
-        // A throttle forgives a task's lead and keeps its deficit, so a sum of those would only ever be behind.
+        // A group that runs out of quota gets no more in all, however soon it gets it.
         let counts = |&it: &usize| samples[it].busy && samples[it].group.is_some() && !samples[it].throttled;
         self.tasks.clear();
         self.tasks.extend((0..samples.len()).filter(counts));

@@ -43,8 +43,9 @@ pub(super) struct Shares {
 
 /// The most that a task can be due. A sleeper asks for what it used, so that it gains no deficit by waiting. It also
 /// asks for what it is ahead by, which it is given and does not use.
+/// A throttle repays no lead: the task's siblings gain nothing by it.
 fn demand(task: &TaskSample, snapshot: &Snapshot) -> u64 {
-    let lead = task.account.deficit.min(0).unsigned_abs();
+    let lead = if task.throttled { 0 } else { task.account.deficit.min(0).unsigned_abs() };
     let wanted = if task.busy { task.wanted.0 } else { task.service.0 + lead };
     wanted.min(snapshot.period.0).max(task.service.0)
 }

@@ -50,6 +50,12 @@ impl Account {
         self.is_busy && urgency < self.urgency - MOVE_THRESHOLD
     }
 
+    /// Whether the task, if another's chain brings it there, gets most of the CPU of one with this `urgency`. If it had
+    /// to beat that, each link of a chain would need a move's threshold, and the limit holds only a few.
+    pub fn displaces(&self, urgency: i64) -> bool {
+        self.trails && urgency < self.urgency - MOVE_THRESHOLD / 2
+    }
+
     /// Whether the task is so far behind that the balancer would move it.
     pub fn is_well_behind(&self) -> bool {
         self.deficit > MOVE_THRESHOLD
@@ -79,7 +85,7 @@ pub struct TaskSample {
     pub waiting: bool,
     /// Whether it wanted a CPU for nearly all of the period. Any other task is a *sleeper*.
     pub(crate) busy: bool,
-    /// Whether it ran out of quota in the period, and whether it changed CPUs.
+    /// Whether it was out of quota in the period, and whether it changed CPUs.
     pub(crate) throttled: bool,
     pub(crate) moved: bool,
     /// For how long it wanted one.
@@ -99,8 +105,7 @@ impl TaskSample {
     /// The CPUs of which it can be due a share. Nothing moves a sleeper for the busy tasks' sake, so if one has stayed on
     /// its CPU, its time is not to be found elsewhere.
     pub(super) fn reach(&self) -> &[CpuId] {
-        let stays = !self.busy && !self.throttled && !self.moved;
-        if stays { core::slice::from_ref(&self.cpu) } else { &self.mask.list }
+        if self.busy || self.moved { &self.mask.list } else { core::slice::from_ref(&self.cpu) }
     }
 }
 

@@ -54,10 +54,9 @@ impl<M: Machine> Scheduler<M> {
 impl<M: Machine> Cpu<'_, M> {
     /// Call this in each balance interval. It lets this CPU search again, and others recall a task for its waiter.
     pub fn allow_search(&mut self) {
-        let is_crowded = self.local.queue.first().is_some_and(|waiter| self.is_confined(waiter.slot()));
         self.local.may_search = true;
-        if self.sched.on(Rotation) && is_crowded && self.local.queue.not_idle_class() > 1 {
-            self.sched.board.crowded.set(self.local.id, true);
+        if self.sched.on(Rotation) && self.local.queue.first().is_some_and(|it| self.is_confined(it.slot())) {
+            self.mark_crowded();
         }
     }
 
@@ -138,8 +137,7 @@ impl<M: Machine> Cpu<'_, M> {
         None
     }
 
-    /// Where the task in `slot` can end the chain. It displaces a runner only if it trails, and both it and the waiter
-    /// beat that.
+    /// Where the task in `slot` can end the chain. It displaces only a runner that the waiter beats.
     fn end_of_chain(&self, slot: Slot, origin: CpuId, need: Need) -> Option<CpuId> {
         let state = self.local.task(slot);
         match need {

@@ -203,9 +203,8 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let slot = self.local.insert(entity, state);
         self.sched.tasks[task.index()].set_location(self.local.id, slot);
-        if matches!(cause, Migration::Rotation | Migration::HandOff) && self.local.queue.not_idle_class() > 1
-        {
-            self.sched.board.crowded.set(self.local.id, true);
+        if matches!(cause, Migration::Rotation | Migration::HandOff) {
+            self.mark_crowded();
         }
         if is_runnable {
             self.note_trailing(slot);
@@ -215,6 +214,13 @@ impl<M: Machine> Cpu<'_, M> {
             self.refresh_groups();
         }
         slot
+    }
+
+    /// If a task waits here for another, lets other CPUs [recall](super::chain) one.
+    pub fn mark_crowded(&self) {
+        if self.local.queue.not_idle_class() > 1 {
+            self.sched.board.crowded.set(self.local.id, true);
+        }
     }
 
     /// Ends a change that may have left a task waiting. The caller must deliver what this returns.
@@ -291,7 +297,7 @@ impl<M: Machine> Cpu<'_, M> {
         let Some(to) = self.cpu_to_take(slot, since) else {
             // A runner that it beats may come back later, whose CPU then recalls it.
             if self.local.task(slot).account.is_well_behind() {
-                self.sched.board.crowded.set(self.local.id, true);
+                self.mark_crowded();
             }
             return None;
         };

@@ -88,13 +88,13 @@ impl<M: Machine> Cpu<'_, M> {
         self.local.now >= at
     }
 
-    /// The nearest CPU that the task in `slot` may use, and whose runner it beats, as would a task of this `urgency`.
+    /// The nearest CPU that the task in `slot` may use, and whose runner it displaces and a waiter of this `urgency` beats.
     pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
         let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
         if !state.account.trails || state.usage.needless_moves >= MAX_NEEDLESS_MOVES {
             return None;
         }
-        let account = Account { urgency: urgency.min(state.account.urgency), ..state.account };
+        let (account, waiter) = (&state.account, Account { urgency, ..state.account });
         // Lowering the runner's weight must be enough to give it most of the CPU.
         let heaviest = self.fair_weight(slot).raw() * u64::from(Config::MAX_WEIGHT_DIVISOR / 4);
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
@@ -108,7 +108,7 @@ impl<M: Machine> Cpu<'_, M> {
         sched.domains.rings(here).iter().find_map(|ring| {
             let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
             let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
-            account.beats(least).then_some(cpu)
+            (waiter.beats(least) && account.displaces(least)).then_some(cpu)
         })
     }
 
@@ -137,7 +137,8 @@ impl<M: Machine> Cpu<'_, M> {
         }
         self.lower_weights();
         self.publish_account();
-        if self.local.runners_account().is_some_and(|runner| runner.is_busy && own.beats(runner.urgency)) {
+        if self.local.runners_account().is_some_and(|runner| runner.is_busy && own.displaces(runner.urgency))
+        {
             self.local.preempt_at = Some(Nanos::ZERO);
         }
     }

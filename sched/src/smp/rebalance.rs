@@ -153,7 +153,7 @@ impl<M: Machine> Cpu<'_, M> {
             waiting: entity.is_waiting(),
             // A task that yields does not want its share.
             busy: is_busy(wanted, period) && !usage.yielded,
-            throttled: usage.throttled,
+            throttled: usage.throttled || state.throttled,
             moved: usage.moved || visit.is_some(),
             wanted,
             service: usage.service,
