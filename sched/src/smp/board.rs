@@ -112,7 +112,7 @@ pub(super) struct Board {
     /// Has a waiter that could run elsewhere.
     pub overloaded: AtomicCpuSet,
     /// Has had a waiter, other than of the idle class, ever since a task was moved there for fairness or for a hand-off, or
-    /// a waiter there was found to be well behind or unable to use every CPU.
+    /// a waiter there was found to trail, or to be unable to use every CPU.
     pub crowded: AtomicCpuSet,
     pub queues: Vec<QueueHints>,
 }

@@ -69,7 +69,7 @@ impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn need_of_waiter(&self) -> Option<Need> {
         let (sched, local, queue) = (self.sched, &*self.local, &self.local.queue);
-        if !local.may_search || local.pinned == queue.len() || !sched.on(Rotation) {
+        if queue.len() < 2 || !local.may_search || local.pinned == queue.len() || !sched.on(Rotation) {
             return None;
         }
         let (urgency, since) = match local.trailing {

@@ -296,9 +296,7 @@ impl<M: Machine> Cpu<'_, M> {
         let (slot, since) = self.local.trailing?;
         let Some(to) = self.cpu_to_take(slot, since) else {
             // A runner that it beats may come back later, whose CPU then recalls it.
-            if self.local.task(slot).account.is_well_behind() {
-                self.mark_crowded();
-            }
+            self.mark_crowded();
             return None;
         };
         let transfer = self.detach(slot, to, Migration::Rotation);
