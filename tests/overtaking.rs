@@ -318,7 +318,9 @@ fn a_hog_that_trails_is_recalled_although_it_is_hardly_behind_its_own_share() {
         sched.slice = '20458us'
         thread = [
             { name = 'server', count = 2, slice = '7144us', stagger = '112us', steps = ['wait ask{i}', 'run 967us', 'post reply{i}'] },
-            { name = 'client', count = 2, cpus = '0', stagger = '12237us', steps = ['run 486us', 'nice -3', 'post ask{i}', 'wait reply{i}'] },
+            { name = 'client', count = 2, cpus = '0', stagger = '12237us', steps = [
+                'run 486us', 'nice -3', 'post ask{i}', 'wait reply{i}',
+            ] },
             { name = 'hog', nice = 4, slice = '1285us', start = '165us', steps = ['run forever'] },
             { name = 'lighter', nice = 5, start = '3us', steps = ['run forever'] },
         ]",
