@@ -40,14 +40,15 @@ impl<M: Machine> Scheduler<M> {
             last = self.with_cpu(reached.order[at].cpu, |it| it.extend_chain(cpu, need, at, &mut reached));
             at += usize::from(last.is_none());
         }
-        let is_found = last.is_some();
+        // A waiter's CPU decides again at once. It may search anew only if a task has then left, or it might never stop.
+        let may_search = last.is_some() && is_recall;
         while let Some((task, to)) = last {
             let (from, via) = (reached.order[at].cpu, reached.order[at].via);
             let planned = Move { task, from, to, after: via.map(|(task, _)| task) };
             self.with_cpu(from, |it| it.start_move(cpu, planned, Migration::Rotation));
             (last, at) = via.map_or((None, at), |(task, before)| (Some((task, from)), before));
         }
-        self.cpus[cpu.index()].with(|local| (local.reached, local.may_search) = (reached, is_found));
+        self.cpus[cpu.index()].with(|local| (local.reached, local.may_search) = (reached, may_search));
     }
 }
 
