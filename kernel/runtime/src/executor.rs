@@ -8,7 +8,7 @@ use core::task::{Context, Waker};
 use lagvisor_abi::{Entry, Record};
 use lagvisor_sched::{CpuId, Machine, Nanos, Request, TaskId};
 
-use crate::task::{Mailbox, Reply, Wait};
+use crate::mailbox::{Mailbox, Reply, Wait};
 use crate::{Kernel, MutexGuard};
 
 /// On the real clock, a poll that takes this long is reported.
@@ -378,12 +378,12 @@ impl Kernel {
 #[inline(always)]
 fn poll(coroutine: &mut Coroutine, mailbox: &Mailbox) {
     // A future that asks for nothing waits for its `Waker`.
-    let parked = Wait::Park { until: Nanos::MAX, poll: Nanos::ZERO };
-    *mailbox.exchange.lock() = (parked, core::mem::take(&mut coroutine.reply));
+    mailbox.set_wait(Wait::Park { until: Nanos::MAX, poll: Nanos::ZERO });
+    mailbox.set_reply(core::mem::take(&mut coroutine.reply));
     let pending =
         |(future, waker): &mut Program| future.as_mut().poll(&mut Context::from_waker(waker)).is_pending();
     coroutine.wait = if coroutine.program.as_mut().is_some_and(pending) {
-        mailbox.exchange.lock().0
+        mailbox.wait()
     } else {
         coroutine.program = None;
         Wait::Exit

@@ -10,9 +10,9 @@ use lagvisor_abi::{Clock, Costs, KernelPlan, Role};
 use lagvisor_sched::{Config, CpuId, Machine, Nanos, Policy, Random, Scheduler, TaskId, Topology};
 
 use crate::executor::{Coroutine, CpuState};
+use crate::mailbox::Mailbox;
 use crate::platform::SchedMachine;
 use crate::speed::Speeds;
-use crate::task::Mailbox;
 use crate::timers::Timers;
 use crate::{Mutex, Platform, Task};
 

@@ -12,6 +12,7 @@ mod executor;
 mod kernel;
 #[allow(unsafe_code)]
 mod lock;
+mod mailbox;
 mod platform;
 mod speed;
 mod task;

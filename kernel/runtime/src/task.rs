@@ -6,7 +6,6 @@
 use alloc::sync::Arc;
 use alloc::task::Wake;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64};
 use core::task::Poll;
 
 use lagvisor_abi::{Costs, Entry, Hypercall, Record};
@@ -14,81 +13,8 @@ use lagvisor_sched::{
     Config, CpuId, CpuSet, Error, Event, Machine, Mechanism, Nanos, Presence, Request, TaskId, Weight,
 };
 
-use crate::Mutex;
 use crate::kernel::{Shared, UNKNOWN_CPU};
-
-/// What a suspended task waits for.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Wait {
-    /// Nothing: it can be polled.
-    #[default]
-    Ready,
-    /// Work, which is CPU time at speed 1, until either limit or, if it is `ends_on_wake`, a wake-up.
-    Compute {
-        budget: Nanos,
-        until: Nanos,
-        ends_on_wake: bool,
-    },
-    /// A wake-up or `until`, polling for the first `poll` of it.
-    Park {
-        until: Nanos,
-        poll: Nanos,
-    },
-    /// The scheduler's answer to a request about the turn.
-    Turn(Request),
-    /// The platform's answer to the mailbox's `call`.
-    Call,
-    Exit,
-}
-
-/// How a wait ended.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Reply {
-    /// The work that it did, and the CPU time that this took.
-    pub used: Nanos,
-    pub time: Nanos,
-    pub woken: bool,
-    /// Whether the task left the CPU meanwhile.
-    pub switched: bool,
-    /// Whether the mailbox's `call` now holds the answer.
-    pub answered: bool,
-}
-
-/// What a task and its kernel tell each other.
-#[derive(Default)]
-pub(crate) struct Mailbox {
-    pub woken: AtomicBool,
-    /// Whether it is burning CPU until it is woken.
-    pub spinning: AtomicBool,
-    pub on_cpu: AtomicBool,
-    /// Where it runs, or last ran.
-    pub cpu: AtomicU16,
-    /// When this poll began.
-    pub polled_at: AtomicU64,
-    /// Costs that it has run up in this poll.
-    pub charged: AtomicU64,
-    /// One more than the id of the task that lends it turns while it holds a lock, or 0.
-    donor: AtomicU32,
-    pub exchange: Mutex<(Wait, Reply)>,
-    pub call: Mutex<[u64; 4]>,
-}
-
-impl Mailbox {
-    #[inline]
-    pub fn cpu(&self) -> CpuId {
-        CpuId(self.cpu.load(Relaxed))
-    }
-
-    #[inline]
-    pub fn donor(&self) -> Option<TaskId> {
-        self.donor.load(SeqCst).checked_sub(1).map(TaskId)
-    }
-
-    #[inline]
-    pub fn take_wake(&self) -> bool {
-        self.woken.load(SeqCst) && self.woken.swap(false, SeqCst)
-    }
-}
+use crate::mailbox::{Mailbox, Reply, Wait};
 
 /// One task's handle on its kernel. Only that task may use it.
 #[derive(Clone)]
@@ -283,9 +209,10 @@ impl Task {
             }
             let poll = work.as_mut().poll(context);
             if poll.is_pending()
-                && let Wait::Park { until, .. } = &mut self.mailbox().exchange.lock().0
+                && let Wait::Park { until, poll } = self.mailbox().wait()
             {
-                (*until, parked) = (deadline.min(*until), true);
+                self.mailbox().set_wait(Wait::Park { until: deadline.min(until), poll });
+                parked = true;
             }
             poll.map(Some)
         })
@@ -309,7 +236,7 @@ impl Task {
             if core::mem::replace(&mut has_asked, true) {
                 return Poll::Ready(());
             }
-            self.mailbox().exchange.lock().0 = wait;
+            self.mailbox().set_wait(wait);
             Poll::Pending
         })
     }
@@ -317,7 +244,7 @@ impl Task {
     /// The same, for a caller that needs to know how the wait ended.
     async fn reply_to(&self, wait: Wait) -> Reply {
         self.wait(wait).await;
-        self.mailbox().exchange.lock().1
+        self.mailbox().reply()
     }
 }
 

@@ -3,6 +3,7 @@
 //! It is a platform, not a second implementation. Only `run` steps and the plan's stated costs take time,
 //! and it uses no threads, so a run is a pure function of its plan.
 
+use std::cell::RefCell;
 use std::mem;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use lagvisor_abi::{Plan, Record, RingReader, Source, VmId, Window};
 use lagvisor_guest::Guest;
-use lagvisor_runtime::{Mutex, Platform};
+use lagvisor_runtime::Platform;
 use lagvisor_sched::{CpuId, Nanos};
 pub use lagvisor_vmm::Watchdog;
 use lagvisor_vmm::{Action, EventQueue, Exit, Vmm};
@@ -87,6 +88,11 @@ struct Outbox {
     records: Vec<Record>,
 }
 
+thread_local! {
+    /// A run never leaves its thread, so a record need not take a lock.
+    static OUTBOX: RefCell<Outbox> = RefCell::default();
+}
+
 /// Records leave the outbox this many at a time. A batch's memory was last in another core's cache, and if each were
 /// written there by itself, the next lock would wait for it.
 const RECORDS_PER_COPY: usize = 128;
@@ -94,7 +100,6 @@ const RECORDS_PER_COPY: usize = 128;
 #[derive(Default)]
 struct Machine {
     now: AtomicU64,
-    outbox: Mutex<Outbox>,
 }
 
 impl Platform for Machine {
@@ -103,24 +108,23 @@ impl Platform for Machine {
     }
 
     fn kick(&self, cpu: CpuId) {
-        self.outbox.lock().kicks.push(cpu);
+        OUTBOX.with_borrow_mut(|outbox| outbox.kicks.push(cpu));
     }
 
     fn record(&self, record: Record) {
-        self.outbox.lock().records.push(record);
+        OUTBOX.with_borrow_mut(|outbox| outbox.records.push(record));
     }
 }
 
 /// Hands over the last records when the run ends, even by a panic.
 struct Delivery<'a> {
-    machine: &'a Machine,
     batch: Batch,
     sink: &'a mut dyn FnMut(Batch) -> ControlFlow<()>,
 }
 
 impl Drop for Delivery<'_> {
     fn drop(&mut self) {
-        self.batch.records.append(&mut self.machine.outbox.lock().records);
+        self.batch.records.append(&mut OUTBOX.take().records);
         _ = (self.sink)(mem::take(&mut self.batch));
     }
 }
@@ -137,7 +141,7 @@ pub fn run(
     sink: &mut dyn FnMut(Batch) -> ControlFlow<()>,
 ) {
     let machine = Arc::new(Machine::default());
-    let Delivery { batch, sink, .. } = &mut Delivery { machine: &machine, batch: Batch::default(), sink };
+    let Delivery { batch, sink, .. } = &mut Delivery { batch: Batch::default(), sink };
     let boot = |vm: usize| {
         progress.enter(Source::Guest(VmId::from_index(vm)));
         Guest::new(&plan.vms[vm].guest, windows[vm].clone(), None)
@@ -158,16 +162,18 @@ pub fn run(
                 vmm.interrupt();
             }
             let action = vmm.step(cpu, exit);
-            let Outbox { kicks, records } = &mut *machine.outbox.lock();
-            while let Some(cpu) = kicks.pop() {
-                events.kick(cpu);
-            }
             steps += 1;
             progress.steps.store(steps, Relaxed);
-            let is_due = batch.records.len() + records.len() >= size || steps.is_multiple_of(1 << 16);
-            if is_due || records.len() >= RECORDS_PER_COPY || matches!(action, Action::Run { .. }) {
-                batch.records.append(records);
-            }
+            let is_due = OUTBOX.with_borrow_mut(|Outbox { kicks, records }| {
+                while let Some(cpu) = kicks.pop() {
+                    events.kick(cpu);
+                }
+                let is_due = batch.records.len() + records.len() >= size || steps.is_multiple_of(1 << 16);
+                if is_due || records.len() >= RECORDS_PER_COPY || matches!(action, Action::Run { .. }) {
+                    batch.records.append(records);
+                }
+                is_due
+            });
             if is_due {
                 // The last step takes it a little past its size.
                 let next = Batch { records: Vec::with_capacity(size + size / 8), guests: Vec::new() };
