@@ -128,3 +128,51 @@ fn a_cpu_on_which_a_task_is_about_to_displace_the_idle_class_is_not_crowded() {
     );
     assert_eq!(named(&report["promises"], "no waste")["kept"], true);
 }
+
+#[test]
+fn a_waiter_that_falls_asleep_in_anothers_turn_needs_no_chain() {
+    let report = simulate(
+        "duration = '1601ms'
+        seed = 179888465109947
+        sched = { slice = '56619us', inheritance = true }
+        [host.topology]
+        cpus = '0-6'
+        cores = ['0-1', '2', '3-5', '6']
+        caches = ['0-2', '3-5', '6']
+        sockets = ['0-5', '6']
+        nodes = ['0-2', '3-6']
+        [[thread]]
+        name = 't0'
+        count = 4
+        nice = -3
+        cpus = '2,4'
+        steps = ['spinlock m0', 'unlock m0', 'spinlock m1', 'run 21236us..84944us', 'unlock m1']
+        [[thread]]
+        name = 't1'
+        count = 2
+        cpus = '0'
+        steps = ['run 4725us..18900us', 'sleep 21791us', 'sleep 29607us', 'barrier b1']
+        [[thread]]
+        name = 't3'
+        start = '13345us'
+        setup = ['run 2829us']
+        steps = ['sleep 13875us..55502us', 'broadcast c3']
+        [[thread]]
+        name = 't4'
+        count = 2
+        weight = 2
+        cpus = '0-4'
+        steps = [
+            'run 12716us', 'sleep 1908us..7632us', 'lock m1', 'run 21236us..84944us', 'unlock m1',
+            { for = '42472us', steps = ['run 7889us'] }, 'lock m1', 'await c3 m1', 'unlock m1',
+        ]
+        [[thread]]
+        name = 't5'
+        count = 3
+        weight = 1
+        cpus = '0-3'
+        steps = ['spinlock m1', 'run 21236us..84944us', 'unlock m1', 'lock m0', 'run 42472us', 'cpus 5,6', 'unlock m0']",
+        "",
+    );
+    assert_eq!(report["ending"], "duration");
+}

@@ -244,6 +244,8 @@ impl<M: Machine> Cpu<'_, M> {
         self.record(Event::Block { task, cause });
         self.count_runnable(slot, false);
         self.local.queue.sleep(slot);
+        // A waiter can stop without a pick: in another's turn, or by a throttle.
+        self.local.trailing.take_if(|(other, _)| *other == slot);
         let (queue, entity) = (&self.local.queue, self.local.queue.entity(slot));
         if !entity.is_member() {
             self.record_carried_lag(entity);

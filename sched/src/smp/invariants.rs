@@ -107,7 +107,7 @@ impl<M: Machine> Scheduler<M> {
             assert_eq!(*count, masks().filter(|other| other.id == mask.id).count());
         }
         assert_eq!(local.pinned + local.masks.iter().map(|(_, count)| count).sum::<usize>(), runnable.len());
-        assert!(local.trailing.is_none_or(|(slot, _)| slots(local).any(|other| other == slot)));
+        assert!(local.trailing.is_none_or(|(slot, _)| runnable.contains(&slot)));
         assert!(local.outgoing.is_empty(), "no task is between two queues");
     }
 
