@@ -12,6 +12,10 @@ const MAX_DEFICIT: i64 = 80_000_000;
 /// How much more urgent than some other a task is when it *trails*. The balancer's moves mostly keep it closer than that.
 const TRAILING: i64 = MOVE_THRESHOLD * 3 / 2;
 
+/// A task that is due a whole CPU loses time in lumps, and one lump would look like a far lower level. So a deficit may
+/// pass the limit by this much, and a third of what is past it is forgiven in each period.
+const OVERSHOOT: i64 = 6_000_000;
+
 /// Overwrites `accounts` with those of the snapshot's tasks, one period later.
 pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Account>) {
     accounts.clear();
@@ -64,14 +68,15 @@ pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Acco
 /// Those that are past half of the limit are forgiven too, or they would all end there and their order would be lost.
 /// Each is forgiven the same part of its due. But no deficit is, of a task so heavy that a lower level would not touch it.
 fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) -> i64 {
-    let most = most(snapshot);
+    let (most, overshoot) = (most(snapshot), if sign > 0 { OVERSHOOT } else { 0 });
     // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
     let extent = |task: usize, account: &Account| {
         if account.is_busy { sign * account.urgency + (sign * snapshot.tasks[task].lag.0).min(0) } else { 0 }
     };
     let (mut excess, mut largest_due, mut least_due, mut level) = (0, 0, u64::MAX, u128::MAX);
     for &task in set.iter().filter(|&&task| extent(task, &accounts[task]) > most / 2) {
-        let (beyond, due) = (extent(task, &accounts[task]) - most, shares.due(task));
+        let (past, due) = (extent(task, &accounts[task]) - most, shares.due(task));
+        let beyond = (past / 3).max(past - overshoot);
         largest_due = largest_due.max(due);
         if beyond > 0 {
             (excess, least_due, level) =
@@ -88,7 +93,7 @@ fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[
         let at_most = if sign > 0 { shares.loss_at(task, level) } else { most as u64 };
         let part = (u128::from(shares.due(task)) * excess / whole).min(at_most.into());
         let own = extent(task, &accounts[task]);
-        let forgiven = (part as i64).clamp(own - most, own - most / 2).max(0);
+        let forgiven = (part as i64).clamp(own - most - overshoot, own - most / 2).max(0);
         accounts[task].add(-sign * forgiven);
         forgiven
     };

@@ -44,10 +44,19 @@ pub(super) struct Shares {
 /// The most that a task can be due. A sleeper asks for what it used, so that it gains no deficit by waiting. It also
 /// asks for what it is ahead by, which it is given and does not use.
 /// A throttle repays no lead: the task's siblings gain nothing by it.
-fn demand(task: &TaskSample, snapshot: &Snapshot) -> u64 {
+fn demand(task: &TaskSample, most: u64) -> u64 {
     let lead = if task.throttled { 0 } else { task.account.deficit.min(0).unsigned_abs() };
     let wanted = if task.busy { task.wanted.0 } else { task.service.0 + lead };
-    wanted.min(snapshot.period.0).max(task.service.0)
+    wanted.min(most).max(task.service.0)
+}
+
+/// The most that one task could have had. Real-time tasks may have taken all CPUs at once, unless a task has found gaps.
+fn most_for_one(snapshot: &Snapshot) -> u64 {
+    let free = snapshot.cpus.iter().map(|cpu| snapshot.period - cpu.real_time);
+    free.chain(snapshot.tasks.iter().map(|task| task.service.min(snapshot.period)))
+        .max()
+        .unwrap_or_default()
+        .0
 }
 
 /// Sorts `tasks` by the level at which each has all that it demands.
@@ -99,14 +108,15 @@ impl Shares {
     }
 
     pub fn divide(&mut self, snapshot: &Snapshot) {
+        let most = most_for_one(snapshot);
         self.claims.clear();
         self.claims.extend(snapshot.tasks.iter().map(|task| Claim {
             weight: task.weight.raw() << PLACES,
-            demand: demand(task, snapshot),
+            demand: demand(task, most),
             due: 0,
             mask: 0,
         }));
-        self.flatten_groups(snapshot);
+        self.flatten_groups(snapshot, most);
         self.number_masks(snapshot);
         sort_by_level(&mut self.order, &self.claims);
 
@@ -141,7 +151,7 @@ impl Shares {
     /// of the group's time: sleepers have what they take, and busy members the rest by weight. That time is not known
     /// yet, so the last period's stands for it. A sleeper keeps its part by weight too, as it does on its queue: on a
     /// crowded CPU that buys little time, and only the time is its siblings' loss.
-    fn flatten_groups(&mut self, snapshot: &Snapshot) {
+    fn flatten_groups(&mut self, snapshot: &Snapshot, most: u64) {
         let (tasks, groups, claims) = (&snapshot.tasks, &snapshot.groups, &mut self.claims);
         // The groups' claims follow the tasks'.
         claims.extend(groups.iter().map(|group| Claim {
@@ -182,7 +192,7 @@ impl Shares {
             for &member in members.iter() {
                 let claim = &mut claims[member];
                 claim.weight = part(claim.due, time).max(part(claim.weight, weights)).max(1);
-                claim.demand = tasks.get(member).map_or(0, |task| demand(task, snapshot));
+                claim.demand = tasks.get(member).map_or(0, |task| demand(task, most));
             }
         }
         claims.truncate(tasks.len());

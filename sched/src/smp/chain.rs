@@ -3,15 +3,14 @@
 //! The waiter takes the CPU of a runner, which takes that of another, and so on. Either end can begin the search: the
 //! waiter's CPU, or one that has come to have time to spare and *recalls* a task from the *crowded* ones.
 
+use alloc::vec::Vec;
+
 use super::cpu::{Cpu, Scheduler};
-use super::queue_state::{Eviction, Reached};
+use super::queue_state::{Eviction, Link, Reached};
 use crate::Mechanism::Rotation;
 use crate::balance::Move;
 use crate::cpuset::Mask;
 use crate::{CpuId, Entity, Lock, Machine, Migration, Slot, TaskId};
-
-/// How many queues a search locks, so that its cost does not grow with the machine. The balancer finds any longer chain.
-const MAX_QUEUES: usize = 32;
 
 /// Why a CPU looks for a chain.
 #[derive(Clone, Copy)]
@@ -25,40 +24,71 @@ pub(super) enum Need {
 }
 
 impl<M: Machine> Scheduler<M> {
-    /// Starts the shortest chain that meets the `need` of the calling `cpu`. The search locks one queue at a time.
+    /// Starts a chain that meets the `need` of the calling `cpu`: the shortest for the most urgent waiter that has one.
+    /// The search locks one queue at a time.
     #[cold]
     pub(super) fn find_chain(&self, cpu: CpuId, need: Need) {
         let mut reached = self.cpus[cpu.index()].with(|local| core::mem::take(&mut local.reached));
         reached.clear();
         reached.add(cpu);
         let is_recall = !matches!(need, Need::Waiter(_));
-        for ring in self.domains.rings(cpu).iter().filter(|_| is_recall) {
-            self.board.crowded.find([ring, ring], cpu, |crowded| reached.add(crowded) >= MAX_QUEUES);
+        if is_recall {
+            self.list_crowded(cpu, &mut reached.starts);
         }
         let (mut at, mut last) = (usize::from(is_recall), None);
-        while last.is_none() && at < reached.order.len().min(MAX_QUEUES) {
-            last = self.with_cpu(reached.order[at].cpu, |it| it.extend_chain(cpu, need, at, &mut reached));
-            at += usize::from(last.is_none());
+        while last.is_none() && at < Reached::MAX_QUEUES {
+            if let Some(&Link { cpu: next, .. }) = reached.order.get(at) {
+                last = self.with_cpu(next, |it| it.extend_chain(cpu, need, at, &mut reached));
+                at += usize::from(last.is_none());
+            } else if let Some((_, start)) = reached.starts.pop() {
+                reached.add(start);
+            } else {
+                break;
+            }
         }
-        // A waiter's CPU decides again at once. It may search anew only if a task has then left, or it might never stop.
-        let may_search = last.is_some() && is_recall;
+        let is_found = last.is_some();
         while let Some((task, to)) = last {
             let (from, via) = (reached.order[at].cpu, reached.order[at].via);
             let planned = Move { task, from, to, after: via.map(|(task, _)| task) };
             self.with_cpu(from, |it| it.start_move(cpu, planned, Migration::Rotation));
             (last, at) = via.map_or((None, at), |(task, before)| (Some((task, from)), before));
         }
-        self.cpus[cpu.index()].with(|local| (local.reached, local.may_search) = (reached, may_search));
+        self.cpus[cpu.index()].with(|local| {
+            local.reached = reached;
+            // A waiter's CPU decides again at once. It may search anew only if a task has then left, or it might never stop.
+            if is_recall { local.may_recall = is_found } else { local.may_search = false }
+        });
+    }
+
+    /// Lists the crowded CPUs that are nearest to `cpu`, by the urgency of their waiters. Of equals, the nearest is last.
+    fn list_crowded(&self, cpu: CpuId, list: &mut Vec<(Option<i64>, CpuId)>) {
+        for ring in self.domains.rings(cpu) {
+            self.board.crowded.find([ring, ring], cpu, |crowded| {
+                if crowded != cpu && list.len() < Reached::MAX_QUEUES {
+                    let urgency =
+                        self.with_cpu(crowded, |it| Some(it.local.task(it.waiter()?).account.urgency));
+                    list.insert(list.partition_point(|other| other.0 < urgency), (urgency, crowded));
+                }
+                list.len() == Reached::MAX_QUEUES
+            });
+        }
     }
 }
 
 impl<M: Machine> Cpu<'_, M> {
     /// Call this in each balance interval. It lets this CPU search again, and others recall a task for its waiter.
     pub fn allow_search(&mut self) {
-        self.local.may_search = true;
+        (self.local.may_search, self.local.may_recall) = (true, true);
         if self.sched.on(Rotation) && self.local.queue.first().is_some_and(|it| self.is_confined(it.slot())) {
             self.mark_crowded();
         }
+    }
+
+    /// The task here that a chain would be for.
+    fn waiter(&self) -> Option<Slot> {
+        let local = &*self.local;
+        let newcomer = local.newcomer.and_then(|task| self.find(task));
+        local.trailing.map(|(slot, _)| slot).or(newcomer).or(local.queue.first().map(Entity::slot))
     }
 
     fn is_confined(&self, slot: Slot) -> bool {
@@ -88,9 +118,9 @@ impl<M: Machine> Cpu<'_, M> {
     /// Whether it should recall a task.
     #[inline]
     pub fn need_to_recall(&self, has_stopped: bool) -> Option<Need> {
-        if !self.local.may_search || !self.sched.board.crowded.any() {
+        if !self.local.may_recall || !self.sched.board.crowded.any() {
             None
-        } else if self.local.queue.not_idle_class() == 0 {
+        } else if self.local.queue.not_idle_class() == 0 || self.local.has_spare_reserve() {
             Some(Need::Idle)
         } else {
             let runner = self.local.runners_account()?;
@@ -117,9 +147,7 @@ impl<M: Machine> Cpu<'_, M> {
         if is_moving || is_pushed || is_lent {
             return None;
         }
-        let runner = queue.on_cpu().map(Entity::slot);
-        let newcomer = local.newcomer.and_then(|task| self.find(task));
-        let waiter = local.trailing.map(|(slot, _)| slot).or(newcomer).or(queue.first().map(Entity::slot));
+        let (runner, waiter) = (queue.on_cpu().map(Entity::slot), self.waiter());
         let movers = match need {
             _ if reached.order[at].via.is_some() => [runner, None],
             Need::Leads(urgency) if !local.task(waiter?).account.beats(urgency) => return None,

@@ -175,7 +175,7 @@ impl<M: Machine> Cpu<'_, M> {
             _ => {}
         }
         if was_runnable {
-            self.local.may_search = true;
+            (self.local.may_search, self.local.may_recall) = (true, true);
             self.count_runnable(slot, false);
         }
         // A task's first CPU is no migration.

@@ -307,7 +307,7 @@ impl<M: Machine> Cpu<'_, M> {
         } else if !sched.has_classes() {
             return None;
         }
-        if sched.has_classes() {
+        if sched.has_classes() && !self.local.has_spare_reserve() {
             Some(FollowUp::PullAbove(self.local.rank()))
         } else {
             sched.on(Pull).then_some(FollowUp::Pull)

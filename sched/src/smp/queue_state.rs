@@ -31,21 +31,26 @@ pub(super) struct Link {
 pub(super) struct Reached {
     set: CpuSet,
     pub order: Vec<Link>,
+    /// The CPUs from which the search has yet to start, the next one last, each with the urgency of its waiter.
+    pub starts: Vec<(Option<i64>, CpuId)>,
 }
 
 impl Reached {
+    /// How many queues a search goes through, so that its cost does not grow with the machine. The balancer finds any longer chain.
+    pub const MAX_QUEUES: usize = 32;
+
     pub fn clear(&mut self) {
         self.set.clear();
         self.order.clear();
+        self.starts.clear();
     }
 
-    /// Adds a CPU on which a chain may start. Returns how many have been reached.
-    pub fn add(&mut self, cpu: CpuId) -> usize {
+    /// Adds a CPU on which a chain may start.
+    pub fn add(&mut self, cpu: CpuId) {
         if !self.set.contains(cpu) {
             self.set.insert(cpu);
             self.order.push(Link { cpu, via: None });
         }
-        self.order.len()
     }
 
     pub fn add_all(&mut self, cpus: &CpuSet, via: Option<(TaskId, usize)>) {
@@ -123,8 +128,10 @@ pub(super) struct QueueState {
     pub trailing: Option<(Slot, Nanos)>,
     /// Whether a task that trails has come or gone since the busy tasks' weights were set.
     pub weights_are_stale: bool,
-    /// Whether it may look for a chain. After a search in vain, it waits until a task leaves it or the balancer runs.
+    /// Whether it may look for a chain for its own waiter, and for another CPU's. After a search in vain, it makes no other
+    /// of that kind until a task leaves it or the balancer runs.
     pub may_search: bool,
+    pub may_recall: bool,
     pub reached: Reached,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
@@ -173,6 +180,7 @@ impl QueueState {
             trailing: None,
             weights_are_stale: false,
             may_search: false,
+            may_recall: false,
             reached: Reached::default(),
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,
@@ -183,6 +191,7 @@ impl QueueState {
 
     pub fn reserve(&mut self, tasks: usize, cpus: &CpuSet) {
         self.reached.add_all(cpus, None);
+        self.reached.starts.reserve(cpus.len().min(Reached::MAX_QUEUES));
         self.queue.reserve(tasks);
         self.tasks.reserve(tasks);
         self.masks.reserve(tasks);

@@ -51,6 +51,12 @@ impl QueueState {
         self.queue.runner().is_some_and(|runner| runner.class().is_real_time())
     }
 
+    /// Whether the reserve goes to the idle class, for want of a fair task.
+    #[inline]
+    pub fn has_spare_reserve(&self) -> bool {
+        self.queue.is_reserved() && self.queue.runner().is_some_and(|runner| runner.class() == Class::Idle)
+    }
+
     /// Counts `service` of the runner, up to the present, against the time that real-time tasks may have.
     pub fn charge_reserve(&mut self, config: &Config, service: Nanos) {
         if self.now >= self.rt_period_end {
