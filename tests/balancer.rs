@@ -79,20 +79,6 @@ fn a_change_of_mask_after_a_quiet_spell_hides_no_loss() {
 }
 
 #[test]
-fn lag_that_throttled_tasks_leave_behind_forgives_no_lead() {
-    assert_fair(
-        "duration = '20s'
-        thread = [{ name = 'heavy', nice = -2, steps = ['run forever'] }, { name = 'light', steps = ['run forever'] }]
-        [[vm]]
-        name = 'capped'
-        vcpus = 3
-        slice = '95664us'
-        quota = '13102us'
-        thread = [{ name = 't', count = 3, steps = ['run forever'] }]",
-    );
-}
-
-#[test]
 fn equal_hogs_are_forgiven_together_beside_heavy_tasks_that_cannot_be_repaid() {
     assert_fair(
         "duration = '12s'
@@ -114,23 +100,6 @@ fn equal_hogs_are_forgiven_together_beside_heavy_tasks_that_cannot_be_repaid() {
         caches = ['0-2', '3-5', '6']
         sockets = ['0-5', '6']
         nodes = ['0-2', '3-6']",
-    );
-}
-
-#[test]
-fn sleepers_that_cannot_repay_their_lead_do_not_take_their_groups_weight() {
-    assert_fair(
-        "duration = '2s'
-        host.topology = 3
-        sched.slice = '14217us'
-        group = [{ name = 'heavy', shares = 14954 }, { name = 'light' }]
-        thread = [
-            { name = 'heavy', cpus = '0', group = 'heavy', steps = ['run forever'] },
-            { name = 'sleeper', count = 2, cpus = '0', group = 'light', steps = ['wait ask-{i}', 'run 711us'] },
-            { name = 'asker', count = 2, cpus = '2', steps = ['run 16ms..20ms', 'post ask-{i}'] },
-            { name = 'sibling', group = 'light', steps = ['run forever'] },
-            { name = 'other', steps = ['run forever'] },
-        ]",
     );
 }
 
@@ -241,28 +210,6 @@ fn a_pinned_task_keeps_its_claim_on_a_cpu_that_an_unpinned_one_has_taken() {
 }
 
 #[test]
-fn a_vm_beside_a_very_heavy_sibling_gives_its_hog_what_its_sleepers_leave() {
-    assert_fair(
-        "duration = '2s'
-        host.topology = 3
-        group = [{ name = 'g' }]
-        thread = [
-            { name = 'heavy', weight = 156802, group = 'g', steps = ['run forever'] },
-            { name = 'light', count = 3, nice = 5, group = 'g', steps = ['run forever'] },
-        ]
-        [[vm]]
-        name = 'vm'
-        vcpus = 4
-        group = 'g'
-        guest_group = [{ name = 'capped', period = '13963us', quota = '3299us' }]
-        thread = [
-            { name = 'hog', steps = ['run forever'] },
-            { name = 'capped', count = 3, group = 'capped', steps = ['run forever'] },
-        ]",
-    );
-}
-
-#[test]
 fn a_task_that_the_balancer_has_moved_does_not_go_back_from_beside_a_heavy_waker() {
     assert_fair(
         "duration = '3s'
@@ -308,22 +255,6 @@ fn hogs_stay_together_beside_heavy_sleepers_that_take_turns_at_a_lock() {
             { name = 't1', count = 2, steps = ['run forever'] },
         ]",
     );
-}
-
-#[test]
-fn the_tasks_of_a_wide_group_do_not_all_gain_and_lose_their_cpus_together() {
-    for (count, shares, rivals, cpus) in [(12, 19660, 27, 26), (16, 21299, 34, 32), (32, 65536, 144, 78)] {
-        assert_fair(&format!(
-            "duration = '2s'
-            host.topology = {cpus}
-            sched.slice = '1ms'
-            group = [{{ name = 'g', shares = {shares} }}]
-            thread = [
-                {{ name = 'rival', count = {rivals}, steps = ['run forever'] }},
-                {{ name = 'member', count = {count}, group = 'g', steps = ['run forever'] }},
-            ]"
-        ));
-    }
 }
 
 #[test]
@@ -468,21 +399,6 @@ fn equal_hogs_stay_together_although_their_moves_are_soon_undone() {
 }
 
 #[test]
-fn many_tasks_under_one_small_quota_cost_a_pinned_hog_nothing() {
-    assert_fair(
-        "duration = '7s'
-        host.topology = 6
-        group = [{ name = 'g' }, { name = 'capped', parent = 'g', period = '26850us', quota = '1955us' }]
-        thread = [
-            { name = 'pinned', cpus = '3', group = 'g', steps = ['run forever'] },
-            { name = 'heavy', count = 3, weight = 262144, cpus = '0-3', group = 'g', steps = ['run forever'] },
-            { name = 'hog', count = 3, cpus = '3-5', group = 'g', steps = ['run forever'] },
-            { name = 'capped', count = 7, cpus = '0-2', group = 'capped', steps = ['run forever'] },
-        ]",
-    );
-}
-
-#[test]
 fn a_heavy_hog_is_not_forgiven_with_a_sleeper_that_cannot_be_repaid() {
     assert_fair(
         "duration = '10s'
@@ -494,20 +410,6 @@ fn a_heavy_hog_is_not_forgiven_with_a_sleeper_that_cannot_be_repaid() {
             { name = 'd', weight = 65466, steps = ['run forever'] },
             { name = 'locker', count = 2, cpus = '1-2', steps = ['lock m', 'run 341us', 'unlock m'] },
             { name = 'sleeper', count = 2, cpus = '0', steps = ['run 543us', 'sleep 1646us..6586us'] },
-        ]",
-    );
-}
-
-#[test]
-fn a_member_that_has_its_groups_weight_for_part_of_a_window_is_no_measure_for_a_light_hog() {
-    assert_fair(
-        "duration = '7s'
-        host.topology = 1
-        group = [{ name = 'outer' }, { name = 'inner', parent = 'outer' }]
-        thread = [
-            { name = 'member', weight = 2, group = 'outer', steps = ['run forever'] },
-            { name = 'hog', weight = 3, steps = ['run forever'] },
-            { name = 'sleeper', group = 'inner', steps = [{ for = '172002us', steps = ['run 81820us', 'every 47692us'] }] },
         ]",
     );
 }
@@ -546,38 +448,19 @@ fn what_a_sleeper_cannot_collect_goes_to_the_light_hogs_by_weight() {
 }
 
 #[test]
-fn a_light_member_of_a_small_group_in_a_large_one_has_its_exact_weight() {
-    let report = simulate(
-        "duration = '20s'
-        host.topology = 1
-        sched.catch_up = false
-        group = [{ name = 'outer', shares = 200000 }, { name = 'inner', parent = 'outer', shares = 1 }]
-        thread = [
-            { name = 'light', weight = 10, group = 'inner', steps = ['run forever'] },
-            { name = 'heavy', weight = 990, group = 'inner', steps = ['run forever'] },
-        ]",
-        "",
-    );
-    let part = number(&named(&report["tasks"], "light")["run_ns"]) / 20e9;
-    assert!((part - 0.01).abs() < 0.001, "{part}");
-}
-
-#[test]
-fn throttled_tasks_that_stay_on_their_cpus_cost_a_light_group_nothing_more() {
-    assert_fair(
-        "duration = '10s'
-        host.topology = 2
-        group = [
-            { name = 'outer' },
-            { name = 'light', parent = 'outer', shares = 128 },
-            { name = 'wide', parent = 'outer' },
-            { name = 'capped', period = '30537us', quota = '2915us' },
-        ]
-        thread = [
-            { name = 'capped', count = 2, group = 'capped', steps = ['run forever'] },
-            { name = 'light', count = 2, cpus = '1', group = 'light', steps = ['run forever'] },
-            { name = 'pinned', count = 2, cpus = '1', steps = ['run forever'] },
-            { name = 'wide', count = 4, group = 'wide', steps = ['run forever'] },
-        ]",
-    );
+fn a_light_hog_is_repaid_what_it_lends_to_a_task_that_yields_or_naps() {
+    for pause in ["yield", "sleep 1ms"] {
+        let scenario = format!(
+            "duration = '10s'
+            host.topology = 12
+            thread = [
+                {{ name = 'napper', cpus = '0', weight = 655, steps = ['run 20ms', '{pause}'] }},
+                {{ name = 'light', cpus = '1', weight = 300, steps = ['run forever'] }},
+                {{ name = 'hog', count = 11, steps = ['run forever'] }},
+            ]"
+        );
+        assert_fair(&scenario);
+        let part = number(&named(&simulate(&scenario, "")["tasks"], "light")["run_ns"]) / 1e10;
+        assert!((part - 300.0 / 955.0).abs() < 0.01, "{part}");
+    }
 }

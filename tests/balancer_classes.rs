@@ -357,3 +357,32 @@ fn a_real_time_task_is_not_sent_on_from_each_cpu_as_its_reserve_begins() {
     ] }]";
     assert_eq!(named(&simulate(scenario, "")["promises"], "bounded wait")["kept"], true);
 }
+
+#[test]
+fn a_reserve_goes_to_a_hog_from_elsewhere_before_the_idle_class() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = '2x3x1'
+        sched = { rt_period = '7262us', rt_runtime = '1815us' }
+        thread = [
+            { name = 'heavy', count = 3, steps = ['run forever'] },
+            { name = 'light', count = 5, weight = 14, cpus = '0-2', steps = ['run forever'] },
+            { name = 'idle', count = 8, class = 'idle', cpus = '0-4', steps = ['run forever'] },
+            { name = 'rt', count = 2, class = 'rr', cpus = '3', steps = ['run forever'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_heavy_hog_is_not_due_two_reserves_that_begin_at_once() {
+    assert_fair(
+        "duration = '40s'
+        host.topology = 4
+        thread = [
+            { name = 'heavy', count = 3, nice = -11, steps = ['run forever'] },
+            { name = 'light', count = 4, weight = 1, steps = ['run forever'] },
+            { name = 'rt', count = 4, class = 'fifo', steps = ['run forever'] },
+            { name = 'middle', steps = ['run forever'] },
+        ]",
+    );
+}

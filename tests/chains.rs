@@ -176,3 +176,55 @@ fn a_waiter_that_falls_asleep_in_anothers_turn_needs_no_chain() {
     );
     assert_eq!(report["ending"], "duration");
 }
+
+#[test]
+fn a_recall_is_for_the_most_urgent_waiter_and_not_the_nearest() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 3
+        thread = [
+            { name = 'light', weight = 3, cpus = '0-1', steps = ['run forever'] },
+            { name = 'left', weight = 132, cpus = '0-1', steps = ['run forever'] },
+            { name = 'right', weight = 27331, cpus = '1-2', steps = ['run forever'] },
+            { name = 'lightest', weight = 2, steps = ['run forever'] },
+            { name = 'pinned', weight = 26, cpus = '0', steps = ['run forever'] },
+            { name = 'short', weight = 29, cpus = '2', steps = ['run 201us..806us', 'sleep 124us..496us'] },
+            { name = 'long', weight = 21410, steps = ['run 1292us..5168us', 'sleep 11804us..47218us'] },
+        ]",
+    );
+}
+
+#[test]
+fn an_idle_cpu_that_no_chain_reaches_does_not_stop_recalls() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 3
+        thread = [
+            { name = 'right', weight = 47, cpus = '2', steps = ['run forever'] },
+            { name = 'left', weight = 33, cpus = '1', steps = ['run forever'] },
+            { name = 'heavy', cpus = '1-2', steps = ['run forever'] },
+            { name = 'often', weight = 65, cpus = '1-2', steps = ['run 158us..632us', 'sleep 637us..2550us'] },
+            { name = 'seldom', weight = 2966, cpus = '1', steps = ['run 225us..902us', 'sleep 9521us..38084us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_heavy_hog_in_the_middle_is_not_forgiven_for_the_lumps_that_another_loses() {
+    let scenario =
+        chain(&[0, 0, -1, 4, 2], 4, "count = 2, class = 'rr', steps = ['run 3540us', 'sleep 5108us']");
+    assert_fair(&scenario.replace("name = 'pinned',", "name = 'pinned', nice = 14,"));
+}
+
+#[test]
+fn a_hog_is_not_recalled_to_a_brief_gap_and_left_behind_the_next_burst() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 5
+        thread = [
+            { name = 'hog', count = 4, steps = ['run forever'] },
+            { name = 'confined', cpus = '3-4', steps = ['run forever'] },
+            { name = 'burst', class = 'rr', steps = ['run 423us', 'sleep 31us'] },
+        ]",
+    );
+}

@@ -3,6 +3,7 @@
 mod assignments;
 mod balancer;
 mod balancer_classes;
+mod balancer_groups;
 mod chains;
 mod check;
 mod comparisons;

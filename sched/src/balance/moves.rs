@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use super::snapshot::{Move, Plan, Snapshot};
-use crate::CpuId;
+use crate::{CpuId, Nanos};
 
 /// The urgency of a CPU that has time to spare.
 const SPARE: i64 = i64::MIN;
@@ -16,7 +16,7 @@ const SPARE: i64 = i64::MIN;
 #[derive(Clone, Copy, Default)]
 struct CpuNode {
     holder: Option<usize>,
-    /// That of its holder if that is busy. Sleepers count as getting just their due.
+    /// That of its holder if that is busy, or else that of the sleeper that has run there and is furthest ahead.
     urgency: i64,
     /// Whether no task may come to it, since one does already, or real-time tasks fill it.
     is_taken: bool,
@@ -67,6 +67,12 @@ impl Matcher {
             is_taken: cpu.is_closed,
             ..CpuNode::default()
         }));
+        for (task, account) in samples.iter().zip(accounts.iter()) {
+            let node = &mut self.cpus[task.cpu.index()];
+            if !task.busy && !task.throttled && task.service > Nanos::ZERO {
+                node.urgency = node.urgency.min(account.urgency);
+            }
+        }
         for &task in tasks.iter().rev().filter(|&&task| !snapshot.cpus[samples[task].cpu.index()].is_closed) {
             let node = &mut self.cpus[samples[task].cpu.index()];
             if samples[task].busy {
@@ -94,7 +100,6 @@ impl Matcher {
     fn find_chain(
         &mut self,
         snapshot: &Snapshot,
-
         task: usize,
         acceptable: impl Fn(&CpuNode) -> bool,
         moves: &mut Vec<Move>,

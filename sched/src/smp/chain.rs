@@ -155,7 +155,9 @@ impl<M: Machine> Cpu<'_, M> {
             Need::Waiter(_) if !self.sched.board.idle.any() => [waiter, None],
             _ => [runner, waiter],
         };
-        for slot in movers.into_iter().flatten().filter(|&slot| queue.entity(slot).class().is_fair()) {
+        // A task that could not overtake again must not be recalled to a gap between two bursts.
+        let may_go = |&slot: &Slot| queue.entity(slot).class().is_fair() && self.may_move(slot);
+        for slot in movers.into_iter().flatten().filter(may_go) {
             let task = queue.entity(slot).task();
             if let Some(end) = self.end_of_chain(slot, origin, need) {
                 self.claim_cpu(end);

@@ -70,14 +70,19 @@ impl<M: Machine> Cpu<'_, M> {
         self.sched.board.queues[cpu.index()].urgency.store(i64::MAX, Relaxed);
     }
 
-    /// Whether the task in `slot` waits behind a runner, and has not moved in vain too often.
+    /// Whether the task in `slot` has not moved in vain too often.
+    pub fn may_move(&self, slot: Slot) -> bool {
+        self.local.task(slot).usage.needless_moves < MAX_NEEDLESS_MOVES
+    }
+
+    /// Whether it also waits behind a runner.
     pub fn may_overtake(&self, slot: Slot) -> bool {
         let (local, entity) = (&*self.local, self.local.queue.entity(slot));
         let is_passing =
             local.newcomer == Some(entity.task()) || local.visitors.iter().any(|it| it.0 == entity.task());
         let is_stuck = entity.is_waiting() && local.queue.runner().is_some() && !is_passing;
         // The CPU that it leaves must be able to pull the task that it displaces.
-        is_stuck && local.task(slot).usage.needless_moves < MAX_NEEDLESS_MOVES && self.sched.on(Pull)
+        is_stuck && self.may_move(slot) && self.sched.on(Pull)
     }
 
     /// Whether the time is `at` or later. If not, this CPU will look again then.
@@ -91,7 +96,7 @@ impl<M: Machine> Cpu<'_, M> {
     /// The nearest CPU that the task in `slot` may use, and whose runner it displaces and a waiter of this `urgency` beats.
     pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
         let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
-        if !state.account.trails || state.usage.needless_moves >= MAX_NEEDLESS_MOVES {
+        if !state.account.trails || !self.may_move(slot) {
             return None;
         }
         let (account, waiter) = (&state.account, Account { urgency, ..state.account });

@@ -11,6 +11,7 @@ use super::breach::Breaches;
 use super::bursts::Bursts;
 use super::fluid::Fluid;
 use super::groups::Member;
+use super::max_min::Claim;
 use super::shares::{BusyTask, Shares, Usage, Window};
 use super::state::{CpuState, State, TaskState};
 
@@ -28,6 +29,8 @@ struct Task {
     seen: Option<Totals>,
     /// For a task in a group: the time that it had spent on queues when the window began.
     time_queued: Nanos,
+    /// The CPU time that it has paid for in this window while it was not busy, if any.
+    taken: Option<f64>,
 }
 
 /// What has happened on a CPU in this window.
@@ -44,6 +47,8 @@ struct Cpu {
     totals: Totals,
     /// The time that was neither idle, nor the idle class's, nor paid for by a busy task, in nanoseconds.
     taken: f64,
+    /// How much of that fair tasks paid for.
+    taken_by_fair: f64,
     as_of: Nanos,
 }
 
@@ -54,6 +59,8 @@ pub(super) struct Fair {
     grouped: Vec<usize>,
     /// For each group, the CPU time in this window of the fair tasks in it and below it that are not busy.
     sleeper_time: Vec<f64>,
+    /// The fair tasks that have taken time in this window.
+    sleepers: Vec<usize>,
     /// Tasks that may become busy.
     candidates: Vec<usize>,
     /// The tasks that were busy when the window began, sorted by mask.
@@ -74,6 +81,7 @@ impl Fair {
             cpus: vec![Cpu::default(); plan.topology.cpu_count()],
             grouped: (0..plan.tasks.len()).filter(is_grouped).collect(),
             sleeper_time: vec![0.0; plan.groups.len()],
+            sleepers: Vec::new(),
             candidates: Vec::new(),
             busy: Vec::new(),
             bursts: None,
@@ -182,9 +190,14 @@ impl Fair {
             && class != Class::Idle
         {
             self.cpus[cpu].taken += time;
-            state
-                .ancestry(group.filter(|_| class.is_fair()))
-                .for_each(|group| self.sleeper_time[group] += time);
+            if class.is_fair() {
+                self.cpus[cpu].taken_by_fair += time;
+                *self.tasks[payer].taken.get_or_insert_with(|| {
+                    self.sleepers.push(payer);
+                    0.0
+                }) += time;
+                state.ancestry(group).for_each(|group| self.sleeper_time[group] += time);
+            }
         }
         if runner != payer
             && let Some(busy) = self.tasks[runner].busy
@@ -216,7 +229,17 @@ impl Fair {
         };
         let capacities =
             Vec::from_iter(self.cpus.iter().map(|cpu| (1.0 - cpu.taken / length).clamp(0.0, 1.0)));
+        let queued_weight = self.shares.groups.weights(self.grouped.iter().map(queued));
+        let sleeper = |task: usize| {
+            let TaskState { group, weight, mask, .. } = state.tasks[task];
+            let weight = self.shares.groups.flat_weight(group, weight, &queued_weight);
+            Claim { weight, limit: (self.tasks[task].taken.take().unwrap_or(0.0) / length).max(0.0), mask }
+        };
         let window = Window {
+            sleepers: self.sleepers.drain(..).map(sleeper).collect(),
+            fair_capacities: (self.cpus.iter().zip(&capacities))
+                .map(|(cpu, capacity)| capacity + cpu.taken_by_fair / length)
+                .collect(),
             end,
             length,
             parts: self
@@ -224,7 +247,7 @@ impl Fair {
                 .take()
                 .map_or(Vec::new(), |bursts| bursts.into_parts(self.start, end, &capacities)),
             capacities,
-            queued_weight: self.shares.groups.weights(self.grouped.iter().map(queued)),
+            queued_weight,
             sleeper_time: &self.sleeper_time,
         };
         self.shares.judge(&window, &mut self.busy, &state.masks, breaches);

@@ -76,6 +76,9 @@ pub(super) struct Window<'a> {
     /// The part of each CPU that they left, and when.
     pub capacities: Vec<f64>,
     pub parts: Vec<Part>,
+    /// What each of the fair ones took, and the part of each CPU that was left before that.
+    pub sleepers: Vec<Claim>,
+    pub fair_capacities: Vec<f64>,
     /// For each group: the mean weight of its members that were on a queue, and the CPU time of the tasks in it and
     /// below it that are not busy.
     pub queued_weight: Vec<f64>,
@@ -251,11 +254,25 @@ impl Shares {
         means
     }
 
+    /// By how much of a CPU the sleepers have together exceeded their own max-min shares, beside the busy tasks.
+    fn excess_of_sleepers(&self, window: &Window<'_>, masks: &[Mask]) -> f64 {
+        if window.sleepers.is_empty() {
+            return 0.0;
+        }
+        let mut all = Vec::from_iter(self.claims.iter().map(|&claim| (claim, false)));
+        all.extend(window.sleepers.iter().map(|&claim| (claim, true)));
+        all.sort_by_key(|(claim, _)| claim.mask);
+        let rates =
+            max_min::rates(&Vec::from_iter(all.iter().map(|it| it.0)), masks, &window.fair_capacities);
+        all.iter().zip(rates).filter(|(it, _)| it.1).map(|((claim, _), rate)| claim.limit - rate).sum()
+    }
+
     /// The least that each task should have got of its max-min share.
     fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
         let (mut dues, mut rates) =
             (Vec::with_capacity(busy.len()), self.least_rates(window, busy, masks).into_iter());
         let mut instant_rates = self.instant_rates(window, masks).into_iter();
+        let excess = self.excess_of_sleepers(window, masks);
         // For each CPU, the least mean capacity of the masks that have it. A burst on any CPU of a mask sends its tasks
         // to the rest.
         let mut least_means = vec![1.0f64; window.capacities.len()];
@@ -273,7 +290,11 @@ impl Shares {
                 if has_groups { self.spare_capacity(&masks[peers[0].mask], window, masks) } else { 0.0 };
             for ((task, rate), instant) in peers.iter().zip(&mut rates).zip(&mut instant_rates) {
                 let available = mean_capacity.min(task.usage.offered / window.time_of(task));
-                let due = self.after_moves(instant.min(rate * available) * window.length, window, task);
+                // A task that is due all that it can use lends nothing to a sleeper, since it could not be repaid.
+                let lent =
+                    if rate * window.length < window.time_of(task) * (1.0 - 1e-6) { excess } else { 0.0 };
+                let least = instant.min(rate * available).min(rate - lent);
+                let due = self.after_moves(least * window.length, window, task);
                 let uncontested = (spare * window.length + window.time_of(task)) / window.time_of(task);
                 dues.push(self.after_siblings(due, window, task).max(due * uncontested.clamp(0.0, 1.0)));
             }
