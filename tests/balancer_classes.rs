@@ -386,3 +386,16 @@ fn a_heavy_hog_is_not_due_two_reserves_that_begin_at_once() {
         ]",
     );
 }
+
+#[test]
+fn a_loss_is_not_spread_over_the_quiet_spell_after_it() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 16
+        thread = [
+            { name = 'hog', count = 14, steps = ['run forever'] },
+            { name = 'lighter', weight = 838, steps = ['run forever'] },
+            { name = 'burst', count = 2, class = 'rr', steps = ['run 3656us..14625us', 'sleep 6961us..27845us'] },
+        ]",
+    );
+}

@@ -152,3 +152,45 @@ fn a_groups_sleepers_do_not_each_get_far_ahead_on_a_cpu_of_their_own() {
         ]",
     );
 }
+
+#[test]
+fn a_member_that_cannot_use_its_part_does_not_make_the_sleepers_weigh_more() {
+    assert_fair(
+        "duration = '16s'
+        host.topology = 8
+        group = [{ name = 'g', shares = 6607 }]
+        thread = [
+            { name = 'hog', count = 7, steps = ['run forever'] },
+            { name = 'heavy', weight = 2631, cpus = '7', group = 'g', steps = ['run forever'] },
+            { name = 'light', weight = 75, group = 'g', steps = ['run forever'] },
+            { name = 'sleeper', group = 'g', steps = ['run 292us..1171us', 'sleep 933us..3736us'] },
+        ]",
+    );
+    assert_fair(
+        "duration = '16s'
+        host.topology = 11
+        group = [{ name = 'g', shares = 3204 }]
+        thread = [
+            { name = 'hog', count = 9, steps = ['run forever'] },
+            { name = 'light', count = 3, group = 'g', steps = ['run forever'] },
+            { name = 'sleeper', group = 'g', steps = ['run 306us..1233us', 'sleep 1359us'] },
+            { name = 'napper', weight = 4527, group = 'g', steps = ['run 2816us..11268us', 'sleep 469us'] },
+        ]",
+    );
+}
+
+#[test]
+fn what_hogs_have_no_room_for_is_refunded_to_the_task_that_was_charged() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 15
+        group = [{ name = 'g', shares = 73 }]
+        thread = [
+            { name = 'hog', count = 13, steps = ['run forever'] },
+            { name = 'lightest', count = 3, weight = 174, group = 'g', steps = ['run forever'] },
+            { name = 'pinned', weight = 350, cpus = '12', steps = ['run forever'] },
+            { name = 'light', group = 'g', steps = ['run forever'] },
+            { name = 'sleeper', count = 3, cpus = '10-11', steps = ['lock m', 'run 3395us', 'unlock m'] },
+        ]",
+    );
+}

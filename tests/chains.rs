@@ -228,3 +228,39 @@ fn a_hog_is_not_recalled_to_a_brief_gap_and_left_behind_the_next_burst() {
         ]",
     );
 }
+
+#[test]
+fn a_cpu_that_has_searched_in_vain_recalls_a_hog_that_comes_later() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 16
+        thread = [
+            { name = 'hog', count = 14, steps = ['run forever'] },
+            { name = 'light', count = 2, weight = 10, cpus = '8', steps = ['run forever'] },
+            { name = 'burst', count = 2, class = 'rr', cpus = '0-1', steps = ['run 2445us', 'sleep 663us..2652us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_recall_does_not_use_up_the_move_that_a_hog_needs_at_the_next_burst() {
+    assert_fair(
+        "duration = '2s'
+        host.topology = 16
+        thread = [
+            { name = 'hog', count = 15, steps = ['run forever'] },
+            { name = 'light', weight = 23, steps = ['run 480us..1924us'] },
+            { name = 'burst', count = 2, class = 'rr', steps = ['run 1079us', 'sleep 593us'] },
+        ]",
+    );
+    assert_fair(
+        "duration = '4s'
+        host.topology = 9
+        thread = [
+            { name = 'hog', count = 7, steps = ['run forever'] },
+            { name = 'dense', class = 'rr', steps = ['run 1308us', 'sleep 70us'] },
+            { name = 'light', weight = 114, cpus = '8', steps = ['run forever'] },
+            { name = 'sparse', class = 'rr', cpus = '2', steps = ['run 1916us', 'sleep 2140us'] },
+        ]",
+    );
+}

@@ -36,6 +36,13 @@ pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Ac
             ..Account::default()
         });
     }
+    // A group is no smaller for having a member that cannot use its part.
+    for set in shares.competing_sets() {
+        let level = set.iter().map(|&task| shares.level(task)).max().unwrap_or(0);
+        for &task in set.iter().filter(|&&task| snapshot.tasks[task].busy) {
+            accounts[task].rate = snapshot.rate_of(shares.due_at(task, level));
+        }
+    }
 }
 
 /// The limit must hold what one period can add, and the slice of lag that a task may lose when it leaves a queue.
@@ -48,18 +55,28 @@ pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Acco
     let quarter = most(snapshot) / 4;
     for set in shares.competing_sets() {
         limit(snapshot, shares, accounts, set, -1);
-        let forgiven = i128::from(limit(snapshot, shares, accounts, set, 1));
+        let forgiven = limit(snapshot, shares, accounts, set, 1);
         // The others have been charged for that time, and get it back, or they would drift to the limit of a lead.
-        let is_charged = |account: &Account| forgiven > 0 && account.is_busy && account.urgency < quarter;
-        let due = |task: usize| i128::from(shares.due(task)) + 1;
-        let dues: i128 = set.iter().filter(|&&task| is_charged(&accounts[task])).map(|&task| due(task)).sum();
-        for &task in set {
-            let account = &mut accounts[task];
-            if is_charged(account) {
-                account.add(((forgiven * due(task) / dues) as i64).min(quarter - account.urgency));
-            }
+        let rest = refund(shares, accounts, set, forgiven, quarter);
+        refund(shares, accounts, set, rest, quarter);
+    }
+}
+
+/// Divides `time` by their dues among the busy tasks of a `set`, up to an urgency of `most`. Returns what is left.
+fn refund(shares: &Shares, accounts: &mut [Account], set: &[usize], time: i64, most: i64) -> i64 {
+    let has_room = |account: &Account| time > 0 && account.is_busy && account.urgency < most;
+    let due = |task: usize| i128::from(shares.due(task)) + 1;
+    let dues: i128 = set.iter().filter(|&&task| has_room(&accounts[task])).map(|&task| due(task)).sum();
+    let mut rest = time;
+    for &task in set {
+        let account = &mut accounts[task];
+        if has_room(account) {
+            let part = ((i128::from(time) * due(task) / dues) as i64).min(most - account.urgency);
+            account.add(part);
+            rest -= part;
         }
     }
+    rest
 }
 
 /// Some debts cannot be repaid without idling a CPU, or giving a task more than one. So what the busy tasks of a `set` are
@@ -90,7 +107,8 @@ fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[
     let whole = u128::from(if sign > 0 { largest_due } else { least_due }).max(1);
     let level = level / whole * whole.saturating_sub(excess);
     let forgive = |&task: &usize| {
-        let at_most = if sign > 0 { shares.loss_at(task, level) } else { most as u64 };
+        let at_most =
+            if sign > 0 { shares.due(task).saturating_sub(shares.due_at(task, level)) } else { most as u64 };
         let part = (u128::from(shares.due(task)) * excess / whole).min(at_most.into());
         let own = extent(task, &accounts[task]);
         let forgiven = (part as i64).clamp(own - most - overshoot, own - most / 2).max(0);

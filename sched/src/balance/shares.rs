@@ -96,10 +96,9 @@ impl Shares {
         (u128::from(self.due(task)) << u64::BITS) / u128::from(self.claims[task].weight)
     }
 
-    /// How much less it would be due at this `level`.
-    pub fn loss_at(&self, task: usize, level: u128) -> u64 {
-        let Claim { weight, due, .. } = self.claims[task];
-        due.saturating_sub((level.saturating_mul(weight.into()) >> u64::BITS) as u64)
+    /// The reverse, whatever its demand.
+    pub fn due_at(&self, task: usize, level: u128) -> u64 {
+        (level.saturating_mul(self.claims[task].weight.into()) >> u64::BITS) as u64
     }
 
     /// The sets of tasks that share CPUs at one level.
@@ -148,7 +147,7 @@ impl Shares {
     }
 
     /// Gives each member of a group, be it a task or a subgroup, a part of the group's weight, in proportion to its part
-    /// of the group's time: sleepers have what they take, and busy members the rest by weight. That time is not known
+    /// of the group's time: those that stop have what they take, and the others the rest by weight. That time is not known
     /// yet, so the last period's stands for it. A sleeper keeps its part by weight too, as it does on its queue: on a
     /// crowded CPU that buys little time, and only the time is its siblings' loss.
     fn flatten_groups(&mut self, snapshot: &Snapshot, most: u64) {
@@ -174,7 +173,7 @@ impl Shares {
                 let time = snapshot.time_at(task.account.rate.into());
                 snapshot.ancestry(task).for_each(|group| self.group_times[group.index()] += time);
                 let takes = claims[member].demand.min(task.service.0.max(time));
-                claims[member].demand = if task.busy { u64::MAX } else { takes };
+                claims[member].demand = if task.busy && !task.stopped { u64::MAX } else { takes };
             }
             claims[group].demand = claims[group].demand.saturating_add(claims[member].demand);
             self.order.push(member);

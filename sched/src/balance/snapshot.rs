@@ -32,9 +32,9 @@ pub(crate) struct Account {
     /// Whether it is busy, and far more urgent than some other such task; or less urgent by a move's threshold.
     pub trails: bool,
     pub leads: bool,
-    /// The part of a CPU that it was due in the last period.
+    /// The CPUs that it was due in the last period; if it was busy, that it would have been due without a limit to its demand.
     pub rate: u32,
-    /// The binary logarithm of that part over its weight, plus a constant.
+    /// The binary logarithm of its due over its weight, plus a constant.
     pub level: u8,
     /// How many times its weight is halved.
     pub halvings: u8,
@@ -85,7 +85,8 @@ pub struct TaskSample {
     pub waiting: bool,
     /// Whether it wanted a CPU for nearly all of the period. Any other task is a *sleeper*.
     pub(crate) busy: bool,
-    /// Whether it was out of quota in the period, and whether it changed CPUs.
+    /// Whether it stopped at all in the period, whether it was out of quota, and whether it changed CPUs.
+    pub(crate) stopped: bool,
     pub(crate) throttled: bool,
     pub(crate) moved: bool,
     /// For how long it wanted one.
@@ -145,7 +146,7 @@ impl Snapshot {
     }
 
     pub(super) fn rate_of(&self, time: u64) -> u32 {
-        (u128::from(time) * WHOLE_CPU / u128::from(self.period.0)).min(WHOLE_CPU) as u32
+        (u128::from(time) * WHOLE_CPU / u128::from(self.period.0)).min(u32::MAX.into()) as u32
     }
 
     pub(super) fn time_at(&self, rate: u64) -> u64 {

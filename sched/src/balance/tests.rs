@@ -43,6 +43,7 @@ impl Fluid {
                 busy: true,
                 throttled: false,
                 moved: false,
+                stopped: false,
                 wanted: Nanos::MAX,
                 service: Nanos::ZERO,
                 lag: Lag(0),

@@ -114,6 +114,8 @@ pub(super) struct Board {
     /// Has had a waiter, other than of the idle class, ever since a task was moved there for fairness or for a hand-off, or
     /// a waiter there was found to trail, or to be unable to use every CPU.
     pub crowded: AtomicCpuSet,
+    /// How many tasks have been moved to a crowded CPU. Each may make a recall possible.
+    pub crowdings: AtomicUsize,
     pub queues: Vec<QueueHints>,
 }
 
@@ -133,6 +135,7 @@ impl Board {
             polling: flags(),
             overloaded: flags(),
             crowded: flags(),
+            crowdings: 0.into(),
             queues,
         }
     }

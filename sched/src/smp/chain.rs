@@ -4,33 +4,35 @@
 //! waiter's CPU, or one that has come to have time to spare and *recalls* a task from the *crowded* ones.
 
 use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::{Cpu, Scheduler};
 use super::queue_state::{Eviction, Link, Reached};
 use crate::Mechanism::Rotation;
 use crate::balance::Move;
 use crate::cpuset::Mask;
-use crate::{CpuId, Entity, Lock, Machine, Migration, Slot, TaskId};
+use crate::{CpuId, Entity, Lock, Machine, Migration, Nanos, Slot, TaskId};
 
 /// Why a CPU looks for a chain.
 #[derive(Clone, Copy)]
 pub(super) enum Need {
     /// It has a waiter, and some CPU idles. Or the waiter trails, and has this urgency.
     Waiter(Option<i64>),
-    /// It idles, or runs the idle class.
-    Idle,
+    /// It idles, or runs the idle class, and may be only in a gap between two bursts.
+    Idle { is_brief: bool },
     /// A task has stopped there, and left it to one that leads and has this urgency.
     Leads(i64),
 }
 
 impl<M: Machine> Scheduler<M> {
     /// Starts a chain that meets the `need` of the calling `cpu`: the shortest for the most urgent waiter that has one.
-    /// The search locks one queue at a time.
+    /// The search locks one queue at a time. Returns how soon it is worth repeating.
     #[cold]
-    pub(super) fn find_chain(&self, cpu: CpuId, need: Need) {
+    pub(super) fn find_chain(&self, cpu: CpuId, need: Need) -> Nanos {
         let mut reached = self.cpus[cpu.index()].with(|local| core::mem::take(&mut local.reached));
         reached.clear();
         reached.add(cpu);
+        let crowdings = self.board.crowdings.load(Relaxed);
         let is_recall = !matches!(need, Need::Waiter(_));
         if is_recall {
             self.list_crowded(cpu, &mut reached.starts);
@@ -46,18 +48,30 @@ impl<M: Machine> Scheduler<M> {
                 break;
             }
         }
-        let is_found = last.is_some();
+        let is_put_off = last.is_none() && reached.has_passed_over && matches!(need, Need::Idle { .. });
+        let vain_recall = (last.is_none() && !is_put_off).then_some(crowdings);
         while let Some((task, to)) = last {
             let (from, via) = (reached.order[at].cpu, reached.order[at].via);
             let planned = Move { task, from, to, after: via.map(|(task, _)| task) };
-            self.with_cpu(from, |it| it.start_move(cpu, planned, Migration::Rotation));
+            self.with_cpu(from, |it| {
+                if is_recall {
+                    it.grant_round_trip(task);
+                }
+                it.start_move(cpu, planned, Migration::Rotation);
+            });
             (last, at) = via.map_or((None, at), |(task, before)| (Some((task, from)), before));
         }
         self.cpus[cpu.index()].with(|local| {
             local.reached = reached;
             // A waiter's CPU decides again at once. It may search anew only if a task has then left, or it might never stop.
-            if is_recall { local.may_recall = is_found } else { local.may_search = false }
+            if is_recall { local.vain_recall = vain_recall } else { local.may_search = false }
         });
+        if is_put_off { self.brief_gap() } else { Nanos::MAX }
+    }
+
+    /// A gap that is shorter may not give a task that is moved to it a minimum turn.
+    fn brief_gap(&self) -> Nanos {
+        self.config.min_turn * 2
     }
 
     /// Lists the crowded CPUs that are nearest to `cpu`, by the urgency of their waiters. Of equals, the nearest is last.
@@ -78,7 +92,7 @@ impl<M: Machine> Scheduler<M> {
 impl<M: Machine> Cpu<'_, M> {
     /// Call this in each balance interval. It lets this CPU search again, and others recall a task for its waiter.
     pub fn allow_search(&mut self) {
-        (self.local.may_search, self.local.may_recall) = (true, true);
+        (self.local.may_search, self.local.vain_recall) = (true, None);
         if self.sched.on(Rotation) && self.local.queue.first().is_some_and(|it| self.is_confined(it.slot())) {
             self.mark_crowded();
         }
@@ -118,10 +132,11 @@ impl<M: Machine> Cpu<'_, M> {
     /// Whether it should recall a task.
     #[inline]
     pub fn need_to_recall(&self, has_stopped: bool) -> Option<Need> {
-        if !self.local.may_recall || !self.sched.board.crowded.any() {
+        let board = &self.sched.board;
+        if !board.crowded.any() || self.local.vain_recall == Some(board.crowdings.load(Relaxed)) {
             None
         } else if self.local.queue.not_idle_class() == 0 || self.local.has_spare_reserve() {
-            Some(Need::Idle)
+            Some(Need::Idle { is_brief: self.local.now - self.local.last_stop < self.sched.brief_gap() })
         } else {
             let runner = self.local.runners_account()?;
             (has_stopped && runner.leads).then_some(Need::Leads(runner.urgency))
@@ -155,9 +170,13 @@ impl<M: Machine> Cpu<'_, M> {
             Need::Waiter(_) if !self.sched.board.idle.any() => [waiter, None],
             _ => [runner, waiter],
         };
-        // A task that could not overtake again must not be recalled to a gap between two bursts.
-        let may_go = |&slot: &Slot| queue.entity(slot).class().is_fair() && self.may_move(slot);
-        for slot in movers.into_iter().flatten().filter(may_go) {
+        // Only a CPU that stays idle is worth one more move of a task that should stay.
+        let is_worth_more = matches!(need, Need::Waiter(_) | Need::Idle { is_brief: false });
+        for slot in movers.into_iter().flatten().filter(|&slot| queue.entity(slot).class().is_fair()) {
+            if !is_worth_more && self.should_stay(slot) {
+                reached.has_passed_over = true;
+                continue;
+            }
             let task = queue.entity(slot).task();
             if let Some(end) = self.end_of_chain(slot, origin, need) {
                 self.claim_cpu(end);
@@ -177,7 +196,7 @@ impl<M: Machine> Cpu<'_, M> {
                 .or_else(|| self.cpu_to_beat(slot, urgency?))
                 .filter(|&end| end != origin),
             Need::Leads(urgency) if !(state.account.trails && state.account.beats(urgency)) => None,
-            Need::Idle | Need::Leads(_) => state.mask.contains(origin).then_some(origin),
+            Need::Idle { .. } | Need::Leads(_) => state.mask.contains(origin).then_some(origin),
         }
     }
 

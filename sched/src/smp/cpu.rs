@@ -244,6 +244,7 @@ impl<M: Machine> Cpu<'_, M> {
         self.record(Event::Block { task, cause });
         self.count_runnable(slot, false);
         self.local.queue.sleep(slot);
+        self.local.last_stop = now;
         // A waiter can stop without a pick: in another's turn, or by a throttle.
         self.local.trailing.take_if(|(other, _)| *other == slot);
         let (queue, entity) = (&self.local.queue, self.local.queue.entity(slot));

@@ -175,7 +175,7 @@ impl<M: Machine> Cpu<'_, M> {
             _ => {}
         }
         if was_runnable {
-            (self.local.may_search, self.local.may_recall) = (true, true);
+            (self.local.may_search, self.local.vain_recall) = (true, None);
             self.count_runnable(slot, false);
         }
         // A task's first CPU is no migration.
@@ -203,12 +203,12 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let slot = self.local.insert(entity, state);
         self.sched.tasks[task.index()].set_location(self.local.id, slot);
-        if matches!(cause, Migration::Rotation | Migration::HandOff) {
-            self.mark_crowded();
+        if matches!(cause, Migration::Rotation | Migration::HandOff) && self.mark_crowded() {
+            self.sched.board.crowdings.fetch_add(1, Relaxed);
         }
         if is_runnable {
             self.note_trailing(slot);
-            self.local.cold_waiter = Some(task);
+            (self.local.cold_waiter, self.local.has_had_waiter) = (Some(task), true);
             self.count_runnable(slot, true);
             self.record_queue_mechanisms(task);
             self.refresh_groups();
@@ -216,11 +216,13 @@ impl<M: Machine> Cpu<'_, M> {
         slot
     }
 
-    /// If a task waits here for another, lets other CPUs [recall](super::chain) one.
-    pub fn mark_crowded(&self) {
-        if self.local.queue.not_idle_class() > 1 {
+    /// If a task waits here for another, lets other CPUs [recall](super::chain) one. Returns whether one does.
+    pub fn mark_crowded(&self) -> bool {
+        let is_crowded = self.local.queue.not_idle_class() > 1;
+        if is_crowded {
             self.sched.board.crowded.set(self.local.id, true);
         }
+        is_crowded
     }
 
     /// Ends a change that may have left a task waiting. The caller must deliver what this returns.

@@ -70,12 +70,25 @@ impl<M: Machine> Cpu<'_, M> {
         self.sched.board.queues[cpu.index()].urgency.store(i64::MAX, Relaxed);
     }
 
-    /// Whether the task in `slot` has not moved in vain too often.
-    pub fn may_move(&self, slot: Slot) -> bool {
-        self.local.task(slot).usage.needless_moves < MAX_NEEDLESS_MOVES
+    /// Whether the task in `slot` has moved in vain too often to be recalled.
+    pub fn should_stay(&self, slot: Slot) -> bool {
+        let usage = &self.local.task(slot).usage;
+        usage.needless_moves.saturating_add(usage.brief_recalls) >= MAX_NEEDLESS_MOVES
     }
 
-    /// Whether it also waits behind a runner.
+    /// A recall must not use up the last move of `task`, or that would be left behind the next burst.
+    pub fn grant_round_trip(&mut self, task: TaskId) {
+        if let Some(slot) = self.find(task).filter(|&slot| !self.should_stay(slot)) {
+            self.local.task_mut(slot).usage.granted_moves = 2;
+        }
+    }
+
+    fn may_move(&self, slot: Slot) -> bool {
+        let usage = &self.local.task(slot).usage;
+        usage.needless_moves < MAX_NEEDLESS_MOVES || usage.granted_moves > 0
+    }
+
+    /// Whether the task in `slot` waits behind a runner, and may move.
     pub fn may_overtake(&self, slot: Slot) -> bool {
         let (local, entity) = (&*self.local, self.local.queue.entity(slot));
         let is_passing =
@@ -131,11 +144,15 @@ impl<M: Machine> Cpu<'_, M> {
     pub fn settle_newcomer(&mut self, slot: Slot) {
         // If the CPU that it left is now idle, it should get the task that this one displaces.
         self.local.newcomer = Some(self.local.queue.entity(slot).task());
-        // This move counts until it has gained, and the last one again if that gave it less than a minimum turn.
+        // This move counts until it has gained, and the last one, which may have been a recall, if that gave it less than a minimum turn.
         let usage = &mut self.local.task_mut(slot).usage;
         let was_brief =
             usage.service_at_move.is_some_and(|it| usage.service < it + self.sched.config.min_turn);
-        usage.needless_moves = usage.needless_moves.saturating_add(1 + u8::from(was_brief));
+        let count =
+            if usage.granted_moves == 1 { &mut usage.brief_recalls } else { &mut usage.needless_moves };
+        *count = count.saturating_add(was_brief.into());
+        usage.needless_moves = usage.needless_moves.saturating_add(1);
+        usage.granted_moves = usage.granted_moves.saturating_sub(1);
         let own = self.local.task(slot).account;
         if !own.trails {
             return;

@@ -72,7 +72,7 @@ impl<M: Machine> Scheduler<M> {
         }
         let mut outgoing = None;
         loop {
-            let (decision, follow_up, need) = self.with_cpu(cpu, |cpu| {
+            let (mut decision, follow_up, need) = self.with_cpu(cpu, |cpu| {
                 let (was_busy, newcomer) = (cpu.local.current.0.is_some(), cpu.local.newcomer.take());
                 cpu.decide(request);
                 if let Some(task) = newcomer {
@@ -93,12 +93,12 @@ impl<M: Machine> Scheduler<M> {
                 Some(FollowUp::Deliver) => self.deliver(cpu, outgoing.take()),
                 Some(FollowUp::Unthrottle(task)) => self.unthrottle(cpu, task),
                 Some(FollowUp::Balance) => self.rebalance(cpu),
-                Some(FollowUp::Chain(need)) => self.find_chain(cpu, need),
+                Some(FollowUp::Chain(need)) => _ = self.find_chain(cpu, need),
                 Some(FollowUp::Pull) if self.pull(cpu) => {}
                 Some(FollowUp::PullAbove(rank)) if self.pull_by_rank(cpu, rank, None) => {}
                 Some(FollowUp::Pull | FollowUp::PullAbove(_)) | None => {
                     if let Some(need) = need {
-                        self.find_chain(cpu, need);
+                        decision.time = decision.time.min(self.find_chain(cpu, need));
                     }
                     if decision.task.is_none() && self.moves_up() {
                         self.offer_to_slower(cpu);

@@ -33,6 +33,8 @@ pub(super) struct Reached {
     pub order: Vec<Link>,
     /// The CPUs from which the search has yet to start, the next one last, each with the urgency of its waiter.
     pub starts: Vec<(Option<i64>, CpuId)>,
+    /// Whether it has passed over a task that has moved in vain too often.
+    pub has_passed_over: bool,
 }
 
 impl Reached {
@@ -43,6 +45,7 @@ impl Reached {
         self.set.clear();
         self.order.clear();
         self.starts.clear();
+        self.has_passed_over = false;
     }
 
     /// Adds a CPU on which a chain may start.
@@ -128,10 +131,14 @@ pub(super) struct QueueState {
     pub trailing: Option<(Slot, Nanos)>,
     /// Whether a task that trails has come or gone since the busy tasks' weights were set.
     pub weights_are_stale: bool,
-    /// Whether it may look for a chain for its own waiter, and for another CPU's. After a search in vain, it makes no other
-    /// of that kind until a task leaves it or the balancer runs.
+    /// Whether it may look for a chain for its waiter. After a search in vain, it waits until a task leaves it or the balancer runs.
     pub may_search: bool,
-    pub may_recall: bool,
+    /// The same for a recall, which also waits for no longer than the board's `crowdings` stay at this.
+    pub vain_recall: Option<usize>,
+    /// Whether a task that is or was here has waited since the balancer last ran.
+    pub has_had_waiter: bool,
+    /// When a task last stopped here.
+    pub last_stop: Nanos,
     pub reached: Reached,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
@@ -180,7 +187,9 @@ impl QueueState {
             trailing: None,
             weights_are_stale: false,
             may_search: false,
-            may_recall: false,
+            vain_recall: None,
+            has_had_waiter: false,
+            last_stop: Nanos::ZERO,
             reached: Reached::default(),
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,

@@ -132,6 +132,10 @@ pub(super) struct Usage {
     pub service_at_move: Option<Nanos>,
     /// How often it has been moved for fairness and not gained by it.
     pub needless_moves: u8,
+    /// How often it has been recalled for less than a minimum turn.
+    pub brief_recalls: u8,
+    /// The moves that it may make however many of those there are: a recall, and the way back.
+    pub granted_moves: u8,
     pub moved: bool,
     pub yielded: bool,
     pub throttled: bool,

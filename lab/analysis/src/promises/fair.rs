@@ -45,7 +45,7 @@ struct Totals {
 #[derive(Clone, Copy, Default)]
 struct Cpu {
     totals: Totals,
-    /// The time that was neither idle, nor the idle class's, nor paid for by a busy task, in nanoseconds.
+    /// The time that was neither idle for as long as a move, nor the idle class's, nor paid for by a busy task, in nanoseconds.
     taken: f64,
     /// How much of that fair tasks paid for.
     taken_by_fair: f64,
@@ -182,7 +182,11 @@ impl Fair {
 
     #[inline]
     fn count(&mut self, cpu: usize, time: f64, state: &State) {
-        let CpuState { runner: Some(runner), payer: Some(payer), .. } = state.cpus[cpu] else { return };
+        let CpuState { runner: Some(runner), payer: Some(payer), .. } = state.cpus[cpu] else {
+            // A gap that is shorter than a move is of no use to a task on another CPU.
+            self.cpus[cpu].taken += if time < self.shares.move_cost { time.max(0.0) } else { 0.0 };
+            return;
+        };
         if let Some(busy) = self.tasks[payer].busy {
             self.busy[busy].usage.service += time;
             self.cpus[cpu].totals.busy += time;

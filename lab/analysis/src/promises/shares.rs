@@ -38,6 +38,8 @@ pub(super) struct BusyTask {
     group: Option<usize>,
     weight: f64,
     pub usage: Usage,
+    /// Its max-min share in this window.
+    rate: f64,
     /// How far it is behind its share: with nothing excused, and after the excuses.
     raw_error: f64,
     error: f64,
@@ -53,6 +55,7 @@ impl BusyTask {
             group,
             weight,
             usage: Usage::default(),
+            rate: 0.0,
             raw_error: 0.0,
             error: 0.0,
             peer_errors: [0.0; 2],
@@ -102,12 +105,13 @@ struct GroupSums {
 
 pub(super) struct Shares {
     pub groups: Groups,
-    /// For each group: the mean weight of its busy members in this window, and its error.
+    /// For each group: the mean weight of its busy members in this window, the sum of its busy tasks' shares, and its error.
     busy_weight: Vec<f64>,
+    group_rates: Vec<f64>,
     group_errors: Vec<f64>,
     longest_slice: f64,
     /// What a move can cost a task that is due a whole CPU: a kick, and a minimum turn on each side.
-    move_cost: f64,
+    pub move_cost: f64,
     /// The last problem that was solved, and its rates.
     claims: Vec<Claim>,
     capacities: Vec<f64>,
@@ -120,6 +124,7 @@ impl Shares {
         Self {
             groups: Groups::new(plan),
             busy_weight: Vec::new(),
+            group_rates: vec![0.0; plan.groups.len()],
             group_errors: vec![0.0; plan.groups.len()],
             longest_slice: longest_slice(plan),
             move_cost: (kick + plan.config.min_turn * 2).0 as f64,
@@ -146,6 +151,12 @@ impl Shares {
         let member = |task: &BusyTask| task.member(window.time_of(task) / window.length);
         self.busy_weight = self.groups.weights(busy.iter().map(member));
         self.solve(window, busy, masks);
+        self.group_rates.fill(0.0);
+        for (task, &rate) in busy.iter_mut().zip(&self.rates) {
+            task.rate = rate;
+            let groups = self.groups.parts(task.group, task.weight, &self.busy_weight);
+            groups.for_each(|(group, _)| self.group_rates[group] += rate);
+        }
         let (least_dues, peer_dues) = (self.least_dues(window, busy, masks), self.peer_dues(window, busy));
         let mut sums = vec![GroupSums::default(); self.groups.len()];
 
@@ -354,12 +365,13 @@ impl Shares {
     }
 
     /// What is left of `due` after the sleepers in the task's groups. At each level, they take a part of the group's
-    /// weight while they are on a queue, and their CPU time is a part of its share.
+    /// weight while they are on a queue, and their CPU time is a part of its share. The busy tasks may bear that by their
+    /// weights or by their shares.
     fn after_siblings(&self, due: f64, window: &Window<'_>, task: &BusyTask) -> f64 {
         let (mut by_weight, mut by_time, mut counted) = (due, due, 0.0);
         for (group, part) in self.groups.parts(task.group, task.weight, &self.busy_weight) {
             by_weight *= (self.busy_weight[group] / window.queued_weight[group]).min(1.0);
-            by_time -= (window.sleeper_time[group] - counted) * part;
+            by_time -= (window.sleeper_time[group] - counted) * part.max(task.rate / self.group_rates[group]);
             counted = window.sleeper_time[group];
         }
         by_weight.min(by_time).max(0.0)

@@ -7,20 +7,22 @@ use toml::{Table, Value, toml};
 
 use super::dice::{Dice, micros};
 use super::threads::{Pace, Threads};
-use super::{chain, production};
+use super::{production, shapes};
 
 /// About how many steps and turns an ordinary scenario has.
 const EVENTS: f64 = 10_000.0;
 /// What a second costs to simulate for each CPU, even with nothing but the balancer to do, in the same events.
 const EVENTS_PER_CPU: f64 = 50.0;
 const DEFAULT_SLICE: u32 = 3000;
-/// One seed in this many names a chain of masks, which masks that are drawn one by one almost never make.
-const CHAIN_EVERY: u64 = 25;
+/// One seed in this many names each of the [`shapes`].
+const SHAPE_EVERY: u64 = 25;
 
 /// A scenario for the promises that one run can check.
 pub(super) fn scenario(seed: u64) -> Table {
-    if seed % CHAIN_EVERY == CHAIN_EVERY - 1 {
-        return chain::scenario(seed);
+    match SHAPE_EVERY - seed % SHAPE_EVERY {
+        1 => return shapes::chain(seed),
+        2 => return shapes::wide(seed),
+        _ => {}
     }
     let mut dice = Dice::new(seed);
     let (topology, cpus) = topology(&mut dice);

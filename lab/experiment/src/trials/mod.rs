@@ -1,11 +1,11 @@
 //! Puts a policy to the test: random scenarios for the six promises, and the figures of the six cases.
 
 mod cases;
-mod chain;
 mod dice;
 mod draw;
 mod gaming;
 mod production;
+mod shapes;
 mod shrink;
 #[cfg(test)]
 mod tests;
