@@ -399,3 +399,31 @@ fn a_loss_is_not_spread_over_the_quiet_spell_after_it() {
         ]",
     );
 }
+
+#[test]
+fn a_light_hog_is_not_due_the_cpus_that_idle_between_simultaneous_bursts() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 15
+        thread = [
+            { name = 'hog', count = 13, steps = ['run forever'] },
+            { name = 'light', weight = 175, steps = ['run forever'] },
+            { name = 'burst', count = 2, class = 'rr', steps = ['run 7326us', 'sleep 4308us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_hog_that_could_move_is_not_forgiven_with_one_that_cannot() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 12
+        group = [{ name = 'g', shares = 45 }]
+        thread = [
+            { name = 'hog', count = 10, steps = ['run forever'] },
+            { name = 'confined', cpus = '0-2', steps = ['run forever'] },
+            { name = 'sleeper', count = 2, cpus = '0', group = 'g', steps = ['run 197us..791us', 'sleep 145us..581us'] },
+            { name = 'burst', count = 3, class = 'rr', steps = ['run 400us', 'sleep 855us'] },
+        ]",
+    );
+}

@@ -52,13 +52,14 @@ fn most(snapshot: &Snapshot) -> i64 {
 
 /// Keeps the urgencies of the busy tasks within the limit.
 pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
-    let quarter = most(snapshot) / 4;
+    // A task that is held at half of the limit must still beat those that are refunded.
+    let ceiling = most(snapshot) / 8;
     for set in shares.competing_sets() {
         limit(snapshot, shares, accounts, set, -1);
         let forgiven = limit(snapshot, shares, accounts, set, 1);
         // The others have been charged for that time, and get it back, or they would drift to the limit of a lead.
-        let rest = refund(shares, accounts, set, forgiven, quarter);
-        refund(shares, accounts, set, rest, quarter);
+        let rest = refund(shares, accounts, set, forgiven, ceiling);
+        refund(shares, accounts, set, rest, ceiling);
     }
 }
 
@@ -83,7 +84,8 @@ fn refund(shares: &Shares, accounts: &mut [Account], set: &[usize], time: i64, m
 /// behind by beyond the limit, or with a negative `sign` ahead by, is forgiven. Returns how much.
 ///
 /// Those that are past half of the limit are forgiven too, or they would all end there and their order would be lost.
-/// Each is forgiven the same part of its due. But no deficit is, of a task so heavy that a lower level would not touch it.
+/// Each is forgiven the same part of its due. But no deficit is, of a task so heavy that a lower level would not touch it,
+/// or of one that may use more CPUs than those at the limit, since a move may yet help it.
 fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[usize], sign: i64) -> i64 {
     let (most, overshoot) = (most(snapshot), if sign > 0 { OVERSHOOT } else { 0 });
     // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
@@ -91,11 +93,13 @@ fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[
         if account.is_busy { sign * account.urgency + (sign * snapshot.tasks[task].lag.0).min(0) } else { 0 }
     };
     let (mut excess, mut largest_due, mut least_due, mut level) = (0, 0, u64::MAX, u128::MAX);
+    let (width, mut widest) = (|task: usize| snapshot.tasks[task].mask.list.len(), 0);
     for &task in set.iter().filter(|&&task| extent(task, &accounts[task]) > most / 2) {
         let (past, due) = (extent(task, &accounts[task]) - most, shares.due(task));
         let beyond = (past / 3).max(past - overshoot);
         largest_due = largest_due.max(due);
         if beyond > 0 {
+            widest = widest.max(width(task));
             (excess, least_due, level) =
                 (excess + beyond as u128, least_due.min(due), level.min(shares.level(task)));
         }
@@ -107,8 +111,11 @@ fn limit(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account], set: &[
     let whole = u128::from(if sign > 0 { largest_due } else { least_due }).max(1);
     let level = level / whole * whole.saturating_sub(excess);
     let forgive = |&task: &usize| {
-        let at_most =
-            if sign > 0 { shares.due(task).saturating_sub(shares.due_at(task, level)) } else { most as u64 };
+        let at_most = match sign {
+            ..0 => most as u64,
+            _ if width(task) > widest => 0,
+            _ => shares.due(task).saturating_sub(shares.due_at(task, level)),
+        };
         let part = (u128::from(shares.due(task)) * excess / whole).min(at_most.into());
         let own = extent(task, &accounts[task]);
         let forgiven = (part as i64).clamp(own - most - overshoot, own - most / 2).max(0);

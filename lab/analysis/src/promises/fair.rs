@@ -65,7 +65,7 @@ pub(super) struct Fair {
     candidates: Vec<usize>,
     /// The tasks that were busy when the window began, sorted by mask.
     busy: Vec<BusyTask>,
-    /// Kept only if they have several masks. With one, the mean that was taken from it is excuse enough.
+    /// Kept only if they differ. Among equals, the mean that was taken from their mask is excuse enough.
     bursts: Option<Bursts>,
     start: Nanos,
     end: Nanos,
@@ -278,7 +278,7 @@ impl Fair {
             let task = &mut self.tasks[busy.task];
             (task.busy, task.seen) = (Some(index), Some(Totals::default()));
         }
-        self.bursts = (self.busy[0].mask != self.busy[self.busy.len() - 1].mask).then(Bursts::default);
+        self.bursts = self.busy.iter().any(|busy| !busy.is_like(&self.busy[0])).then(Bursts::default);
         self.cpus.fill(Cpu { as_of: now, ..Cpu::default() });
         self.sleeper_time.fill(0.0);
         self.grouped.iter().for_each(|&task| self.tasks[task].time_queued = fluid.time_queued(task, now));

@@ -67,6 +67,10 @@ impl BusyTask {
         self.usage.left_after.is_none()
     }
 
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.mask, self.group, self.weight) == (other.mask, other.group, other.weight)
+    }
+
     fn member(&self, part: f64) -> Member {
         Member { group: self.group, weight: self.weight, part }
     }
@@ -252,7 +256,8 @@ impl Shares {
         busy.iter().zip(&self.rates).zip(rates_among(busy.iter().collect())).map(least).collect()
     }
 
-    /// The mean of the max-min rates at each instant, if the window has parts.
+    /// The mean of the max-min rates at each instant, if the window has parts. Those may add up to less than the window's,
+    /// as when bursts come together. So each is also no more than the window's rate at the level that gives their sum.
     fn instant_rates(&self, window: &Window<'_>, masks: &[Mask]) -> Vec<f64> {
         if window.parts.len() < 2 {
             return self.rates.clone();
@@ -261,6 +266,16 @@ impl Shares {
         for (time, free) in &window.parts {
             let rates = max_min::rates(&self.claims, masks, free);
             means.iter_mut().zip(rates).for_each(|(mean, rate)| *mean += rate * time);
+        }
+        let level_of = |index: usize| self.rates[index] / self.claims[index].weight;
+        let mut order = Vec::from_iter(0..means.len());
+        order.sort_by(|&a, &b| level_of(a).total_cmp(&level_of(b)));
+        let (mut rest, mut weight): (f64, f64) =
+            (means.iter().sum(), self.claims.iter().map(|it| it.weight).sum());
+        for index in order {
+            let own = self.claims[index].weight;
+            let rate = self.rates[index].min(rest * own / weight.max(own));
+            (means[index], rest, weight) = (means[index].min(rate), rest - rate, weight - own);
         }
         means
     }
