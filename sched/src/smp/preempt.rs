@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
 use crate::Mechanism::{
-    DeferredPreemption, GlobalQueue, MinTurn, Rotation, Tickless, UrgentWakeup, WakePreemption,
+    CatchUp, DeferredPreemption, GlobalQueue, MinTurn, Tickless, UrgentWakeup, WakePreemption,
 };
 use crate::{Class, Config, CpuId, Entity, Machine, Nanos, Reason, Slot};
 
@@ -186,9 +186,8 @@ impl<M: Machine> Cpu<'_, M> {
     /// The balancer also runs once after a wait has ended, or it would spread that loss over the quiet spell that follows.
     #[inline]
     pub fn wants_balancing(&self) -> bool {
-        (self.local.queue.len() > 1
-            || self.local.has_had_waiter && self.sched.on(Rotation)
-            || self.balances_at_ticks() && !self.local.polling)
+        let is_due_alone = || self.balances_at_ticks() || self.local.has_had_waiter && self.sched.on(CatchUp);
+        (self.local.queue.len() > 1 || !self.local.polling && is_due_alone())
             && self.local.queue.runnable() > 0
             && self.sched.balances
     }
