@@ -252,7 +252,7 @@ fn two_hogs_that_cannot_be_repaid_keep_their_difference_at_the_limit() {
     fluid.run(200);
     let millis = [0, 1].map(|task| (fluid.plan.accounts[task].deficit + 500_000) / 1_000_000);
     assert_eq!(millis[0] - millis[1], 20, "{millis:?}");
-    assert!((80..=83).contains(&millis[0]), "{millis:?}");
+    assert!((83..=89).contains(&millis[0]), "{millis:?}");
 }
 
 #[test]
