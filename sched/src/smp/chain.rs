@@ -159,7 +159,9 @@ impl<M: Machine> Cpu<'_, M> {
             local.newcomer.is_none() && local.waiting_masks().any(|it| self.idle_cpu_in(it).is_some());
         // A donor of a higher rank would only fetch its borrower again.
         let is_lent = queue.borrower().and(queue.runner()).is_some_and(|donor| !donor.class().is_fair());
-        if is_moving || is_pushed || is_lent {
+        // Real-time tasks that wait out the reserve gain nothing if its one fair task leaves.
+        let is_alone = queue.is_reserved() && queue.runnable() < 2 && reached.order[at].via.is_none();
+        if is_moving || is_pushed || is_lent || is_alone {
             return None;
         }
         let (runner, waiter) = (queue.on_cpu().map(Entity::slot), self.waiter());

@@ -184,3 +184,10 @@ fn promise_4_judges_nine_tenths_of_the_time_in_which_it_applies() {
     println!("{} random scenarios: {:.1}% on average, and below 90% in {low}", parts.len(), 100.0 * mean);
     assert!(parts.len() > 100 && mean >= 0.9, "{mean}");
 }
+
+/// This scenario has real-time and idle tasks on every CPU, and kicks that take no time, so the run would never end.
+#[test]
+fn cpus_in_their_reserves_do_not_keep_recalling_one_fair_task() {
+    let misses = subject("lagvisor", &[]).try_promises(179_889_525_960_283).unwrap();
+    assert!(misses.is_empty(), "{misses:?}");
+}
