@@ -464,3 +464,20 @@ fn a_light_hog_is_repaid_what_it_lends_to_a_task_that_yields_or_naps() {
         assert!((part - 300.0 / 955.0).abs() < 0.01, "{part}");
     }
 }
+
+/// The group gets its true share, although it would be due more whenever the sleeper is beside the pinned hogs.
+#[test]
+fn a_light_group_is_not_due_what_a_sleeper_takes_from_pinned_hogs_by_its_choice_of_cpu() {
+    assert_fair(
+        "duration = '5s'
+        seed = 179889525989298
+        host.topology = 16
+        group = [{ name = 'g', shares = 46 }]
+        thread = [
+            { name = 'hog', count = 14, steps = ['run forever'] },
+            { name = 'pinned', count = 3, weight = 75, cpus = '7', steps = ['run forever'] },
+            { name = 'light', count = 2, cpus = '3-4', group = 'g', steps = ['run forever'] },
+            { name = 'sleeper', cpus = '7-8', steps = ['run 7181us..28726us', 'sleep 808us..3232us'] },
+        ]",
+    );
+}

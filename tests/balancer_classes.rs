@@ -427,3 +427,19 @@ fn a_hog_that_could_move_is_not_forgiven_with_one_that_cannot() {
         ]",
     );
 }
+
+/// Its share of each balance interval is less than both its share at each instant and that of a window.
+#[test]
+fn a_pinned_hog_at_the_end_of_a_chain_gets_its_share_of_each_interval() {
+    assert_fair(
+        "duration = '10s'
+        host.topology = 4
+        thread = [
+            { name = 'h0', cpus = '0-1', steps = ['run forever'] },
+            { name = 'h1', cpus = '1-2', nice = -5, steps = ['run forever'] },
+            { name = 'h2', cpus = '2-3', nice = -4, steps = ['run forever'] },
+            { name = 'pinned', cpus = '3', steps = ['run forever'] },
+            { name = 'burst', count = 2, class = 'rr', steps = ['run 6233us', 'sleep 9143us..36574us'] },
+        ]",
+    );
+}

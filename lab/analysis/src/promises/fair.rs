@@ -67,6 +67,8 @@ pub(super) struct Fair {
     busy: Vec<BusyTask>,
     /// Kept only if they differ. Among equals, the mean that was taken from their mask is excuse enough.
     bursts: Option<Bursts>,
+    /// The balancer's.
+    interval: Nanos,
     start: Nanos,
     end: Nanos,
     shares: Shares,
@@ -85,6 +87,7 @@ impl Fair {
             candidates: Vec::new(),
             busy: Vec::new(),
             bursts: None,
+            interval: plan.config.balance_interval,
             start: Nanos::ZERO,
             end: WINDOW,
             shares: Shares::new(plan, kick),
@@ -239,6 +242,7 @@ impl Fair {
             let weight = self.shares.groups.flat_weight(group, weight, &queued_weight);
             Claim { weight, limit: (self.tasks[task].taken.take().unwrap_or(0.0) / length).max(0.0), mask }
         };
+        let bursts = self.bursts.take();
         let window = Window {
             sleepers: self.sleepers.drain(..).map(sleeper).collect(),
             fair_capacities: (self.cpus.iter().zip(&capacities))
@@ -246,10 +250,9 @@ impl Fair {
                 .collect(),
             end,
             length,
-            parts: self
-                .bursts
-                .take()
-                .map_or(Vec::new(), |bursts| bursts.into_parts(self.start, end, &capacities)),
+            instants: bursts.as_ref().map_or(Vec::new(), |it| it.instants(self.start, end, &capacities)),
+            intervals: bursts
+                .map_or(Vec::new(), |it| it.intervals(self.start, end, self.interval, capacities.len())),
             capacities,
             queued_weight,
             sleeper_time: &self.sleeper_time,

@@ -7,6 +7,7 @@
 mod breach;
 mod bursts;
 mod chains;
+mod divisions;
 mod fair;
 mod fluid;
 mod groups;

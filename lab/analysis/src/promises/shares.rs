@@ -9,6 +9,7 @@ use lagvisor_sched::Nanos;
 
 use super::breach::{Breach, Breaches, Kind, Party};
 use super::bursts::Part;
+use super::divisions;
 use super::groups::{Groups, Member};
 use super::longest_slice;
 use super::max_min::{self, Claim};
@@ -80,9 +81,10 @@ impl BusyTask {
 pub(super) struct Window<'a> {
     pub end: Nanos,
     pub length: f64,
-    /// The part of each CPU that they left, and when.
+    /// The part of each CPU that they left: in all, at each instant, and in each balance interval.
     pub capacities: Vec<f64>,
-    pub parts: Vec<Part>,
+    pub instants: Vec<Part>,
+    pub intervals: Vec<Part>,
     /// What each of the fair ones took, and the part of each CPU that was left before that.
     pub sleepers: Vec<Claim>,
     pub fair_capacities: Vec<f64>,
@@ -256,49 +258,32 @@ impl Shares {
         busy.iter().zip(&self.rates).zip(rates_among(busy.iter().collect())).map(least).collect()
     }
 
-    /// The mean of the max-min rates at each instant, if the window has parts. Those may add up to less than the window's,
-    /// as when bursts come together. So each is also no more than the window's rate at the level that gives their sum.
-    fn instant_rates(&self, window: &Window<'_>, masks: &[Mask]) -> Vec<f64> {
-        if window.parts.len() < 2 {
-            return self.rates.clone();
+    /// For each task, the least rate that the other [`divisions`] give it. And how much the sleepers have borrowed.
+    fn other_rates(&self, window: &Window<'_>, masks: &[Mask]) -> (Vec<f64>, f64) {
+        let (claims, mut least, mut excess) = (&self.claims, self.rates.clone(), 0.0);
+        let mut allow =
+            |rates: Vec<f64>| least.iter_mut().zip(rates).for_each(|(it, rate)| *it = it.min(rate));
+        if window.instants.len() > 1 {
+            let instant_rates = divisions::in_parts(claims, masks, &window.instants);
+            allow(divisions::with_total(claims, &self.rates, instant_rates.iter().sum()));
+            allow(instant_rates);
+            allow(divisions::in_parts(claims, masks, &window.intervals));
         }
-        let mut means = vec![0.0; self.claims.len()];
-        for (time, free) in &window.parts {
-            let rates = max_min::rates(&self.claims, masks, free);
-            means.iter_mut().zip(rates).for_each(|(mean, rate)| *mean += rate * time);
+        if !window.sleepers.is_empty() {
+            let rates;
+            (rates, excess) =
+                divisions::with_sleepers(claims, &window.sleepers, masks, &window.fair_capacities);
+            allow(rates);
         }
-        let level_of = |index: usize| self.rates[index] / self.claims[index].weight;
-        let mut order = Vec::from_iter(0..means.len());
-        order.sort_by(|&a, &b| level_of(a).total_cmp(&level_of(b)));
-        let (mut rest, mut weight): (f64, f64) =
-            (means.iter().sum(), self.claims.iter().map(|it| it.weight).sum());
-        for index in order {
-            let own = self.claims[index].weight;
-            let rate = self.rates[index].min(rest * own / weight.max(own));
-            (means[index], rest, weight) = (means[index].min(rate), rest - rate, weight - own);
-        }
-        means
-    }
-
-    /// By how much of a CPU the sleepers have together exceeded their own max-min shares, beside the busy tasks.
-    fn excess_of_sleepers(&self, window: &Window<'_>, masks: &[Mask]) -> f64 {
-        if window.sleepers.is_empty() {
-            return 0.0;
-        }
-        let mut all = Vec::from_iter(self.claims.iter().map(|&claim| (claim, false)));
-        all.extend(window.sleepers.iter().map(|&claim| (claim, true)));
-        all.sort_by_key(|(claim, _)| claim.mask);
-        let rates =
-            max_min::rates(&Vec::from_iter(all.iter().map(|it| it.0)), masks, &window.fair_capacities);
-        all.iter().zip(rates).filter(|(it, _)| it.1).map(|((claim, _), rate)| claim.limit - rate).sum()
+        (least, excess)
     }
 
     /// The least that each task should have got of its max-min share.
     fn least_dues(&self, window: &Window<'_>, busy: &[BusyTask], masks: &[Mask]) -> Vec<f64> {
         let (mut dues, mut rates) =
             (Vec::with_capacity(busy.len()), self.least_rates(window, busy, masks).into_iter());
-        let mut instant_rates = self.instant_rates(window, masks).into_iter();
-        let excess = self.excess_of_sleepers(window, masks);
+        let (other_rates, excess) = self.other_rates(window, masks);
+        let mut other_rates = other_rates.into_iter();
         // For each CPU, the least mean capacity of the masks that have it. A burst on any CPU of a mask sends its tasks
         // to the rest.
         let mut least_means = vec![1.0f64; window.capacities.len()];
@@ -314,12 +299,12 @@ impl Shares {
             let has_groups = peers.iter().any(|task| task.group.is_some());
             let spare =
                 if has_groups { self.spare_capacity(&masks[peers[0].mask], window, masks) } else { 0.0 };
-            for ((task, rate), instant) in peers.iter().zip(&mut rates).zip(&mut instant_rates) {
+            for ((task, rate), other) in peers.iter().zip(&mut rates).zip(&mut other_rates) {
                 let available = mean_capacity.min(task.usage.offered / window.time_of(task));
                 // A task that is due all that it can use lends nothing to a sleeper, since it could not be repaid.
                 let lent =
                     if rate * window.length < window.time_of(task) * (1.0 - 1e-6) { excess } else { 0.0 };
-                let least = instant.min(rate * available).min(rate - lent);
+                let least = other.min(rate * available).min(rate - lent);
                 let due = self.after_moves(least * window.length, window, task);
                 let uncontested = (spare * window.length + window.time_of(task)) / window.time_of(task);
                 dues.push(self.after_siblings(due, window, task).max(due * uncontested.clamp(0.0, 1.0)));
