@@ -1,15 +1,20 @@
-//! Makes an error of the first fault that a kernel's scheduler reports of its policy.
+//! Makes an error of the first fault that a kernel's scheduler reports of its policy, and of moves that never end.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use lagvisor_abi::{Entry, KernelPlan, Plan, Record, Source};
 use lagvisor_base::error::{Error, Kind, Result};
+use lagvisor_base::units::time;
 use lagvisor_scenario::{Sink, Target};
-use lagvisor_sched::{Event, PolicyFault};
+use lagvisor_sched::{Event, Nanos, PolicyFault};
 
 /// The most that is kept of a policy's own message.
 const MESSAGE_BYTES: usize = 8 << 10;
+
+/// Where a kick takes no time, CPUs could pass a task round for ever. This many moves in a row, at one instant and with
+/// no task waking or yielding, are taken for that.
+const MOVES_AT_ONCE: usize = 1_000_000;
 
 /// Passes the records of `launch` on to `sink`, and ends the run at a fault.
 ///
@@ -22,6 +27,9 @@ pub fn watch(
 ) -> Result<()> {
     let mut faults = Faults::default();
     let outcome = launch(&mut |source, records| {
+        if source == Source::Host {
+            faults.count_moves(records, &plan.host);
+        }
         let goes_on = |record: &&Record| {
             if let Entry::Sched(event @ (Event::Text { is_error: true, .. } | Event::PolicyFault(_))) =
                 &record.entry
@@ -42,9 +50,35 @@ struct Faults {
     has_ended: bool,
     /// What each kernel's policy has said of its own failure.
     messages: HashMap<Source, Vec<u8>>,
+    /// The host's latest time, and how many moves in a row it has made then.
+    moves: (Nanos, usize),
 }
 
 impl Faults {
+    fn count_moves(&mut self, records: &[Record], host: &KernelPlan) {
+        let (now, moves) = &mut self.moves;
+        if let Some(last) = records.last().filter(|last| last.at != *now) {
+            return self.moves = (last.at, 0);
+        }
+        for record in records {
+            match record.entry {
+                Entry::Sched(Event::Wake { .. } | Event::Yield { .. }) | Entry::Step { .. } => *moves = 0,
+                Entry::Sched(Event::Arrive { .. }) if *moves < MOVES_AT_ONCE => *moves += 1,
+                Entry::Sched(Event::Arrive { task, .. }) => {
+                    let what = host.with_names(&format!("keeps moving task#{}", task.0));
+                    let cause = format!(
+                        "the policy `{}` {what}, and time stands still at {}",
+                        host.policy,
+                        time(*now)
+                    );
+                    self.first.get_or_insert(Error::failed(cause));
+                    return self.has_ended = true;
+                }
+                _ => {}
+            }
+        }
+    }
+
     #[cold]
     fn take(&mut self, target: Target, plan: &Plan, source: Source, event: &Event) {
         let message = self.messages.entry(source).or_default();
@@ -82,7 +116,7 @@ fn describe(fault: PolicyFault, message: &str, kernel: &KernelPlan) -> Error {
 mod tests {
     use lagvisor_abi::{Ending, VmId};
     use lagvisor_scenario::{Changes, Scenario};
-    use lagvisor_sched::{CpuId, Nanos, TaskId};
+    use lagvisor_sched::{CpuId, Migration, TaskId};
 
     use super::*;
 
@@ -102,6 +136,31 @@ mod tests {
             Ok(())
         });
         (outcome.unwrap_err().cause_and_help().0.into(), saw_end)
+    }
+
+    #[test]
+    fn moves_end_the_run_only_if_nothing_else_happens() {
+        let plan = Scenario::builtin("three-hogs").unwrap().resolve(&Changes::default()).unwrap().plan;
+        let (task, from) = (TaskId(1), CpuId(0));
+        let moved = Event::Arrive { task, from, cause: Migration::Rotation };
+        let error_after = |last: Event, step: u64| {
+            let launch = |sink: &mut Sink<'_>| {
+                let _ = (0..MOVES_AT_ONCE as u64).try_for_each(|round| {
+                    let at = Nanos::millis(2) + Nanos(round * step);
+                    sink(
+                        Source::Host,
+                        &[moved, last].map(|it| Record { at, cpu: from, entry: Entry::Sched(it) }),
+                    )
+                });
+                Ok(())
+            };
+            let outcome = watch(Target::Sim, &plan, &mut |_, _| ControlFlow::Continue(()), launch);
+            outcome.err().map(|error| error.cause_and_help().0.to_string())
+        };
+        let expected = "the policy `lagvisor` keeps moving hog/1, and time stands still at 2.00 ms";
+        assert_eq!(error_after(moved, 0).as_deref(), Some(expected));
+        assert_eq!(error_after(moved, 1), None);
+        assert_eq!(error_after(Event::Yield { task }, 0), None);
     }
 
     #[test]

@@ -71,11 +71,11 @@ pub fn run(plan: &Plan, sink: &mut Sink<'_>) -> Result<()> {
     }
 }
 
-/// Fails if a user's policy is running, and the simulator has been found in the same step too often.
+/// Fails if the simulator has been found in the same step too often. With a built-in policy, boot may take any time.
 fn check_for_hang(plan: &Plan, progress: &Progress, repeats: u64) -> Result<()> {
     let policy = &plan.kernel(progress.kernel()).policy;
     let limit = if interrupt::requested() { HUNG_AFTER_INTERRUPT } else { HUNG_AFTER };
-    if repeats < limit || Policy::named(policy).is_some() {
+    if repeats < limit || progress.steps() == 0 && Policy::named(policy).is_some() {
         return Ok(());
     }
     let (now, waited) = (time(progress.now()), time(Watchdog::INTERVAL * repeats));
@@ -111,12 +111,11 @@ mod tests {
     }
 
     #[test]
-    fn a_policy_that_never_returns_is_named() {
+    fn a_policy_that_never_returns_is_named_even_if_it_is_built_in() {
         let mut plan = Scenario::builtin("three-hogs").unwrap().resolve(&Changes::default()).unwrap().plan;
-        plan.host.policy = "mine".into();
         plan.host.script.0 = Some(&Hangs);
         let error = run(&plan, &mut |_, _| ControlFlow::Continue(())).unwrap_err();
-        let cause = "the policy `mine` has not returned for 5.000 s, at 30.0 ms of simulated time";
+        let cause = "the policy `lagvisor` has not returned for 5.000 s, at 30.0 ms of simulated time";
         assert_eq!((error.status(), error.cause_and_help().0), (1, cause));
     }
 
