@@ -1,6 +1,5 @@
 //! A maximum flow from masks to CPUs: can the tasks of each mask have what they want of the CPUs in it?
 
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 
 use crate::CpuId;
@@ -31,7 +30,7 @@ pub(super) struct Network {
     cpus: Vec<CpuNode>,
     masks: Vec<MaskNode>,
     search: u64,
-    frontier: VecDeque<usize>,
+    /// The masks that the last search reached, in that order.
     reached: Vec<usize>,
 }
 
@@ -39,7 +38,6 @@ impl Network {
     pub fn reserve(&mut self, masks: usize, cpus: usize) {
         self.resize(masks, cpus);
         self.cpus.iter_mut().for_each(|cpu| cpu.flows.reserve(masks));
-        self.frontier.reserve(masks);
         self.reached.reserve(masks);
     }
 
@@ -95,10 +93,10 @@ impl Network {
         self.search += 1;
         self.masks[source].search = self.search;
         self.reached.clear();
-        self.frontier.clear();
-        self.frontier.push_back(source);
-        while let Some(mask) = self.frontier.pop_front() {
-            self.reached.push(mask);
+        self.reached.push(source);
+        let mut next = 0;
+        while let Some(&mask) = self.reached.get(next) {
+            next += 1;
             for cpu in cpus_of(mask).iter().map(|cpu| cpu.index()) {
                 let node = &mut self.cpus[cpu];
                 if !node.open || node.search == self.search {
@@ -111,7 +109,7 @@ impl Network {
                 for &(other, amount) in &node.flows {
                     if amount > 0 && self.masks[other].search != self.search {
                         (self.masks[other].search, self.masks[other].via) = (self.search, cpu);
-                        self.frontier.push_back(other);
+                        self.reached.push(other);
                     }
                 }
             }

@@ -5,7 +5,8 @@
 //! **the CPUs go to the tasks with the largest deficits.**
 //!
 //! 1. [`shares`] divides the CPU time that was used by weighted max-min. That is what each task was due.
-//! 2. [`deficits`] adds up what each task was due and did not get. With what [`groups`] adds, that is its *urgency*.
+//! 2. [`deficits`] adds up what each task was due and did not get. With what [`groups`] adds, that is its *urgency*,
+//!    which [`forgive`] keeps within a limit.
 //! 3. [`moves`] matches the most urgent tasks to CPUs.
 //! 4. [`weights`] lowers the weight of a task that shares its CPU with a more urgent one.
 //!
@@ -14,6 +15,7 @@
 
 mod deficits;
 mod flow;
+mod forgive;
 mod groups;
 mod moves;
 mod overview;
@@ -56,7 +58,7 @@ impl Balancer {
         self.shares.divide(snapshot);
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
         self.groups.add_deficits(snapshot, &mut plan.accounts);
-        deficits::forgive(snapshot, &self.shares, &mut plan.accounts);
+        forgive::forgive(snapshot, &self.shares, &mut plan.accounts);
         // A task can take another's CPU at once only if that one's weight may be lowered.
         if snapshot.may_move && snapshot.may_lower {
             deficits::compare(&mut plan.accounts);

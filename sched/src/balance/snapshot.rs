@@ -11,6 +11,10 @@ use crate::{CpuId, CpuSet, GroupId, GroupSpec, Lag, Nanos, TaskId, Weight};
 /// moves about once in this time. Promise 4 allows four times as much.
 pub(super) const MOVE_THRESHOLD: i64 = 24_000_000;
 
+/// The furthest that a task is held to be behind or ahead. Half of it must exceed what makes a task trail, for forgiving to keep
+/// every difference that matters. A larger deficit would buy nothing, and would take longer to forget once it cannot be repaid.
+const MAX_DEFICIT: i64 = 80_000_000;
+
 /// The unit of [`Account::rate`].
 const WHOLE_CPU: u128 = 1 << 20;
 
@@ -32,7 +36,7 @@ pub(crate) struct Account {
     /// Whether it is busy, and far more urgent than some other such task; or less urgent by a move's threshold.
     pub trails: bool,
     pub leads: bool,
-    /// The CPUs that it was due in the last period; if it was busy, that it would have been due without a limit to its demand.
+    /// The CPUs that it was due in the last period, for its groups' time. A busy task's count as if its demand had no limit.
     pub rate: u32,
     /// The binary logarithm of its due over its weight, plus a constant.
     pub level: u8,
@@ -143,6 +147,11 @@ impl Snapshot {
     /// The group of `task`, its parent, and so on.
     pub(super) fn ancestry(&self, task: &TaskSample) -> impl Iterator<Item = GroupId> {
         core::iter::successors(task.group, |group| self.groups[group.index()].parent)
+    }
+
+    /// The limit of a deficit. It must hold what one period can add, and the slice of lag that a task may lose when it leaves a queue.
+    pub(super) fn limit(&self) -> i64 {
+        MAX_DEFICIT.max(self.period.0 as i64) + self.longest_slice.0 as i64
     }
 
     pub(super) fn rate_of(&self, time: u64) -> u32 {

@@ -96,9 +96,8 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
-    /// The urgency of its runner if that is busy, or else the largest number; and that runner's weight and level.
+    /// The urgency of its runner if that is busy, or else the largest number; and that runner's level.
     pub urgency: AtomicI64,
-    pub weight: AtomicU64,
     pub level: AtomicU32,
 }
 

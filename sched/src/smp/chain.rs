@@ -54,8 +54,8 @@ impl<M: Machine> Scheduler<M> {
             let (from, via) = (reached.order[at].cpu, reached.order[at].via);
             let planned = Move { task, from, to, after: via.map(|(task, _)| task) };
             self.with_cpu(from, |it| {
-                if is_recall {
-                    it.grant_round_trip(task);
+                if let Some(slot) = it.find(task).filter(|_| is_recall) {
+                    it.local.task_mut(slot).usage.vain_moves.recall();
                 }
                 it.start_move(cpu, planned, Migration::Rotation);
             });
@@ -172,10 +172,10 @@ impl<M: Machine> Cpu<'_, M> {
             Need::Waiter(_) if !self.sched.board.idle.any() => [waiter, None],
             _ => [runner, waiter],
         };
-        // Only a CPU that stays idle is worth one more move of a task that should stay.
+        // Only a CPU that stays idle is worth one more move of a task that has moved in vain.
         let is_worth_more = matches!(need, Need::Waiter(_) | Need::Idle { is_brief: false });
         for slot in movers.into_iter().flatten().filter(|&slot| queue.entity(slot).class().is_fair()) {
-            if !is_worth_more && self.should_stay(slot) {
+            if !is_worth_more && !local.task(slot).usage.vain_moves.may_recall() {
                 reached.has_passed_over = true;
                 continue;
             }

@@ -299,7 +299,6 @@ impl<M: Machine> Cpu<'_, M> {
         let can_be_beaten = account.is_busy && local.newcomer.is_none();
         hints.urgency.store(if can_be_beaten { account.urgency } else { i64::MAX }, Relaxed);
         hints.level.store(account.level.into(), Relaxed);
-        hints.weight.store(runner.weight().raw(), Relaxed);
     }
 
     /// Brings the board up to date, and returns whether a waiter could run elsewhere.

@@ -51,6 +51,7 @@ mod slice;
 mod task;
 mod tick;
 mod trace;
+mod vain_moves;
 mod wake;
 mod weight;
 

@@ -10,9 +10,6 @@ use crate::Mechanism::Pull;
 use crate::balance::{Account, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
-/// After this many moves in an interval that gained it nothing, a task stays. Promise 6 allows as many needless migrations.
-const MAX_NEEDLESS_MOVES: u8 = 2;
-
 /// How far below its own [level](Account::level) a task may overtake. Less would come of rounding.
 const MAX_LEVELS_DOWN: u8 = 2;
 
@@ -56,8 +53,8 @@ impl<M: Machine> Cpu<'_, M> {
         let to = self.may_overtake(slot).then(|| self.cpu_to_beat(slot, state.account.urgency))??;
         // It waits an instant, as a burst may begin on `to` as well. After its first move in an interval, it waits for a
         // move's price, as the burst may end.
-        let is_first = state.usage.service_at_move.is_none() && state.usage.needless_moves == 0;
-        let wait = if is_first { Nanos(1) } else { self.price_of_move(to).max(Config::SHORTEST) };
+        let has_moved = state.usage.vain_moves.has_moved();
+        let wait = if has_moved { self.price_of_move(to).max(Config::SHORTEST) } else { Nanos(1) };
         if !self.has_waited_until(since + wait) {
             return None;
         }
@@ -70,24 +67,6 @@ impl<M: Machine> Cpu<'_, M> {
         self.sched.board.queues[cpu.index()].urgency.store(i64::MAX, Relaxed);
     }
 
-    /// Whether the task in `slot` has moved in vain too often to be recalled.
-    pub fn should_stay(&self, slot: Slot) -> bool {
-        let usage = &self.local.task(slot).usage;
-        usage.needless_moves.saturating_add(usage.brief_recalls) >= MAX_NEEDLESS_MOVES
-    }
-
-    /// A recall must not use up the last move of `task`, or that would be left behind the next burst.
-    pub fn grant_round_trip(&mut self, task: TaskId) {
-        if let Some(slot) = self.find(task).filter(|&slot| !self.should_stay(slot)) {
-            self.local.task_mut(slot).usage.granted_moves = 2;
-        }
-    }
-
-    fn may_move(&self, slot: Slot) -> bool {
-        let usage = &self.local.task(slot).usage;
-        usage.needless_moves < MAX_NEEDLESS_MOVES || usage.granted_moves > 0
-    }
-
     /// Whether the task in `slot` waits behind a runner, and may move.
     pub fn may_overtake(&self, slot: Slot) -> bool {
         let (local, entity) = (&*self.local, self.local.queue.entity(slot));
@@ -95,7 +74,7 @@ impl<M: Machine> Cpu<'_, M> {
             local.newcomer == Some(entity.task()) || local.visitors.iter().any(|it| it.0 == entity.task());
         let is_stuck = entity.is_waiting() && local.queue.runner().is_some() && !is_passing;
         // The CPU that it leaves must be able to pull the task that it displaces.
-        is_stuck && self.may_move(slot) && self.sched.on(Pull)
+        is_stuck && local.task(slot).usage.vain_moves.may_overtake() && self.sched.on(Pull)
     }
 
     /// Whether the time is `at` or later. If not, this CPU will look again then.
@@ -109,20 +88,14 @@ impl<M: Machine> Cpu<'_, M> {
     /// The nearest CPU that the task in `slot` may use, and whose runner it displaces and a waiter of this `urgency` beats.
     pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
         let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
-        if !state.account.trails || !self.may_move(slot) {
+        if !state.account.trails || !state.usage.vain_moves.may_overtake() {
             return None;
         }
         let (account, waiter) = (&state.account, Account { urgency, ..state.account });
-        // Lowering the runner's weight must be enough to give it most of the CPU.
-        let heaviest = self.fair_weight(slot).raw() * u64::from(Config::MAX_WEIGHT_DIVISOR / 4);
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
         // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
         let lowest = u32::from(account.level.saturating_sub(MAX_LEVELS_DOWN));
-        let may_win = |&cpu: &CpuId| {
-            cpu != here
-                && hints(cpu).weight.load(Relaxed) < heaviest
-                && hints(cpu).level.load(Relaxed) >= lowest
-        };
+        let may_win = |&cpu: &CpuId| cpu != here && hints(cpu).level.load(Relaxed) >= lowest;
         sched.domains.rings(here).iter().find_map(|ring| {
             let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
             let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
@@ -135,8 +108,7 @@ impl<M: Machine> Cpu<'_, M> {
         let runner = self.local.queue.runner().filter(|runner| runner.task() == task);
         if let Some(slot) = runner.map(Entity::slot) {
             let usage = &mut self.local.task_mut(slot).usage;
-            usage.service_at_move = Some(usage.service);
-            usage.needless_moves = usage.needless_moves.saturating_sub(1);
+            usage.vain_moves.run(usage.service);
         }
     }
 
@@ -144,15 +116,8 @@ impl<M: Machine> Cpu<'_, M> {
     pub fn settle_newcomer(&mut self, slot: Slot) {
         // If the CPU that it left is now idle, it should get the task that this one displaces.
         self.local.newcomer = Some(self.local.queue.entity(slot).task());
-        // This move counts until it has gained, and the last one, which may have been a recall, if that gave it less than a minimum turn.
         let usage = &mut self.local.task_mut(slot).usage;
-        let was_brief =
-            usage.service_at_move.is_some_and(|it| usage.service < it + self.sched.config.min_turn);
-        let count =
-            if usage.granted_moves == 1 { &mut usage.brief_recalls } else { &mut usage.needless_moves };
-        *count = count.saturating_add(was_brief.into());
-        usage.needless_moves = usage.needless_moves.saturating_add(1);
-        usage.granted_moves = usage.granted_moves.saturating_sub(1);
+        usage.vain_moves.arrive(usage.service, self.sched.config.min_turn);
         let own = self.local.task(slot).account;
         if !own.trails {
             return;

@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::atomics::AtomicU8;
+use super::vain_moves::VainMoves;
 use crate::balance::Account;
 use crate::cpuset::Mask;
 use crate::{CpuId, Entity, GroupId, Migration, Nanos, Slot, TaskId, TaskSpec, Weight};
@@ -128,14 +129,7 @@ pub(super) struct Usage {
     /// For how long it was runnable, not counting the time since `runnable_since`.
     pub runnable: Nanos,
     pub runnable_since: Nanos,
-    /// What `service` was when a move for fairness last let it run at once.
-    pub service_at_move: Option<Nanos>,
-    /// How often it has been moved for fairness and not gained by it.
-    pub needless_moves: u8,
-    /// How often it has been recalled for less than a minimum turn.
-    pub brief_recalls: u8,
-    /// The moves that it may make however many of those there are: a recall, and the way back.
-    pub granted_moves: u8,
+    pub vain_moves: VainMoves,
     pub moved: bool,
     pub yielded: bool,
     pub throttled: bool,
