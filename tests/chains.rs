@@ -264,3 +264,21 @@ fn a_recall_does_not_use_up_the_move_that_a_hog_needs_at_the_next_burst() {
         ]",
     );
 }
+
+/// The heavy hog never trails, as no deficit is passed on to it.
+#[test]
+fn a_chain_may_end_with_a_heavy_hog_that_takes_a_light_ones_cpu() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 6
+        thread = [
+            { name = 'h0', cpus = '0-1', steps = ['run forever'] },
+            { name = 'light', cpus = '1-2', nice = 3, steps = ['run forever'] },
+            { name = 'heavy', cpus = '2-3', nice = -18, steps = ['run forever'] },
+            { name = 'h3', cpus = '3-4', steps = ['run forever'] },
+            { name = 'h4', cpus = '4-5', steps = ['run forever'] },
+            { name = 'pinned', cpus = '0', nice = 11, steps = ['run forever'] },
+            { name = 'burst', count = 2, class = 'rr', steps = ['run 2373us', 'sleep 1711us'] },
+        ]",
+    );
+}

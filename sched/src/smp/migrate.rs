@@ -208,7 +208,7 @@ impl<M: Machine> Cpu<'_, M> {
         }
         if is_runnable {
             self.note_trailing(slot);
-            (self.local.cold_waiter, self.local.has_had_waiter) = (Some(task), true);
+            self.local.cold_waiter = Some(task);
             self.count_runnable(slot, true);
             self.record_queue_mechanisms(task);
             self.refresh_groups();

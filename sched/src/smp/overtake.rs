@@ -10,8 +10,8 @@ use crate::Mechanism::Pull;
 use crate::balance::{Account, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
-/// How far below its own [level](Account::level) a task may overtake. Less would come of rounding.
-const MAX_LEVELS_DOWN: u8 = 2;
+/// A task whose [level](Account::level) is lower by more than this is due far less for its weight. Less could come of rounding.
+const LEVELS_APART: u32 = 2;
 
 /// How many waiters, first in line, are looked at when the one that was noted begins to run. The balancer notes any other.
 const WAITERS_ASKED: usize = 4;
@@ -88,18 +88,20 @@ impl<M: Machine> Cpu<'_, M> {
     /// The nearest CPU that the task in `slot` may use, and whose runner it displaces and a waiter of this `urgency` beats.
     pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
         let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
-        if !state.account.trails || !state.usage.vain_moves.may_overtake() {
+        if !state.usage.vain_moves.may_overtake() {
             return None;
         }
         let (account, waiter) = (&state.account, Account { urgency, ..state.account });
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
+        let (own_level, level) = (u32::from(account.level), |cpu| hints(cpu).level.load(Relaxed));
         // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
-        let lowest = u32::from(account.level.saturating_sub(MAX_LEVELS_DOWN));
-        let may_win = |&cpu: &CpuId| cpu != here && hints(cpu).level.load(Relaxed) >= lowest;
+        // So those never trail, but their weight alone wins them a CPU.
+        let may_win = |&cpu: &CpuId| cpu != here && level(cpu) + LEVELS_APART >= own_level;
+        let outweighs = |cpu| level(cpu) > own_level + LEVELS_APART;
         sched.domains.rings(here).iter().find_map(|ring| {
             let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
             let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
-            (waiter.beats(least) && account.displaces(least)).then_some(cpu)
+            (waiter.beats(least) && (account.displaces(least) || outweighs(cpu))).then_some(cpu)
         })
     }
 

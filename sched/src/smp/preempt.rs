@@ -7,9 +7,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
-use crate::Mechanism::{
-    CatchUp, DeferredPreemption, GlobalQueue, MinTurn, Tickless, UrgentWakeup, WakePreemption,
-};
+use crate::Mechanism::{DeferredPreemption, GlobalQueue, MinTurn, Tickless, UrgentWakeup, WakePreemption};
 use crate::{Class, Config, CpuId, Entity, Machine, Nanos, Reason, Slot};
 
 /// How many wakees, first in line, are asked. The others' turn comes as these run.
@@ -183,11 +181,9 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Whether a fair task shares this CPU with any other; or for a balancer that the tick starts, is here at all.
-    /// The balancer also runs once after a wait has ended, or it would spread that loss over the quiet spell that follows.
     #[inline]
     pub fn wants_balancing(&self) -> bool {
-        let is_due_alone = || self.balances_at_ticks() || self.local.has_had_waiter && self.sched.on(CatchUp);
-        (self.local.queue.len() > 1 || !self.local.polling && is_due_alone())
+        (self.local.queue.len() > 1 || !self.local.polling && self.balances_at_ticks())
             && self.local.queue.runnable() > 0
             && self.sched.balances
     }

@@ -135,8 +135,6 @@ pub(super) struct QueueState {
     pub may_search: bool,
     /// The same for a recall, which also waits for no longer than the board's `crowdings` stay at this.
     pub vain_recall: Option<usize>,
-    /// Whether a task that is or was here has waited since the balancer last ran.
-    pub has_had_waiter: bool,
     /// When a task last stopped here.
     pub last_stop: Nanos,
     pub reached: Reached,
@@ -188,7 +186,6 @@ impl QueueState {
             weights_are_stale: false,
             may_search: false,
             vain_recall: None,
-            has_had_waiter: false,
             last_stop: Nanos::ZERO,
             reached: Reached::default(),
             to_sample: Vec::new(),

@@ -1,6 +1,6 @@
 //! Runs the balancer: takes a snapshot, one queue at a time, and carries out the plan that comes back.
 //!
-//! It runs only while some task waits and once afterwards, on one CPU at a time, and holds no queue's lock while it plans.
+//! It runs only while some task waits, on one CPU at a time, and holds no queue's lock while it plans.
 
 use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
@@ -99,7 +99,6 @@ impl<M: Machine> Cpu<'_, M> {
         if !self.wants_balancing() {
             return false;
         }
-        self.local.has_had_waiter = true;
         let due = self.sched.next_balance.load(Relaxed);
         due <= self.local.now.0
             && (!self.balances_at_ticks() || self.time_until_balance_tick(Nanos(due)) == Nanos::ZERO)
@@ -115,7 +114,7 @@ impl<M: Machine> Cpu<'_, M> {
         sample.real_time = core::mem::take(&mut self.local.real_time);
         (sample.is_closed, sample.runnable) =
             (is_busy(sample.real_time, snapshot.period), self.local.queue.len());
-        (self.local.next_move, self.local.trailing, self.local.has_had_waiter) = (None, None, false);
+        (self.local.next_move, self.local.trailing) = (None, None);
         self.allow_search();
         for index in 0..self.local.to_sample.len() {
             let (slot, now) = (self.local.to_sample[index], self.local.now);
