@@ -240,7 +240,7 @@ impl Fair {
         let sleeper = |task: usize| {
             let TaskState { group, weight, mask, .. } = state.tasks[task];
             let weight = self.shares.groups.flat_weight(group, weight, &queued_weight);
-            Claim { weight, limit: (self.tasks[task].taken.take().unwrap_or(0.0) / length).max(0.0), mask }
+            Claim::new(weight, (self.tasks[task].taken.take().unwrap_or(0.0) / length).max(0.0), mask)
         };
         let bursts = self.bursts.take();
         let window = Window {

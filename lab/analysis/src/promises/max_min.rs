@@ -16,11 +16,17 @@ pub(super) struct Claim {
     /// The most that it can use, as a part of a CPU.
     pub limit: f64,
     pub mask: usize,
+    /// What it has had elsewhere, which counts towards its level.
+    pub had: f64,
 }
 
 impl Claim {
+    pub fn new(weight: f64, limit: f64, mask: usize) -> Self {
+        Self { weight, limit, mask, had: 0.0 }
+    }
+
     fn demand(&self, level: f64) -> f64 {
-        self.limit.min(level * self.weight)
+        self.limit.min(level * self.weight - self.had).max(0.0)
     }
 }
 
@@ -202,15 +208,29 @@ impl<'a> Network<'a> {
 
 /// The level at which `claims` demand `capacity` in all. It is infinite if they cannot use that much.
 fn level<'a>(claims: impl Iterator<Item = &'a Claim> + Clone, capacity: f64) -> f64 {
+    // Each round leaves out more claims that have had enough, which lowers the level of the others.
+    let mut last = f64::INFINITY;
+    loop {
+        let wanting = claims.clone().filter(|claim| claim.had <= last * claim.weight);
+        let level = signed_level(wanting.clone(), capacity).min(last);
+        if wanting.clone().all(|claim| claim.had <= level * claim.weight) {
+            return level;
+        }
+        last = level;
+    }
+}
+
+/// The same, if a claim that has had more than the level gave that back.
+fn signed_level<'a>(claims: impl Iterator<Item = &'a Claim> + Clone, capacity: f64) -> f64 {
     // Each round holds more claims at their limits, which raises the level of the others.
     let mut level = 0.0;
     loop {
         let (mut left, mut weight) = (capacity, 0.0);
         for claim in claims.clone() {
-            if level * claim.weight >= claim.limit {
+            if level * claim.weight - claim.had >= claim.limit {
                 left -= claim.limit;
             } else {
-                weight += claim.weight;
+                (left, weight) = (left + claim.had, weight + claim.weight);
             }
         }
         if weight == 0.0 {
@@ -251,7 +271,7 @@ mod tests {
             let masks = Vec::from_iter((0..1 << CPUS).map(|bits| mask(members(bits).collect())));
             let capacities = Vec::from_iter(quarters.into_iter().map(|quarters| f64::from(quarters) / 4.0));
             let claim = |(mask, power, whole)| {
-                Claim { mask, weight: 1.5f64.powi(power), limit: if whole { 1.0 } else { 0.3 } }
+                Claim::new(1.5f64.powi(power), if whole { 1.0 } else { 0.3 }, mask)
             };
             let mut claims = Vec::from_iter(claims.into_iter().map(claim));
             claims.sort_by_key(|claim| claim.mask);
@@ -273,8 +293,7 @@ mod tests {
     #[test]
     fn overlapping_masks_on_thousands_of_cpus_share_all_of_them() {
         let masks = Vec::from_iter((0..4093).map(|first| mask((first..first + 4).collect())));
-        let claim =
-            |task: usize| Claim { mask: task * 2 / 3, weight: [1024.0, 820.0, 655.0][task % 3], limit: 1.0 };
+        let claim = |task: usize| Claim::new([1024.0, 820.0, 655.0][task % 3], 1.0, task * 2 / 3);
         let claims = Vec::from_iter((0..6139).map(claim));
         let total: f64 = rates(&claims, &masks, &[1.0; 4096]).iter().sum();
         assert!((total - 4096.0).abs() < 1e-3, "{total}");

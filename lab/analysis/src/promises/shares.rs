@@ -9,7 +9,7 @@ use lagvisor_sched::Nanos;
 
 use super::breach::{Breach, Breaches, Kind, Party};
 use super::bursts::Part;
-use super::divisions;
+use super::divisions::{self, Division};
 use super::groups::{Groups, Member};
 use super::longest_slice;
 use super::max_min::{self, Claim};
@@ -225,7 +225,7 @@ impl Shares {
         let claim = |task: &BusyTask| {
             let limit = window.time_of(task) / window.length;
             let weight = self.groups.flat_weight(task.group, task.weight, &self.busy_weight);
-            Claim { weight: weight * limit, limit, mask: task.mask }
+            Claim::new(weight * limit, limit, task.mask)
         };
         let claims = Vec::from_iter(busy.iter().map(claim));
         if claims != self.claims || window.capacities != self.capacities {
@@ -245,7 +245,7 @@ impl Shares {
             let weights = self.groups.weights(tasks.iter().map(|task| task.member(1.0)));
             let claim = |task: &&BusyTask| {
                 let weight = self.groups.flat_weight(task.group, task.weight, &weights);
-                Claim { weight, limit: 1.0, mask: task.mask }
+                Claim::new(weight, 1.0, task.mask)
             };
             max_min::rates(&Vec::from_iter(tasks.iter().map(claim)), masks, &window.capacities).into_iter()
         };
@@ -264,10 +264,10 @@ impl Shares {
         let mut allow =
             |rates: Vec<f64>| least.iter_mut().zip(rates).for_each(|(it, rate)| *it = it.min(rate));
         if window.instants.len() > 1 {
-            let instant_rates = divisions::in_parts(claims, masks, &window.instants);
-            allow(divisions::with_total(claims, &self.rates, instant_rates.iter().sum()));
-            allow(instant_rates);
-            allow(divisions::in_parts(claims, masks, &window.intervals));
+            let instants = Division::new(claims, masks, &window.instants);
+            allow(instants.rates.clone());
+            allow(instants.even_out(claims, masks, &window.instants));
+            allow(Division::new(claims, masks, &window.intervals).rates);
         }
         if !window.sleepers.is_empty() {
             let rates;
