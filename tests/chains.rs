@@ -5,6 +5,10 @@ use crate::support::{named, number, simulate};
 
 /// A hog of each of these `nices`, on CPUs 0-1, 1-2 and so on; one that is `pinned`; and a task with the keys of `bursts`.
 fn chain(nices: &[i32], pinned: usize, bursts: &str) -> String {
+    chain_with_nice(nices, (pinned, 0), bursts)
+}
+
+fn chain_with_nice(nices: &[i32], (pinned, nice): (usize, i32), bursts: &str) -> String {
     let hog = |(cpu, nice)| {
         format!("{{ name = 'h{cpu}', cpus = '{cpu}-{}', nice = {nice}, steps = ['run forever'] }},", cpu + 1)
     };
@@ -14,7 +18,7 @@ fn chain(nices: &[i32], pinned: usize, bursts: &str) -> String {
         host.topology = {cpus}
         thread = [
             {hogs}
-            {{ name = 'pinned', cpus = '{pinned}', steps = ['run forever'] }},
+            {{ name = 'pinned', cpus = '{pinned}', nice = {nice}, steps = ['run forever'] }},
             {{ name = 'burst', {bursts} }},
         ]"
     )
@@ -265,20 +269,58 @@ fn a_recall_does_not_use_up_the_move_that_a_hog_needs_at_the_next_burst() {
     );
 }
 
-/// The heavy hog never trails, as no deficit is passed on to it.
 #[test]
-fn a_chain_may_end_with_a_heavy_hog_that_takes_a_light_ones_cpu() {
+fn the_last_task_of_a_chain_acts_for_the_waiter() {
+    let bursts = |run, sleep| format!("count = 2, class = 'rr', steps = ['run {run}us', 'sleep {sleep}us']");
+    assert_fair(&chain_with_nice(&[0, 3, -18, 0, 0], (0, 11), &bursts(2373, 1711)));
+    assert_fair(&chain_with_nice(&[0, 0, 5, 0, -3, 0, -1], (0, 18), &bursts(3384, 7174)));
+}
+
+/// Between the bursts there is a CPU for each hog, the pinned one too. During them, `h3` and `h5` share one.
+#[test]
+fn the_lightest_hogs_bear_the_cost_of_a_cpu_that_only_a_lighter_one_can_use() {
+    let bursts = "count = 2, class = 'rr', steps = ['run 7717us', 'sleep 12159us']";
+    let scenario = chain_with_nice(&[1, -4, -2, 5, 2, 5, 0], (5, 16), bursts);
+    assert_fair(&scenario);
+    let report = simulate(&scenario, "");
+    let parts = ["h0", "h3", "h4", "h5"].map(|name| number(&named(&report["tasks"], name)["run_ns"]) / 1e10);
+    let expected = [1.0, 0.806, 1.0, 0.806];
+    assert!(parts.iter().zip(expected).all(|(part, due)| (part - due).abs() < 0.02), "{parts:?}");
+}
+
+#[test]
+fn a_chain_does_not_bring_a_rival_to_a_pinned_hog_at_its_expense() {
+    let bursts =
+        |run, sleep| format!("count = 2, weight = 200000, steps = ['run {run}us', 'sleep {sleep}us']");
+    assert_fair(&chain(&[4, 2, 0, -5, 0], 0, &bursts(467, 170)));
+    assert_fair(&chain_with_nice(&[0, 0, 17, -4, 3, 0, 0], (0, 4), &bursts(502, 205)));
+}
+
+#[test]
+fn a_cpu_that_falls_idle_recalls_a_hog_although_it_searched_in_vain_while_busy() {
     assert_fair(
-        "duration = '5s'
-        host.topology = 6
+        "duration = '15s'
+        host.topology = 10
         thread = [
-            { name = 'h0', cpus = '0-1', steps = ['run forever'] },
-            { name = 'light', cpus = '1-2', nice = 3, steps = ['run forever'] },
-            { name = 'heavy', cpus = '2-3', nice = -18, steps = ['run forever'] },
-            { name = 'h3', cpus = '3-4', steps = ['run forever'] },
-            { name = 'h4', cpus = '4-5', steps = ['run forever'] },
-            { name = 'pinned', cpus = '0', nice = 11, steps = ['run forever'] },
-            { name = 'burst', count = 2, class = 'rr', steps = ['run 2373us', 'sleep 1711us'] },
+            { name = 'hog', count = 9, steps = ['run forever'] },
+            { name = 'pinned', weight = 22, cpus = '2', steps = ['run forever'] },
+            { name = 'sleeper', count = 3, weight = 37, cpus = '9', steps = ['run 8538us', 'sleep 8981us'] },
+        ]",
+    );
+}
+
+#[test]
+fn a_recall_is_repeated_if_its_task_has_gone_to_another_cpu() {
+    assert_fair(
+        "duration = '8s'
+        host.topology = 16
+        thread = [
+            { name = 'hog', count = 14, steps = ['run forever'] },
+            { name = 'confined', count = 2, weight = 298, cpus = '8-9', steps = ['run forever'] },
+            { name = 'light', count = 3, weight = 38, cpus = '1-2', steps = ['run forever'] },
+            { name = 'lightest', weight = 31, steps = ['run forever'] },
+            { name = 'burst', count = 3, class = 'rr', steps = ['run 511us', 'sleep 1278us'] },
+            { name = 'napper', weight = 51, cpus = '1-2', steps = ['run 6673us', 'sleep 795us'] },
         ]",
     );
 }

@@ -1,109 +1,62 @@
 //! Keeps the urgencies of the busy tasks within a limit. Some debts cannot be repaid without idling a CPU, or giving a
-//! task more than one, so what passes the limit is forgiven.
-//!
-//! The tasks that compete with one at the limit are forgiven too if they are past half of it, each the same part of its
-//! due. Otherwise they would all end at the limit, and their order would be lost.
+//! task more than one, so what passes the limit is forgiven. That time was not really there to divide, and so the
+//! other tasks' dues are set right by it.
+
+use alloc::vec::Vec;
 
 use super::shares::Shares;
 use super::snapshot::{Account, Snapshot};
 
-/// A task that is due a whole CPU loses time in lumps, and one lump would look like a far lower level. So a deficit may
-/// pass the limit by this much, and a third of what is past it is forgiven in each period.
-const OVERSHOOT: i64 = 6_000_000;
-
-/// The tasks that share CPUs at one level.
-struct Rivals<'a> {
-    tasks: &'a [usize],
-    snapshot: &'a Snapshot,
-    shares: &'a Shares,
-    accounts: &'a mut [Account],
-    limit: i64,
-}
-
-pub(super) fn forgive(snapshot: &Snapshot, shares: &Shares, accounts: &mut [Account]) {
-    for tasks in shares.competing_sets() {
-        let mut rivals = Rivals { tasks, snapshot, shares, accounts, limit: snapshot.limit() };
-        rivals.forgive_leads();
-        let forgiven = rivals.forgive_deficits();
-        // The others have been charged for that time, and get it back, or they would drift to the limit of a lead.
-        let rest = rivals.refund(forgiven);
-        rivals.refund(rest);
-    }
-}
-
-impl Rivals<'_> {
-    /// How far a busy task is behind, or with a negative `sign` ahead. Offsets can give it a great deal of lag for a
-    /// moment, which is no reason to forgive it anything.
-    fn extent(&self, task: usize, sign: i64) -> i64 {
-        let (account, lag) = (&self.accounts[task], self.snapshot.tasks[task].lag.0);
-        if account.is_busy { sign * account.urgency + (sign * lag).min(0) } else { 0 }
-    }
-
-    /// Forgives `task` this `time`, but no more than leaves it at half of the limit, and no less than leaves it at `most`.
-    fn settle(&mut self, task: usize, sign: i64, time: u128, most: i64) -> i64 {
-        let extent = self.extent(task, sign);
-        let forgiven = (time as i64).clamp(extent - most, extent - self.limit / 2).max(0);
-        self.accounts[task].add(-sign * forgiven);
-        forgiven
-    }
-
-    fn forgive_leads(&mut self) {
-        let (shares, limit) = (self.shares, self.limit);
-        let past = self.tasks.iter().copied().filter(|&task| self.extent(task, -1) > limit);
-        let Some(least_due) = past.clone().map(|task| shares.due(task).max(1)).min() else { return };
-        let excess: u128 = past.map(|task| (self.extent(task, -1) - limit) as u128).sum();
-        // A light task's excess can be many times its due. The others are forgiven as many times theirs.
-        for &task in self.tasks {
-            let part = u128::from(shares.due(task)) * excess / u128::from(least_due);
-            self.settle(task, -1, part.min(limit as u128), limit);
-        }
-    }
-
-    /// Returns how much it forgave.
-    fn forgive_deficits(&mut self) -> i64 {
-        let (snapshot, shares, limit) = (self.snapshot, self.shares, self.limit);
-        let width = |task: usize| snapshot.tasks[task].mask.list.len();
-        let (mut excess, mut largest_due, mut level, mut widest) = (0, 1, u128::MAX, 0);
-        for &task in self.tasks.iter().filter(|&&task| self.extent(task, 1) > limit / 2) {
-            let past = self.extent(task, 1) - limit;
-            largest_due = largest_due.max(u128::from(shares.due(task)));
-            if let beyond @ 1.. = (past / 3).max(past - OVERSHOOT) {
-                excess += beyond as u128;
-                (level, widest) = (level.min(shares.level(task)), widest.max(width(task)));
+/// Applies the limit to leads and then to deficits, in each set of tasks that compete. `others` is a buffer.
+///
+/// Each task that is past half of the limit is forgiven too, the same part of its due, or they would all end at the limit
+/// and their order would be lost. But one that may use more CPUs than those at the limit is not, since a move may yet help.
+pub(super) fn forgive(
+    snapshot: &Snapshot,
+    shares: &Shares,
+    accounts: &mut [Account],
+    others: &mut Vec<usize>,
+) {
+    let (limit, width) = (snapshot.limit(), |task: usize| snapshot.tasks[task].mask.list.len());
+    let due = |task: usize| i128::from(shares.due(task).max(1));
+    for (set, sign) in shares.competing_sets().flat_map(|set| [(set, -1), (set, 1)]) {
+        // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
+        let extent =
+            |task: usize, it: &Account| sign * it.urgency + (sign * snapshot.tasks[task].lag.0).min(0);
+        let (mut excess, mut widest, mut largest_due) = (0, 0, 1);
+        for &task in set.iter().filter(|&&task| snapshot.tasks[task].busy) {
+            let extent = extent(task, &accounts[task]);
+            if extent > limit {
+                (excess, widest) = (excess + i128::from(extent - limit), widest.max(width(task)));
+            }
+            if extent >= limit / 2 {
+                largest_due = largest_due.max(due(task));
             }
         }
         if excess == 0 {
-            return 0;
+            continue;
         }
-        // A task keeps its deficit if it is so heavy that a level lower by that part would not touch it, or if it may
-        // use more CPUs than those at the limit, since a move may yet help it.
-        let level = level / largest_due * largest_due.saturating_sub(excess);
-        let tasks = self.tasks;
-        let forgive = |&task: &usize| {
-            let due = shares.due(task);
-            let lost = if width(task) > widest { 0 } else { due.saturating_sub(shares.due_at(task, level)) };
-            self.settle(task, 1, (u128::from(due) * excess / largest_due).min(lost.into()), limit + OVERSHOOT)
-        };
-        tasks.iter().map(forgive).sum()
-    }
 
-    /// Divides `time` among the busy tasks by their dues, and returns what is left. A task that is held at half of the
-    /// limit must still beat them, so none is taken past an eighth of it.
-    fn refund(&mut self, time: i64) -> i64 {
-        let (shares, most) = (self.shares, self.limit / 8);
-        let has_room = |account: &Account| time > 0 && account.is_busy && account.urgency < most;
-        let due = |task: usize| i128::from(shares.due(task)) + 1;
-        let dues: i128 =
-            self.tasks.iter().filter(|&&it| has_room(&self.accounts[it])).map(|&it| due(it)).sum();
-        let mut rest = time;
-        for &task in self.tasks {
-            let account = &mut self.accounts[task];
-            if has_room(account) {
-                let part = ((i128::from(time) * due(task) / dues) as i64).min(most - account.urgency);
-                account.add(part);
-                rest -= part;
+        let mut forgiven = 0;
+        others.clear();
+        for &task in set.iter().filter(|&&task| snapshot.tasks[task].busy) {
+            let extent = extent(task, &accounts[task]);
+            if extent < limit / 2 {
+                others.push(task);
+            } else if width(task) <= widest {
+                let part =
+                    ((excess * due(task) / largest_due) as i64).clamp(extent - limit, extent - limit / 2);
+                accounts[task].add(-sign * part);
+                forgiven += sign * part;
             }
         }
-        rest
+
+        // The time may have been a sleeper's, which nothing records, or a move may yet repay it. So it counts for the
+        // others only if they are, on average, a quarter of the limit to the other side.
+        let changes = || shares.changes(others, forgiven);
+        let room = |task: usize| i128::from(accounts[task].urgency + sign * limit / 4);
+        if changes().map(|(task, change)| i128::from(change) * room(task)).sum::<i128>() < 0 {
+            changes().for_each(|(task, change)| accounts[task].add(change));
+        }
     }
 }

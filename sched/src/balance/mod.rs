@@ -42,6 +42,7 @@ pub(crate) struct Balancer {
     /// For each CPU, the urgency of its most urgent busy task.
     largest: Vec<i64>,
     groups: Groups,
+    unforgiven: Vec<usize>,
 }
 
 impl Balancer {
@@ -51,6 +52,7 @@ impl Balancer {
         self.matcher.reserve(tasks, cpus);
         self.largest.reserve(cpus);
         self.groups.reserve(tasks);
+        self.unforgiven.reserve(tasks);
     }
 
     /// Overwrites `plan`.
@@ -58,7 +60,7 @@ impl Balancer {
         self.shares.divide(snapshot);
         deficits::update(snapshot, &self.shares, &mut plan.accounts);
         self.groups.add_deficits(snapshot, &mut plan.accounts);
-        forgive::forgive(snapshot, &self.shares, &mut plan.accounts);
+        forgive::forgive(snapshot, &self.shares, &mut plan.accounts, &mut self.unforgiven);
         // A task can take another's CPU at once only if that one's weight may be lowered.
         if snapshot.may_move && snapshot.may_lower {
             deficits::compare(&mut plan.accounts);

@@ -65,15 +65,19 @@ fn sort_by_level(tasks: &mut [usize], claims: &[Claim]) {
     tasks.sort_unstable_by(|&a, &b| product(a, b).cmp(&product(b, a)).then(a.cmp(&b)));
 }
 
-/// Divides `time` by weight among sorted `tasks`, but gives none more than it demands.
-fn water_fill(tasks: &[usize], claims: &mut [Claim], mut time: u64) {
+/// Divides `time` by weight among sorted `tasks`, but gives none more than it demands. Call the result for each in turn.
+fn divider(tasks: &[usize], claims: &[Claim], mut time: u64) -> impl FnMut(&Claim) -> u64 + use<> {
     let mut weight: u128 = tasks.iter().map(|&task| u128::from(claims[task].weight)).sum();
-    for &task in tasks {
-        let claim = &mut claims[task];
-        claim.due = claim.demand.min((u128::from(time) * u128::from(claim.weight) / weight) as u64);
-        time -= claim.due;
-        weight -= u128::from(claim.weight);
+    move |claim| {
+        let due = claim.demand.min((u128::from(time) * u128::from(claim.weight) / weight) as u64);
+        (time, weight) = (time - due, weight - u128::from(claim.weight));
+        due
     }
+}
+
+fn water_fill(tasks: &[usize], claims: &mut [Claim], time: u64) {
+    let mut due = divider(tasks, claims, time);
+    tasks.iter().for_each(|&task| claims[task].due = due(&claims[task]));
 }
 
 impl Shares {
@@ -91,14 +95,19 @@ impl Shares {
         self.claims[task].due
     }
 
-    /// What `task` is due for its weight.
-    pub fn level(&self, task: usize) -> u128 {
-        (u128::from(self.due(task)) << u64::BITS) / u128::from(self.claims[task].weight)
+    /// What each task of a `set` would be due at its level, if there were no limit to its demand.
+    pub fn unlimited_dues(&self, set: &[usize]) -> impl Iterator<Item = (usize, u64)> {
+        let weight = |task: usize| u128::from(self.claims[task].weight);
+        let level =
+            set.iter().map(|&task| (u128::from(self.due(task)) << 64) / weight(task)).max().unwrap_or(0);
+        set.iter().map(move |&task| (task, (level.saturating_mul(weight(task)) >> 64) as u64))
     }
 
-    /// The reverse, whatever its demand.
-    pub fn due_at(&self, task: usize, level: u128) -> u64 {
-        (level.saturating_mul(self.claims[task].weight.into()) >> u64::BITS) as u64
+    /// How the dues of these `tasks` of one set, in its order, would change if they had this much `more` to divide.
+    pub fn changes(&self, tasks: &[usize], more: i64) -> impl Iterator<Item = (usize, i64)> {
+        let time = tasks.iter().map(|&task| self.due(task)).sum::<u64>().saturating_add_signed(more);
+        let mut due = divider(tasks, &self.claims, time);
+        tasks.iter().map(move |&task| (task, due(&self.claims[task]) as i64 - self.due(task) as i64))
     }
 
     /// The sets of tasks that share CPUs at one level.

@@ -38,8 +38,6 @@ pub(crate) struct Account {
     pub leads: bool,
     /// The CPUs that it was due in the last period, for its groups' time. A busy task's count as if its demand had no limit.
     pub rate: u32,
-    /// The binary logarithm of its due over its weight, plus a constant.
-    pub level: u8,
     /// How many times its weight is halved.
     pub halvings: u8,
 }
@@ -54,10 +52,9 @@ impl Account {
         self.is_busy && urgency < self.urgency - MOVE_THRESHOLD
     }
 
-    /// Whether the task, if another's chain brings it there, gets most of the CPU of one with this `urgency`. If it had
-    /// to beat that, each link of a chain would need a move's threshold, and the limit holds only a few.
-    pub fn displaces(&self, urgency: i64) -> bool {
-        self.trails && urgency < self.urgency - MOVE_THRESHOLD / 2
+    /// The same, between two runs of the balancer.
+    pub fn overtakes(&self, urgency: i64) -> bool {
+        self.trails && self.beats(urgency)
     }
 
     /// Whether the task is so far behind that the balancer would move it.

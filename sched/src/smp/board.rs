@@ -96,9 +96,8 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
-    /// The urgency of its runner if that is busy, or else the largest number; and that runner's level.
+    /// The urgency of its runner if that is busy, or else the largest number.
     pub urgency: AtomicI64,
-    pub level: AtomicU32,
 }
 
 pub(super) struct Board {

@@ -2,6 +2,8 @@
 //!
 //! The waiter takes the CPU of a runner, which takes that of another, and so on. Either end can begin the search: the
 //! waiter's CPU, or one that has come to have time to spare and *recalls* a task from the *crowded* ones.
+//!
+//! The last task to move acts for the waiter. So it has the waiter's urgency until the balancer next runs.
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
@@ -11,7 +13,7 @@ use super::queue_state::{Eviction, Link, Reached};
 use crate::Mechanism::Rotation;
 use crate::balance::Move;
 use crate::cpuset::Mask;
-use crate::{CpuId, Entity, Lock, Machine, Migration, Nanos, Slot, TaskId};
+use crate::{Config, CpuId, Entity, Lock, Machine, Migration, Nanos, Slot, TaskId};
 
 /// Why a CPU looks for a chain.
 #[derive(Clone, Copy)]
@@ -24,54 +26,92 @@ pub(super) enum Need {
     Leads(i64),
 }
 
+impl Need {
+    fn is_recall(self) -> bool {
+        !matches!(self, Self::Waiter(_))
+    }
+
+    fn is_idle(self) -> bool {
+        matches!(self, Self::Idle { .. })
+    }
+}
+
 impl<M: Machine> Scheduler<M> {
     /// Starts a chain that meets the `need` of the calling `cpu`: the shortest for the most urgent waiter that has one.
-    /// The search locks one queue at a time. Returns how soon it is worth repeating.
+    /// Returns how soon it is worth repeating.
     #[cold]
     pub(super) fn find_chain(&self, cpu: CpuId, need: Need) -> Nanos {
         let mut reached = self.cpus[cpu.index()].with(|local| core::mem::take(&mut local.reached));
-        reached.clear();
-        reached.add(cpu);
         let crowdings = self.board.crowdings.load(Relaxed);
-        let is_recall = !matches!(need, Need::Waiter(_));
-        if is_recall {
-            self.list_crowded(cpu, &mut reached.starts);
+        let end = self.search_for_chain(cpu, need, &mut reached);
+        if let Some(end) = end {
+            self.move_along(cpu, need, &reached, end);
         }
-        let (mut at, mut last) = (usize::from(is_recall), None);
-        while last.is_none() && at < Reached::MAX_QUEUES {
-            if let Some(&Link { cpu: next, .. }) = reached.order.get(at) {
-                last = self.with_cpu(next, |it| it.extend_chain(cpu, need, at, &mut reached));
-                at += usize::from(last.is_none());
-            } else if let Some((_, start)) = reached.starts.pop() {
-                reached.add(start);
-            } else {
-                break;
-            }
-        }
-        let is_put_off = last.is_none() && reached.has_passed_over && matches!(need, Need::Idle { .. });
-        let vain_recall = (last.is_none() && !is_put_off).then_some(crowdings);
-        while let Some((task, to)) = last {
-            let (from, via) = (reached.order[at].cpu, reached.order[at].via);
-            let planned = Move { task, from, to, after: via.map(|(task, _)| task) };
-            self.with_cpu(from, |it| {
-                if let Some(slot) = it.find(task).filter(|_| is_recall) {
-                    it.local.task_mut(slot).usage.vain_moves.recall();
-                }
-                it.start_move(cpu, planned, Migration::Rotation);
-            });
-            (last, at) = via.map_or((None, at), |(task, before)| (Some((task, from)), before));
-        }
+        // The task that is recalled may stop before it moves, or go to another CPU.
+        let will_repeat = need.is_recall() && end.is_some() || need.is_idle() && reached.has_passed_over;
+        let delay = if will_repeat { self.brief_gap() } else { Nanos::MAX };
         self.cpus[cpu.index()].with(|local| {
             local.reached = reached;
-            // A waiter's CPU decides again at once. It may search anew only if a task has then left, or it might never stop.
-            if is_recall { local.vain_recall = vain_recall } else { local.may_search = false }
+            if need.is_recall() {
+                local.vain_recalls[usize::from(need.is_idle())] = (!will_repeat).then_some(crowdings);
+                local.recall_at = local.now + delay;
+            } else {
+                // It decides again at once. It may search anew only if a task has then left, or it might never stop.
+                local.may_search = false;
+            }
         });
-        if is_put_off { self.brief_gap() } else { Nanos::MAX }
+        delay
+    }
+
+    /// Locks one queue at a time. Returns the last task to move, where to, and the index of its CPU's link.
+    fn search_for_chain(
+        &self,
+        cpu: CpuId,
+        need: Need,
+        reached: &mut Reached,
+    ) -> Option<(TaskId, CpuId, usize)> {
+        reached.clear();
+        reached.add(cpu);
+        if need.is_recall() {
+            self.list_crowded(cpu, &mut reached.starts);
+        }
+        for at in usize::from(need.is_recall())..Reached::MAX_QUEUES {
+            while reached.order.len() == at {
+                let (_, start) = reached.starts.pop()?;
+                reached.add(start);
+            }
+            let next = reached.order[at].cpu;
+            if let Some((task, to)) = self.with_cpu(next, |it| it.extend_chain(cpu, need, at, reached)) {
+                return Some((task, to, at));
+            }
+        }
+        None
+    }
+
+    /// Asks for the moves of the chain that has this `end`, the last one first.
+    fn move_along(&self, cpu: CpuId, need: Need, reached: &Reached, end: (TaskId, CpuId, usize)) {
+        let mut urgency = reached.urgency.filter(|_| !need.is_idle() && !self.board.is_spare(end.1));
+        let mut next = Some(end);
+        while let Some((task, to, at)) = next {
+            let Link { cpu: from, via } = reached.order[at];
+            self.with_cpu(from, |it| {
+                let Some(state) = it.find(task).map(|slot| it.local.task_mut(slot)) else { return };
+                let account = &mut state.account;
+                if let Some(urgency) = urgency.take().filter(|_| account.is_busy) {
+                    (account.urgency, account.trails) = (account.urgency.max(urgency), true);
+                }
+                if need.is_recall() {
+                    state.usage.vain_moves.recall();
+                }
+                it.start_move(cpu, Move { task, from, to, after: via.map(|it| it.0) }, Migration::Rotation);
+            });
+            next = via.map(|(task, before)| (task, from, before));
+        }
     }
 
     /// A gap that is shorter may not give a task that is moved to it a minimum turn.
-    fn brief_gap(&self) -> Nanos {
-        self.config.min_turn * 2
+    pub(super) fn brief_gap(&self) -> Nanos {
+        self.config.min_turn.max(Config::SHORTEST) * 2
     }
 
     /// Lists the crowded CPUs that are nearest to `cpu`, by the urgency of their waiters. Of equals, the nearest is last.
@@ -92,7 +132,7 @@ impl<M: Machine> Scheduler<M> {
 impl<M: Machine> Cpu<'_, M> {
     /// Call this in each balance interval. It lets this CPU search again, and others recall a task for its waiter.
     pub fn allow_search(&mut self) {
-        (self.local.may_search, self.local.vain_recall) = (true, None);
+        (self.local.may_search, self.local.vain_recalls) = (true, [None; 2]);
         if self.sched.on(Rotation) && self.local.queue.first().is_some_and(|it| self.is_confined(it.slot())) {
             self.mark_crowded();
         }
@@ -117,30 +157,37 @@ impl<M: Machine> Cpu<'_, M> {
         if queue.len() < 2 || !local.may_search || local.pinned == queue.len() || !sched.on(Rotation) {
             return None;
         }
-        let (urgency, since) = match local.trailing {
+        let min_turn = sched.config.min_turn;
+        let (urgency, at) = match local.trailing {
             Some((slot, since)) if self.is_confined(slot) && self.may_overtake(slot) => {
-                (Some(local.task(slot).account.urgency), since)
+                let state = local.task(slot);
+                let wait = if state.usage.vain_moves.must_wait() { sched.brief_gap() } else { min_turn };
+                (Some(state.account.urgency), since + wait)
             }
             _ if sched.board.idle.any() && self.is_confined(queue.first()?.slot()) => {
-                (None, local.now - queue.ran())
+                (None, local.now - queue.ran() + min_turn)
             }
             _ => return None,
         };
-        self.has_waited_until(since + sched.config.min_turn).then_some(Need::Waiter(urgency))
+        self.has_waited_until(at).then_some(Need::Waiter(urgency))
     }
 
     /// Whether it should recall a task.
     #[inline]
     pub fn need_to_recall(&self, has_stopped: bool) -> Option<Need> {
-        let board = &self.sched.board;
-        if !board.crowded.any() || self.local.vain_recall == Some(board.crowdings.load(Relaxed)) {
-            None
-        } else if self.local.queue.not_idle_class() == 0 || self.local.has_spare_reserve() {
-            Some(Need::Idle { is_brief: self.local.now - self.local.last_stop < self.sched.brief_gap() })
-        } else {
-            let runner = self.local.runners_account()?;
-            (has_stopped && runner.leads).then_some(Need::Leads(runner.urgency))
+        let (board, local) = (&self.sched.board, &*self.local);
+        if !board.crowded.any() {
+            return None;
         }
+        let need = if local.queue.not_idle_class() == 0 || local.has_spare_reserve() {
+            Need::Idle { is_brief: local.now - local.last_stop < self.sched.brief_gap() }
+        } else if has_stopped || local.now >= local.recall_at {
+            Need::Leads(local.runners_account().filter(|runner| runner.leads)?.urgency)
+        } else {
+            return None;
+        };
+        (local.vain_recalls[usize::from(need.is_idle())] != Some(board.crowdings.load(Relaxed)))
+            .then_some(need)
     }
 
     /// A task here that can end a chain for `origin`, and where. If there is none, the CPUs that the tasks may use are
@@ -153,6 +200,13 @@ impl<M: Machine> Cpu<'_, M> {
         reached: &mut Reached,
     ) -> Option<(TaskId, CpuId)> {
         let (local, queue) = (&*self.local, &self.local.queue);
+        let (runner, waiter) = (queue.on_cpu().map(Entity::slot), self.waiter());
+        let urgency = waiter.map(|slot| local.task(slot).account.urgency);
+        // A chain that would pass a more urgent waiter starts with that one.
+        if reached.order[at].via.is_none() || urgency > reached.urgency && need.is_idle() {
+            (reached.order[at].via, reached.urgency) = (None, urgency);
+        }
+        let is_start = reached.order[at].via.is_none();
         let is_moving = !local.evictions.is_empty() || local.next_move.is_some();
         // A push will send such a waiter, once the move is worth its price.
         let is_pushed =
@@ -160,22 +214,26 @@ impl<M: Machine> Cpu<'_, M> {
         // A donor of a higher rank would only fetch its borrower again.
         let is_lent = queue.borrower().and(queue.runner()).is_some_and(|donor| !donor.class().is_fair());
         // Real-time tasks that wait out the reserve gain nothing if its one fair task leaves.
-        let is_alone = queue.is_reserved() && queue.runnable() < 2 && reached.order[at].via.is_none();
+        let is_alone = queue.is_reserved() && queue.runnable() < 2 && is_start;
         if is_moving || is_pushed || is_lent || is_alone {
             return None;
         }
-        let (runner, waiter) = (queue.on_cpu().map(Entity::slot), self.waiter());
         let movers = match need {
-            _ if reached.order[at].via.is_some() => [runner, None],
-            Need::Leads(urgency) if !local.task(waiter?).account.beats(urgency) => return None,
+            _ if !is_start => [runner, None],
+            Need::Leads(runner) if !local.task(waiter?).account.overtakes(runner) => return None,
             // The runner is most likely a sleeper, which should not go to a CPU that is busy.
             Need::Waiter(_) if !self.sched.board.idle.any() => [waiter, None],
             _ => [runner, waiter],
         };
         // Only a CPU that stays idle is worth one more move of a task that has moved in vain.
         let is_worth_more = matches!(need, Need::Waiter(_) | Need::Idle { is_brief: false });
-        for slot in movers.into_iter().flatten().filter(|&slot| queue.entity(slot).class().is_fair()) {
-            if !is_worth_more && !local.task(slot).usage.vain_moves.may_recall() {
+        // No sleeper is moved to make way for a hog.
+        let may_move = |&slot: &Slot| match need {
+            Need::Leads(_) => local.task(slot).account.is_busy,
+            _ => queue.entity(slot).class().is_fair(),
+        };
+        for slot in movers.into_iter().flatten().filter(may_move) {
+            if !is_worth_more && local.task(slot).usage.vain_moves.are_many() {
                 reached.has_passed_over = true;
                 continue;
             }
@@ -197,8 +255,20 @@ impl<M: Machine> Cpu<'_, M> {
                 .idle_cpu_in(&state.mask)
                 .or_else(|| self.cpu_to_beat(slot, urgency?))
                 .filter(|&end| end != origin),
-            Need::Leads(urgency) if !(state.account.trails && state.account.beats(urgency)) => None,
             Need::Idle { .. } | Need::Leads(_) => state.mask.contains(origin).then_some(origin),
+        }
+    }
+
+    /// Where a task with this `mask` goes, if at all, now that its move `to` a CPU is due.
+    pub fn end_of_rotation(&self, mask: &Mask, to: CpuId, was_spare: bool) -> Option<CpuId> {
+        // A CPU that is only just starting would idle for longer, until the next task of the chain came.
+        if self.local.current.0.is_none() && self.local.queue.len() == 1 {
+            None
+        } else if self.sched.board.is_spare(to) {
+            Some(to)
+        } else {
+            // From a busy CPU, it would only be pushed on to one that has fallen idle meanwhile.
+            self.idle_cpu_in(mask).filter(|&idle| idle != self.local.id).or((!was_spare).then_some(to))
         }
     }
 
@@ -212,7 +282,12 @@ impl<M: Machine> Cpu<'_, M> {
         if planned.after.is_some() {
             self.local.next_move = Some(planned);
         } else {
-            self.request_eviction(planned.task, Eviction::To(planned.to, cause));
+            let (to, was_spare) = (planned.to, self.sched.board.is_spare(planned.to));
+            let rotates = cause == Migration::Rotation;
+            self.request_eviction(
+                planned.task,
+                if rotates { Eviction::Rotate { to, was_spare } } else { Eviction::To(to, cause) },
+            );
             self.kick_if_needed(from);
         }
     }

@@ -298,7 +298,6 @@ impl<M: Machine> Cpu<'_, M> {
         let account = &local.task(runner.slot()).account;
         let can_be_beaten = account.is_busy && local.newcomer.is_none();
         hints.urgency.store(if can_be_beaten { account.urgency } else { i64::MAX }, Relaxed);
-        hints.level.store(account.level.into(), Relaxed);
     }
 
     /// Brings the board up to date, and returns whether a waiter could run elsewhere.

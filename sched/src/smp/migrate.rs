@@ -28,7 +28,7 @@ impl<M: Machine> Scheduler<M> {
                     cpu.settle_newcomer(slot);
                 }
                 if let Some(next) = cpu.local.next_move.take_if(|next| next.after == Some(task)) {
-                    cpu.request_eviction(next.task, Eviction::To(next.to, Migration::Rotation));
+                    cpu.request_eviction(next.task, Eviction::Rotate { to: next.to, was_spare: false });
                 }
                 cpu.push_and_kick(from)
             });
@@ -175,7 +175,7 @@ impl<M: Machine> Cpu<'_, M> {
             _ => {}
         }
         if was_runnable {
-            (self.local.may_search, self.local.vain_recall) = (true, None);
+            (self.local.may_search, self.local.vain_recalls) = (true, [None; 2]);
             self.count_runnable(slot, false);
         }
         // A task's first CPU is no migration.
@@ -314,7 +314,7 @@ impl<M: Machine> Cpu<'_, M> {
         }
         match self.local.evictions.iter_mut().find(|(other, _)| *other == task) {
             None => self.local.evictions.push((task, eviction)),
-            Some(_) if matches!(eviction, Eviction::To(..)) => {}
+            Some(_) if matches!(eviction, Eviction::To(..) | Eviction::Rotate { .. }) => {}
             Some(earlier) => earlier.1 = eviction,
         }
     }
@@ -326,20 +326,18 @@ impl<M: Machine> Cpu<'_, M> {
         while let Some((task, eviction)) = self.local.evictions.pop() {
             let Some(slot) = self.find(task) else { continue };
             let (entity, mask) = (self.local.queue.entity(slot), &self.local.task(slot).mask);
-            let is_stale = match eviction {
-                // A CPU that is only just starting would idle for longer, until the next task of the chain came.
-                Eviction::To(_, Migration::Rotation)
-                    if self.local.current.0.is_none() && self.local.queue.len() == 1 =>
-                {
-                    true
-                }
-                Eviction::To(to, _) => !entity.is_runnable() || !mask.contains(to),
-                Eviction::Affinity => !entity.is_runnable() || mask.contains(self.local.id),
-                Eviction::Removed => false,
+            let destination = match eviction {
+                Eviction::Removed => None,
+                _ if !entity.is_runnable() => continue,
+                Eviction::Affinity if mask.contains(self.local.id) => continue,
+                Eviction::Affinity => None,
+                Eviction::To(to, _) | Eviction::Rotate { to, .. } if !mask.contains(to) => continue,
+                Eviction::To(to, cause) => Some((to, cause)),
+                Eviction::Rotate { to, was_spare } => match self.end_of_rotation(mask, to, was_spare) {
+                    Some(to) => Some((to, Migration::Rotation)),
+                    None => continue,
+                },
             };
-            if is_stale {
-                continue;
-            }
             // The trace shows a task leaving the CPU before it leaves the queue.
             let is_current = self.local.current.0 == Some(task) || self.local.current.1 == Some(task);
             if is_current || !entity.is_waiting() {
@@ -347,14 +345,13 @@ impl<M: Machine> Cpu<'_, M> {
                 self.record_switch(Reason::Moved);
                 ended_turn = true;
             }
-            let transfer = match eviction {
-                Eviction::To(to, cause) => self.detach(slot, to, cause),
-                Eviction::Affinity => self.detach(slot, self.select_first_cpu(slot).0, Migration::Affinity),
-                Eviction::Removed => {
-                    self.destroy(slot);
-                    continue;
-                }
-            };
+            if eviction == Eviction::Removed {
+                self.destroy(slot);
+                continue;
+            }
+            let (to, cause) =
+                destination.unwrap_or_else(|| (self.select_first_cpu(slot).0, Migration::Affinity));
+            let transfer = self.detach(slot, to, cause);
             self.local.outgoing.push(transfer);
         }
         ended_turn

@@ -10,9 +10,6 @@ use crate::Mechanism::Pull;
 use crate::balance::{Account, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
-/// A task whose [level](Account::level) is lower by more than this is due far less for its weight. Less could come of rounding.
-const LEVELS_APART: u32 = 2;
-
 /// How many waiters, first in line, are looked at when the one that was noted begins to run. The balancer notes any other.
 const WAITERS_ASKED: usize = 4;
 
@@ -53,8 +50,9 @@ impl<M: Machine> Cpu<'_, M> {
         let to = self.may_overtake(slot).then(|| self.cpu_to_beat(slot, state.account.urgency))??;
         // It waits an instant, as a burst may begin on `to` as well. After its first move in an interval, it waits for a
         // move's price, as the burst may end.
-        let has_moved = state.usage.vain_moves.has_moved();
-        let wait = if has_moved { self.price_of_move(to).max(Config::SHORTEST) } else { Nanos(1) };
+        let moves = &state.usage.vain_moves;
+        let least = if moves.must_wait() { self.sched.brief_gap() } else { Config::SHORTEST };
+        let wait = if moves.has_moved() { self.price_of_move(to).max(least) } else { Nanos(1) };
         if !self.has_waited_until(since + wait) {
             return None;
         }
@@ -85,23 +83,18 @@ impl<M: Machine> Cpu<'_, M> {
         self.local.now >= at
     }
 
-    /// The nearest CPU that the task in `slot` may use, and whose runner it displaces and a waiter of this `urgency` beats.
+    /// The nearest CPU that the task in `slot` may use, and whose runner a waiter of this `urgency` beats.
     pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
         let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
         if !state.usage.vain_moves.may_overtake() {
             return None;
         }
-        let (account, waiter) = (&state.account, Account { urgency, ..state.account });
-        let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
-        let (own_level, level) = (u32::from(account.level), |cpu| hints(cpu).level.load(Relaxed));
-        // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
-        // So those never trail, but their weight alone wins them a CPU.
-        let may_win = |&cpu: &CpuId| cpu != here && level(cpu) + LEVELS_APART >= own_level;
-        let outweighs = |cpu| level(cpu) > own_level + LEVELS_APART;
+        let waiter = Account { urgency, ..state.account };
+        let urgency_on = |cpu: CpuId| sched.board.queues[cpu.index()].urgency.load(Relaxed);
         sched.domains.rings(here).iter().find_map(|ring| {
-            let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
-            let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
-            (waiter.beats(least) && (account.displaces(least) || outweighs(cpu))).then_some(cpu)
+            let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(|&cpu| cpu != here);
+            let (least, cpu) = cpus.map(|cpu| (urgency_on(cpu), cpu)).min()?;
+            waiter.beats(least).then_some(cpu)
         })
     }
 
@@ -114,20 +107,18 @@ impl<M: Machine> Cpu<'_, M> {
         }
     }
 
-    /// Gives this CPU to the task in `slot`, which has come here for fairness, if it trails the runner.
+    /// The task in `slot` has come here for fairness. It takes this CPU if it trails the runner, and gives way if it leads.
     pub fn settle_newcomer(&mut self, slot: Slot) {
         // If the CPU that it left is now idle, it should get the task that this one displaces.
         self.local.newcomer = Some(self.local.queue.entity(slot).task());
         let usage = &mut self.local.task_mut(slot).usage;
         usage.vain_moves.arrive(usage.service, self.sched.config.min_turn);
         let own = self.local.task(slot).account;
-        if !own.trails {
-            return;
+        if own.trails || own.leads {
+            self.lower_weights();
+            self.publish_account();
         }
-        self.lower_weights();
-        self.publish_account();
-        if self.local.runners_account().is_some_and(|runner| runner.is_busy && own.displaces(runner.urgency))
-        {
+        if self.local.runners_account().is_some_and(|it| it.is_busy && own.overtakes(it.urgency)) {
             self.local.preempt_at = Some(Nanos::ZERO);
         }
     }

@@ -15,6 +15,11 @@ use crate::{CpuId, CpuSet, Entity, Migration, Nanos, RunQueue, Slot, TaskId};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Eviction {
     To(CpuId, Migration),
+    /// For fairness. If that CPU was spare when the move was planned, the task goes only to one that still is.
+    Rotate {
+        to: CpuId,
+        was_spare: bool,
+    },
     /// Its mask no longer has this CPU.
     Affinity,
     Removed,
@@ -35,6 +40,8 @@ pub(super) struct Reached {
     pub starts: Vec<(Option<i64>, CpuId)>,
     /// Whether it has passed over a task that has moved in vain too often.
     pub has_passed_over: bool,
+    /// The urgency of the waiter that it is now for.
+    pub urgency: Option<i64>,
 }
 
 impl Reached {
@@ -133,10 +140,12 @@ pub(super) struct QueueState {
     pub weights_are_stale: bool,
     /// Whether it may look for a chain for its waiter. After a search in vain, it waits until a task leaves it or the balancer runs.
     pub may_search: bool,
-    /// The same for a recall, which also waits for no longer than the board's `crowdings` stay at this.
-    pub vain_recall: Option<usize>,
+    /// The same for a recall while it is busy, and while it idles. Each waits for no longer than the board's `crowdings` stay at this.
+    pub vain_recalls: [Option<usize>; 2],
     /// When a task last stopped here.
     pub last_stop: Nanos,
+    /// When it is to repeat a recall that may have brought nothing.
+    pub recall_at: Nanos,
     pub reached: Reached,
 
     /// For the balancer: the tasks that it must look at, and how the CPU's time has gone since it last did.
@@ -185,8 +194,9 @@ impl QueueState {
             trailing: None,
             weights_are_stale: false,
             may_search: false,
-            vain_recall: None,
+            vain_recalls: [None; 2],
             last_stop: Nanos::ZERO,
+            recall_at: Nanos::MAX,
             reached: Reached::default(),
             to_sample: Vec::new(),
             busy_time: Nanos::ZERO,

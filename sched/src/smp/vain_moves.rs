@@ -1,63 +1,58 @@
-//! Limits the moves for fairness that gain a task nothing, in one balance interval.
+//! Limits the moves for fairness that gain a task little, in one balance interval.
 //!
-//! A move is in vain if the task does not run at once, or is moved again before it has had a minimum turn.
+//! A move is *needless* if the task does not run at once, and *brief* if it moves again before it has had a minimum turn.
 
 use crate::Nanos;
 
-/// After this many, a task stays. Promise 6 allows as many needless migrations.
+/// After this many needless moves a task stays, since promise 6 allows no more. After as many of both kinds, it moves
+/// only for a cause that has lasted.
 const MOST: u8 = 2;
-
-/// Where a task is in the round trip of a [recall](super::chain): to a gap between two bursts, and away from the next.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Trip {
-    #[default]
-    None,
-    Recalled,
-    InGap,
-}
 
 #[derive(Default)]
 pub(super) struct VainMoves {
-    /// Those that count against any further move, and those that count only against recalls.
-    count: u8,
-    brief_recalls: u8,
-    trip: Trip,
+    needless: u8,
+    brief: u8,
+    /// The moves that it may make regardless: a [recall](super::chain) to a gap between two bursts, and the way back.
+    /// It would otherwise be left behind the next burst.
+    granted: u8,
     /// The task's service when a move last let it run at once.
     service_at_move: Option<Nanos>,
 }
 
 impl VainMoves {
     pub fn has_moved(&self) -> bool {
-        self.service_at_move.is_some() || self.count > 0
+        self.service_at_move.is_some() || self.needless > 0
     }
 
-    /// A recall must not use up a task's last move, or it would be left behind the next burst.
+    pub fn are_many(&self) -> bool {
+        self.needless.saturating_add(self.brief) >= MOST
+    }
+
     pub fn may_overtake(&self) -> bool {
-        self.count < MOST || self.trip != Trip::None
+        self.needless < MOST || self.granted > 0
     }
 
-    pub fn may_recall(&self) -> bool {
-        self.count.saturating_add(self.brief_recalls) < MOST
+    /// Whether it overtakes only after it has waited for longer than a brief burst.
+    pub fn must_wait(&self) -> bool {
+        self.are_many() && self.granted == 0
     }
 
     pub fn recall(&mut self) {
-        if self.may_recall() {
-            self.trip = Trip::Recalled;
+        if !self.are_many() {
+            self.granted = 2;
         }
     }
 
-    /// The task has come to a queue, with this much `service`. That counts as in vain until it is seen to [run](Self::run).
+    /// The task has come to a queue, with this much `service`. That counts as needless until it is seen to [run](Self::run).
     pub fn arrive(&mut self, service: Nanos, min_turn: Nanos) {
         let was_brief = self.service_at_move.is_some_and(|before| service < before + min_turn);
-        let count = if self.trip == Trip::InGap { &mut self.brief_recalls } else { &mut self.count };
-        *count = count.saturating_add(was_brief.into());
-        self.count = self.count.saturating_add(1);
-        self.trip = if self.trip == Trip::Recalled { Trip::InGap } else { Trip::None };
+        self.brief = self.brief.saturating_add(was_brief.into());
+        (self.needless, self.granted) = (self.needless.saturating_add(1), self.granted.saturating_sub(1));
     }
 
     /// The first decision since its arrival lets it run.
     pub fn run(&mut self, service: Nanos) {
-        (self.service_at_move, self.count) = (Some(service), self.count.saturating_sub(1));
+        (self.service_at_move, self.needless) = (Some(service), self.needless.saturating_sub(1));
     }
 }
 
@@ -73,26 +68,25 @@ mod tests {
     }
 
     #[test]
-    fn only_moves_that_give_no_minimum_turn_are_limited() {
+    fn brief_moves_delay_the_next_and_only_needless_ones_stop_it() {
         let mut moves = VainMoves::default();
         (0..10).for_each(|turn| move_and_run(&mut moves, turn * TURN.0));
-        // The last of those turns is cut short.
-        move_and_run(&mut moves, 999);
-        assert!(moves.may_overtake() && moves.may_recall());
-        moves.arrive(Nanos(2000), TURN);
-        assert!(!moves.may_overtake() && !moves.may_recall());
+        assert!(!moves.must_wait());
+        (0..2).for_each(|_| move_and_run(&mut moves, 999));
+        assert!(moves.must_wait() && moves.may_overtake());
+        (0..2).for_each(|_| moves.arrive(Nanos(2000), TURN));
+        assert!(!moves.may_overtake());
     }
 
     #[test]
-    fn brief_recalls_stop_recalls_but_never_the_way_back() {
+    fn a_recall_never_uses_up_the_way_back() {
         let mut moves = VainMoves::default();
-        for service in [0, 1000] {
-            assert!(moves.may_recall());
-            moves.recall();
-            move_and_run(&mut moves, service);
-            assert!(moves.may_overtake());
-            move_and_run(&mut moves, service + 1);
-        }
-        assert!(moves.may_overtake() && !moves.may_recall());
+        moves.arrive(Nanos(0), TURN);
+        moves.recall();
+        moves.arrive(Nanos(0), TURN);
+        assert!(moves.may_overtake() && !moves.must_wait());
+        move_and_run(&mut moves, 0);
+        moves.recall();
+        assert!(!moves.may_overtake());
     }
 }
