@@ -215,9 +215,8 @@ fn an_idle_cpu_that_no_chain_reaches_does_not_stop_recalls() {
 
 #[test]
 fn a_heavy_hog_in_the_middle_is_not_forgiven_for_the_lumps_that_another_loses() {
-    let scenario =
-        chain(&[0, 0, -1, 4, 2], 4, "count = 2, class = 'rr', steps = ['run 3540us', 'sleep 5108us']");
-    assert_fair(&scenario.replace("name = 'pinned',", "name = 'pinned', nice = 14,"));
+    let bursts = "count = 2, class = 'rr', steps = ['run 3540us', 'sleep 5108us']";
+    assert_fair(&chain_with_nice(&[0, 0, -1, 4, 2], (4, 14), bursts));
 }
 
 #[test]
