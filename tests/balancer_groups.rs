@@ -194,3 +194,18 @@ fn what_hogs_have_no_room_for_is_refunded_to_the_task_that_was_charged() {
         ]",
     );
 }
+
+/// The hog and the group share one CPU by 311 to 667, in turns that are longer than the check's windows.
+#[test]
+fn two_sleepers_that_take_turns_do_not_each_weigh_as_much_as_their_group() {
+    assert_fair(
+        "duration = '3s'
+        host.topology = 15
+        group = [{ name = 'g', shares = 667 }]
+        thread = [
+            { name = 'hog', count = 14, steps = ['run forever'] },
+            { name = 'light', weight = 311, cpus = '13-14', steps = ['run forever'] },
+            { name = 'sleeper', count = 2, cpus = '0', group = 'g', steps = ['lock m', 'run 3376us', 'unlock m'] },
+        ]",
+    );
+}

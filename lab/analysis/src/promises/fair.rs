@@ -237,9 +237,13 @@ impl Fair {
         let capacities =
             Vec::from_iter(self.cpus.iter().map(|cpu| (1.0 - cpu.taken / length).clamp(0.0, 1.0)));
         let queued_weight = self.shares.groups.weights(self.grouped.iter().map(queued));
+        // Over a window, members that take turns share their group's weight, although each has all of it in its turn.
+        let present =
+            self.grouped.iter().map(queued).map(|it| Member { part: it.part.ceil().min(1.0), ..it });
+        let present_weight = self.shares.groups.weights(present);
         let sleeper = |task: usize| {
             let TaskState { group, weight, mask, .. } = state.tasks[task];
-            let weight = self.shares.groups.flat_weight(group, weight, &queued_weight);
+            let weight = self.shares.groups.flat_weight(group, weight, &present_weight);
             Claim::new(weight, (self.tasks[task].taken.take().unwrap_or(0.0) / length).max(0.0), mask)
         };
         let bursts = self.bursts.take();
