@@ -323,3 +323,21 @@ fn a_recall_is_repeated_if_its_task_has_gone_to_another_cpu() {
         ]",
     );
 }
+
+#[test]
+fn a_light_hog_that_leads_does_not_gain_a_waiters_urgency() {
+    assert_fair(
+        "duration = '10s'
+        seed = 750603423
+        host.topology = 9
+        group = [{ name = 'g', shares = 59 }]
+        thread = [
+            { name = 'hog', count = 7, steps = ['run forever'] },
+            { name = 'light', weight = 15, steps = ['run forever'] },
+            { name = 'member', count = 3, cpus = '5-6', group = 'g', steps = ['run forever'] },
+            { name = 'burst', count = 2, class = 'rr', cpus = '3-4', steps = ['run 109us..436us', 'sleep 3337us'] },
+            { name = 'napper', cpus = '7-8', steps = ['run 400us', 'sleep 27us'] },
+            { name = 'sleeper', count = 3, weight = 111, cpus = '4-5', steps = ['run 196us..786us', 'sleep 308us'] },
+        ]",
+    );
+}

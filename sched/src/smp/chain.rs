@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::cpu::{Cpu, Scheduler};
 use super::queue_state::{Eviction, Link, Reached};
 use crate::Mechanism::Rotation;
-use crate::balance::Move;
+use crate::balance::{Account, Move};
 use crate::cpuset::Mask;
 use crate::{Config, CpuId, Entity, Lock, Machine, Migration, Nanos, Slot, TaskId};
 
@@ -227,9 +227,11 @@ impl<M: Machine> Cpu<'_, M> {
         };
         // Only a CPU that stays idle is worth one more move of a task that has moved in vain.
         let is_worth_more = matches!(need, Need::Waiter(_) | Need::Idle { is_brief: false });
-        // No sleeper is moved to make way for a hog.
-        let may_move = |&slot: &Slot| match need {
-            Need::Leads(_) => local.task(slot).account.is_busy,
+        // No sleeper is moved to make way for a hog. Nor is a task that the waiter beats, which would gain its urgency.
+        let for_waiter =
+            Account { urgency: reached.urgency.unwrap_or(0), is_busy: true, ..Account::default() };
+        let may_move = |&slot: &Slot| match (need, &local.task(slot).account) {
+            (Need::Leads(_), account) => account.is_busy && !for_waiter.beats(account.urgency),
             _ => queue.entity(slot).class().is_fair(),
         };
         for slot in movers.into_iter().flatten().filter(may_move) {
