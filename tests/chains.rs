@@ -341,3 +341,19 @@ fn a_light_hog_that_leads_does_not_gain_a_waiters_urgency() {
         ]",
     );
 }
+
+#[test]
+fn a_pinned_hog_does_not_bear_the_cost_of_a_lead_that_moves_can_prevent() {
+    assert_fair(
+        "duration = '5s'
+        host.topology = 6
+        group = [{ name = 'g', shares = 1261 }]
+        thread = [
+            { name = 'hog', count = 4, steps = ['run forever'] },
+            { name = 'pair', count = 2, weight = 12890, cpus = '3', group = 'g', steps = ['run forever'] },
+            { name = 'pinned', weight = 6238, cpus = '5', group = 'g', steps = ['run forever'] },
+            { name = 'light', count = 2, weight = 16, cpus = '2-3', steps = ['run forever'] },
+            { name = 'sleeper', count = 3, weight = 8187, cpus = '4-5', steps = ['run 200us', 'sleep 1664us'] },
+        ]",
+    );
+}

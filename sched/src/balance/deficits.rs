@@ -24,11 +24,12 @@ pub(super) fn update(snapshot: &Snapshot, shares: &Shares, accounts: &mut Vec<Ac
             urgency: deficit - task.lag.0,
             is_busy: task.busy,
             rate: snapshot.rate_of(shares.due(index)),
+            level: shares.level(index).checked_ilog2().unwrap_or(0) as u8,
             ..Account::default()
         });
     }
     // A group is no smaller for having a member that cannot use its part.
-    for set in shares.competing_sets().filter(|_| !snapshot.groups.is_empty()) {
+    for (set, _) in shares.competing_sets().filter(|_| !snapshot.groups.is_empty()) {
         for (task, due) in shares.unlimited_dues(set).filter(|&(task, _)| snapshot.tasks[task].busy) {
             accounts[task].rate = snapshot.rate_of(due);
         }

@@ -19,7 +19,7 @@ pub(super) fn forgive(
 ) {
     let (limit, width) = (snapshot.limit(), |task: usize| snapshot.tasks[task].mask.list.len());
     let due = |task: usize| i128::from(shares.due(task).max(1));
-    for (set, sign) in shares.competing_sets().flat_map(|set| [(set, -1), (set, 1)]) {
+    for ((set, cpus), sign) in shares.competing_sets().flat_map(|set| [(set, -1), (set, 1)]) {
         // Offsets can give a task a great deal of lag for a moment, which is no reason to forgive it anything.
         let extent =
             |task: usize, it: &Account| sign * it.urgency + (sign * snapshot.tasks[task].lag.0).min(0);
@@ -51,6 +51,10 @@ pub(super) fn forgive(
             }
         }
 
+        // With more busy tasks than CPUs, one of them could mostly have had a lead's time, and must go on claiming it.
+        if sign < 0 && set.iter().filter(|&&task| snapshot.tasks[task].busy).count() > cpus {
+            continue;
+        }
         // The time may have been a sleeper's, which nothing records, or a move may yet repay it. So it counts for the
         // others only if they are, on average, a quarter of the limit to the other side.
         let changes = || shares.changes(others, forgiven);

@@ -33,7 +33,8 @@ pub(super) struct Shares {
     order: Vec<usize>,
     owners: Vec<usize>,
     unsolved: Vec<Range<usize>>,
-    solved: Vec<Range<usize>>,
+    /// Each with its number of CPUs.
+    solved: Vec<(Range<usize>, usize)>,
     network: Network,
     /// The masks and CPUs of the problem at hand, and a buffer for splitting it.
     used_masks: Vec<usize>,
@@ -86,7 +87,8 @@ impl Shares {
         self.group_times.reserve(tasks);
         self.masks.reserve(tasks);
         [&mut self.order, &mut self.used_masks, &mut self.rest].into_iter().for_each(|it| it.reserve(tasks));
-        [&mut self.unsolved, &mut self.solved].into_iter().for_each(|it| it.reserve(tasks + 1));
+        self.unsolved.reserve(tasks + 1);
+        self.solved.reserve(tasks + 1);
         [&mut self.owners, &mut self.used_cpus].into_iter().for_each(|it| it.reserve(cpus));
         self.network.reserve(tasks, cpus);
     }
@@ -95,11 +97,15 @@ impl Shares {
         self.claims[task].due
     }
 
+    /// What `task` is due for its weight.
+    pub fn level(&self, task: usize) -> u128 {
+        (u128::from(self.due(task)) << 64) / u128::from(self.claims[task].weight)
+    }
+
     /// What each task of a `set` would be due at its level, if there were no limit to its demand.
     pub fn unlimited_dues(&self, set: &[usize]) -> impl Iterator<Item = (usize, u64)> {
         let weight = |task: usize| u128::from(self.claims[task].weight);
-        let level =
-            set.iter().map(|&task| (u128::from(self.due(task)) << 64) / weight(task)).max().unwrap_or(0);
+        let level = set.iter().map(|&task| self.level(task)).max().unwrap_or(0);
         set.iter().map(move |&task| (task, (level.saturating_mul(weight(task)) >> 64) as u64))
     }
 
@@ -110,9 +116,9 @@ impl Shares {
         tasks.iter().map(move |&task| (task, due(&self.claims[task]) as i64 - self.due(task) as i64))
     }
 
-    /// The sets of tasks that share CPUs at one level.
-    pub fn competing_sets(&self) -> impl Iterator<Item = &[usize]> {
-        self.solved.iter().map(|range| &self.order[range.clone()])
+    /// The sets of tasks that share CPUs at one level, each with how many.
+    pub fn competing_sets(&self) -> impl Iterator<Item = (&[usize], usize)> {
+        self.solved.iter().map(|(range, cpus)| (&self.order[range.clone()], *cpus))
     }
 
     pub fn divide(&mut self, snapshot: &Snapshot) {
@@ -269,7 +275,7 @@ impl Shares {
             owners[cpu] = if network.close(cpu) { problem.start } else { middle };
         }
         if short == 0 {
-            self.solved.push(problem);
+            self.solved.push((problem, used_cpus.len()));
         } else {
             self.unsolved.extend([problem.start..middle, middle..problem.end]);
         }

@@ -38,6 +38,8 @@ pub(crate) struct Account {
     pub leads: bool,
     /// The CPUs that it was due in the last period, for its groups' time. A busy task's count as if its demand had no limit.
     pub rate: u32,
+    /// The binary logarithm of its due over its weight, plus a constant.
+    pub level: u8,
     /// How many times its weight is halved.
     pub halvings: u8,
 }

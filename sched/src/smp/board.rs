@@ -96,8 +96,9 @@ pub(super) struct QueueHints {
     pub waiting: AtomicRank,
     /// When its reserve begins or ends, after which `rank` is stale. The CPU then decides, and pulls what it can.
     pub rank_expires: AtomicU64,
-    /// The urgency of its runner if that is busy, or else the largest number.
+    /// The urgency of its runner if that is busy, or else the largest number; and that runner's level.
     pub urgency: AtomicI64,
+    pub level: AtomicU32,
 }
 
 pub(super) struct Board {

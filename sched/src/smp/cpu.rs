@@ -296,6 +296,7 @@ impl<M: Machine> Cpu<'_, M> {
         let (local, hints) = (&*self.local, &self.sched.board.queues[self.local.id.index()]);
         let Some(runner) = local.queue.runner() else { return hints.urgency.store(i64::MAX, Relaxed) };
         let account = &local.task(runner.slot()).account;
+        hints.level.store(account.level.into(), Relaxed);
         let can_be_beaten = account.is_busy && local.newcomer.is_none();
         hints.urgency.store(if can_be_beaten { account.urgency } else { i64::MAX }, Relaxed);
     }

@@ -10,6 +10,9 @@ use crate::Mechanism::Pull;
 use crate::balance::{Account, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
+/// How far below its own [level](Account::level) a task may overtake. Less would come of rounding.
+const MAX_LEVELS_DOWN: u32 = 2;
+
 /// How many waiters, first in line, are looked at when the one that was noted begins to run. The balancer notes any other.
 const WAITERS_ASKED: usize = 4;
 
@@ -90,10 +93,13 @@ impl<M: Machine> Cpu<'_, M> {
             return None;
         }
         let waiter = Account { urgency, ..state.account };
-        let urgency_on = |cpu: CpuId| sched.board.queues[cpu.index()].urgency.load(Relaxed);
+        let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
+        // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
+        let lowest = u32::from(waiter.level).saturating_sub(MAX_LEVELS_DOWN);
+        let may_win = |&cpu: &CpuId| cpu != here && hints(cpu).level.load(Relaxed) >= lowest;
         sched.domains.rings(here).iter().find_map(|ring| {
-            let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(|&cpu| cpu != here);
-            let (least, cpu) = cpus.map(|cpu| (urgency_on(cpu), cpu)).min()?;
+            let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
+            let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
             waiter.beats(least).then_some(cpu)
         })
     }
