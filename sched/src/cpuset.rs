@@ -60,17 +60,29 @@ impl CpuSet {
         start: CpuId,
         filter: impl Fn(usize) -> u64,
     ) -> impl Iterator<Item = CpuId> {
-        let (count, (first, bit)) = (self.words.len(), locate(start));
-        let (mut index, upper) = if first < count { (first, !(bit - 1)) } else { (0, !0) };
+        self.iter_words(0, start, filter)
+    }
+
+    /// The same, without looking at the words below the `lowest`.
+    #[inline]
+    fn iter_words(
+        &self,
+        lowest: usize,
+        start: CpuId,
+        filter: impl Fn(usize) -> u64,
+    ) -> impl Iterator<Item = CpuId> {
+        let (end, (first, bit)) = (self.words.len(), locate(start));
+        let (mut index, upper) =
+            if (lowest..end).contains(&first) { (first, !(bit - 1)) } else { (lowest, !0) };
         let wanted = move |index, part| match self.word(index) & part {
             0 => 0,
             word => word & filter(index),
         };
         // The first word comes twice: its upper part now, and the rest at the end.
-        let (mut word, mut left) = (wanted(index, upper), count);
+        let (mut word, mut left) = (wanted(index, upper), end - lowest);
         core::iter::from_fn(move || {
             while word == 0 {
-                (left, index) = (left.checked_sub(1)?, if index + 1 < count { index + 1 } else { 0 });
+                (left, index) = (left.checked_sub(1)?, if index + 1 < end { index + 1 } else { lowest });
                 word = wanted(index, if left == 0 { !upper } else { !0 });
             }
             let bit = word.trailing_zeros() as usize;
@@ -126,11 +138,20 @@ pub(crate) struct Mask {
     pub cpus: CpuSet,
     /// The same CPUs, lowest first. On a large machine a short list is quicker to go through than a bitmap.
     pub list: Vec<CpuId>,
+    /// The lowest word of the bitmap that is not empty.
+    lowest_word: usize,
 }
 
 impl Mask {
     pub fn new(id: u64, cpus: CpuSet) -> Self {
-        Self { id, list: cpus.iter().collect(), cpus }
+        let lowest_word = cpus.words.iter().take_while(|&&word| word == 0).count();
+        Self { id, list: cpus.iter().collect(), lowest_word, cpus }
+    }
+
+    /// As [`CpuSet::iter_from`], in a time that depends on how far apart its CPUs are, and not on the size of the machine.
+    #[inline]
+    pub fn iter_from(&self, start: CpuId, filter: impl Fn(usize) -> u64) -> impl Iterator<Item = CpuId> {
+        self.cpus.iter_words(self.lowest_word, start, filter)
     }
 
     #[inline]

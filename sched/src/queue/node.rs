@@ -140,10 +140,15 @@ impl Node {
 
     #[inline(always)]
     pub fn remove(&mut self, at: usize) {
+        if self.len() <= 2 {
+            // What is left goes back to the front, or two tasks that take turns would wander through every cache line.
+            let left = self.len() - 1;
+            self.begin(*self.entry(at ^ 1));
+            self.end = left;
+            return;
+        }
         self.start += 1;
-        if self.start == self.end {
-            self.clear();
-        } else if at > 0 {
+        if at > 0 {
             self.entries.copy_within(self.start - 1..self.start + at - 1, self.start);
             self.set(at - 1, self.entries[self.start + at - 1]);
         }

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::atomics;
 use super::domains::Domains;
-use crate::cpuset::locate;
+use crate::cpuset::{Mask, locate};
 use crate::{CpuId, CpuSet, Rank};
 
 /// A set of CPUs that all of them may change.
@@ -44,17 +44,26 @@ impl AtomicCpuSet {
         self.0.iter().any(|word| word.load(Relaxed) != 0)
     }
 
-    /// Offers `take` each flagged CPU that is in both sets, from `start` upwards, wrapping around, until it takes one.
+    /// The flagged CPUs of `ring`, from `start` upwards, wrapping around.
     #[inline]
-    pub fn find(
-        &self,
-        sets: [&CpuSet; 2],
-        start: CpuId,
-        mut take: impl FnMut(CpuId) -> bool,
-    ) -> Option<CpuId> {
-        sets[0]
-            .iter_from(start, |word| sets[1].word(word) & self.0[word].load(Relaxed))
-            .find(|&cpu| take(cpu))
+    pub fn in_ring(&self, ring: &CpuSet, start: CpuId) -> impl Iterator<Item = CpuId> {
+        ring.iter_from(start, |word| self.0[word].load(Relaxed))
+    }
+
+    /// The flagged CPUs other than `cpu`, the nearest to it first.
+    #[inline]
+    pub fn others(&self, domains: &Domains, cpu: CpuId) -> impl Iterator<Item = CpuId> {
+        domains
+            .rings(cpu)
+            .iter()
+            .flat_map(move |ring| self.in_ring(ring, cpu))
+            .filter(move |&other| other != cpu)
+    }
+
+    /// The flagged CPUs that are in both `mask` and `ring`, from `start` upwards, wrapping around.
+    #[inline]
+    pub fn in_mask(&self, mask: &Mask, ring: &CpuSet, start: CpuId) -> impl Iterator<Item = CpuId> {
+        mask.iter_from(start, |word| ring.word(word) & self.0[word].load(Relaxed))
     }
 }
 

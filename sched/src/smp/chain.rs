@@ -116,15 +116,9 @@ impl<M: Machine> Scheduler<M> {
 
     /// Lists the crowded CPUs that are nearest to `cpu`, by the urgency of their waiters. Of equals, the nearest is last.
     fn list_crowded(&self, cpu: CpuId, list: &mut Vec<(Option<i64>, CpuId)>) {
-        for ring in self.domains.rings(cpu) {
-            self.board.crowded.find([ring, ring], cpu, |crowded| {
-                if crowded != cpu && list.len() < Reached::MAX_QUEUES {
-                    let urgency =
-                        self.with_cpu(crowded, |it| Some(it.local.task(it.waiter()?).account.urgency));
-                    list.insert(list.partition_point(|other| other.0 < urgency), (urgency, crowded));
-                }
-                list.len() == Reached::MAX_QUEUES
-            });
+        for crowded in self.board.crowded.others(&self.domains, cpu).take(Reached::MAX_QUEUES) {
+            let urgency = self.with_cpu(crowded, |it| Some(it.local.task(it.waiter()?).account.urgency));
+            list.insert(list.partition_point(|other| other.0 < urgency), (urgency, crowded));
         }
     }
 }
@@ -244,7 +238,7 @@ impl<M: Machine> Cpu<'_, M> {
                 self.claim_cpu(end);
                 return Some((task, end));
             }
-            reached.add_all(&local.task(slot).mask.cpus, Some((task, at)));
+            reached.add_all(&local.task(slot).mask, Some((task, at)));
         }
         None
     }
@@ -276,7 +270,7 @@ impl<M: Machine> Cpu<'_, M> {
 
     fn idle_cpu_in(&self, mask: &Mask) -> Option<CpuId> {
         let (here, idle) = (self.local.id, &self.sched.board.idle);
-        self.sched.domains.rings(here).iter().find_map(|ring| idle.find([ring, &mask.cpus], here, |_| true))
+        self.sched.domains.rings(here).iter().find_map(|ring| idle.in_mask(mask, ring, here).next())
     }
 
     /// Asks for a move from here, or keeps it until the task that it waits for has arrived. `from` is the calling CPU.

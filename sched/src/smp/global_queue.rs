@@ -14,14 +14,13 @@ impl<M: Machine> Scheduler<M> {
         if !stops && !turn_is_over {
             return;
         }
-        let (all, mut oldest, mut victim) = (&self.domains.all, own, None);
-        self.board.overloaded.find([all, all], cpu, |other| {
+        let (mut oldest, mut victim) = (own, None);
+        for other in self.board.overloaded.in_ring(&self.domains.all, cpu).filter(|&other| other != cpu) {
             let ticket = VirtualTime(self.board.queues[other.index()].oldest.load(Relaxed));
-            if other != cpu && oldest.is_none_or(|oldest| ticket.is_before(oldest)) {
+            if oldest.is_none_or(|oldest| ticket.is_before(oldest)) {
                 (oldest, victim) = (Some(ticket), Some(other));
             }
-            false
-        });
+        }
         if let Some(victim) = victim {
             let is_older = |waiter: &Entity, _: &_| {
                 waiter.class().is_fair() && own.is_none_or(|own| waiter.ticket().is_before(own))

@@ -43,12 +43,8 @@ impl<M: Machine> Scheduler<M> {
         if !self.board.overloaded.any() {
             return false;
         }
-        let steal =
-            |victim| victim != cpu && self.take_from(cpu, victim, Migration::Pull, |it| it.ask_to_steal(cpu));
-        self.domains
-            .rings(cpu)
-            .iter()
-            .any(|ring| self.board.overloaded.find([ring, ring], cpu, steal).is_some())
+        let steal = |victim| self.take_from(cpu, victim, Migration::Pull, |it| it.ask_to_steal(cpu));
+        self.board.overloaded.others(&self.domains, cpu).any(steal)
     }
 
     /// Brings `cpu` the most urgent waiter of the machine that may use it, if that goes before a task of this `rank`,
@@ -57,25 +53,20 @@ impl<M: Machine> Scheduler<M> {
     pub(super) fn pull_by_rank(&self, cpu: CpuId, rank: Rank, ticket: Option<VirtualTime>) -> bool {
         self.board.fence();
         let (mut best, mut found) = ((rank, ticket), None);
-        for ring in self.domains.rings(cpu) {
-            self.board.overloaded.find([ring, ring], cpu, |victim| {
-                let waiting = self.board.queues[victim.index()].waiting.get();
-                let may_win = waiting > best.0 || waiting == best.0 && best.1.is_some();
-                if victim != cpu && may_win {
-                    self.cpus[victim.index()].with(|local| {
-                        let mut waiters =
-                            local.movable_waiters().take_while(|waiter| goes_before(waiter, best));
-                        // Real-time tasks move whatever the switches say.
-                        let may_come = |waiter: &&Entity| {
-                            local.may_give(waiter, cpu) && (self.on(Pull) || waiter.class().is_real_time())
-                        };
-                        if let Some(waiter) = waiters.find(may_come) {
-                            (best, found) = (place_in_line(waiter), Some((victim, waiter.task())));
-                        }
-                    });
-                }
-                false
-            });
+        for victim in self.board.overloaded.others(&self.domains, cpu) {
+            let waiting = self.board.queues[victim.index()].waiting.get();
+            if waiting > best.0 || waiting == best.0 && best.1.is_some() {
+                self.cpus[victim.index()].with(|local| {
+                    let mut waiters = local.movable_waiters().take_while(|waiter| goes_before(waiter, best));
+                    // Real-time tasks move whatever the switches say.
+                    let may_come = |waiter: &&Entity| {
+                        local.may_give(waiter, cpu) && (self.on(Pull) || waiter.class().is_real_time())
+                    };
+                    if let Some(waiter) = waiters.find(may_come) {
+                        (best, found) = (place_in_line(waiter), Some((victim, waiter.task())));
+                    }
+                });
+            }
         }
         let Some((victim, task)) = found else { return false };
         if best.0 == Rank::FAIR {

@@ -98,7 +98,7 @@ impl<M: Machine> Cpu<'_, M> {
         let lowest = u32::from(waiter.level).saturating_sub(MAX_LEVELS_DOWN);
         let may_win = |&cpu: &CpuId| cpu != here && hints(cpu).level.load(Relaxed) >= lowest;
         sched.domains.rings(here).iter().find_map(|ring| {
-            let cpus = ring.iter_from(here, |word| state.mask.cpus.word(word)).filter(may_win);
+            let cpus = state.mask.iter_from(here, |word| ring.word(word)).filter(may_win);
             let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
             waiter.beats(least).then_some(cpu)
         })

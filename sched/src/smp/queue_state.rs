@@ -63,9 +63,9 @@ impl Reached {
         }
     }
 
-    pub fn add_all(&mut self, cpus: &CpuSet, via: Option<(TaskId, usize)>) {
+    pub fn add_all(&mut self, mask: &Mask, via: Option<(TaskId, usize)>) {
         let known = self.order.len();
-        self.order.extend(cpus.iter_from(CpuId(0), |word| !self.set.word(word)).map(|cpu| Link { cpu, via }));
+        self.order.extend(mask.iter_from(CpuId(0), |word| !self.set.word(word)).map(|cpu| Link { cpu, via }));
         self.order[known..].iter().for_each(|link| self.set.insert(link.cpu));
     }
 }
@@ -206,7 +206,7 @@ impl QueueState {
     }
 
     pub fn reserve(&mut self, tasks: usize, cpus: &CpuSet) {
-        self.reached.add_all(cpus, None);
+        cpus.iter().for_each(|cpu| self.reached.add(cpu));
         self.reached.starts.reserve(cpus.len().min(Reached::MAX_QUEUES));
         self.queue.reserve(tasks);
         self.tasks.reserve(tasks);

@@ -38,7 +38,7 @@ pub(super) enum Seeker {
 /// One search, by the CPU that holds the task. An idle CPU that it returns has been claimed.
 pub(super) struct Search<'a, M: Machine> {
     cpu: &'a Cpu<'a, M>,
-    mask: &'a CpuSet,
+    mask: &'a Mask,
     seeker: Seeker,
     /// The best of the idle CPUs that were passed over.
     passed_over: Cell<Readiness>,
@@ -47,7 +47,7 @@ pub(super) struct Search<'a, M: Machine> {
 impl<M: Machine> Cpu<'_, M> {
     #[inline]
     pub fn search<'a>(&'a self, mask: &'a Mask, seeker: Seeker) -> Search<'a, M> {
-        Search { cpu: self, mask: &mask.cpus, seeker, passed_over: Cell::new(Readiness::Refused) }
+        Search { cpu: self, mask, seeker, passed_over: Cell::new(Readiness::Refused) }
     }
 
     /// A CPU for a task that has never run, or may no longer run where it did: the fastest idle CPU, an idle
@@ -110,7 +110,7 @@ impl<M: Machine> Search<'_, M> {
                 (&board.idle, Finding::Idle)
             };
             let claim = |cpu| level.cpus.contains(cpu) && self.claim(cpu, Readiness::Ready, finding);
-            rings.iter().find_map(|ring| idle.find([ring, self.mask], start, claim))
+            rings.iter().find_map(|ring| idle.in_mask(self.mask, ring, start).find(|&cpu| claim(cpu)))
         })
     }
 
@@ -122,7 +122,7 @@ impl<M: Machine> Search<'_, M> {
             return None;
         }
         let rings = sched.domains.rings(start).iter();
-        let cpus = rings.flat_map(|ring| ring.iter_from(start, |word| self.mask.word(word)));
+        let cpus = rings.flat_map(|ring| self.mask.iter_from(start, |word| ring.word(word)));
         // CPUs often begin their reserves together or nearly so, and a task would be sent on from each to the next.
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
         let lasts =
@@ -168,7 +168,7 @@ impl<M: Machine> Search<'_, M> {
     pub fn nearly_idle(&self, start: CpuId, rings: &[CpuSet]) -> Option<(CpuId, Placement)> {
         let board = &self.cpu.sched.board;
         let nearest = |cpus: &AtomicCpuSet, claim: &dyn Fn(CpuId) -> bool| {
-            rings.iter().find_map(|ring| cpus.find([ring, self.mask], start, claim))
+            rings.iter().find_map(|ring| cpus.in_mask(self.mask, ring, start).find(|&cpu| claim(cpu)))
         };
         if board.polling.any()
             && let Some(cpu) = nearest(&board.polling, &|cpu| board.polling.set(cpu, false))
@@ -219,7 +219,7 @@ impl<M: Machine> Search<'_, M> {
         let margin = if is_new { 0 } else { (cost(start) + own) / 4 };
         let mut best = (cost(start).saturating_sub(margin), start);
         let most = if is_new { usize::MAX } else { MAX_COMPARED };
-        for cpu in domain.iter_from(start, |word| self.mask.word(word)).take(most).filter(|&cpu| cpu != start)
+        for cpu in self.mask.iter_from(start, |word| domain.word(word)).take(most).filter(|&cpu| cpu != start)
         {
             self.record(cpu, if has_sibling(cpu) { Finding::Sibling } else { Finding::Busy });
             if cost(cpu) < best.0 && !runs_real_time(cpu) {
@@ -254,7 +254,7 @@ impl<M: Machine> Search<'_, M> {
 
     #[inline]
     fn first_of(&self, idle: &AtomicCpuSet, ring: &CpuSet, start: CpuId, finding: Finding) -> Option<CpuId> {
-        idle.find([ring, self.mask], start, |cpu| self.claim(cpu, Readiness::Ready, finding))
+        idle.in_mask(self.mask, ring, start).find(|&cpu| self.claim(cpu, Readiness::Ready, finding))
     }
 
     /// Claims an idle CPU, unless it is less ready than `needed` or another waker is quicker.
