@@ -33,7 +33,9 @@ impl Timers {
     pub fn cancel(&self, at: Nanos, task: TaskId) {
         // Most are cancelled because they have fired.
         if self.first() <= at {
-            self.change(|armed| armed.binary_search_by(|other| (at, task).cmp(other)).map(|index| armed.remove(index)).is_ok());
+            self.change(|armed| {
+                armed.binary_search_by(|other| (at, task).cmp(other)).map(|index| armed.remove(index)).is_ok()
+            });
         }
     }
 

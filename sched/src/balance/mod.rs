@@ -32,7 +32,7 @@ use moves::Matcher;
 pub use overview::Overview;
 use shares::Shares;
 pub use snapshot::TaskSample;
-pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, is_busy};
+pub(crate) use snapshot::{Account, CpuSample, Move, Plan, Snapshot, beats, is_busy};
 pub(crate) use weights::halvings;
 
 #[derive(Default)]

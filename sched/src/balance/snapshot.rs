@@ -25,6 +25,12 @@ pub(crate) fn is_busy(runnable: Nanos, period: Nanos) -> bool {
     runnable >= period - period / 8
 }
 
+/// Whether a busy task with this `urgency` may take the CPU of one with the `other`.
+#[inline]
+pub(crate) fn beats(urgency: i64, other: i64) -> bool {
+    other < urgency - MOVE_THRESHOLD
+}
+
 /// What the balancer keeps with each task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Account {
@@ -51,7 +57,7 @@ impl Account {
 
     /// Whether the task may take the CPU of one with this `urgency`.
     pub fn beats(&self, urgency: i64) -> bool {
-        self.is_busy && urgency < self.urgency - MOVE_THRESHOLD
+        self.is_busy && beats(self.urgency, urgency)
     }
 
     /// The same, between two runs of the balancer.

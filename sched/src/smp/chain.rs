@@ -11,7 +11,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::cpu::{Cpu, Scheduler};
 use super::queue_state::{Eviction, Link, Reached};
 use crate::Mechanism::Rotation;
-use crate::balance::{Account, Move};
+use crate::balance::{Move, beats};
 use crate::cpuset::Mask;
 use crate::{Config, CpuId, Entity, Lock, Machine, Migration, Nanos, Slot, TaskId};
 
@@ -203,8 +203,10 @@ impl<M: Machine> Cpu<'_, M> {
         let is_start = reached.order[at].via.is_none();
         let is_moving = !local.evictions.is_empty() || local.next_move.is_some();
         // A push will send such a waiter, once the move is worth its price.
-        let is_pushed =
-            local.newcomer.is_none() && local.waiting_masks().any(|it| self.idle_cpu_in(it).is_some());
+        let has_idle = self.sched.board.idle.any();
+        let is_pushed = has_idle
+            && local.newcomer.is_none()
+            && local.waiting_masks().any(|it| self.idle_cpu_in(it).is_some());
         // A donor of a higher rank would only fetch its borrower again.
         let is_lent = queue.borrower().and(queue.runner()).is_some_and(|donor| !donor.class().is_fair());
         // Real-time tasks that wait out the reserve gain nothing if its one fair task leaves.
@@ -216,16 +218,15 @@ impl<M: Machine> Cpu<'_, M> {
             _ if !is_start => [runner, None],
             Need::Leads(runner) if !local.task(waiter?).account.overtakes(runner) => return None,
             // The runner is most likely a sleeper, which should not go to a CPU that is busy.
-            Need::Waiter(_) if !self.sched.board.idle.any() => [waiter, None],
+            Need::Waiter(_) if !has_idle => [waiter, None],
             _ => [runner, waiter],
         };
         // Only a CPU that stays idle is worth one more move of a task that has moved in vain.
         let is_worth_more = matches!(need, Need::Waiter(_) | Need::Idle { is_brief: false });
         // No sleeper is moved to make way for a hog. Nor is a task that the waiter beats, which would gain its urgency.
-        let for_waiter =
-            Account { urgency: reached.urgency.unwrap_or(0), is_busy: true, ..Account::default() };
+        let for_waiter = reached.urgency.unwrap_or(0);
         let may_move = |&slot: &Slot| match (need, &local.task(slot).account) {
-            (Need::Leads(_), account) => account.is_busy && !for_waiter.beats(account.urgency),
+            (Need::Leads(_), account) => account.is_busy && !beats(for_waiter, account.urgency),
             _ => queue.entity(slot).class().is_fair(),
         };
         for slot in movers.into_iter().flatten().filter(may_move) {

@@ -43,7 +43,8 @@ impl<M: Machine> Scheduler<M> {
         if !self.board.overloaded.any() {
             return false;
         }
-        let steal = |victim| victim != cpu && self.take_from(cpu, victim, Migration::Pull, |it| it.ask_to_steal(cpu));
+        let steal =
+            |victim| victim != cpu && self.take_from(cpu, victim, Migration::Pull, |it| it.ask_to_steal(cpu));
         self.domains.rings(cpu).iter().any(|ring| self.board.overloaded.in_ring(ring, cpu).any(steal))
     }
 

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::cpu::Cpu;
 use crate::Mechanism::Pull;
-use crate::balance::{Account, halvings};
+use crate::balance::{Account, beats, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
 /// How far below its own [level](Account::level) a task may overtake. Less would come of rounding.
@@ -89,18 +89,17 @@ impl<M: Machine> Cpu<'_, M> {
     /// The nearest CPU that the task in `slot` may use, and whose runner a waiter of this `urgency` beats.
     pub fn cpu_to_beat(&self, slot: Slot, urgency: i64) -> Option<CpuId> {
         let (sched, here, state) = (self.sched, self.local.id, self.local.task(slot));
-        if !state.usage.vain_moves.may_overtake() {
+        if !state.account.is_busy || !state.usage.vain_moves.may_overtake() {
             return None;
         }
-        let waiter = Account { urgency, ..state.account };
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
         // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
-        let lowest = u32::from(waiter.level).saturating_sub(MAX_LEVELS_DOWN);
+        let lowest = u32::from(state.account.level).saturating_sub(MAX_LEVELS_DOWN);
         let may_win = |&cpu: &CpuId| cpu != here && hints(cpu).level.load(Relaxed) >= lowest;
         sched.domains.rings(here).iter().find_map(|ring| {
             let cpus = state.mask.iter_from(here, |word| ring.word(word)).filter(may_win);
             let (least, cpu) = cpus.map(|cpu| (hints(cpu).urgency.load(Relaxed), cpu)).min()?;
-            waiter.beats(least).then_some(cpu)
+            beats(urgency, least).then_some(cpu)
         })
     }
 
