@@ -1,6 +1,6 @@
 //! One CPU's timers. Each wakes one task, and any CPU may cancel it.
 
-use alloc::vec::Vec;
+use alloc::collections::VecDeque;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -10,8 +10,8 @@ use crate::Mutex;
 
 #[repr(align(64))]
 pub(crate) struct Timers {
-    /// The earliest is last. Most CPUs have a few, and moving even thousands takes less time than a switch.
-    armed: Mutex<Vec<(Nanos, TaskId)>>,
+    /// Sorted. A new one mostly goes near the back, and with up to some ten thousand that is quicker than a tree.
+    armed: Mutex<VecDeque<(Nanos, TaskId)>>,
     first: AtomicU64,
 }
 
@@ -27,15 +27,13 @@ impl Timers {
     }
 
     pub fn arm(&self, at: Nanos, task: TaskId) {
-        self.change(|armed| armed.insert(armed.partition_point(|&other| other > (at, task)), (at, task)));
+        self.change(|armed| armed.insert(armed.partition_point(|&other| other < (at, task)), (at, task)));
     }
 
     pub fn cancel(&self, at: Nanos, task: TaskId) {
         // Most are cancelled because they have fired.
         if self.first() <= at {
-            self.change(|armed| {
-                armed.binary_search_by(|other| (at, task).cmp(other)).map(|index| armed.remove(index)).is_ok()
-            });
+            self.change(|armed| armed.remove(armed.binary_search(&(at, task)).ok()?));
         }
     }
 
@@ -43,13 +41,13 @@ impl Timers {
     #[inline]
     pub fn expired(&self, now: Nanos) -> Option<TaskId> {
         (self.first() <= now).then_some(())?;
-        self.change(|armed| armed.pop_if(|(at, _)| *at <= now)).map(|(_, task)| task)
+        self.change(|armed| armed.pop_front_if(|(at, _)| *at <= now)).map(|(_, task)| task)
     }
 
-    fn change<R>(&self, f: impl FnOnce(&mut Vec<(Nanos, TaskId)>) -> R) -> R {
+    fn change<R>(&self, f: impl FnOnce(&mut VecDeque<(Nanos, TaskId)>) -> R) -> R {
         let mut armed = self.armed.lock();
         let result = f(&mut armed);
-        self.first.store(armed.last().map_or(u64::MAX, |(at, _)| at.0), Relaxed);
+        self.first.store(armed.front().map_or(u64::MAX, |(at, _)| at.0), Relaxed);
         result
     }
 }

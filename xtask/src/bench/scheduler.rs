@@ -65,6 +65,10 @@ pub fn sim(sh: &Shell) -> Result {
         contender("100 sleepers, in version 0.1.0", || {
             rate(released.command(&options(100, "1x12x2", "10s")).arg(&scenario))
         }),
+        // With it, the same sleepers make a quarter more switches, and those are cheap ones.
+        contender("100 sleepers, without adaptive_slice", || {
+            rate(command(100, "1x12x2", "10s").args(["--set", "sched.adaptive_slice=false"]))
+        }),
     ];
     let rates = interleave("The simulator, with every promise checked", "million switches a second", &sizes)?;
     for (name, rates) in ["hogs", "sleepers"].into_iter().zip(rates.chunks(2)) {
@@ -73,6 +77,7 @@ pub fn sim(sh: &Shell) -> Result {
     }
 
     ratio("sleepers, to version 0.1.0", rates[2] / rates[4], Goal::AtLeast(1.5));
+    ratio("the same, with as many switches as it makes", rates[5] / rates[4], Goal::AtLeast(1.5));
 
     let overlapping = |cpus: usize| {
         let (lagvisor, path) = (&lagvisor, scenario.with_file_name(format!("overlapping-{cpus}.toml")));
