@@ -164,3 +164,19 @@ impl Mask {
         self.list.len() == 1
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_of_a_mask_wraps_around_from_any_start() {
+        let cpus = [130, 131, 191, 200, 320].map(CpuId);
+        let mask = Mask::new(0, cpus.into_iter().collect());
+        for start in (0..500).map(CpuId) {
+            let (before, after) = cpus.split_at(cpus.partition_point(|&cpu| cpu < start));
+            let expected = after.iter().chain(before).copied().filter(|&cpu| cpu != CpuId(131));
+            assert!(mask.iter_from(start, |word| if word == 2 { !(1 << 3) } else { !0 }).eq(expected));
+        }
+    }
+}

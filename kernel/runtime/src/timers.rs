@@ -51,3 +51,25 @@ impl Timers {
         result
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use alloc::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn timers_fire_by_time_and_then_task_unless_they_are_cancelled() {
+        let timers = Timers::new();
+        for (at, task) in [(30, 0), (10, 4), (20, 2), (10, 3), (5, 1), (40, 5)] {
+            timers.arm(Nanos(at), TaskId(task));
+        }
+        // The last of these was never armed.
+        for (at, task) in [(5, 1), (20, 2), (30, 9)] {
+            timers.cancel(Nanos(at), TaskId(task));
+        }
+        assert_eq!(timers.first(), Nanos(10));
+        let fired: Vec<_> = core::iter::from_fn(|| timers.expired(Nanos(39))).collect();
+        assert_eq!((fired, timers.first()), ([3, 4, 0].map(TaskId).to_vec(), Nanos(40)));
+    }
+}

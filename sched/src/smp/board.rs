@@ -7,7 +7,7 @@
 
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicI64, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::atomics;
 use super::domains::Domains;
@@ -89,8 +89,8 @@ pub(super) struct QueueHints {
     /// The weight of its runnable tasks.
     pub load: AtomicU64,
     /// Their number, and that of the hogs among them.
-    pub runnable: AtomicUsize,
-    pub hogs: AtomicUsize,
+    pub runnable: AtomicU32,
+    pub hogs: AtomicU32,
     /// The groups with a runnable task there, one bit for each number modulo 64.
     pub groups: AtomicU64,
     /// While it is idle: since when, less how long it usually stays so.
@@ -107,7 +107,7 @@ pub(super) struct QueueHints {
     pub rank_expires: AtomicU64,
     /// The urgency of its runner if that is busy, or else the largest number; and that runner's level.
     pub urgency: AtomicI64,
-    pub level: AtomicU32,
+    pub level: AtomicU8,
 }
 
 pub(super) struct Board {

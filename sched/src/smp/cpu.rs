@@ -221,7 +221,7 @@ impl<M: Machine> Cpu<'_, M> {
         state.ran += service;
         if state.ran >= slice && !state.is_hog && class.is_fair() {
             (state.is_hog, local.hogs) = (true, local.hogs + 1);
-            sched.board.queues[local.id.index()].hogs.store(local.hogs, Relaxed);
+            sched.board.queues[local.id.index()].hogs.store(local.hogs as u32, Relaxed);
         }
         // The balancer divides the time of the fair tasks. Polling and the idle class only fill what they do not want.
         if local.polling || class == Class::Idle {
@@ -280,7 +280,7 @@ impl<M: Machine> Cpu<'_, M> {
         *count = if runnable { *count + 1 } else { *count - 1 };
         if state.is_hog {
             *hogs = if runnable { *hogs + 1 } else { *hogs - 1 };
-            self.sched.board.queues[id.index()].hogs.store(*hogs, Relaxed);
+            self.sched.board.queues[id.index()].hogs.store(*hogs as u32, Relaxed);
         }
         if let Some(group) = state.group {
             let (bit, groups) = (group.index() % 64, &self.sched.board.queues[id.index()].groups);
@@ -296,7 +296,7 @@ impl<M: Machine> Cpu<'_, M> {
         let (local, hints) = (&*self.local, &self.sched.board.queues[self.local.id.index()]);
         let Some(runner) = local.queue.runner() else { return hints.urgency.store(i64::MAX, Relaxed) };
         let account = &local.task(runner.slot()).account;
-        hints.level.store(account.level.into(), Relaxed);
+        hints.level.store(account.level, Relaxed);
         let can_be_beaten = account.is_busy && local.newcomer.is_none();
         hints.urgency.store(if can_be_beaten { account.urgency } else { i64::MAX }, Relaxed);
     }
@@ -307,7 +307,7 @@ impl<M: Machine> Cpu<'_, M> {
         let (sched, QueueState { id, queue, .. }) = (self.sched, &*self.local);
         let hints = &sched.board.queues[id.index()];
         hints.load.store(queue.load(), Relaxed);
-        hints.runnable.store(queue.len(), Relaxed);
+        hints.runnable.store(queue.len() as u32, Relaxed);
         if sched.on(GlobalQueue)
             && let Some(first) = queue.first()
         {
@@ -357,7 +357,7 @@ impl<M: Machine> Cpus for Cpu<'_, M> {
         let (board, hints) = (&self.sched.board, &self.sched.board.queues[cpu.index()]);
         CpuStatus {
             is_idle: board.idle.get(cpu),
-            runnable: hints.runnable.load(Relaxed),
+            runnable: hints.runnable.load(Relaxed) as usize,
             load: hints.load.load(Relaxed) / Weight::new(1).raw(),
             presence: self.sched.machine.presence(cpu),
             hint: hints.hint.load(Relaxed),

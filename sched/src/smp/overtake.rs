@@ -11,7 +11,7 @@ use crate::balance::{Account, beats, halvings};
 use crate::{Config, CpuId, Entity, Machine, Nanos, Slot, TaskId};
 
 /// How far below its own [level](Account::level) a task may overtake. Less would come of rounding.
-const MAX_LEVELS_DOWN: u32 = 2;
+const MAX_LEVELS_DOWN: u8 = 2;
 
 /// How many waiters, first in line, are looked at when the one that was noted begins to run. The balancer notes any other.
 const WAITERS_ASKED: usize = 4;
@@ -94,7 +94,7 @@ impl<M: Machine> Cpu<'_, M> {
         }
         let hints = |cpu: CpuId| &sched.board.queues[cpu.index()];
         // A deficit that cannot be repaid must not be passed on to tasks that are due far less for their weight.
-        let lowest = u32::from(state.account.level).saturating_sub(MAX_LEVELS_DOWN);
+        let lowest = state.account.level.saturating_sub(MAX_LEVELS_DOWN);
         let may_win = |&cpu: &CpuId| cpu != here && hints(cpu).level.load(Relaxed) >= lowest;
         sched.domains.rings(here).iter().find_map(|ring| {
             let cpus = state.mask.iter_from(here, |word| ring.word(word)).filter(may_win);

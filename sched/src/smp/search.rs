@@ -207,7 +207,7 @@ impl<M: Machine> Search<'_, M> {
             let hints = &sched.board.queues[cpu.index()];
             let load = match counts_load {
                 true if passes_hogs => {
-                    own * hints.runnable.load(Relaxed).saturating_sub(hints.hogs.load(Relaxed)) as u64
+                    own * u64::from(hints.runnable.load(Relaxed).saturating_sub(hints.hogs.load(Relaxed)))
                 }
                 true => hints.load.load(Relaxed),
                 false => 0,
