@@ -72,6 +72,7 @@ impl<M: Machine> Scheduler<M> {
     ) -> Option<(TaskId, CpuId, usize)> {
         reached.clear();
         reached.add(cpu);
+        reached.has_idle = self.board.idle.any();
         if need.is_recall() {
             self.list_crowded(cpu, &mut reached.starts);
         }
@@ -203,7 +204,7 @@ impl<M: Machine> Cpu<'_, M> {
         let is_start = reached.order[at].via.is_none();
         let is_moving = !local.evictions.is_empty() || local.next_move.is_some();
         // A push will send such a waiter, once the move is worth its price.
-        let has_idle = self.sched.board.idle.any();
+        let has_idle = reached.has_idle;
         let is_pushed = has_idle
             && local.newcomer.is_none()
             && local.waiting_masks().any(|it| self.idle_cpu_in(it).is_some());
@@ -235,7 +236,7 @@ impl<M: Machine> Cpu<'_, M> {
                 continue;
             }
             let task = queue.entity(slot).task();
-            if let Some(end) = self.end_of_chain(slot, origin, need) {
+            if let Some(end) = self.end_of_chain(slot, origin, need, has_idle) {
                 self.claim_cpu(end);
                 return Some((task, end));
             }
@@ -245,11 +246,12 @@ impl<M: Machine> Cpu<'_, M> {
     }
 
     /// Where the task in `slot` can end the chain. It displaces only a runner that the waiter beats.
-    fn end_of_chain(&self, slot: Slot, origin: CpuId, need: Need) -> Option<CpuId> {
+    fn end_of_chain(&self, slot: Slot, origin: CpuId, need: Need, has_idle: bool) -> Option<CpuId> {
         let state = self.local.task(slot);
         match need {
-            Need::Waiter(urgency) => self
-                .idle_cpu_in(&state.mask)
+            Need::Waiter(urgency) => has_idle
+                .then(|| self.idle_cpu_in(&state.mask))
+                .flatten()
                 .or_else(|| self.cpu_to_beat(slot, urgency?))
                 .filter(|&end| end != origin),
             Need::Idle { .. } | Need::Leads(_) => state.mask.contains(origin).then_some(origin),

@@ -40,6 +40,8 @@ pub(super) struct Reached {
     pub starts: Vec<(Option<i64>, CpuId)>,
     /// Whether it has passed over a task that has moved in vain too often.
     pub has_passed_over: bool,
+    /// Whether any CPU was idle when it began.
+    pub has_idle: bool,
     /// The urgency of the waiter that it is now for.
     pub urgency: Option<i64>,
 }
