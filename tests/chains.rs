@@ -248,6 +248,15 @@ fn a_cpu_that_has_searched_in_vain_recalls_a_hog_that_comes_later() {
 #[test]
 fn a_recall_does_not_use_up_the_move_that_a_hog_needs_at_the_next_burst() {
     assert_fair(
+        "duration = '5s'
+        host.topology = 16
+        thread = [
+            { name = 'hog', count = 15, steps = ['run forever'] },
+            { name = 'light', weight = 1, cpus = '13-15', steps = ['run forever'] },
+            { name = 'burst', class = 'rr', steps = ['run 161us', 'sleep 28us'] },
+        ]",
+    );
+    assert_fair(
         "duration = '2s'
         host.topology = 16
         thread = [
@@ -309,19 +318,9 @@ fn a_cpu_that_falls_idle_recalls_a_hog_although_it_searched_in_vain_while_busy()
 }
 
 #[test]
-fn a_recall_is_repeated_if_its_task_has_gone_to_another_cpu() {
-    assert_fair(
-        "duration = '8s'
-        host.topology = 16
-        thread = [
-            { name = 'hog', count = 14, steps = ['run forever'] },
-            { name = 'confined', count = 2, weight = 298, cpus = '8-9', steps = ['run forever'] },
-            { name = 'light', count = 3, weight = 38, cpus = '1-2', steps = ['run forever'] },
-            { name = 'lightest', weight = 31, steps = ['run forever'] },
-            { name = 'burst', count = 3, class = 'rr', steps = ['run 511us', 'sleep 1278us'] },
-            { name = 'napper', weight = 51, cpus = '1-2', steps = ['run 6673us', 'sleep 795us'] },
-        ]",
-    );
+fn a_recall_that_brings_nothing_is_repeated() {
+    let bursts = "count = 2, weight = 238850, steps = ['run 1035us', 'sleep 3904us']";
+    assert_fair(&format!("sched.slice = '80504us'\n{}", chain(&[5, 0, -4, -5, 0], 0, bursts)));
 }
 
 #[test]

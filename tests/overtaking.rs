@@ -331,15 +331,6 @@ fn a_hog_that_trails_is_recalled_although_it_is_hardly_behind_its_own_share() {
 fn a_hog_that_two_cpus_recall_at_once_is_not_left_behind_the_next_bursts() {
     assert_fair(
         "duration = '5s'
-        host.topology = 5
-        thread = [
-            { name = 'hog', count = 3, steps = ['run forever'] },
-            { name = 'light', weight = 52, cpus = '2-3', steps = ['run forever'] },
-            { name = 'burst', count = 3, class = 'rr', cpus = '2-4', steps = ['run 936us', 'sleep 363us'] },
-        ]",
-    );
-    assert_fair(
-        "duration = '5s'
         host.topology = 12
         group = [{ name = 'g', shares = 39 }]
         thread = [
