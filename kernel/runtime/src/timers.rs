@@ -10,7 +10,7 @@ use crate::Mutex;
 
 #[repr(align(64))]
 pub(crate) struct Timers {
-    /// Sorted. A new one mostly goes near the back, and with up to some ten thousand that is quicker than a tree.
+    /// Sorted. That is quicker than a tree for the usual few, and as quick for ten thousand.
     armed: Mutex<VecDeque<(Nanos, TaskId)>>,
     first: AtomicU64,
 }

@@ -110,6 +110,9 @@ pub(super) struct QueueHints {
     pub level: AtomicU8,
 }
 
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<QueueHints>() == 64);
+
 pub(super) struct Board {
     /// Idle, and claimed by nobody. Whoever clears a bit must bring that CPU a task.
     pub idle: AtomicCpuSet,
